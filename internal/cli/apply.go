@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"instep/internal/migrate"
+)
+
+func (a *app) applyCommand() *cobra.Command {
+	var flags changeFlags
+	cmd := &cobra.Command{
+		Use:   "apply TARGET [FILE...] [-e SQL]",
+		Short: "Run schema changes online; the same command resumes an interrupted run",
+		Long: `Apply runs each statement once. An ALTER that the server can do in a moment is
+sent to it; any other is done on a shadow table, which is checked against the
+original and swapped in with its triggers and foreign keys.
+
+The SQL comes from files, from -e, or from standard input (-). With none of
+these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks once.`,
+		Example: `  instep apply mysql://root@db1/shop -e 'ALTER TABLE orders MODIFY total DECIMAL(12,2)'
+  instep apply 'root:secret@(db1)/shop' change.sql --replica mysql://monitor@db2 --max-lag 5s
+  instep apply production change.sql --hold     # then, from anywhere: instep cutover production`,
+		Args: targetThen(-1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := a.readChange(cmd, &flags, args)
+			if err != nil {
+				return err
+			}
+			began := time.Now()
+			o := &observer{app: a, reporter: a.newReporter(), ask: !flags.yes}
+			plan, err := migrate.Apply(cmd.Context(), c.open, c.sources, c.opts, o)
+			o.close()
+			if err != nil {
+				c.keep(a.stderr)
+				return err
+			}
+			c.discard()
+			result := alreadyApplied
+			if !plan.Applied {
+				result = fmt.Sprintf("applied %s in %s", count(plan.Done+len(plan.Steps), "statement"), time.Since(began).Round(10*time.Millisecond))
+			}
+			if a.json {
+				printJSON(a.stdout, migrate.Event{Time: time.Now(), Progress: migrate.Progress{Phase: migrate.Done}, Message: result})
+			} else {
+				fmt.Fprintln(a.stdout, result)
+			}
+			return nil
+		},
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+// observer implements migrate.Observer.
+type observer struct {
+	*app
+	*reporter
+	ask bool
+}
+
+func (o *observer) Confirm(ctx context.Context, plan *migrate.Plan) error {
+	if !isTerminal(o.stdin) || !isTerminal(o.stderr) {
+		return nil
+	}
+	if printPlan(o.stderr, plan); !o.ask {
+		fmt.Fprintln(o.stderr)
+		return nil
+	}
+	fmt.Fprint(o.stderr, "\nApply? [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(o.stdin).ReadString('\n') // the end of input is a no
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case answer := <-answers:
+		if answer != "y" && answer != "yes" {
+			return errors.New("not confirmed; nothing was changed")
+		}
+		return nil
+	}
+}

@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/term"
+
+	"instep/internal/config"
+	"instep/internal/migrate"
+)
+
+// maxSQLSize limits one file, since a script is held in memory.
+const maxSQLSize = 64 << 20
+
+const editorPrompt = "-- Write the SQL for instep below, then save and quit. Leave it empty to stop.\n"
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// input is a command's SQL.
+type input struct {
+	sources []migrate.Source
+	edited  string // the file that the editor wrote, if it was used
+}
+
+// readInput gathers the files, then each -e. With neither it turns to standard input or the editor.
+func (a *app) readInput(ctx context.Context, files, inline []string) (input, error) {
+	var in input
+	if len(files)+len(inline) == 0 {
+		if files = []string{"-"}; isTerminal(a.stdin) {
+			path, err := a.edit(ctx)
+			if err != nil {
+				return in, err
+			}
+			files[0], in.edited = path, path
+		}
+	}
+	for _, path := range files {
+		source, err := a.readSource(path)
+		if err != nil {
+			return in, usageError{err}
+		}
+		in.sources = append(in.sources, source)
+	}
+	for _, sql := range inline {
+		text, err := config.ReadText("-e", strings.NewReader(sql), maxSQLSize)
+		if err != nil {
+			return in, usageError{err}
+		}
+		in.sources = append(in.sources, migrate.Source{Name: "-e", Text: text})
+	}
+	for _, source := range in.sources {
+		if strings.TrimSpace(strings.TrimPrefix(source.Text, editorPrompt)) != "" {
+			return in, nil
+		}
+	}
+	in.discard()
+	return in, usageError{errors.New("no SQL was given: name a file, pass -e, or pipe it in")}
+}
+
+func (a *app) readSource(path string) (source migrate.Source, err error) {
+	if path == "-" {
+		source.Name = "stdin"
+		source.Text, err = config.ReadText(source.Name, a.stdin, maxSQLSize)
+		return source, err
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return source, fmt.Errorf("%s is a folder, and folders of migrations are not supported\n  name its files, in the order in which they should run", path)
+	} else if err != nil && strings.Contains(path, "@") {
+		return source, errors.New("an argument after the target is not a file; only one target can be given")
+	}
+	source.Name = path
+	source.Text, err = config.ReadFile(path, maxSQLSize)
+	return source, err
+}
+
+func (a *app) edit(ctx context.Context) (path string, err error) {
+	f, err := os.CreateTemp("", "instep-*.sql")
+	if err != nil {
+		return "", err
+	}
+	_, err = f.WriteString(editorPrompt + "\n")
+	if err := errors.Join(err, f.Close()); err != nil {
+		return "", err
+	}
+	// Through the shell, as git does it, so that the editor can have arguments.
+	editor := cmp.Or(os.Getenv("EDITOR"), os.Getenv("VISUAL"), "vi")
+	cmd := exec.CommandContext(ctx, "sh", "-c", editor+` "$1"`, "sh", f.Name())
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = a.stdin, a.stderr, a.stderr
+	if err := cmd.Run(); err != nil {
+		return "", fmt.Errorf("the editor %s failed: %w\n  set EDITOR, or pass the SQL in a file or with -e", editor, errors.Join(err, os.Remove(f.Name())))
+	}
+	return f.Name(), nil
+}
+
+// discard removes the editor's file.
+func (in input) discard() {
+	if in.edited != "" {
+		_ = os.Remove(in.edited) // it is in the temporary folder
+	}
+}
+
+// keep tells the user where the editor's file is, since running it again needs the same SQL.
+func (in input) keep(w io.Writer) {
+	if in.edited != "" {
+		fmt.Fprintln(w, "the SQL is saved in "+in.edited)
+	}
+}

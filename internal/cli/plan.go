@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"instep/internal/migrate"
+)
+
+const alreadyApplied = "nothing to do: this SQL has been applied, and its tables are as it left them (--again runs it anyway)"
+
+func (a *app) planCommand() *cobra.Command {
+	var flags changeFlags
+	cmd := &cobra.Command{
+		Use:   "plan TARGET [FILE...] [-e SQL]",
+		Short: "Say what apply would do, and change nothing",
+		Long: `Plan rehearses the SQL on empty copies of its tables. For each statement it gives
+the method, the locks, the rows, the extra disk, and the data that is dropped.
+It takes the same flags as apply, and exits 1 if apply would refuse.`,
+		Example: `  instep plan mysql://root@db1/shop change.sql
+  instep plan production -e 'ALTER TABLE users DROP COLUMN fax' --json`,
+		Args: targetThen(-1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := a.readChange(cmd, &flags, args)
+			if err != nil {
+				return err
+			}
+			defer c.keep(a.stderr)
+			db, err := c.open(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer db.Close()
+			plan, err := migrate.Preview(cmd.Context(), db, c.sources, c.opts)
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				printJSON(a.stdout, plan)
+			default:
+				printPlan(a.stdout, plan)
+			}
+			return nil
+		},
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+// change is the checked arguments of plan or apply.
+type change struct {
+	input
+	open migrate.Opener
+	opts migrate.Options
+}
+
+func (a *app) readChange(cmd *cobra.Command, flags *changeFlags, args []string) (c change, err error) {
+	if c.opts, err = a.options(cmd, flags); err != nil {
+		return c, err
+	}
+	if c.open, err = a.opener(args[0]); err != nil {
+		return c, err
+	}
+	c.input, err = a.readInput(cmd.Context(), args[1:], flags.inline)
+	return c, err
+}
+
+func printPlan(w io.Writer, plan *migrate.Plan) {
+	if plan.Applied {
+		fmt.Fprintln(w, alreadyApplied)
+		return
+	}
+	if plan.Done > 0 {
+		fmt.Fprintf(w, "an earlier run has applied the first %s\n\n", count(plan.Done, "statement"))
+	}
+	for i, step := range plan.Steps {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		field := func(name, value string) { fmt.Fprintf(w, "  %-11s %s\n", name, value) }
+		fmt.Fprintf(w, "%s  %s\n", step.Origin, migrate.Abridge(step.SQL))
+		method := string(step.Method)
+		if step.Why != "" {
+			method += ", because " + step.Why
+		}
+		field("method", method)
+		field("locks", step.Locks)
+		if step.Table != "" && step.Method != migrate.Undecided {
+			field("rows", "about "+grouped(step.Rows)+" in "+step.Table)
+			field("extra disk", disk(step.ExtraDisk))
+		}
+		if len(step.Drops) > 0 {
+			field("DROPS", strings.Join(step.Drops, "; "))
+		} else if step.Table != "" && step.Method != migrate.Undecided {
+			field("drops", "no data")
+		}
+		for _, note := range step.Notes {
+			field("note", note)
+		}
+	}
+}

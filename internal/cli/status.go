@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"instep/internal/migrate"
+)
+
+type statusReport struct {
+	Applies []applyStatus `json:"applies"`
+}
+
+type applyStatus struct {
+	State      string   `json:"state"` // running, interrupted or stopped
+	Tables     []string `json:"tables"`
+	Holder     string   `json:"holder"`
+	Statements int      `json:"statements"`
+	Done       int      `json:"statements_done"`
+	Held       bool     `json:"held"`
+	Paused     bool     `json:"paused"`
+	Failure    string   `json:"failure,omitempty"`
+	migrate.Progress
+
+	subject string
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "status TARGET",
+		Short:   "Show the applies that are running, interrupted or stopped",
+		Long:    "Status lists the unfinished applies in the target's database, or on the whole\nserver if the target names none.",
+		Example: "  instep status mysql://root@db1/shop\n  instep status production --json",
+		Args:    targetThen(0),
+		RunE: a.onTarget(func(ctx context.Context, db migrate.Database, _ []string) error {
+			runs, err := migrate.Runs(ctx, db)
+			if err != nil {
+				return err
+			}
+			report := statusReport{Applies: []applyStatus{}}
+			for _, run := range runs {
+				report.Applies = append(report.Applies, statusOf(run))
+			}
+			if a.json {
+				printJSON(a.stdout, report)
+			} else {
+				printStatus(a.stdout, report)
+			}
+			return nil
+		}),
+	}
+}
+
+const interrupted = "interrupted"
+
+func statusOf(run *migrate.Run) applyStatus {
+	s := applyStatus{
+		State: string(run.Status), Tables: append([]string{}, run.Tables...), Holder: run.Holder, Statements: run.Statements, Done: run.Done,
+		Held: run.Controls.Hold == migrate.Held, Paused: run.Controls.Paused, Failure: run.Failure, Progress: run.Progress, subject: run.Subject(),
+	}
+	switch {
+	case run.Status == migrate.Stopped:
+		s.Phase = migrate.Failed
+	case !run.Alive:
+		s.State, s.Rate, s.ETA, s.Throttled = interrupted, 0, 0, ""
+	}
+	return s
+}
+
+func printStatus(w io.Writer, report statusReport) {
+	if len(report.Applies) == 0 {
+		fmt.Fprintln(w, "no apply is in progress")
+	}
+	for _, s := range report.Applies {
+		fmt.Fprintf(w, "%s: %s at statement %d of %d (%s)\n", s.subject, s.State, min(s.Done+1, s.Statements), s.Statements, s.Holder)
+		line := func(when bool, text string) {
+			if when {
+				fmt.Fprintln(w, "  "+text)
+			}
+		}
+		line(s.Failure != "", s.Failure)
+		line(s.Failure == "", activity(s.Progress))
+		line(s.Throttled != "", "waiting: "+s.Throttled)
+		line(s.Paused && s.Throttled == "", "paused until instep resume")
+		line(s.Held && s.Phase != migrate.Holding, "it will wait for instep cutover")
+		line(s.State == interrupted, "run the same command again to resume, or instep abort to give up")
+	}
+}

@@ -1,0 +1,35 @@
+// Package config turns what a user names on the command line into addresses and text.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Target is a server to work on.
+type Target struct {
+	// Scheme says what kind of server it is, as in a URL.
+	Scheme string
+	// Address is its URL or DSN. It may hold a password, so it must never be shown.
+	Address string
+}
+
+// Resolve reads a URL, a Go MySQL DSN, or a name from a connections file.
+// If connections is empty the usual places are searched.
+func Resolve(target, connections string) (Target, error) {
+	scheme, _, isURL := strings.Cut(target, "://")
+	switch {
+	case target == "":
+		return Target{}, errors.New("the target is empty")
+	case isURL && !strings.ContainsAny(scheme, ":@/("):
+		return Target{strings.ToLower(scheme), target}, nil
+	case strings.ContainsAny(target, "@/("):
+		return Target{"mysql", target}, nil
+	}
+	address, err := lookUp(target, connections)
+	if err != nil {
+		return Target{}, fmt.Errorf("%w\n  a target is a mysql:// URL, a DSN such as user:password@(host)/database, or a name in a connections file", err)
+	}
+	return Target{"mysql", address}, nil
+}

@@ -1,0 +1,241 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	// reconnectFor outlasts a quick restart of the server or of a proxy.
+	reconnectFor = 30 * time.Second
+	// steadyAfter is how long a connection must last for its loss to count as a new outage.
+	steadyAfter = time.Minute
+)
+
+// ErrDisconnected marks an error from an Opener that may clear by itself.
+var ErrDisconnected = errors.New("cannot reach the server")
+
+// Apply carries out the sources, or what an earlier run has left of them, and returns the plan
+// that it followed. It reconnects and resumes when it loses the server.
+func Apply(ctx context.Context, open Opener, sources []Source, opts Options, observer Observer) (*Plan, error) {
+	a := &applier{sources: sources, opts: opts, observer: observer}
+	var outage time.Time
+	for {
+		began := time.Now()
+		lost, err := a.attempt(ctx, open)
+		switch {
+		case err == nil:
+			return a.plan, nil
+		case ctx.Err() != nil:
+			return nil, a.resumable(errors.New("interrupted"))
+		case !lost || !a.started:
+			return nil, err
+		case outage.IsZero() || time.Since(began) > steadyAfter:
+			outage = time.Now()
+			observer.Observe(Event{Time: outage, Progress: Progress{Phase: Preparing}, Message: "reconnecting after: " + err.Error()})
+		case time.Since(outage) > reconnectFor:
+			return nil, a.resumable(err)
+		default:
+			// The first retry is immediate, since a swap that was cut short needs tidying now.
+			_ = Sleep(ctx, time.Second) // an interrupt ends the next attempt
+		}
+	}
+}
+
+type applier struct {
+	sources  []Source
+	opts     Options
+	observer Observer
+	plan     *Plan // as first shown
+	started  bool  // the journal may hold the run
+}
+
+func (a *applier) resumable(err error) error {
+	if !a.started {
+		return fmt.Errorf("%w\n  nothing was changed", err)
+	}
+	return fmt.Errorf("%w\n  progress is saved: run the same command again to resume, or instep abort to give up", err)
+}
+
+// attempt works through one set of connections, and reports whether it ended by losing them.
+func (a *applier) attempt(ctx context.Context, open Opener) (lost bool, err error) {
+	db, err := open(ctx)
+	if err != nil {
+		return errors.Is(err, ErrDisconnected), err
+	}
+	defer db.Close()
+	err = a.apply(ctx, db)
+	return err != nil && db.Severity(err) == Disconnected, err
+}
+
+func (a *applier) apply(ctx context.Context, db Database) error {
+	script, err := db.Load(ctx, a.sources)
+	if err != nil {
+		return a.refused(err)
+	}
+	wanted := newRun(script, db.Schema())
+	if ctx, err = db.Claim(ctx, wanted.ID, wanted.Tables); err != nil {
+		return err
+	}
+	run, plan, err := prepare(ctx, db, script, a.opts)
+	if err != nil {
+		return a.refused(causeOf(ctx, err))
+	}
+	if a.plan == nil {
+		a.plan = plan
+		a.observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Planned}, Plan: plan})
+		if !plan.Applied {
+			if err := a.observer.Confirm(ctx, plan); err != nil {
+				return err
+			}
+		}
+	}
+	if plan.Applied {
+		return nil
+	}
+	if a.opts.Hold && run.Controls.Hold == NotHeld {
+		run.Controls.Hold = Held
+	}
+	run.Holder, a.started = holder(), true
+	if err := db.Store(ctx, run); err != nil {
+		return causeOf(ctx, err)
+	}
+	a.opts.Again = false
+	job := &Job{Run: run, Options: a.opts, journal: db, observe: a.observer.Observe}
+	if err := execute(ctx, script, job); err != nil {
+		return a.failed(ctx, db, script, job, err)
+	}
+	return causeOf(ctx, finish(ctx, db, script, run))
+}
+
+func (a *applier) refused(err error) error {
+	if a.started {
+		return err
+	}
+	return fmt.Errorf("%w\n  nothing was changed", err)
+}
+
+// execute runs the remaining statements while watching for commands from users.
+func execute(ctx context.Context, script Script, job *Job) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer cancel(nil)
+	watcher.Go(func() { cancel(job.watch(ctx)) })
+
+	for statements := script.Statements(); job.Run.Done < len(statements); {
+		st := statements[job.Run.Done]
+		job.mu.Lock()
+		job.progress = Progress{Phase: Preparing, Statement: job.Run.Done + 1, SQL: Abridge(st.SQL), Table: st.Table}
+		job.mu.Unlock()
+		err := job.sync(ctx, false)
+		if err == nil && job.Controls().Aborted {
+			return ErrAborted
+		}
+		if err == nil {
+			err = script.Execute(ctx, job)
+		}
+		if err == nil {
+			err = job.reload(ctx)
+		}
+		if err != nil {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			return fmt.Errorf("%s: %w", st.Origin, err)
+		}
+	}
+	return nil
+}
+
+// failed undoes the statement in flight, unless the cause may pass.
+func (a *applier) failed(ctx context.Context, db Database, script Script, job *Job, cause error) error {
+	switch severity := db.Severity(cause); {
+	case ctx.Err() != nil || severity == Disconnected:
+		return cause
+	case errors.Is(cause, ErrUnknownOutcome):
+		return fmt.Errorf("%w\n  look at the database and run instep abort; if it did take effect, remove it from the script before applying again", cause)
+	case severity == Passing || errors.Is(cause, ErrBlocked):
+		return a.resumable(cause)
+	}
+	if err := undo(ctx, db, job); err != nil {
+		return fmt.Errorf("%s\n  cleaning up failed too: %w\n  run instep abort to finish cleaning up", cause.Error(), err)
+	}
+	run := job.Run
+	if run.Done == run.Statements {
+		return finish(ctx, db, script, run)
+	}
+	marks, err := script.Marks(ctx, run.Done)
+	if err == nil {
+		err = stop(ctx, db, run, cause, marks)
+	}
+	switch {
+	case err != nil:
+		return errors.Join(cause, err)
+	case run.Changed:
+		return fmt.Errorf("%w\n  the %d statements before this one stay applied, and running the script again skips them", cause, run.Done)
+	case script.Statements()[run.Done].Table != "":
+		return fmt.Errorf("%w\n  instep left the table unchanged and removed its own work", cause)
+	}
+	return cause
+}
+
+func undo(ctx context.Context, db Database, job *Job) error {
+	if err := job.reload(ctx); err != nil {
+		return err
+	}
+	if job.Run.InFlight == nil {
+		return nil
+	}
+	if err := db.Undo(ctx, job); err != nil {
+		return err
+	}
+	return job.reload(ctx)
+}
+
+// stop records a failed run, so that its finished statements never run twice.
+// A run that changed nothing leaves no trace.
+func stop(ctx context.Context, journal Journal, run *Run, cause error, marks Marks) error {
+	if !run.Changed {
+		return journal.Forget(ctx, run.ID)
+	}
+	run.Status, run.Failure, run.Marks = Stopped, cause.Error(), marks
+	run.InFlight, run.Controls, run.Progress = nil, Controls{}, Progress{Phase: Failed, Statement: run.Done + 1}
+	return journal.Store(ctx, run)
+}
+
+func finish(ctx context.Context, journal Journal, script Script, run *Run) error {
+	marks, err := script.Marks(ctx, run.Statements)
+	if err != nil {
+		return err
+	}
+	run.Status, run.Marks = Finished, marks
+	run.Session, run.Controls, run.Progress = nil, Controls{}, Progress{Phase: Done}
+	return journal.Store(ctx, run)
+}
+
+// causeOf prefers the reason why the context ended to the error that its end produced.
+func causeOf(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func holder() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("process %d on %s", os.Getpid(), host)
+}
+
+// Abridge shortens SQL for people to read.
+func Abridge(sql string) string {
+	const limit = 200
+	if runes := []rune(sql); len(runes) > limit {
+		return string(runes[:limit]) + "..."
+	}
+	return sql
+}

@@ -1,0 +1,200 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// ErrAborted is the cause of a job's end when a user has aborted its run.
+var ErrAborted = errors.New("aborted by instep abort")
+
+// ErrBlocked marks an attempt that gave way to the application and is worth repeating.
+var ErrBlocked = errors.New("no lock in time")
+
+// ErrUnknownOutcome marks a statement that was cut short and may or may not have taken effect.
+// The run stays as it is until a user has looked.
+var ErrUnknownOutcome = errors.New("cannot tell whether this statement took effect before the interruption")
+
+const (
+	// controlInterval is how soon a cutover, pause or abort is noticed.
+	controlInterval = 200 * time.Millisecond
+	// reportInterval spaces progress writes, each of which is a commit on the server.
+	reportInterval = time.Second
+	// maxRetryPause keeps attempts at a lock frequent enough to catch a quiet moment.
+	maxRetryPause = 2 * time.Second
+)
+
+// Job is a claimed run, as the engine sees it while carrying out a statement.
+type Job struct {
+	Run     *Run
+	Options Options
+
+	journal Journal
+	observe func(Event)
+
+	exchange sync.Mutex // orders trips to the journal, so that an old answer never replaces a new one
+	saved    Progress
+
+	mu        sync.Mutex
+	controls  Controls
+	progress  Progress
+	phaseFrom time.Time
+	rowsFrom  int64
+}
+
+// Enter announces a phase. The journal shows it before the user hears of it.
+func (j *Job) Enter(ctx context.Context, phase Phase, rows, total int64) error {
+	j.mu.Lock()
+	p := &j.progress
+	p.Phase, p.Rows, p.Total, p.Rate, p.ETA = phase, rows, total, 0, 0
+	j.phaseFrom, j.rowsFrom = time.Now(), rows
+	j.mu.Unlock()
+	if err := j.sync(ctx, true); err != nil {
+		return err
+	}
+	j.emit("")
+	return nil
+}
+
+// Advance reports how many rows the phase has handled, of about total.
+func (j *Job) Advance(rows, total int64) {
+	j.mu.Lock()
+	p := &j.progress
+	p.Rows, p.Total = rows, max(total, rows)
+	if p.Rate = int64(float64(rows-j.rowsFrom) / time.Since(j.phaseFrom).Seconds()); p.Rate > 0 {
+		p.ETA = (p.Total - rows) / p.Rate
+	}
+	j.mu.Unlock()
+	j.emit("")
+}
+
+// Throttle reports why the work is paused, or with "" that it goes on.
+func (j *Job) Throttle(reason string) {
+	j.mu.Lock()
+	changed := j.progress.Throttled != reason
+	j.progress.Throttled = reason
+	j.mu.Unlock()
+	if changed {
+		j.emit("")
+	}
+}
+
+// Tell passes a message to the user.
+func (j *Job) Tell(message string) { j.emit(message) }
+
+func (j *Job) emit(message string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.observe(Event{Time: time.Now(), Progress: j.progress, Message: message})
+}
+
+// Controls returns what users had asked of the run a moment ago.
+func (j *Job) Controls() Controls {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.controls
+}
+
+// SaveInFlight stores what is needed to finish or undo the statement in flight.
+func (j *Job) SaveInFlight(ctx context.Context, state []byte) error {
+	return j.journal.SaveInFlight(ctx, j.Run.ID, state)
+}
+
+// AwaitCutover returns once the run is not held. Meanwhile it calls idle, which should take a moment.
+func (j *Job) AwaitCutover(ctx context.Context, idle func(context.Context, time.Duration) error) error {
+	if j.Controls().Hold != Held {
+		return nil
+	}
+	err := j.Enter(ctx, Holding, 0, 0)
+	for err == nil && j.Controls().Hold == Held {
+		err = idle(ctx, controlInterval)
+	}
+	return err
+}
+
+// Retry repeats attempt while it fails with ErrBlocked, for as long as the options allow.
+// It calls pause between attempts, so that the application catches up.
+func (j *Job) Retry(ctx context.Context, attempt func() error, pause func(context.Context, time.Duration) error) error {
+	deadline := time.Now().Add(j.Options.RetryFor)
+	var told time.Time
+	for wait := j.Options.LockTimeout; ; wait = min(2*wait, max(maxRetryPause, j.Options.LockTimeout)) {
+		err := attempt()
+		if !errors.Is(err, ErrBlocked) {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("%w\n  gave up after %s; end what is in the way, or raise --lock-timeout or --retry-for", err, j.Options.RetryFor)
+		}
+		if time.Since(told) > 5*time.Second {
+			told = time.Now()
+			j.Tell(err.Error() + "; trying again")
+		}
+		// The jitter keeps attempts from falling into step with a periodic transaction.
+		if err := pause(ctx, wait/2+rand.N(wait)); err != nil {
+			return err
+		}
+	}
+}
+
+// Sleep waits for d, or for the context to end.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// sync reads the controls and, if save is set, writes the progress.
+func (j *Job) sync(ctx context.Context, save bool) error {
+	j.exchange.Lock()
+	defer j.exchange.Unlock()
+	j.mu.Lock()
+	progress := j.progress
+	j.mu.Unlock()
+	if save && progress != j.saved {
+		if err := j.journal.SaveProgress(ctx, j.Run.ID, progress); err != nil {
+			return err
+		}
+		j.saved = progress
+	}
+	controls, err := j.journal.Controls(ctx, j.Run.ID)
+	if err != nil {
+		return err
+	}
+	j.mu.Lock()
+	j.controls = controls
+	j.mu.Unlock()
+	return nil
+}
+
+// watch keeps the job and its journal row in step until the context ends or the run is aborted.
+func (j *Job) watch(ctx context.Context) error {
+	for tick := time.Duration(0); !j.Controls().Aborted; tick += controlInterval {
+		if err := Sleep(ctx, controlInterval); err != nil {
+			return err
+		}
+		if err := j.sync(ctx, tick%reportInterval == 0); err != nil {
+			return err
+		}
+	}
+	return ErrAborted
+}
+
+// reload reads the run's position, which the engine advances.
+func (j *Job) reload(ctx context.Context) error {
+	run, err := j.journal.Run(ctx, j.Run.ID)
+	if err != nil {
+		return err
+	}
+	if run == nil {
+		return errors.New("this run's row has been deleted from the journal")
+	}
+	j.Run.Position = run.Position
+	return nil
+}

@@ -1,0 +1,111 @@
+package migrate
+
+import (
+	"context"
+	"maps"
+)
+
+// Journal stores runs on the server. Reading methods never create it.
+type Journal interface {
+	// Run returns the run with the id, or nil.
+	Run(ctx context.Context, id string) (*Run, error)
+	// Unfinished returns every run that is Running or Stopped.
+	Unfinished(ctx context.Context) ([]*Run, error)
+	// Store writes the whole run, and removes the one that it Replaces.
+	Store(ctx context.Context, run *Run) error
+	Forget(ctx context.Context, id string) error
+	// SaveInFlight stores the engine's state for the statement in flight; nil clears it.
+	SaveInFlight(ctx context.Context, id string, state []byte) error
+	SaveProgress(ctx context.Context, id string, p Progress) error
+	Controls(ctx context.Context, id string) (Controls, error)
+	// Steer records a command for the run's holder, present or future.
+	Steer(ctx context.Context, id string, command Command) error
+}
+
+// Status is where a run stands.
+type Status string
+
+// The statuses.
+const (
+	Running  Status = "running" // or interrupted, if it is not Alive
+	Stopped  Status = "stopped" // failed or aborted after some statements had taken effect
+	Finished Status = "finished"
+)
+
+// Run is one script's row in the journal.
+type Run struct {
+	ID         string
+	Schema     string   // the target's database
+	Tables     []string // those that it alters
+	Statements int
+	Status     Status
+	Holder     string // who last worked on it
+	Failure    string // why it Stopped
+	Marks      Marks  // how it left its objects, once it has Stopped or Finished
+	Position
+	Controls Controls
+	Progress Progress
+
+	Alive    bool   // a process holds its claim; not stored
+	Replaces string // the id of the run that this one continues; not stored
+}
+
+// Position is how far a run has come. The engine advances it in the same commit as the
+// statement wherever the server allows.
+type Position struct {
+	Done     int    // statements carried out
+	Digest   string // of the last of them
+	Changed  bool   // one of them changed more than its own session
+	Session  []byte // the engine's record of session state that later statements may read
+	InFlight []byte // the engine's state for the next statement, once it has begun
+}
+
+// Hold says whether a table may change yet.
+type Hold int
+
+// The states of a hold. Their numbers are stored.
+const (
+	NotHeld Hold = iota
+	Held
+	Released // by a cutover; the run's next table is Held again
+)
+
+// Controls are what users have asked of a run.
+type Controls struct {
+	Hold    Hold
+	Paused  bool
+	Aborted bool
+}
+
+// Command changes a run's Controls.
+type Command int
+
+// The commands.
+const (
+	CommandCutover Command = iota
+	CommandAbort
+	CommandPause
+	CommandResume
+)
+
+// Marks describes objects, by name. An object that does not exist has no mark.
+type Marks map[string]Mark
+
+// Mark describes one object.
+type Mark struct {
+	Born  string `json:"born"`  // changes when the object is made anew
+	Shape string `json:"shape"` // a digest of its definition
+}
+
+// Equal reports whether the same objects exist, unchanged.
+func (m Marks) Equal(other Marks) bool { return maps.Equal(m, other) }
+
+// AllReplaced reports whether m has objects and none of them lives on in now.
+func (m Marks) AllReplaced(now Marks) bool {
+	for name, mark := range m {
+		if later, ok := now[name]; ok && later.Born == mark.Born {
+			return false
+		}
+	}
+	return len(m) > 0
+}

@@ -1,0 +1,141 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// Method is the way in which a statement is carried out.
+type Method string
+
+// The methods, cheapest first.
+const (
+	AsWritten Method = "as-written" // sent to the server unchanged
+	Instant   Method = "instant"    // the server changes only its dictionary
+	Metadata  Method = "metadata"   // in place, with no row read or written
+	Rebuild   Method = "rebuild"    // through a shadow table
+	Undecided Method = "undecided"  // depends on what an earlier statement does when it runs
+)
+
+// Step is the plan for one statement.
+type Step struct {
+	Origin    string   `json:"origin"`
+	SQL       string   `json:"sql"`
+	Table     string   `json:"table,omitempty"`
+	Method    Method   `json:"method"`
+	Why       string   `json:"why,omitempty"`
+	Locks     string   `json:"locks"`
+	Rows      int64    `json:"rows"`             // the server's estimate for the table
+	ExtraDisk int64    `json:"extra_disk_bytes"` // held until the old table is dropped
+	Drops     []string `json:"drops"`            // data that is gone afterwards
+	Notes     []string `json:"notes,omitempty"`
+}
+
+// Plan says what an apply would do.
+type Plan struct {
+	// Applied is set when the script has already run, so that apply would do nothing.
+	Applied bool `json:"already_applied"`
+	// Done counts the statements that an earlier, unfinished run has carried out.
+	Done  int    `json:"statements_done"`
+	Steps []Step `json:"steps"`
+}
+
+// Preview returns the plan that Apply would follow. It changes nothing.
+func Preview(ctx context.Context, db Database, sources []Source, opts Options) (*Plan, error) {
+	script, err := db.Load(ctx, sources)
+	if err != nil {
+		return nil, err
+	}
+	_, plan, err := prepare(ctx, db, script, opts)
+	return plan, err
+}
+
+// prepare finds the run that the script continues, or makes a new one, and plans what is left.
+func prepare(ctx context.Context, db Database, script Script, opts Options) (*Run, *Plan, error) {
+	run, err := findRun(ctx, db, script, opts.Again)
+	if err != nil {
+		return nil, nil, err
+	}
+	if run.Status == Finished {
+		return run, &Plan{Applied: true, Done: run.Done, Steps: []Step{}}, nil
+	}
+	steps, err := script.Plan(ctx, run, opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	return run, &Plan{Done: run.Done, Steps: steps}, nil
+}
+
+func newRun(script Script, schema string) *Run {
+	statements := script.Statements()
+	run := &Run{ID: statements[len(statements)-1].Digest, Schema: schema, Statements: len(statements), Status: Running}
+	for _, st := range statements {
+		if st.Table != "" && !slices.Contains(run.Tables, st.Table) {
+			run.Tables = append(run.Tables, st.Table)
+		}
+	}
+	return run
+}
+
+func findRun(ctx context.Context, db Database, script Script, again bool) (*Run, error) {
+	fresh := newRun(script, db.Schema())
+	same, err := db.Run(ctx, fresh.ID)
+	if err != nil {
+		return nil, err
+	}
+	if same != nil && same.Status == Finished && !again {
+		marks, err := script.Marks(ctx, fresh.Statements)
+		if err != nil || marks.Equal(same.Marks) {
+			return same, err
+		}
+	}
+	earlier, err := unfinishedRun(ctx, db, script, fresh)
+	if err != nil || earlier == nil {
+		return fresh, err
+	}
+	fresh.Replaces = earlier.ID
+	if earlier.Status == Stopped {
+		marks, err := script.Marks(ctx, earlier.Done)
+		if err != nil {
+			return nil, err
+		}
+		if earlier.Marks.AllReplaced(marks) {
+			if again {
+				return fresh, nil
+			}
+			return nil, fmt.Errorf("an earlier apply stopped after statement %d of this script, and its tables have been dropped or rebuilt since\n"+
+				"  pass --again to start from the first statement, or remove the statements that must not run twice", earlier.Done)
+		}
+	}
+	fresh.Position = earlier.Position
+	if earlier.ID == fresh.ID && earlier.Status == Running {
+		fresh.Controls = earlier.Controls
+	}
+	return fresh, nil
+}
+
+// unfinishedRun returns the run whose finished statements the script begins with. That is
+// usually its own, but a script whose failing statement has been mended also continues.
+func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) (*Run, error) {
+	runs, err := db.Unfinished(ctx)
+	if err != nil {
+		return nil, err
+	}
+	statements := script.Statements()
+	var found *Run
+	for _, run := range runs {
+		shared := slices.IndexFunc(run.Tables, func(t string) bool { return slices.Contains(fresh.Tables, t) })
+		switch {
+		case run.ID == fresh.ID:
+			found = run
+		case run.InFlight != nil && shared >= 0:
+			return nil, fmt.Errorf("another apply of %s, started by %s, is unfinished: %s\n"+
+				"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", run.Tables[shared], run.Holder, run.Progress.SQL)
+		case found == nil && !run.Alive && run.InFlight == nil && run.Changed &&
+			run.Done <= len(statements) && statements[run.Done-1].Digest == run.Digest:
+			found = run
+		}
+	}
+	return found, nil
+}

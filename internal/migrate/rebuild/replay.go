@@ -1,0 +1,117 @@
+package rebuild
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+)
+
+// batchKeys keeps one replay short, and its statement far below the server's packet limit.
+const batchKeys = 500
+
+// replayer applies captured changes to the shadow. Only park may be called concurrently.
+type replayer struct {
+	mu     sync.Mutex
+	parked map[Key]struct{}
+
+	// doubt describes a change that only a comparison of every row can find.
+	doubt string
+	// suspects maps keys that were seen to differ to the number of rounds that they have
+	// outlived. Replaying a key clears it.
+	suspects map[Key]int
+}
+
+func newReplayer() *replayer {
+	return &replayer{parked: map[Key]struct{}{}, suspects: map[Key]int{}}
+}
+
+func (p *replayer) park(keys []Key) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, key := range keys {
+		p.parked[key] = struct{}{}
+	}
+}
+
+func (p *replayer) unpark() []Key {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	keys := slices.Sorted(maps.Keys(p.parked))
+	clear(p.parked)
+	return keys
+}
+
+// settler waits for the chunks in flight and returns the range that has been copied, if any has.
+type settler func(ctx context.Context) (copied Range, ok bool, err error)
+
+func wholeTable(context.Context) (Range, bool, error) { return Range{}, true, nil }
+
+// round replays what has changed, and reports whether the capture held some of it back.
+func (p *replayer) round(ctx context.Context, s Session, thorough bool, settle settler) (more bool, err error) {
+	changes, err := s.Collect(ctx, thorough)
+	if err != nil {
+		return false, err
+	}
+	if changes.Doubt != "" {
+		p.doubt = changes.Doubt
+	}
+	parked := p.unpark()
+	if changes.Keys == nil && len(parked) == 0 {
+		return changes.More, nil
+	}
+	copied, ok, err := settle(ctx)
+	if err != nil || !ok {
+		return changes.More, err
+	}
+	if changes.Keys != nil {
+		for keys, err := range changes.Keys {
+			if err == nil {
+				err = p.replay(ctx, s, keys, copied)
+			}
+			if err != nil {
+				return false, err
+			}
+		}
+	}
+	return changes.More, p.replay(ctx, s, parked, copied)
+}
+
+func (p *replayer) replay(ctx context.Context, s Session, keys []Key, within Range) error {
+	for batch := range slices.Chunk(keys, batchKeys) {
+		parked, err := s.Replay(ctx, batch, within)
+		if err != nil {
+			return err
+		}
+		p.park(parked)
+		for _, key := range batch {
+			delete(p.suspects, key)
+		}
+	}
+	return nil
+}
+
+// catchUp replays every change committed before the call. The copy must be complete.
+func (p *replayer) catchUp(ctx context.Context, s Session, thorough bool) error {
+	for {
+		if more, err := p.round(ctx, s, thorough, wholeTable); err != nil || !more {
+			return err
+		}
+	}
+}
+
+// drain makes the shadow equal to a table that has no writers. Parked rows come back as their
+// stale blockers are replayed; with nothing stale left, a collision is a true duplicate.
+func (p *replayer) drain(ctx context.Context, s Session) error {
+	for {
+		if err := p.catchUp(ctx, s, true); err != nil {
+			return err
+		}
+		if p.doubt != "" {
+			return errDoubt
+		}
+		if len(p.parked) == 0 {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package rebuild
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// chunkTime is long enough to make a commit's cost small, and short enough for replicas
+	// and for the swap of any other table.
+	chunkTime      = 400 * time.Millisecond
+	firstChunkRows = 1000
+)
+
+type chunk struct {
+	Range
+	rows   int64
+	landed chan struct{} // closed once this chunk and all before it are done
+	done   bool
+}
+
+// walk does some work on every key range of the table, several ranges at a time.
+type walk struct {
+	*rebuilder
+	threads int
+	work    func(context.Context, Session, Range) (rows int64, err error)
+
+	cutting sync.Mutex // held while the next chunk's end is looked up
+
+	mu       sync.Mutex
+	size     int
+	last     *chunk   // the latest to have started
+	inFlight []*chunk // in key order, beginning with the first that is not done
+	landed   Checkpoint
+}
+
+func (r *rebuilder) newWalk(from Checkpoint, threads int, work func(context.Context, Session, Range) (int64, error)) *walk {
+	w := &walk{rebuilder: r, threads: threads, work: work, landed: from}
+	w.size = w.clamp(firstChunkRows)
+	if from.Through != "" {
+		w.last = &chunk{Range: Range{Through: from.Through}, landed: make(chan struct{})}
+		close(w.last.landed)
+	}
+	return w
+}
+
+func (w *walk) clamp(rows int) int {
+	if limit := w.job.Options.MaxChunkRows; limit > 0 {
+		rows = min(rows, limit)
+	}
+	return max(1, min(rows, w.traits.MaxChunkRows))
+}
+
+func (w *walk) run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for range w.threads {
+		group.Go(func() error { return w.worker(ctx) })
+	}
+	return group.Wait()
+}
+
+func (w *walk) worker(ctx context.Context) error {
+	s, err := w.shadow.Session(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	for {
+		if err := w.throttle.wait(ctx); err != nil {
+			return err
+		}
+		c, size, err := w.next(ctx, s)
+		if err != nil || c == nil {
+			return err
+		}
+		began := time.Now()
+		rows, err := w.work(ctx, s, c.Range)
+		if err != nil {
+			return err
+		}
+		w.finish(c, rows, size, time.Since(began))
+	}
+}
+
+// next starts a chunk of about size rows, or returns nil when the last has started.
+func (w *walk) next(ctx context.Context, s Session) (c *chunk, size int, err error) {
+	w.cutting.Lock()
+	defer w.cutting.Unlock()
+	w.mu.Lock()
+	last, size := w.last, w.size
+	w.mu.Unlock()
+	c = &chunk{landed: make(chan struct{})}
+	if last != nil {
+		if c.After = last.Through; c.After == "" {
+			return nil, 0, nil
+		}
+	}
+	if c.Through, err = s.Boundary(ctx, c.After, size); err != nil {
+		return nil, 0, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.last, w.inFlight = c, append(w.inFlight, c)
+	return c, size, nil
+}
+
+func (w *walk) finish(c *chunk, rows int64, size int, took time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// Growth is capped because one quick chunk may only mean that its pages were cached.
+	w.size = w.clamp(int(float64(size) * min(2, chunkTime.Seconds()/took.Seconds())))
+	c.rows, c.done = rows, true
+	for len(w.inFlight) > 0 && w.inFlight[0].done {
+		first := w.inFlight[0]
+		w.inFlight = w.inFlight[1:]
+		w.landed = Checkpoint{Through: first.Through, Copied: first.Through == "", Rows: w.landed.Rows + first.rows}
+		close(first.landed)
+	}
+	total := w.traits.Rows
+	if w.landed.Copied {
+		total = w.landed.Rows
+	}
+	w.job.Advance(w.landed.Rows, total)
+}
+
+func (w *walk) checkpoint() Checkpoint {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.landed
+}
+
+// settle is a settler. Later chunks go on meanwhile.
+func (w *walk) settle(ctx context.Context) (Range, bool, error) {
+	w.mu.Lock()
+	last := w.last
+	w.mu.Unlock()
+	if last == nil {
+		return Range{}, false, nil
+	}
+	select {
+	case <-last.landed:
+		return Range{Through: last.Through}, true, nil
+	case <-ctx.Done():
+		return Range{}, false, context.Cause(ctx)
+	}
+}

@@ -1,0 +1,77 @@
+package mysql
+
+import (
+	"errors"
+	"net/url"
+	"strings"
+	"time"
+
+	driver "github.com/go-sql-driver/mysql"
+)
+
+// dialTimeout applies unless the address sets its own.
+const dialTimeout = 10 * time.Second
+
+// Address says how to reach a server. It prints without its password.
+type Address struct {
+	cfg *driver.Config
+}
+
+// ParseAddress parses a mysql:// URL or a Go MySQL DSN. Its errors never quote the input,
+// since a malformed address gives no way to tell which part is the password.
+func ParseAddress(address string) (Address, error) {
+	parse := parseDSN
+	if strings.HasPrefix(strings.ToLower(address), "mysql://") {
+		parse = parseURL
+	}
+	cfg, err := parse(address)
+	if err != nil {
+		return Address{}, err
+	}
+	if cfg.Timeout == 0 {
+		cfg.Timeout = dialTimeout
+	}
+	return Address{cfg}, nil
+}
+
+func parseDSN(dsn string) (*driver.Config, error) {
+	cfg, err := driver.ParseDSN(dsn)
+	if err != nil || cfg.Net != "tcp" && cfg.Net != "tcp4" && cfg.Net != "tcp6" && cfg.Net != "unix" {
+		return nil, errors.New("the DSN is not of the form user:password@(host:port)/database?option=value, or one of its options is invalid")
+	}
+	return cfg, nil
+}
+
+func parseURL(address string) (*driver.Config, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") && u.User == nil {
+		return nil, errors.New("the URL is not of the form mysql://user:password@host:port/database\n" +
+			"  percent-encode any of / ? # % or a space in the password")
+	}
+	options := u.Query()
+	socket := options.Get("socket")
+	options.Del("socket")
+	host := u.Host
+	if u.Port() == "" {
+		host = u.Hostname()
+	}
+	cfg, err := driver.ParseDSN("tcp(" + host + ")/?" + options.Encode())
+	if err != nil {
+		return nil, errors.New("an option in the URL is invalid: " + err.Error())
+	}
+	if socket != "" {
+		cfg.Net, cfg.Addr = "unix", socket
+	}
+	cfg.User, cfg.DBName = u.User.Username(), strings.TrimPrefix(u.Path, "/")
+	cfg.Passwd, _ = u.User.Password()
+	return cfg, nil
+}
+
+// String gives the server's host and port.
+func (a Address) String() string { return a.cfg.Addr }
+
+// Schema is the default database, or "".
+func (a Address) Schema() string { return a.cfg.DBName }
+
+// Config returns a copy of the driver's settings.
+func (a Address) Config() *driver.Config { return a.cfg.Clone() }

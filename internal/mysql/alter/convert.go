@@ -1,0 +1,96 @@
+package alter
+
+import (
+	"fmt"
+	"slices"
+
+	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
+)
+
+// keepsValues reports whether every value that fits both types reads the same in each.
+func keepsValues(from, to mysql.Column) bool {
+	switch family := from.Family(); {
+	case from.FullType() == to.FullType():
+		return true
+	case family == mysql.Integer || family == mysql.Decimal:
+		return to.Family() == mysql.Integer && from.Scale == 0 || to.Family() == mysql.Decimal && to.Scale >= from.Scale
+	case family == mysql.Temporal:
+		return to.Base == from.Base && to.Scale >= from.Scale
+	case family == mysql.Text || family == mysql.Bytes:
+		// CHAR strips and BINARY pads, and a shorter type cuts trailing spaces without an error.
+		return to.Family() == family && to.Charset == from.Charset && to.Length >= from.Length && to.Base != "char" && to.Base != "binary"
+	}
+	return false
+}
+
+// keepsKeys reports whether values also sort and compare the same, so that one condition finds
+// the same rows in a column of either type.
+func keepsKeys(from, to mysql.Column) bool {
+	return keepsValues(from, to) && from.Collation == to.Collation && (from.Collation == "" || from.Base == to.Base)
+}
+
+// rounds reports whether a conversion may lose digits without an error.
+func rounds(from, to mysql.Column) bool {
+	switch from.Family() {
+	case mysql.Float:
+		return to.Family() == mysql.Integer || to.Family() == mysql.Decimal || from.Base == "double" && to.Base == "float"
+	case mysql.Decimal:
+		return to.Family() == mysql.Float || (to.Family() == mysql.Integer || to.Family() == mysql.Decimal) && to.Scale < from.Scale
+	case mysql.Integer:
+		return to.Base == "float" || to.Base == "double" && from.Base == "bigint"
+	case mysql.Temporal:
+		hasBoth := from.Base == "datetime" || from.Base == "timestamp"
+		return to.Family() == mysql.Temporal && (to.Scale < from.Scale || hasBoth && (to.Base == "date" || to.Base == "time"))
+	default:
+		return false
+	}
+}
+
+// converted is the expression that an INSERT must be given to store what ALTER TABLE would.
+func converted(ref string, from, to mysql.Column) string {
+	// ALTER matches a number against the labels, where INSERT takes it as a position.
+	if to.Family() == mysql.Enum && from.Family() != mysql.Enum && from.Family() != mysql.Text && from.Family() != mysql.Bytes {
+		return "CONCAT(" + ref + ")"
+	}
+	return ref
+}
+
+// restored is the expression that turns a converted key column back into its old type.
+func restored(ref string, old, now mysql.Column) string {
+	switch {
+	case old.Base == "binary":
+		return fmt.Sprintf("LEFT(%s, %d)", ref, old.Length)
+	case old.Family() == mysql.Enum || now.Family() == mysql.Enum:
+		return "CONCAT(" + ref + ")"
+	}
+	return ref
+}
+
+// same is the condition that two columns of like types hold the very same value.
+func same(a, b string, c mysql.Column) string {
+	switch c.Family() {
+	case mysql.Text, mysql.Other:
+		return "CAST(" + a + " AS BINARY) <=> CAST(" + b + " AS BINARY)"
+	case mysql.Enum:
+		return "CAST(" + a + " AS UNSIGNED) <=> CAST(" + b + " AS UNSIGNED)"
+	default:
+		return a + " <=> " + b
+	}
+}
+
+// implicitDefault is what ALTER TABLE puts in the old rows of a new NOT NULL column that has no
+// default. It is "" if the server refuses to add such a column to a table with rows.
+func implicitDefault(c mysql.Column, zeroDates bool) string {
+	switch {
+	case c.Base == "json":
+		return "CAST('null' AS JSON)"
+	case c.Base == "enum":
+		return "1"
+	case c.Family() == mysql.Other, !zeroDates && (c.Base == "date" || c.Base == "datetime"):
+		return ""
+	case slices.Contains([]mysql.Family{mysql.Text, mysql.Bytes}, c.Family()):
+		return syntax.Literal("")
+	}
+	return "0"
+}

@@ -1,0 +1,211 @@
+package alter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
+)
+
+const maxNameLength = 64
+
+// newState names a rebuild's objects.
+func newState(r *rehearsal, suffix string, keepOld bool) *rebuildState {
+	s := &rebuildState{change: r.change, Settings: r.settings, Token: newToken(), KeepOld: keepOld}
+	table := r.Before.Name
+	// Short enough for the constraint names that the server derives from it.
+	stem := string([]rune(table.Name)[:min(utf8.RuneCountInString(table.Name), 30)])
+	s.Old = table.Sibling(stem + "_instep_old_" + s.Token)
+	if s.Shadow = table.Sibling(stem + "_instep_new_" + s.Token); suffix != "" {
+		s.Shadow = table.Sibling(table.Name + suffix)
+	}
+	if len(s.sharedChecks()) > 0 {
+		s.Private = homeSchema + "_shadow_" + s.Token
+	}
+	return s
+}
+
+// renamedWith gives the name that a constraint has after its table is renamed. The server renames
+// those that begin with the table's name and the infix.
+func renamedWith(constraint, infix string, from, to syntax.Name) string {
+	if rest, ok := strings.CutPrefix(constraint, from.Name+infix); ok {
+		return to.Name + infix + rest
+	}
+	return constraint
+}
+
+// shadowChecks returns the checks under the names that will be right after the swap.
+func (s *rebuildState) shadowChecks() []syntax.Item {
+	checks := slices.Clone(s.After.Definition.Checks)
+	for i := range checks {
+		checks[i].Name = renamedWith(checks[i].Name, "_chk_", s.Before.Name, s.Shadow)
+	}
+	slices.SortFunc(checks, byName)
+	return checks
+}
+
+func byName(a, b syntax.Item) int { return strings.Compare(a.Name, b.Name) }
+
+// sharedChecks returns the table's checks whose names the shadow needs too. A name is unique in
+// its schema, and an enforced check cannot be added or renamed without copying the table. So such
+// a shadow is built in another schema, and the table gives the names up during the swap.
+func (s *rebuildState) sharedChecks() []syntax.Item {
+	wanted := s.shadowChecks()
+	return slices.DeleteFunc(slices.Clone(s.Before.Definition.Checks), func(old syntax.Item) bool {
+		return !slices.ContainsFunc(wanted, func(c syntax.Item) bool { return strings.EqualFold(c.Name, old.Name) })
+	})
+}
+
+// neighbours returns the table, then those at the other ends of its foreign keys.
+func neighbours(c change) []syntax.Name {
+	names := []syntax.Name{c.Before.Name}
+	for _, fk := range slices.Concat(c.Before.ForeignKeys(), c.After.ForeignKeys()) {
+		for _, name := range []syntax.Name{fk.Child, fk.Parent} {
+			if !slices.Contains(names, name) && name != c.After.Name {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// precheck refuses a rebuild that could not finish, or could not finish right.
+func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) error {
+	s := newState(r, p.opts.Suffix, false)
+	table := r.Before.Name
+	switch {
+	case a.Has(syntax.RenameTable):
+		return fmt.Errorf("cannot rename %s and rebuild it in one statement\n  move the RENAME to a statement of its own", table)
+	case r.After.Engine != "InnoDB" || r.Before.Engine != "InnoDB" && r.Before.Engine != "MyISAM":
+		return fmt.Errorf("cannot rebuild %s from engine %s to %s: the result must be InnoDB, and the source InnoDB or MyISAM", table, r.Before.Engine, r.After.Engine)
+	case r.Before.Definition.HasOption("DATA", "DIRECTORY"):
+		return fmt.Errorf("cannot rebuild %s: a shadow would not keep its DATA DIRECTORY\n  use the server's own ALTER TABLE", table)
+	case !r.settings.LogBin:
+		return fmt.Errorf("cannot rebuild %s with sql_log_bin off: a rebuild works through the binary log", table)
+	case utf8.RuneCountInString(s.Shadow.Name) > maxNameLength:
+		return fmt.Errorf("the shadow's name %s is longer than %d characters\n  use a shorter --suffix, or none", s.Shadow.Name, maxNameLength)
+	}
+	b, err := design(s)
+	if err != nil {
+		return err
+	}
+	if err := p.requireReady(ctx, neighbours(r.change)); err != nil {
+		return err
+	}
+	if err := p.checkChildren(ctx, s); err != nil {
+		return err
+	}
+	for _, limit := range p.opts.MaxLoad {
+		if _, err := p.load(ctx, limit.Variable); err != nil {
+			return err
+		}
+	}
+	if taken, err := p.db.Exists(ctx, s.Shadow); err != nil {
+		return err
+	} else if taken {
+		return fmt.Errorf("the shadow's name %s is taken by a table that this apply did not make\n  choose another --suffix, or none", s.Shadow)
+	}
+	if p.live {
+		if err := errors.Join(p.checkConstraintNames(ctx, s), p.checkNumbering(ctx, s)); err != nil {
+			return err
+		}
+	}
+	return p.rehearseSwap(ctx, s, b)
+}
+
+// checkChildren refuses if the account cannot see every table that refers to this one.
+func (p *planner) checkChildren(ctx context.Context, s *rebuildState) error {
+	table := s.Before.Name
+	all, err := p.db.AllChildren(ctx, table)
+	if err != nil {
+		return err
+	}
+	for _, child := range all {
+		if !p.box.cloned[p.db.Fold(child)] {
+			return fmt.Errorf("%s has a foreign key to %s, and this account cannot see that table\n"+
+				"  grant it %s on %s.*", child, table, strings.Join(schemaPrivileges, ", "), syntax.Ident(child.Schema))
+		}
+	}
+	if !p.live {
+		return nil
+	}
+	locked, err := lockSet(ctx, p.db, s.change)
+	if err != nil {
+		return err
+	}
+	return p.requireReady(ctx, locked)
+}
+
+// checkConstraintNames finds a clash with a table that the sandbox does not hold.
+func (p *planner) checkConstraintNames(ctx context.Context, s *rebuildState) error {
+	table := s.Before.Name
+	var wanted []string
+	for _, name := range s.NewKeys {
+		wanted = append(wanted, "('FOREIGN KEY', "+syntax.Literal(name)+")")
+	}
+	for _, check := range s.After.Definition.Checks {
+		if !slices.Contains(s.Before.Definition.Checks, check) {
+			wanted = append(wanted, "('CHECK', "+syntax.Literal(check.Name)+")")
+		}
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	rows, err := p.db.Query(ctx, "SELECT constraint_name, table_name FROM information_schema.table_constraints WHERE constraint_schema = "+
+		syntax.Literal(table.Schema)+" AND table_name <> "+syntax.Literal(table.Name)+" AND (constraint_type, constraint_name) IN ("+strings.Join(wanted, ", ")+")")
+	if len(rows) > 0 {
+		return fmt.Errorf("table %s already has a constraint named %s, and such names are unique in a database\n  choose another name", rows[0].Text(1), rows[0].Text(0))
+	}
+	return err
+}
+
+// checkNumbering refuses to make a column AUTO_INCREMENT where the server would renumber rows.
+func (p *planner) checkNumbering(ctx context.Context, s *rebuildState) error {
+	for _, to := range s.After.Columns {
+		from, kept := s.source(to.Name)
+		if !kept || !to.AutoIncrement || from.AutoIncrement {
+			continue
+		}
+		condition := syntax.Ident(from.Name) + " IS NULL"
+		if !strings.Contains(s.Settings.SQLMode, "NO_AUTO_VALUE_ON_ZERO") {
+			condition += " OR " + syntax.Ident(from.Name) + " = 0"
+		}
+		if found, err := p.db.HasRows(ctx, s.Before.Name, condition); err != nil || found {
+			return errors.Join(err, fmt.Errorf("column %s of %s holds 0 or NULL, which AUTO_INCREMENT would renumber\n  give those rows numbers first", from.Name, s.Before.Name))
+		}
+	}
+	return nil
+}
+
+// rehearseSwap tries on the copy what the swap must do in a moment and without fail.
+func (p *planner) rehearseSwap(ctx context.Context, s *rebuildState, b *blueprint) error {
+	conn, table := p.box.conn, p.box.inside(s.Before.Name)
+	add, drop := b.addressSQL(&s.change, table, s.After.Indexes)
+	if err := runAll(ctx, conn, slices.Concat(add, drop)...); mysql.IsRefusal(err) {
+		return fmt.Errorf("cannot follow the rows of %s through this change to its key (%s): %w\n  use the server's own ALTER TABLE",
+			s.Before.Name, strings.Join(newKeyset("", b.key).names(), ", "), p.box.translate(err))
+	} else if err != nil {
+		return err
+	}
+	for _, trigger := range s.Before.Triggers {
+		create, err := createTriggerSQL(ctx, p.db, trigger, trigger.Name, table, "", string(trigger.Body))
+		if err != nil {
+			return err
+		}
+		err = errors.Join(mysql.Run(ctx, conn, create), mysql.Run(ctx, conn, neutralText))
+		if err == nil {
+			err = mysql.Run(ctx, conn, "DROP TRIGGER "+table.Sibling(trigger.Name).SQL())
+		}
+		if mysql.IsRefusal(err) {
+			return fmt.Errorf("cannot make trigger %s again as its definer %s: %w\n  instep check says what is missing", trigger.Name, trigger.Definer, p.box.translate(err))
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

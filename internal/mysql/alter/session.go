@@ -1,0 +1,335 @@
+package alter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"instep/internal/migrate/rebuild"
+	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
+)
+
+// maxDeadlocks bounds the retries of a write to the shadow. Only instep's own sessions lock its
+// rows, and they can meet in the gaps of a unique index.
+const maxDeadlocks = 20
+
+// session implements rebuild.Session.
+type session struct {
+	*shadow
+	conn  *mysql.Conn
+	temps []string // the temporary tables made so far
+
+	// lockedUntil is set while the session holds the swap's locks, to when it must let go.
+	lockedUntil time.Time
+}
+
+// Session implements rebuild.Shadow.
+func (h *shadow) Session(ctx context.Context) (rebuild.Session, error) { return h.openSession(ctx) }
+
+func (h *shadow) openSession(ctx context.Context) (*session, error) {
+	conn, err := h.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, err := h.sessionOn(ctx, conn)
+	if err != nil {
+		conn.Close()
+	}
+	return s, err
+}
+
+func (h *shadow) sessionOn(ctx context.Context, conn *mysql.Conn) (*session, error) {
+	// Under READ COMMITTED, INSERT ... SELECT reads a snapshot and locks no row that it reads.
+	return &session{shadow: h, conn: conn}, mysql.Run(ctx, conn, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "+
+		"SET range_optimizer_max_mem_size = 0, unique_checks = 1, sql_auto_is_null = 0, sql_mode = "+syntax.Literal(h.sqlMode)+", time_zone = "+syntax.Literal(h.timeZone))
+}
+
+func (s *session) Close() { s.conn.Close() }
+
+// sourceKey is the table's key, and shadowKey the shadow's address.
+func (h *shadow) sourceKey() keyset { return newKeyset(h.table().SQL(), h.key) }
+func (h *shadow) shadowKey() keyset { return h.sourceKey().on(h.at.SQL(), h.address) }
+
+// The index is forced so that a stale estimate never turns a chunk into a scan.
+func (h *shadow) fromSource(alias string) string {
+	return h.table().SQL() + alias + " FORCE INDEX (" + syntax.Ident(h.keyIndex) + ")"
+}
+
+func (h *shadow) fromShadow(alias string) string {
+	return h.at.SQL() + alias + " FORCE INDEX (" + syntax.Ident(h.addressIndex) + ")"
+}
+
+func column(table syntax.Name, name string) string { return table.SQL() + "." + syntax.Ident(name) }
+
+func (s *session) keys(ctx context.Context, ks keyset, rest string) ([]rebuild.Key, error) {
+	rows, err := s.conn.Query(ctx, "SELECT "+ks.expr()+" FROM "+rest)
+	return ks.parseRows(rows), err
+}
+
+// Boundary implements rebuild.Session.
+func (s *session) Boundary(ctx context.Context, after rebuild.Key, n int) (rebuild.Key, error) {
+	ks := s.sourceKey()
+	keys, err := s.keys(ctx, ks, fmt.Sprintf("%s WHERE %s ORDER BY %s LIMIT 1 OFFSET %d", s.fromSource(""), ks.within(rebuild.Range{After: after}), ks.list(), n-1))
+	if len(keys) == 0 {
+		return "", err
+	}
+	return keys[0], err
+}
+
+// errRollback ends a transaction that only asked a question.
+var errRollback = errors.New("roll back")
+
+// transact uses autocommit, since START TRANSACTION would release the swap's locks.
+func (s *session) transact(ctx context.Context, work func() error) error {
+	for attempt := 0; ; attempt++ {
+		err := mysql.Run(ctx, s.conn, "SET autocommit = 0")
+		if err == nil {
+			err = work()
+		}
+		if err == nil {
+			err = s.claim.check(ctx, s.conn)
+		}
+		if err == nil {
+			return mysql.Run(ctx, s.conn, "COMMIT; SET autocommit = 1")
+		}
+		if failed := mysql.Run(context.WithoutCancel(ctx), s.conn, "ROLLBACK; SET autocommit = 1"); failed != nil {
+			return failed
+		}
+		if errors.Is(err, errRollback) {
+			return nil
+		}
+		if !mysql.Is(err, mysql.ErDeadlock) || attempt == maxDeadlocks {
+			return err
+		}
+	}
+}
+
+// insertSQL copies the rows that meet the condition. The number fills a new AUTO_INCREMENT column.
+func (s *session) insertSQL(condition, number string) string {
+	var columns, values []string
+	for _, f := range s.fills {
+		value := f.constant
+		if value == "" {
+			value = converted(column(s.table(), f.from.Name), f.from, f.to)
+		}
+		columns, values = append(columns, f.to.Name), append(values, value)
+	}
+	if s.numbered != "" {
+		columns, values = append(columns, s.numbered), append(values, number)
+	}
+	return "INSERT INTO " + s.at.SQL() + " (" + syntax.Idents(columns) + ") SELECT " + strings.Join(values, ", ") +
+		" FROM " + s.fromSource("") + " WHERE " + condition
+}
+
+// Copy implements rebuild.Session.
+func (s *session) Copy(ctx context.Context, r rebuild.Range) (rows int64, parked []rebuild.Key, err error) {
+	condition := s.sourceKey().within(r)
+	err = s.transact(ctx, func() error {
+		number, err := s.nextNumbers(ctx)
+		if err != nil {
+			return err
+		}
+		if rows, err = s.conn.Exec(ctx, s.insertSQL(condition, number)); err != nil {
+			return err
+		}
+		return errors.Join(
+			s.checkConversion(ctx, "SELECT "+s.sourceKey().list()+" FROM "+s.fromSource("")+" WHERE "+condition),
+			s.checkReferences(ctx, s.shadowKey().within(r)))
+	})
+	if !mysql.IsRefusal(err) {
+		return rows, nil, err
+	}
+	// Replay tells a passing collision from a true one, and finds the row that cannot be stored.
+	return s.replayRange(ctx, r)
+}
+
+func (s *session) replayRange(ctx context.Context, r rebuild.Range) (rows int64, parked []rebuild.Key, err error) {
+	const batch = 500
+	for ks, rest := s.sourceKey(), r; ; {
+		keys, err := s.keys(ctx, ks, fmt.Sprintf("%s WHERE %s ORDER BY %s LIMIT %d", s.fromSource(""), ks.within(rest), ks.list(), batch))
+		if err != nil || len(keys) == 0 {
+			return rows, parked, err
+		}
+		more, err := s.Replay(ctx, keys, rebuild.Range{})
+		if err != nil {
+			return 0, nil, err
+		}
+		rows, parked, rest.After = rows+int64(len(keys)), append(parked, more...), keys[len(keys)-1]
+	}
+}
+
+// nextNumbers numbers a chunk as ALTER TABLE would: in key order and without gaps.
+func (s *session) nextNumbers(ctx context.Context) (string, error) {
+	if s.numbered == "" {
+		return "", nil
+	}
+	first := "@@auto_increment_offset"
+	if s.Counter != "" {
+		first = "GREATEST(1, " + s.Counter + ")"
+	}
+	row, err := mysql.QueryRow(ctx, s.conn, "SELECT COALESCE(MAX("+syntax.Ident(s.numbered)+") + @@auto_increment_increment, "+first+") FROM "+s.at.SQL())
+	if err != nil {
+		return "", err
+	}
+	return row.Text(0) + " + (ROW_NUMBER() OVER (ORDER BY " + s.sourceKey().list() + ") - 1) * @@auto_increment_increment", nil
+}
+
+// keptNumbers gives replayed rows the numbers that they had, and new rows NULL.
+func (s *session) keptNumbers(ctx context.Context, condition string) (string, error) {
+	if s.numbered == "" {
+		return "", nil
+	}
+	rows, err := s.conn.Query(ctx, "SELECT "+s.shadowKey().expr()+", "+syntax.Ident(s.numbered)+" FROM "+s.fromShadow("")+" WHERE "+condition)
+	if err != nil || len(rows) == 0 {
+		return "NULL", err
+	}
+	ks, sql := s.sourceKey(), "CASE"
+	for i, key := range ks.parseRows(rows) {
+		sql += " WHEN " + ks.equals(key) + " THEN " + rows[i].Text(1)
+	}
+	return sql + " END", nil
+}
+
+// Replay implements rebuild.Session.
+func (s *session) Replay(ctx context.Context, keys []rebuild.Key, r rebuild.Range) ([]rebuild.Key, error) {
+	if err := s.keepDeadline(ctx); err != nil {
+		return nil, err
+	}
+	var collisions []collision
+	err := s.transact(ctx, func() error {
+		condition := s.shadowKey().in(keys) + " AND " + s.shadowKey().within(r)
+		insert, err := s.clear(ctx, keys, r)
+		if err != nil {
+			return err
+		}
+		if collisions, err = nil, mysql.Run(ctx, s.conn, insert); mysql.Is(err, mysql.ErDuplicate) {
+			collisions, err = s.insertAround(ctx, insert)
+		}
+		if err != nil {
+			return err
+		}
+		return errors.Join(s.checkConversion(ctx, s.valuesOf(keys)), s.checkReferences(ctx, condition))
+	})
+	switch {
+	case err == nil:
+		return s.judge(ctx, collisions)
+	case !mysql.IsRefusal(err) || mysql.Is(err, mysql.ErMissing...) || mysql.Is(err, mysql.ErDenied...):
+		return nil, err
+	case len(keys) == 1:
+		return nil, s.badRow(ctx, keys[0], err)
+	}
+	first, err := s.Replay(ctx, keys[:len(keys)/2], r)
+	if err != nil {
+		return nil, err
+	}
+	second, err := s.Replay(ctx, keys[len(keys)/2:], r)
+	return append(first, second...), err
+}
+
+// clear deletes the keys' rows from the shadow, and returns the statement that puts them back.
+func (s *session) clear(ctx context.Context, keys []rebuild.Key, r rebuild.Range) (insert string, err error) {
+	condition := s.shadowKey().in(keys) + " AND " + s.shadowKey().within(r)
+	number, err := s.keptNumbers(ctx, condition)
+	if err != nil {
+		return "", err
+	}
+	err = mysql.Run(ctx, s.conn, "DELETE "+s.at.SQL()+" FROM "+s.fromShadow("")+" WHERE "+condition)
+	return s.insertSQL(s.sourceKey().in(keys)+" AND "+s.sourceKey().within(r), number), err
+}
+
+// badRow explains why a row cannot be stored, unless the real cause is that the table has changed.
+func (s *session) badRow(ctx context.Context, key rebuild.Key, cause error) error {
+	if err := s.checkUnchanged(ctx); err != nil {
+		return err
+	}
+	return fmt.Errorf("row %s of %s does not fit the new definition: %s\n  mend such rows and run the same command again",
+		s.Describe(ctx, key), s.table(), s.explain(cause))
+}
+
+// explain gives a server's message about the shadow as if it were about the table.
+func (s *session) explain(err error) string {
+	message, _, _ := strings.Cut(mysql.Message(err), " at row ")
+	return strings.ReplaceAll(message, s.at.Name, s.table().Name)
+}
+
+// collision is a row that could not be inserted, and the shadow's row that was in its way.
+type collision struct {
+	key, blocker rebuild.Key
+}
+
+// insertAround runs an insert, leaving out the rows that collide. The server alone can name a
+// blocker under the new types, prefixes and expressions, and this no-op update has it do so.
+func (s *session) insertAround(ctx context.Context, insert string) ([]collision, error) {
+	written := slices.IndexFunc(s.fills, func(f fill) bool { return f.from.Name == s.key[0].Name })
+	same := column(s.at, s.fills[max(written, 0)].to.Name)
+	err := mysql.Run(ctx, s.conn, "SET @instep_collisions = ''; "+insert+" ON DUPLICATE KEY UPDATE "+same+
+		" = IF((@instep_collisions := CONCAT(@instep_collisions, "+s.sourceKey().expr()+", '|', "+s.shadowKey().expr()+", ';')) IS NULL, "+same+", "+same+")")
+	if err != nil {
+		return nil, err
+	}
+	row, err := mysql.QueryRow(ctx, s.conn, "SELECT @instep_collisions")
+	if err != nil {
+		return nil, err
+	}
+	if row.IsNull(0) {
+		return nil, errors.New("the keys of colliding rows do not fit in max_allowed_packet")
+	}
+	var collisions []collision
+	for pair := range strings.SplitSeq(row.Text(0), ";") {
+		if key, blocker, ok := strings.Cut(pair, "|"); ok {
+			collisions = append(collisions, collision{s.sourceKey().parse(key), s.sourceKey().parse(blocker)})
+		}
+	}
+	return collisions, nil
+}
+
+// judge fails if a collision is a true duplicate, and otherwise returns the keys to park.
+// It reads all the rows concerned afresh, in one statement and so in one snapshot.
+func (s *session) judge(ctx context.Context, collisions []collision) ([]rebuild.Key, error) {
+	var keys []rebuild.Key
+	for _, c := range collisions {
+		keys = append(keys, c.key, c.blocker)
+	}
+	if slices.Sort(keys); len(keys) == 0 {
+		return nil, nil
+	}
+	keys = slices.Compact(keys)
+	return keys, s.transact(ctx, func() error {
+		insert, err := s.clear(ctx, keys, rebuild.Range{})
+		if err != nil {
+			return err
+		}
+		again, err := s.insertAround(ctx, insert)
+		if err != nil {
+			return err
+		}
+		for _, c := range again {
+			if slices.Contains(keys, c.blocker) {
+				if err := s.duplicate(ctx, c); err != nil {
+					return err
+				}
+			}
+		}
+		return errRollback
+	})
+}
+
+// duplicate has the server say which index and value two rows share, if they still do.
+func (s *session) duplicate(ctx context.Context, c collision) error {
+	insert, err := s.clear(ctx, []rebuild.Key{c.blocker, c.key}, rebuild.Range{})
+	if err != nil {
+		return err
+	}
+	if again, err := s.insertAround(ctx, insert); err != nil || !slices.Contains(again, c) && !slices.Contains(again, collision{c.blocker, c.key}) {
+		return err
+	}
+	if err = mysql.Run(ctx, s.conn, s.insertSQL(s.sourceKey().equals(c.key), "NULL")); !mysql.Is(err, mysql.ErDuplicate) {
+		return err
+	}
+	return fmt.Errorf("rows %s and %s of %s collide under the new definition: %s\n  remove the duplicates and run the same command again",
+		s.Describe(ctx, c.blocker), s.Describe(ctx, c.key), s.table(), s.explain(err))
+}

@@ -1,0 +1,87 @@
+package mysql
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"instep/internal/mysql/syntax"
+)
+
+// Grants are the global and database privileges of the connected account and its active roles.
+type Grants struct {
+	// Account is the account, quoted for a GRANT statement.
+	Account string
+
+	global  []string
+	granted map[string][]string // by database pattern
+	revoked map[string][]string // partial revokes, by database
+}
+
+// Grants reads the account's privileges.
+func (db *DB) Grants(ctx context.Context) (*Grants, error) {
+	user, err := QueryRow(ctx, db, "SELECT CURRENT_USER()")
+	if err != nil {
+		return nil, err
+	}
+	rows, err := db.Query(ctx, "SHOW GRANTS")
+	g := &Grants{Account: Account(user.Text(0)), granted: map[string][]string{}, revoked: map[string][]string{}}
+	for _, row := range rows {
+		ts := syntax.Lex(row.Text(0), syntax.Mode{})
+		on := ts.Find("ON")
+		if on < 0 || !ts.At(on+3).Is("*") {
+			continue // a role, or a table
+		}
+		var privileges []string
+		for _, p := range ts[1:on].List() {
+			privileges = append(privileges, p.String())
+		}
+		switch schema := ts[on+1].Value(); {
+		case ts[on+1].Is("*"):
+			g.global = append(g.global, privileges...)
+		case ts.HasPrefix("REVOKE"):
+			g.revoked[schema] = append(g.revoked[schema], privileges...)
+		default:
+			g.granted[schema] = append(g.granted[schema], privileges...)
+		}
+	}
+	return g, err
+}
+
+// Account quotes a user@host.
+func Account(account string) string {
+	at := max(strings.LastIndexByte(account, '@'), 0)
+	return syntax.Ident(account[:at]) + "@" + syntax.Ident(strings.TrimPrefix(account[at:], "@"))
+}
+
+// Missing returns those of the privileges that the account lacks on a database, or with "" globally.
+func (g *Grants) Missing(schema string, privileges ...string) []string {
+	// The server uses one database grant, the most specific, and never adds them up.
+	onSchema, exact := g.granted[schema]
+	for pattern, granted := range g.granted {
+		if !exact && schema != "" && likeMatches(pattern, schema) {
+			onSchema = append(onSchema, granted...)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(privileges), func(p string) bool {
+		return holds(onSchema, p) || holds(g.global, p) && !holds(g.revoked[schema], p)
+	})
+}
+
+func holds(privileges []string, p string) bool {
+	return slices.Contains(privileges, p) || slices.Contains(privileges, "ALL PRIVILEGES")
+}
+
+func likeMatches(pattern, name string) bool {
+	switch {
+	case pattern == "":
+		return name == ""
+	case pattern[0] == '%':
+		return likeMatches(pattern[1:], name) || name != "" && likeMatches(pattern, name[1:])
+	case name == "":
+		return false
+	case pattern[0] == '\\' && len(pattern) > 1:
+		return pattern[1] == name[0] && likeMatches(pattern[2:], name[1:])
+	}
+	return (pattern[0] == '_' || pattern[0] == name[0]) && likeMatches(pattern[1:], name[1:])
+}

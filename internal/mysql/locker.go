@@ -1,0 +1,141 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"instep/internal/mysql/syntax"
+)
+
+// maxSkips is how many attempts in a row are put off because the sessions that blocked the last
+// are still there. It is finite because a session that holds a lock is not always in the way.
+const maxSkips = 4
+
+// BlockedError is an attempt at a lock that was given up, so that the sessions queued behind it go on.
+type BlockedError struct {
+	Tables   []syntax.Name
+	Blockers []string
+}
+
+func (e *BlockedError) Error() string {
+	what := "its objects"
+	if len(e.Tables) > 0 {
+		what = e.Tables[0].String()
+	}
+	if len(e.Blockers) == 0 {
+		return "cannot lock " + what + " while short transactions keep overlapping"
+	}
+	return "cannot lock " + what + ", blocked by " + strings.Join(e.Blockers, "; ")
+}
+
+// Locker runs statements that wait for metadata locks. While such a statement waits, every later
+// statement on its tables waits behind it. The server's own timeout is in whole seconds and
+// starts again for each table, so the Locker watches the wait and ends it.
+type Locker struct {
+	DB      *DB
+	Timeout time.Duration
+
+	lastHolds []string
+	skips     int
+}
+
+// ServerTimeout is the assignment that bounds a lock wait even if this process dies.
+func (l *Locker) ServerTimeout() string {
+	return fmt.Sprintf("lock_wait_timeout = %.0f", math.Ceil(l.Timeout.Seconds()))
+}
+
+// Try makes one attempt at sql, which locks the tables. It fails with a *BlockedError if the
+// statement waited too long or was chosen as a deadlock's victim.
+func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []syntax.Name) error {
+	if len(l.lastHolds) > 0 && l.skips < maxSkips {
+		holds, blockers := l.holders(ctx, conn, tables)
+		if slices.ContainsFunc(holds, func(hold string) bool { return slices.Contains(l.lastHolds, hold) }) {
+			l.skips++
+			return &BlockedError{tables, blockers}
+		}
+	}
+	l.lastHolds, l.skips = nil, 0
+
+	var watcher sync.WaitGroup
+	done, killed := make(chan struct{}), false
+	watcher.Go(func() { killed = l.watch(ctx, conn, done) })
+	err := Run(ctx, conn, sql)
+	close(done)
+	watcher.Wait()
+	if killed {
+		conn.absorbKill(ctx)
+	}
+	if !Is(err, ErLockTimeout, ErDeadlock) && (!killed || !Is(err, ErInterrupted)) {
+		return err
+	}
+	blocked := &BlockedError{Tables: tables}
+	l.lastHolds, blocked.Blockers = l.holders(ctx, conn, tables)
+	return blocked
+}
+
+// watch kills the session's statement once it has waited for Timeout, and reports whether it did.
+func (l *Locker) watch(ctx context.Context, conn *Conn, done <-chan struct{}) bool {
+	interval := max(l.Timeout/8, 5*time.Millisecond)
+	for since := time.Now(); ; {
+		select {
+		case <-done:
+			return false
+		case <-time.After(interval):
+		}
+		rows, err := l.DB.Query(ctx, fmt.Sprintf("SELECT 1 FROM information_schema.processlist WHERE id = %d AND state LIKE 'Waiting for %%'", conn.ID)+
+			" AND (state LIKE '% lock' OR state LIKE '% flush')")
+		switch {
+		case err == nil && len(rows) == 0:
+			since = time.Now()
+		case time.Since(since)+interval/2 >= l.Timeout:
+			conn.kill(ctx)
+			return true
+		}
+	}
+}
+
+// holders finds the other sessions that hold the tables: an id for each hold, and a description
+// of the oldest few. Naming them is a courtesy, so a failure to is not an error.
+func (l *Locker) holders(ctx context.Context, conn *Conn, tables []syntax.Name) (holds, blockers []string) {
+	if len(tables) == 0 {
+		return nil, nil
+	}
+	names := make([]string, len(tables))
+	for i, t := range tables {
+		names[i] = "(" + syntax.Literal(l.DB.Fold(t).Schema) + ", " + syntax.Literal(l.DB.Fold(t).Name) + ")"
+	}
+	const session = "p.id, p.user, p.host, p.command, COALESCE(TIMESTAMPDIFF(SECOND, x.trx_started, CONVERT_TZ(NOW(), '+00:00', 'SYSTEM')), p.time) AS age"
+	rows, err := l.DB.Query(ctx, "SELECT CONCAT(m.owner_thread_id, ':', m.owner_event_id, ':', m.object_instance_begin), "+session+
+		" FROM performance_schema.metadata_locks m LEFT JOIN performance_schema.threads t ON t.thread_id = m.owner_thread_id"+
+		" LEFT JOIN information_schema.processlist p ON p.id = t.processlist_id"+
+		" LEFT JOIN information_schema.innodb_trx x ON x.trx_mysql_thread_id = p.id"+
+		" WHERE m.object_type = 'TABLE' AND m.lock_status = 'GRANTED' AND (m.object_schema, m.object_name) IN ("+strings.Join(names, ", ")+")"+
+		fmt.Sprintf(" AND NOT p.id <=> %d ORDER BY age DESC LIMIT 50", conn.ID))
+	state := "holding it for"
+	if err != nil || len(rows) == 0 {
+		state = "perhaps: in a transaction for"
+		rows, _ = l.DB.Query(ctx, "SELECT NULL, "+session+" FROM information_schema.innodb_trx x"+
+			" JOIN information_schema.processlist p ON p.id = x.trx_mysql_thread_id HAVING age > 0 ORDER BY age DESC LIMIT 3")
+	}
+	var named []string
+	for _, row := range rows {
+		if !row.IsNull(0) {
+			holds = append(holds, row.Text(0))
+		}
+		if slices.Contains(named, row.Text(1)) || len(named) == 3 {
+			continue
+		}
+		named = append(named, row.Text(1))
+		if row.IsNull(1) {
+			blockers = append(blockers, "a prepared XA transaction (see XA RECOVER)")
+			continue
+		}
+		blockers = append(blockers, fmt.Sprintf("connection %s (%s@%s, %s, %s %ds)", row.Text(1), row.Text(2), row.Text(3), row.Text(4), state, row.Int(5)))
+	}
+	return holds, blockers
+}

@@ -1,0 +1,225 @@
+package syntax
+
+import (
+	"slices"
+	"strings"
+)
+
+// Action is what a clause of ALTER TABLE does, as far as instep must know it.
+type Action uint8
+
+// The actions that instep tells apart.
+const (
+	OtherAction    Action = iota
+	RenameColumn          // CHANGE or RENAME COLUMN: Name to NewName, which may be the same
+	DropColumn            // Name
+	DropForeignKey        // Name
+	ChangeCheck           // DROP CHECK, ALTER CHECK or ALTER CONSTRAINT
+	DropConstraint        // Name, which may be a key, a foreign key or a check
+	RenameTable           // RENAME TO
+	Algorithm             // Name is the algorithm
+	Lock                  // Name is the level
+	Repartition           // PARTITION BY or REMOVE PARTITIONING
+	AddPartition          // moves rows only in HASH and KEY tables
+	MovePartitions        // REORGANIZE, COALESCE, REBUILD, OPTIMIZE
+	EmptyPartition        // DROP, TRUNCATE or DISCARD: the rows go
+	Maintenance           // EXCHANGE, IMPORT, ANALYZE, CHECK, REPAIR
+)
+
+// Clause is one clause of an ALTER TABLE.
+type Clause struct {
+	Action        Action
+	Name, NewName string
+	Tokens        Tokens
+}
+
+// Alter is an ALTER TABLE, or the CREATE INDEX or DROP INDEX that means one.
+type Alter struct {
+	Table   Name
+	Clauses []Clause
+	schema  string
+}
+
+// ParseAlter parses a statement that the server accepts. It returns nil for any statement
+// that is not an Alter.
+func ParseAlter(ts Tokens, schema string, mode Mode) *Alter {
+	word, at := objectType(ts)
+	switch {
+	case word == "INDEX":
+		return ParseAlter(Lex(indexAsAlter(ts, at), mode), schema, mode)
+	case !ts.HasPrefix("ALTER", "TABLE"):
+		return nil
+	}
+	table, n := ts[2:].name(schema)
+	a := &Alter{Table: table, schema: schema}
+	body := ts[2+n:]
+	// Partitioning follows the other clauses without a comma.
+	var partitioning Tokens
+	if i := max(body.Find("PARTITION", "BY"), body.Find("REMOVE", "PARTITIONING")); i >= 0 {
+		body, partitioning = body[:i], body[i:]
+	}
+	at = 0
+	for _, item := range body.List() {
+		clause := parseClause(item)
+		if clause.Action > Repartition { // takes a list of partitions, and is always last
+			clause.Tokens = body[at:]
+			a.Clauses = append(a.Clauses, clause)
+			break
+		}
+		a.Clauses = append(a.Clauses, clause)
+		at += len(item) + 1
+	}
+	if partitioning != nil {
+		a.Clauses = append(a.Clauses, Clause{Action: Repartition, Tokens: partitioning})
+	}
+	return a
+}
+
+// indexAsAlter rewrites CREATE INDEX or DROP INDEX, whose INDEX keyword is token at.
+func indexAsAlter(ts Tokens, at int) string {
+	on := max(ts.Find("ON"), at)
+	_, n := ts[on+1:].name("")
+	table, rest := ts[on+1:on+1+n], ts[on+1+n:]
+	clause := ts[:on].String()
+	if ts.HasPrefix("CREATE") {
+		clause = "ADD " + ts[1:on].String()
+	}
+	// ALGORITHM and LOCK follow without commas here, in either order.
+	for _, word := range []string{"ALGORITHM", "LOCK"} {
+		if i := rest.Find(word); i >= 0 {
+			rest = slices.Insert(slices.Clone(rest), i, Token{Kind: Punctuation, Text: ","})
+		}
+	}
+	return "ALTER TABLE " + table.String() + " " + clause + " " + rest.String()
+}
+
+func parseClause(ts Tokens) Clause {
+	c := Clause{Tokens: ts}
+	first, second := ts.At(0), ts.At(1)
+	switch {
+	case second.IsAny("PARTITION", "TABLESPACE") && partitionAction(ts) != OtherAction:
+		c.Action = partitionAction(ts)
+	case first.Is("CHANGE"):
+		names := ts[1:].skip("COLUMN")
+		c.Action, c.Name, c.NewName = RenameColumn, names.At(0).Value(), names.At(1).Value()
+	case ts.HasPrefix("RENAME", "COLUMN"):
+		c.Action, c.Name, c.NewName = RenameColumn, ts.At(2).Value(), ts.At(4).Value()
+	case renameTarget(ts) != nil:
+		c.Action = RenameTable
+	case ts.HasPrefix("DROP", "FOREIGN", "KEY"):
+		c.Action, c.Name = DropForeignKey, ts.At(3).Value()
+	case ts.HasPrefix("DROP", "CONSTRAINT"):
+		c.Action, c.Name = DropConstraint, ts.At(2).Value()
+	case first.IsAny("DROP", "ALTER") && second.IsAny("CHECK", "CONSTRAINT"):
+		c.Action = ChangeCheck
+	case first.Is("DROP") && !second.IsAny("PRIMARY", "INDEX", "KEY"):
+		c.Action, c.Name = DropColumn, ts[1:].skip("COLUMN").At(0).Value()
+	case first.Is("ALGORITHM"):
+		c.Action, c.Name = Algorithm, strings.ToUpper(ts[1:].skip("=").At(0).Value())
+	case first.Is("LOCK"):
+		c.Action, c.Name = Lock, strings.ToUpper(ts[1:].skip("=").At(0).Value())
+	}
+	return c
+}
+
+func partitionAction(ts Tokens) Action {
+	switch first := ts[0]; {
+	case ts[1].Is("TABLESPACE") && !first.IsAny("DISCARD", "IMPORT"):
+		return OtherAction // a column of that name
+	case first.Is("ADD"):
+		return AddPartition
+	case first.IsAny("REORGANIZE", "COALESCE", "REBUILD", "OPTIMIZE"):
+		return MovePartitions
+	case first.IsAny("DROP", "TRUNCATE", "DISCARD"):
+		return EmptyPartition
+	}
+	return Maintenance
+}
+
+// renameTarget returns the new name's tokens if the clause renames the table.
+func renameTarget(clause Tokens) Tokens {
+	if !clause.HasPrefix("RENAME") || clause.At(1).IsAny("COLUMN", "INDEX", "KEY") {
+		return nil
+	}
+	return clause[1:].skip("TO").skip("AS").skip("=")
+}
+
+// Find returns the first clause with one of the actions.
+func (a *Alter) Find(actions ...Action) (Clause, bool) {
+	i := slices.IndexFunc(a.Clauses, func(c Clause) bool { return slices.Contains(actions, c.Action) })
+	if i < 0 {
+		return Clause{}, false
+	}
+	return a.Clauses[i], true
+}
+
+// Has reports whether a clause has one of the actions.
+func (a *Alter) Has(actions ...Action) bool {
+	_, ok := a.Find(actions...)
+	return ok
+}
+
+// Without returns the statement less the clauses that match.
+func (a *Alter) Without(match func(Clause) bool) *Alter {
+	return &Alter{Table: a.Table, schema: a.schema, Clauses: slices.DeleteFunc(slices.Clone(a.Clauses), match)}
+}
+
+// WithHints returns the statement with its ALGORITHM and LOCK clauses replaced by hints.
+func (a *Alter) WithHints(hints string) *Alter {
+	b := a.Without(func(c Clause) bool { return c.Action == Algorithm || c.Action == Lock })
+	if hints != "" {
+		b.Clauses = slices.Insert(b.Clauses, 0, Clause{Action: Algorithm, Tokens: Lex(hints, Mode{})})
+	}
+	return b
+}
+
+// NewName returns the table's name once the statement has run.
+func (a *Alter) NewName() Name {
+	c, ok := a.Find(RenameTable)
+	if !ok {
+		return a.Table
+	}
+	name, _ := renameTarget(c.Tokens).name(a.schema)
+	return name
+}
+
+// AutoIncrement returns the counter value that the statement sets, if it sets one.
+func (a *Alter) AutoIncrement() string {
+	value := ""
+	for _, c := range a.Clauses {
+		if i := c.Tokens.Find("AUTO_INCREMENT"); i >= 0 {
+			if next := c.Tokens[i+1:].skip("=").At(0); next.Kind == Word && isNumber(next.Text) {
+				value = next.Text
+			}
+		}
+	}
+	return value
+}
+
+// Others returns the other tables that the statement names.
+func (a *Alter) Others() []Name {
+	var names []Name
+	a.SQL(a.Table, func(n Name) Name {
+		names = append(names, n)
+		return n
+	})
+	return names
+}
+
+// SQL gives the statement for table, with every other table that it names renamed.
+func (a *Alter) SQL(table Name, rename func(Name) Name) string {
+	sql := "ALTER TABLE " + table.SQL()
+	for i, c := range a.Clauses {
+		if i > 0 && c.Action != Repartition {
+			sql += ","
+		}
+		refs := c.Tokens.references(a.Table)
+		if target := renameTarget(c.Tokens); target != nil {
+			refs = []Ref{c.Tokens.refAt(len(c.Tokens)-len(target), a.schema)}
+		} else if at := c.Tokens.Find("WITH", "TABLE"); at >= 0 {
+			refs = []Ref{c.Tokens.refAt(at+2, a.schema)}
+		}
+		sql += " " + c.Tokens.Rewrite(refs, rename)
+	}
+	return sql
+}

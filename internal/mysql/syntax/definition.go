@@ -1,0 +1,75 @@
+package syntax
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Item is a column, index or constraint in the output of SHOW CREATE TABLE.
+type Item struct {
+	Name string `json:"name"`
+	// SQL is the whole item, except that a constraint's begins after its name.
+	SQL string `json:"sql"`
+}
+
+// Definition is the output of SHOW CREATE TABLE, taken apart.
+type Definition struct {
+	Columns     []Item `json:"columns"`
+	Indexes     []Item `json:"indexes"`
+	ForeignKeys []Item `json:"foreign_keys"`
+	Checks      []Item `json:"checks"`
+	// Options is all that follows the items, partitioning included, but for the counter.
+	Options       string `json:"options"`
+	AutoIncrement uint64 `json:"-"`
+}
+
+// ParseDefinition parses SHOW CREATE TABLE as printed with quoted names and an empty sql_mode.
+func ParseDefinition(sql string) Definition {
+	ts := Lex(sql, Mode{})
+	items, options := ts.from(max(ts.Find("("), 0)).parenthesised()
+	var d Definition
+	for _, item := range items.List() {
+		switch {
+		case item.At(0).Kind == QuotedName:
+			d.Columns = append(d.Columns, Item{item[0].Value(), item.String()})
+		case item.HasPrefix("PRIMARY"):
+			d.Indexes = append(d.Indexes, Item{"PRIMARY", item.String()})
+		case !item.HasPrefix("CONSTRAINT"):
+			d.Indexes = append(d.Indexes, Item{item.At(item.Find("KEY") + 1).Value(), item.String()})
+		case item.At(2).Is("CHECK"):
+			d.Checks = append(d.Checks, Item{item[1].Value(), item[2:].String()})
+		default:
+			d.ForeignKeys = append(d.ForeignKeys, Item{item.At(1).Value(), item.from(2).String()})
+		}
+	}
+	if i := options.Find("AUTO_INCREMENT", "="); i >= 0 {
+		d.AutoIncrement, _ = strconv.ParseUint(options.At(i+2).Text, 10, 64)
+		options = slices.Concat(options[:i], options.from(i+3))
+	}
+	d.Options = options.String()
+	return d
+}
+
+// Lines returns the definition in a form fit for comparing, without the counter.
+func (d Definition) Lines() []string {
+	var lines []string
+	for _, item := range slices.Concat(d.Columns, d.Indexes) {
+		lines = append(lines, item.SQL)
+	}
+	for _, item := range slices.Concat(d.ForeignKeys, d.Checks) {
+		lines = append(lines, item.Constraint())
+	}
+	return append(lines, d.Options)
+}
+
+// String joins Lines.
+func (d Definition) String() string { return strings.Join(d.Lines(), "\n") }
+
+// Constraint gives a foreign key or check with its name.
+func (i Item) Constraint() string { return "CONSTRAINT " + Ident(i.Name) + " " + i.SQL }
+
+// HasOption reports whether the keywords stand among the table's options.
+func (d Definition) HasOption(words ...string) bool {
+	return Lex(d.Options, Mode{}).Find(words...) >= 0
+}

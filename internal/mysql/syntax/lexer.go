@@ -1,0 +1,171 @@
+package syntax
+
+import (
+	"strconv"
+	"strings"
+)
+
+type lexer struct {
+	src       string
+	pos       int
+	mode      Mode
+	delimiter string // empty when the text is a single statement
+	versioned bool   // inside /*! ... */
+}
+
+// Lex returns the tokens of one statement. An unclosed quote or comment ends them.
+func Lex(sql string, mode Mode) Tokens {
+	l := lexer{src: sql, mode: mode}
+	var ts Tokens
+	for {
+		switch t := l.next(); t.Kind {
+		case End, unclosed:
+			return ts
+		case marker:
+		default:
+			ts = append(ts, t)
+		}
+	}
+}
+
+func (l *lexer) next() Token {
+	l.skipBlanks()
+	start := l.pos
+	kind := l.scan()
+	return Token{Kind: kind, Text: l.src[start:l.pos], Start: start}
+}
+
+func (l *lexer) rest() string { return l.src[l.pos:] }
+
+func (l *lexer) atDelimiter() bool {
+	return l.delimiter != "" && strings.HasPrefix(l.rest(), l.delimiter)
+}
+
+// skipBlanks passes white space and comments. It stops at a comment that is code or never ends.
+func (l *lexer) skipBlanks() {
+	for l.pos < len(l.src) && !l.atDelimiter() {
+		rest := l.rest()
+		switch {
+		case rest[0] <= ' ':
+			l.pos++
+		case rest[0] == '#', strings.HasPrefix(rest, "--") && (len(rest) == 2 || rest[2] <= ' '):
+			l.line()
+		case strings.HasPrefix(rest, "/*") && l.versionMarker() == 0:
+			end := strings.Index(rest[2:], "*/")
+			if end < 0 {
+				return
+			}
+			l.pos += end + len("/**/")
+		default:
+			return
+		}
+	}
+}
+
+// line consumes and returns the rest of the current line.
+func (l *lexer) line() string {
+	line, _, _ := strings.Cut(l.rest(), "\n")
+	l.pos += len(line)
+	return line
+}
+
+// versionMarker returns the length of the "/*!80023" at the cursor if this server runs the
+// comment that it opens, and otherwise 0.
+func (l *lexer) versionMarker() int {
+	rest, ok := strings.CutPrefix(l.rest(), "/*!")
+	if !ok {
+		return 0
+	}
+	digits := len(rest) - len(strings.TrimLeft(rest, "0123456789"))
+	if digits < 5 {
+		return len("/*!")
+	}
+	digits = min(digits, 6)
+	if version, _ := strconv.Atoi(rest[:digits]); l.mode.Version != 0 && version > l.mode.Version {
+		return 0
+	}
+	return len("/*!") + digits
+}
+
+func (l *lexer) scan() TokenKind {
+	rest := l.rest()
+	switch {
+	case rest == "":
+		return End
+	case l.atDelimiter():
+		l.pos += len(l.delimiter)
+		return delimiter
+	case l.versionMarker() > 0:
+		l.pos += l.versionMarker()
+		l.versioned = true
+		return marker
+	case l.versioned && strings.HasPrefix(rest, "*/"):
+		l.pos += len("*/")
+		l.versioned = false
+		return marker
+	case strings.HasPrefix(rest, "/*"):
+		l.pos = len(l.src)
+		return unclosed
+	case isQuote(rest[0]):
+		return l.quoted()
+	case strings.HasPrefix(rest, "@@"):
+		l.pos += len("@@")
+		l.word(".")
+		return Word
+	case rest[0] == '@':
+		return l.userVar()
+	case isWordByte(rest[0]):
+		l.word("")
+		return Word
+	}
+	l.pos++
+	return Punctuation
+}
+
+func (l *lexer) userVar() TokenKind {
+	l.pos++
+	if l.pos < len(l.src) && isQuote(l.src[l.pos]) {
+		if l.quoted() == unclosed {
+			return unclosed
+		}
+		return UserVar
+	}
+	l.word(".")
+	return UserVar
+}
+
+func (l *lexer) word(also string) {
+	for l.pos < len(l.src) && !l.atDelimiter() &&
+		(isWordByte(l.src[l.pos]) || strings.IndexByte(also, l.src[l.pos]) >= 0) {
+		l.pos++
+	}
+}
+
+func (l *lexer) quoted() TokenKind {
+	quote := l.src[l.pos]
+	kind := String
+	if quote == '`' || quote == '"' && l.mode.ANSIQuotes {
+		kind = QuotedName
+	}
+	escapes := kind == String && !l.mode.NoBackslashEscapes
+	for i := l.pos + 1; i < len(l.src); i++ {
+		switch {
+		case escapes && l.src[i] == '\\':
+			i++
+		case l.src[i] != quote:
+		case i+1 < len(l.src) && l.src[i+1] == quote:
+			i++
+		default:
+			l.pos = i + 1
+			return kind
+		}
+	}
+	l.pos = len(l.src)
+	return unclosed
+}
+
+func isQuote(c byte) bool { return c == '\'' || c == '"' || c == '`' }
+
+func isWordByte(c byte) bool {
+	return c >= 0x80 || c == '_' || c == '$' || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
+}

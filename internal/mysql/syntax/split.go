@@ -1,0 +1,90 @@
+package syntax
+
+import (
+	"errors"
+	"io"
+	"strings"
+)
+
+// Statement is one statement of a script.
+type Statement struct {
+	SQL    string // as written, without its delimiter
+	Line   int
+	Tokens Tokens
+	start  int
+}
+
+// Splitter cuts a script into statements as the mysql client does, DELIMITER included.
+type Splitter struct {
+	lex     lexer
+	line    int
+	counted int // the offset up to which line has been counted
+}
+
+// NewSplitter returns a Splitter at the start of script.
+func NewSplitter(script string) *Splitter {
+	return &Splitter{lex: lexer{src: script, delimiter: ";"}, line: 1}
+}
+
+// Next returns the next statement, or io.EOF. With any other error only Line is set.
+// It takes the mode each time because a script may change sql_mode as it goes.
+func (s *Splitter) Next(mode Mode) (Statement, error) {
+	s.lex.mode = mode
+	for {
+		first := s.lex.next()
+		switch {
+		case first.Kind == End:
+			return Statement{}, io.EOF
+		case first.Kind == delimiter:
+		case first.Is("DELIMITER"):
+			fields := strings.Fields(s.lex.line())
+			if len(fields) == 0 {
+				return Statement{Line: s.lineAt(first.Start)}, errors.New("DELIMITER needs the new delimiter on the same line")
+			}
+			s.lex.delimiter = fields[0]
+		default:
+			st, err := s.read(Statement{Line: s.lineAt(first.Start), start: first.Start}, first)
+			if err != nil || len(st.Tokens) > 0 {
+				return st, err
+			}
+		}
+	}
+}
+
+// Extend adds the next piece to st, the statement last returned. A stored program written
+// without DELIMITER holds semicolons, and only the server can tell which one ends it.
+// It returns io.EOF when nothing can be added.
+func (s *Splitter) Extend(st Statement) (Statement, error) {
+	first := s.lex.next()
+	if first.Kind == End || s.lex.delimiter != ";" {
+		return st, io.EOF
+	}
+	st.Tokens = append(st.Tokens, Token{Kind: Punctuation, Text: ";", Start: st.start + len(st.SQL)})
+	return s.read(st, first)
+}
+
+func (s *Splitter) read(st Statement, t Token) (Statement, error) {
+	end := st.start + len(st.SQL)
+	for ; t.Kind != End && t.Kind != delimiter; t = s.lex.next() {
+		switch {
+		case t.Kind == unclosed:
+			return Statement{Line: s.lineAt(t.Start)}, errors.New("a quote or comment opens here and is never closed")
+		case t.Kind != marker:
+			st.Tokens = append(st.Tokens, t)
+		}
+		if !t.Is(";") {
+			end = t.end()
+		}
+	}
+	for st.Tokens.At(len(st.Tokens) - 1).Is(";") {
+		st.Tokens = st.Tokens[:len(st.Tokens)-1]
+	}
+	st.SQL = s.lex.src[st.start:end]
+	return st, nil
+}
+
+func (s *Splitter) lineAt(offset int) int {
+	s.line += strings.Count(s.lex.src[s.counted:offset], "\n")
+	s.counted = offset
+	return s.line
+}
