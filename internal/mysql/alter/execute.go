@@ -198,7 +198,7 @@ func (e *execution) direct(ctx context.Context, sql string, r *rehearsal) error 
 		tables = append(tables, object.Name)
 	}
 	if r != nil && r.After != nil {
-		state.Table, state.Columns, tables = e.alter.NewName(), r.After.Definition.Columns, neighbours(r.change)
+		state.Table, state.Columns, tables = e.alter.NewName(), r.After.Definition.WithoutExpressions().Columns, neighbours(r.change)
 	} else if on := ts.Find("ON"); syntax.IsStoredProgram(ts) && on > 0 {
 		tables = ts[on+1 : min(on+4, len(ts))].Names(p.schema)[:1]
 	}

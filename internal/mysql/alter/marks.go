@@ -132,7 +132,7 @@ func (s *Server) tookEffect(ctx context.Context, state *directState) (bool, erro
 	switch {
 	case err != nil && !mysql.IsRefusal(err):
 		return false, err
-	case !slices.Equal(definition.Columns, state.Columns):
+	case !slices.Equal(definition.WithoutExpressions().Columns, state.Columns):
 		return false, migrate.ErrUnknownOutcome // someone else has changed the table
 	}
 	return true, nil

@@ -49,6 +49,10 @@ func (s *rebuildState) shadowChecks() []syntax.Item {
 	return checks
 }
 
+func hasItem(items []syntax.Item, name string) bool {
+	return slices.ContainsFunc(items, func(item syntax.Item) bool { return item.Name == name })
+}
+
 func byName(a, b syntax.Item) int { return strings.Compare(a.Name, b.Name) }
 
 // sharedChecks returns the table's checks whose names the shadow needs too. A name is unique in

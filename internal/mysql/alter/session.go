@@ -253,7 +253,8 @@ func (s *session) badRow(ctx context.Context, key rebuild.Key, cause error) erro
 // explain gives a server's message about the shadow as if it were about the table.
 func (s *session) explain(err error) string {
 	message, _, _ := strings.Cut(mysql.Message(err), " at row ")
-	return strings.ReplaceAll(message, s.at.Name, s.table().Name)
+	// Nothing has been truncated, whatever the server's wording.
+	return strings.NewReplacer(s.at.Name, s.table().Name, "Data truncated for", "Data too long or invalid for").Replace(message)
 }
 
 // collision is a row that could not be inserted, and the shadow's row that was in its way.

@@ -319,7 +319,7 @@ func (h *shadow) BuildIndexes(ctx context.Context) error {
 	}
 	var adds []string
 	for _, index := range h.After.Definition.Indexes {
-		if !slices.ContainsFunc(now.Indexes, func(i syntax.Item) bool { return i.Name == index.Name }) {
+		if !hasItem(now.Indexes, index.Name) {
 			adds = append(adds, "ADD "+index.SQL)
 		}
 	}

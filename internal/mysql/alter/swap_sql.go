@@ -71,7 +71,7 @@ func (h *shadow) armSQL(ctx context.Context) (string, error) {
 		}
 		var drops []string
 		for _, check := range h.sharedChecks() {
-			if slices.Contains(now.Checks, check) {
+			if hasItem(now.Checks, check.Name) {
 				drops = append(drops, "DROP CHECK "+syntax.Ident(check.Name))
 			}
 		}

@@ -41,6 +41,7 @@ func (h *shadow) checkDefinition(now syntax.Definition) error {
 	if h.Armed && h.Private != "" && len(now.Checks) < len(was.Checks) { // given up in a swap that was cut short
 		shared := h.sharedChecks()
 		was.Checks = slices.DeleteFunc(slices.Clone(was.Checks), func(c syntax.Item) bool { return slices.Contains(shared, c) })
+		was, now = was.WithoutExpressions(), now.WithoutExpressions()
 	}
 	if difference := differenceOf(was, now); difference != "" {
 		return changedMeanwhile(h.table(), difference)
@@ -87,7 +88,7 @@ func (h *shadow) checkShadow(ctx context.Context) error {
 	slices.SortFunc(now.Checks, byName)
 	want := h.After.Definition
 	want.ForeignKeys, want.Checks = nil, h.shadowChecks()
-	if difference := differenceOf(want, now); difference != "" {
+	if difference := differenceOf(want.WithoutExpressions(), now.WithoutExpressions()); difference != "" {
 		return fmt.Errorf("the shadow %s is not what the statement would make of %s: %s", h.at, h.table(), difference)
 	}
 	return nil

@@ -90,7 +90,7 @@ func (h *shadow) restoreChecks(ctx context.Context) error {
 	}
 	var adds, enforce []string
 	for _, check := range h.sharedChecks() {
-		if slices.ContainsFunc(now.Checks, func(c syntax.Item) bool { return c.Name == check.Name }) {
+		if hasItem(now.Checks, check.Name) {
 			continue
 		}
 		sql, wasOff := strings.CutSuffix(check.Constraint(), " NOT ENFORCED")

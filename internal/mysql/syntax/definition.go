@@ -63,6 +63,21 @@ func (d Definition) Lines() []string {
 	return append(lines, d.Options)
 }
 
+// WithoutExpressions returns the definition with only the names of the items that hold an
+// expression. Any ALTER may make the server print one anew, with its constants folded.
+func (d Definition) WithoutExpressions() Definition {
+	for _, items := range []*[]Item{&d.Columns, &d.Indexes, &d.Checks} {
+		*items = slices.Clone(*items)
+		for i, item := range *items {
+			ts := Lex(item.SQL, Mode{})
+			if ts.Contains("CHECK", "GENERATED") || ts.Find("DEFAULT", "(") >= 0 || items == &d.Indexes && strings.Count(item.SQL, "(") > 1 {
+				(*items)[i].SQL = Ident(item.Name) + " ..."
+			}
+		}
+	}
+	return d
+}
+
 // String joins Lines.
 func (d Definition) String() string { return strings.Join(d.Lines(), "\n") }
 

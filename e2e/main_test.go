@@ -1,0 +1,90 @@
+// Package e2e tests the built binary against real servers.
+//
+// Every test has a server to itself, with two databases that get the same setup and the same
+// writes. instep changes the source; MySQL's own client runs the plain statements on the twin;
+// and mysqldump must then print the same for both.
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+
+	"instep/internal/testdb"
+)
+
+var (
+	binary  string
+	servers = &serverPool{}
+)
+
+func TestMain(m *testing.M) {
+	if err := runTests(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runTests(m *testing.M) error {
+	dir, err := os.MkdirTemp("", "instep-e2e-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	var flags []string
+	if os.Getenv("INSTEP_TEST_RACE") != "" {
+		flags = []string{"-race"}
+	}
+	if binary, err = testdb.BuildInstep(context.Background(), dir, flags...); err != nil {
+		return err
+	}
+	if servers.given, err = testdb.FromEnvironment(); err != nil {
+		return err
+	}
+	defer servers.close()
+	m.Run()
+	return nil
+}
+
+// serverPool lends servers with default settings, one test at a time each.
+type serverPool struct {
+	given *testdb.MySQL // from the environment; if set, the only one
+	turn  sync.Mutex
+
+	mu   sync.Mutex
+	idle []*testdb.MySQL
+}
+
+func (p *serverPool) take(ctx context.Context) (*testdb.MySQL, error) {
+	if p.given != nil {
+		p.turn.Lock()
+		return p.given, nil
+	}
+	p.mu.Lock()
+	if n := len(p.idle); n > 0 {
+		defer p.mu.Unlock()
+		server := p.idle[n-1]
+		p.idle = p.idle[:n-1]
+		return server, nil
+	}
+	p.mu.Unlock()
+	return testdb.StartMySQL(ctx, testdb.Hasty...)
+}
+
+func (p *serverPool) giveBack(server *testdb.MySQL) {
+	if server == p.given {
+		p.turn.Unlock()
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, server)
+}
+
+func (p *serverPool) close() {
+	for _, server := range p.idle {
+		server.Close()
+	}
+}

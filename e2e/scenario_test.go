@@ -1,0 +1,289 @@
+package e2e
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"instep/internal/testdb"
+)
+
+// TestScenarios runs testdata/mysql/*.txtar. Beside testscript's own commands they have those
+// below, where SQL is a file whose name ends in .sql, or else the statements themselves.
+// $SOURCE is the source's URL, and $ADDR the server's host and port.
+//
+//	server OPTION...            switch to a server of the scenario's own
+//	server restart              SIGKILL that server and start it again
+//	reset                       start again with empty databases
+//	both SQL                    run it in the source and in the twin
+//	[!] sql SQL                 run it in the source; the result is stdout
+//	[!] twin SQL                the same, in the twin
+//	until SQL                   wait until it gives 1 in the source
+//	[!] session NAME SQL        run it in the source, on a connection that stays open
+//	disconnect                  end every connection but those sessions and the writers
+//	writers start SQL|wait|stop see type writers
+//	start ARG...                run instep --json in the background
+//	await PATTERN               wait for its output to match
+//	signal KILL|TERM|STOP|CONT  send it a signal
+//	finish STATUS               wait for it to exit; its output is stdout and stderr
+//	exits STATUS ARG...         run instep and expect the status
+//	same-as-native SQL          run it in the twin, then as unchanged
+//	unchanged                   the source equals the twin, and nothing is left behind
+//	online SQL [FLAG...]        apply it, expect a rebuild, then as same-as-native
+//	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
+//	replica start|sql SQL|same  a replica of the server, at $REPLICA
+func TestScenarios(t *testing.T) {
+	commands := map[string]func(*testscript.TestScript, bool, []string){}
+	for name, command := range scenarioCommands {
+		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
+			s := ts.Value(scenarioKey{}).(*scenario)
+			s.ts = ts
+			switch err := command(s, args); {
+			case negated && err == nil:
+				ts.Fatalf("unexpected success")
+			case negated:
+				fmt.Fprintln(ts.Stderr(), err)
+			default:
+				ts.Check(err)
+			}
+		}
+	}
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/mysql", Cmds: commands, RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			w, err := newWorld(t.Context())
+			if err != nil {
+				return err
+			}
+			s := &scenario{world: w, sessions: map[string]*sql.Conn{}}
+			env.Values[scenarioKey{}] = s
+			env.Defer(func() { s.close() })
+			env.Setenv("PATH", filepath.Dir(binary)+string(os.PathListSeparator)+env.Getenv("PATH"))
+			env.Setenv("HOME", env.WorkDir)
+			env.Setenv("XDG_CONFIG_HOME", filepath.Join(env.WorkDir, ".config"))
+			s.export(env.Setenv)
+			return nil
+		},
+	})
+}
+
+type scenarioKey struct{}
+
+type scenario struct {
+	*world
+	ts         *testscript.TestScript
+	background *process
+	sessions   map[string]*sql.Conn
+	replica    *testdb.MySQL
+}
+
+var scenarioCommands = map[string]func(*scenario, []string) error{
+	"server":         (*scenario).switchServer,
+	"reset":          func(s *scenario, _ []string) error { return s.reset() },
+	"both":           func(s *scenario, args []string) error { return s.both(s.text(args[0])) },
+	"sql":            func(s *scenario, args []string) error { return s.query(source, args[0]) },
+	"twin":           func(s *scenario, args []string) error { return s.query(twin, args[0]) },
+	"until":          (*scenario).until,
+	"session":        (*scenario).session,
+	"disconnect":     (*scenario).disconnect,
+	"writers":        (*scenario).steerWriters,
+	"start":          (*scenario).startInBackground,
+	"await":          func(s *scenario, args []string) error { return s.background.await(regexp.MustCompile(args[0])) },
+	"signal":         (*scenario).signal,
+	"finish":         func(s *scenario, args []string) error { return s.expect(s.background, args[0]) },
+	"exits":          func(s *scenario, args []string) error { return s.exits(args[0], args[1:]...) },
+	"same-as-native": func(s *scenario, args []string) error { return s.sameAsNative(s.text(args[0])) },
+	"unchanged":      func(s *scenario, _ []string) error { return s.sameAsTwin() },
+	"online":         (*scenario).online,
+	"refused":        (*scenario).refused,
+	"replica":        (*scenario).steerReplica,
+}
+
+func (s *scenario) export(setenv func(key, value string)) {
+	setenv("SOURCE", s.server.URL(source))
+	setenv("ADDR", s.server.Addr)
+	setenv("SOCKET", s.server.Socket())
+}
+
+func (s *scenario) text(arg string) string {
+	if strings.HasSuffix(arg, ".sql") {
+		return s.ts.ReadFile(arg)
+	}
+	return arg
+}
+
+func (s *scenario) switchServer(args []string) error {
+	if args[0] == "restart" {
+		s.server.Kill()
+		return s.server.Start(s.ctx)
+	}
+	w, err := newWorld(s.ctx, args...)
+	if err != nil {
+		return err
+	}
+	s.close()
+	s.world = w
+	s.export(s.ts.Setenv)
+	return nil
+}
+
+func (s *scenario) query(database, arg string) error {
+	out, err := s.sql(database, s.text(arg))
+	fmt.Fprint(s.ts.Stdout(), out)
+	return err
+}
+
+func (s *scenario) until(args []string) error {
+	return eventually(args[0], func() (bool, error) {
+		out, _ := s.sql(source, args[0]) // what it asks about may not exist yet
+		return out == "1\n", nil
+	})
+}
+
+func (s *scenario) session(args []string) error {
+	conn := s.sessions[args[0]]
+	if conn == nil {
+		db, err := s.server.Open(source)
+		if err != nil {
+			return err
+		}
+		if conn, err = db.Conn(s.ctx); err != nil {
+			return err
+		}
+		s.sessions[args[0]] = conn
+		s.cleanup = append(s.cleanup, func() { _, _ = conn.Close(), db.Close() })
+		if _, err := conn.ExecContext(s.ctx, "SET @e2e = 1"); err != nil {
+			return err
+		}
+	}
+	_, err := conn.ExecContext(s.ctx, s.text(args[1]))
+	return err
+}
+
+func (s *scenario) disconnect([]string) error {
+	ids, err := s.sql("", `SELECT processlist_id FROM performance_schema.threads WHERE type = 'FOREGROUND' AND processlist_command <> 'Daemon'
+		AND processlist_id <> CONNECTION_ID()
+		AND thread_id NOT IN (SELECT thread_id FROM performance_schema.user_variables_by_thread WHERE variable_name = 'e2e')`)
+	for id := range strings.FieldsSeq(ids) {
+		_, _ = s.server.DB.ExecContext(s.ctx, "KILL "+id) // it may have gone by itself
+	}
+	return err
+}
+
+func (s *scenario) steerWriters(args []string) error {
+	switch args[0] {
+	case "start":
+		return s.startWriters("SET @e2e = 1\n" + s.text(args[1]))
+	case "wait":
+		return s.writers.awaitMore()
+	}
+	return s.stopWriters()
+}
+
+func (s *scenario) startInBackground(args []string) (err error) {
+	s.background, err = s.start(s.ts.MkAbs("."), append(args, "--json")...)
+	return err
+}
+
+func (s *scenario) signal(args []string) error {
+	if args[0] == "KILL" {
+		s.background.kill()
+		return nil
+	}
+	return s.background.cmd.Process.Signal(map[string]os.Signal{"TERM": syscall.SIGTERM, "STOP": syscall.SIGSTOP, "CONT": syscall.SIGCONT}[args[0]])
+}
+
+func (s *scenario) expect(p *process, want string) error {
+	status, err := p.wait()
+	fmt.Fprint(s.ts.Stdout(), p.stdout.String())
+	fmt.Fprint(s.ts.Stderr(), p.stderr.String())
+	if err == nil && strconv.Itoa(status) != want {
+		return fmt.Errorf("instep exited with %d, not %s", status, want)
+	}
+	return err
+}
+
+func (s *scenario) exits(status string, args ...string) error {
+	err := s.ts.Exec("instep", args...)
+	got := 0
+	if exit, ok := errors.AsType[interface {
+		error
+		ExitCode() int
+	}](err); ok {
+		got, err = exit.ExitCode(), nil
+	}
+	if err == nil && strconv.Itoa(got) != status {
+		return fmt.Errorf("instep exited with %d, not %s", got, status)
+	}
+	return err
+}
+
+func (s *scenario) apply(status, arg string, flags []string) error {
+	sql := strings.ReplaceAll(s.text(arg), "@DB@", source)
+	return s.exits(status, slices.Concat([]string{"apply", s.server.URL(source), "-e", sql}, flags)...)
+}
+
+func (s *scenario) online(args []string) error {
+	if err := s.apply("0", args[0], args[1:]); err != nil {
+		return err
+	}
+	if !strings.Contains(s.ts.ReadFile("stderr"), " swapping ") {
+		return errors.New("there was no rebuild")
+	}
+	if s.writers != nil {
+		if err := s.stopWriters(); err != nil {
+			return err
+		}
+	}
+	return s.sameAsNative(s.text(args[0]))
+}
+
+func (s *scenario) refused(args []string) error {
+	if err := s.apply("1", args[0], args[2:]); err != nil {
+		return err
+	}
+	if !regexp.MustCompile(args[1]).MatchString(s.ts.ReadFile("stderr")) {
+		return fmt.Errorf("the message does not match %s", args[1])
+	}
+	return s.sameAsTwin()
+}
+
+func (s *scenario) steerReplica(args []string) (err error) {
+	switch args[0] {
+	case "start":
+		if s.replica, err = testdb.StartMySQL(s.ctx, slices.Concat(args[1:], testdb.Hasty, []string{"--gtid-mode=ON", "--enforce-gtid-consistency"})...); err != nil {
+			return err
+		}
+		s.cleanup = append(s.cleanup, s.replica.Close)
+		s.ts.Setenv("REPLICA", s.replica.URL(""))
+		return s.replica.Replicate(s.ctx, s.server)
+	case "sql":
+		_, err := s.replica.DB.ExecContext(s.ctx, args[1])
+		return err
+	}
+	var executed string
+	var timedOut bool
+	if err := s.server.DB.QueryRowContext(s.ctx, "SELECT @@gtid_executed").Scan(&executed); err != nil {
+		return err
+	}
+	if err := s.replica.DB.QueryRowContext(s.ctx, "SELECT WAIT_FOR_EXECUTED_GTID_SET(?, 60)", executed).Scan(&timedOut); err != nil || timedOut {
+		status, _ := s.replica.Client(s.ctx, "mysql", nil, "--vertical", "-e", "SELECT * FROM performance_schema.replication_applier_status_by_worker")
+		return errors.Join(err, errors.New("the replica does not catch up:\n"+status))
+	}
+	got, err := s.dump(s.replica, source)
+	if err != nil {
+		return err
+	}
+	want, err := s.dump(s.server, source)
+	return errors.Join(err, compareDumps("the replica", got, "its source", want))
+}

@@ -1,0 +1,215 @@
+package testdb
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"time"
+
+	driver "github.com/go-sql-driver/mysql"
+)
+
+const startTimeout = 2 * time.Minute
+
+// Hasty are options that trade durability against a power cut for speed. Tests use them.
+var Hasty = []string{
+	"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--innodb-doublewrite=0", "--innodb-flush-method=nosync",
+	"--innodb-buffer-pool-size=256M",
+}
+
+// MySQL is a running server.
+type MySQL struct {
+	Addr string // host:port
+	// DB is a pool of administrator sessions that accept several statements at once.
+	DB *sql.DB
+
+	user    *url.Userinfo
+	dir     string // empty if the server is not ours
+	options []string
+	process *os.Process
+	exited  chan struct{}
+}
+
+// FromEnvironment returns the server that INSTEP_TEST_MYSQL_URL names, or nil if it is not set.
+func FromEnvironment() (*MySQL, error) {
+	address := os.Getenv("INSTEP_TEST_MYSQL_URL")
+	if address == "" {
+		return nil, nil
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Port() == "" {
+		return nil, errors.New("INSTEP_TEST_MYSQL_URL must be mysql://user:password@host:port")
+	}
+	m := &MySQL{Addr: u.Host, user: u.User}
+	m.DB, err = m.Open("")
+	return m, err
+}
+
+// StartMySQL makes a new server, with MySQL's default settings but for the options.
+func StartMySQL(ctx context.Context, options ...string) (m *MySQL, err error) {
+	m = &MySQL{user: url.User("root"), options: options}
+	if m.dir, err = os.MkdirTemp("", "instep-mysql-"); err != nil {
+		return nil, err
+	}
+	if m.Addr, err = freeAddress(ctx); err == nil {
+		m.DB, err = m.Open("")
+	}
+	if err == nil {
+		err = m.initialize(ctx)
+	}
+	if err == nil {
+		err = m.Start(ctx)
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *MySQL) command(ctx context.Context, args ...string) (*exec.Cmd, error) {
+	mysqld, err := Tool("mysqld")
+	if err != nil {
+		return nil, err
+	}
+	common := []string{"--no-defaults", "--datadir=" + filepath.Join(m.dir, "data"), "--log-error=" + filepath.Join(m.dir, "log"),
+		"--tmpdir=" + m.dir, "--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"}
+	if os.Geteuid() == 0 {
+		common = append(common, "--user=root")
+	}
+	return exec.CommandContext(ctx, mysqld, slices.Concat(common, args, m.options)...), nil
+}
+
+func (m *MySQL) initialize(ctx context.Context) error {
+	cmd, err := m.command(ctx, "--initialize-insecure")
+	if err != nil {
+		return err
+	}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return m.failure(fmt.Errorf("%w: %s", err, out))
+	}
+	return nil
+}
+
+func (m *MySQL) failure(cause error) error {
+	log, _ := os.ReadFile(filepath.Join(m.dir, "log")) // it may not have been written yet
+	return fmt.Errorf("mysqld did not start: %w\n%s", cause, log)
+}
+
+// Start starts a server that has been killed.
+func (m *MySQL) Start(ctx context.Context) error {
+	_, port, _ := net.SplitHostPort(m.Addr)
+	cmd, err := m.command(context.WithoutCancel(ctx), "--bind-address=127.0.0.1", "--port="+port, "--server-id="+port,
+		"--socket="+m.Socket(), "--loose-mysqlx=0")
+	if err != nil {
+		return err
+	}
+	dieWithParent(cmd)
+	started, exited := make(chan error), make(chan struct{})
+	go func() {
+		runtime.LockOSThread() // the parent whose death counts is the thread
+		defer close(exited)
+		err := cmd.Start()
+		if started <- err; err == nil {
+			_ = cmd.Wait() // it ends by being killed
+		}
+	}()
+	if err := <-started; err != nil {
+		return err
+	}
+	m.process, m.exited = cmd.Process, exited
+	for deadline := time.After(startTimeout); m.DB.PingContext(ctx) != nil; {
+		select {
+		case <-exited:
+			return m.failure(errors.New("it exited"))
+		case <-deadline:
+			return m.failure(errors.New("timed out"))
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+// Kill ends the server with SIGKILL and keeps its files.
+func (m *MySQL) Kill() {
+	if m.process != nil {
+		_ = m.process.Kill() // it may have exited
+		<-m.exited
+		m.process = nil
+	}
+}
+
+// Close ends a server that this package started, and removes its files.
+func (m *MySQL) Close() {
+	if m.DB != nil {
+		_ = m.DB.Close()
+	}
+	if m.Kill(); m.dir != "" {
+		_ = os.RemoveAll(m.dir)
+	}
+}
+
+// Socket is the path of the server's Unix socket.
+func (m *MySQL) Socket() string { return filepath.Join(m.dir, "socket") }
+
+// URL is the administrator's address for a database.
+func (m *MySQL) URL(database string) string {
+	return (&url.URL{Scheme: "mysql", User: m.user, Host: m.Addr, Path: "/" + database}).String()
+}
+
+// Open returns a new pool of administrator sessions in a database.
+func (m *MySQL) Open(database string) (*sql.DB, error) {
+	cfg := driver.NewConfig()
+	cfg.Net, cfg.Addr, cfg.User, cfg.DBName = "tcp", m.Addr, m.user.Username(), database
+	cfg.Passwd, _ = m.user.Password()
+	cfg.MultiStatements, cfg.InterpolateParams, cfg.Logger = true, true, &driver.NopLogger{}
+	if err := cfg.Apply(driver.Charset("utf8mb4", "")); err != nil {
+		return nil, err
+	}
+	connector, err := driver.NewConnector(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
+}
+
+// Client runs one of MySQL's own client programs against the server and returns its output.
+func (m *MySQL) Client(ctx context.Context, program string, stdin io.Reader, args ...string) (string, error) {
+	path, err := Tool(program)
+	if err != nil {
+		return "", err
+	}
+	host, port, _ := net.SplitHostPort(m.Addr)
+	password, _ := m.user.Password()
+	cmd := exec.CommandContext(ctx, path, append([]string{"--no-defaults", "--host=" + host, "--port=" + port, "--user=" + m.user.Username(),
+		"--default-character-set=utf8mb4"}, args...)...)
+	var stdout, stderr bytes.Buffer
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = stdin, &stdout, &stderr, append(os.Environ(), "MYSQL_PWD="+password)
+	if err := cmd.Run(); err != nil {
+		return stdout.String(), fmt.Errorf("%s: %w: %s", program, err, stderr.String())
+	}
+	return stdout.String(), nil
+}
+
+// Replicate makes the server a replica of the source, from the start of the source's log.
+func (m *MySQL) Replicate(ctx context.Context, source *MySQL) error {
+	host, port, _ := net.SplitHostPort(source.Addr)
+	number, _ := strconv.Atoi(port)
+	password, _ := source.user.Password()
+	_, err := m.DB.ExecContext(ctx, "CHANGE REPLICATION SOURCE TO SOURCE_HOST = ?, SOURCE_PORT = ?, SOURCE_USER = ?, SOURCE_PASSWORD = ?, "+
+		"SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1; START REPLICA", host, number, source.user.Username(), password)
+	return err
+}
