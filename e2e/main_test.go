@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	binary  string
+	instep  string
 	servers = &serverPool{}
 )
 
@@ -37,7 +37,7 @@ func runTests(m *testing.M) error {
 	if os.Getenv("INSTEP_TEST_RACE") != "" {
 		flags = []string{"-race"}
 	}
-	if binary, err = testdb.BuildInstep(context.Background(), dir, flags...); err != nil {
+	if instep, err = testdb.BuildInstep(context.Background(), dir, flags...); err != nil {
 		return err
 	}
 	if servers.given, err = testdb.FromEnvironment(); err != nil {

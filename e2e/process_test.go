@@ -36,7 +36,7 @@ func (o *output) String() string {
 }
 
 func (w *world) start(dir string, args ...string) (*process, error) {
-	p := &process{cmd: exec.CommandContext(w.ctx, binary, args...), exited: make(chan struct{})}
+	p := &process{cmd: exec.CommandContext(w.ctx, instep, args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = dir, &p.stdout, &p.stderr
 	if err := p.cmd.Start(); err != nil {
 		return nil, err

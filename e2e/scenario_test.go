@@ -33,6 +33,8 @@ import (
 //	disconnect                  end every connection but those sessions and the writers
 //	writers start SQL|wait|stop see type writers
 //	start ARG...                run instep --json in the background
+//	stall-at ID ARG...          the same, but the copy of t into t_shadow cannot pass that id
+//	                            until "session gate ROLLBACK"
 //	await PATTERN               wait for its output to match
 //	signal KILL|TERM|STOP|CONT  send it a signal
 //	finish STATUS               wait for it to exit; its output is stdout and stderr
@@ -42,6 +44,7 @@ import (
 //	online SQL [FLAG...]        apply it, expect a rebuild, then as same-as-native
 //	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
 //	replica start|sql SQL|same  a replica of the server, at $REPLICA
+//	expand FROM TO              copy a file, filling in $VARIABLES
 func TestScenarios(t *testing.T) {
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	for name, command := range scenarioCommands {
@@ -68,7 +71,7 @@ func TestScenarios(t *testing.T) {
 			s := &scenario{world: w, sessions: map[string]*sql.Conn{}}
 			env.Values[scenarioKey{}] = s
 			env.Defer(func() { s.close() })
-			env.Setenv("PATH", filepath.Dir(binary)+string(os.PathListSeparator)+env.Getenv("PATH"))
+			env.Setenv("PATH", filepath.Dir(instep)+string(os.PathListSeparator)+env.Getenv("PATH"))
 			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("XDG_CONFIG_HOME", filepath.Join(env.WorkDir, ".config"))
 			s.export(env.Setenv)
@@ -98,6 +101,7 @@ var scenarioCommands = map[string]func(*scenario, []string) error{
 	"disconnect":     (*scenario).disconnect,
 	"writers":        (*scenario).steerWriters,
 	"start":          (*scenario).startInBackground,
+	"stall-at":       (*scenario).stallAt,
 	"await":          func(s *scenario, args []string) error { return s.background.await(regexp.MustCompile(args[0])) },
 	"signal":         (*scenario).signal,
 	"finish":         func(s *scenario, args []string) error { return s.expect(s.background, args[0]) },
@@ -107,6 +111,9 @@ var scenarioCommands = map[string]func(*scenario, []string) error{
 	"online":         (*scenario).online,
 	"refused":        (*scenario).refused,
 	"replica":        (*scenario).steerReplica,
+	"expand": func(s *scenario, args []string) error {
+		return os.WriteFile(s.ts.MkAbs(args[1]), []byte(os.Expand(s.ts.ReadFile(args[0]), s.ts.Getenv)), 0o600)
+	},
 }
 
 func (s *scenario) export(setenv func(key, value string)) {
@@ -193,6 +200,20 @@ func (s *scenario) steerWriters(args []string) error {
 func (s *scenario) startInBackground(args []string) (err error) {
 	s.background, err = s.start(s.ts.MkAbs("."), append(args, "--json")...)
 	return err
+}
+
+// stallAt throttles the apply until it has made its shadow, and then locks a row there.
+func (s *scenario) stallAt(args []string) error {
+	if err := s.session([]string{"gate", "PREPARE gate FROM 'DO 0'"}); err != nil {
+		return err
+	}
+	if err := s.startInBackground(append(args[1:], "--suffix=_shadow", "--max-load=Prepared_stmt_count=0")); err != nil {
+		return err
+	}
+	if err := s.background.await(regexp.MustCompile(`"phase":"copying".*"throttled"`)); err != nil {
+		return err
+	}
+	return s.session([]string{"gate", "BEGIN; INSERT INTO t_shadow (id) VALUES (" + args[0] + "); DEALLOCATE PREPARE gate"})
 }
 
 func (s *scenario) signal(args []string) error {

@@ -93,24 +93,22 @@ func (r *rebuilder) copy(ctx context.Context, from Checkpoint) (Checkpoint, erro
 		return rows, err
 	})
 	saved := from
-	save := func(ctx context.Context) error {
+	save := func(ctx context.Context) (more bool, err error) {
 		if now := w.checkpoint(); now != saved {
 			saved = now
-			return r.shadow.Save(ctx, now)
+			return false, r.shadow.Save(ctx, now)
 		}
-		return nil
+		return false, nil
 	}
-	err := beside(ctx, w.run, func(ctx context.Context) (more bool, err error) {
-		if !r.traits.Serial {
-			more, err = r.replayer.round(ctx, r.session, false, w.settle)
+	work := w.run
+	if !r.traits.Serial {
+		work = func(ctx context.Context) error {
+			return beside(ctx, w.run, func(ctx context.Context) (bool, error) { return r.replayer.round(ctx, r.session, false, w.settle) })
 		}
-		if err != nil {
-			return false, err
-		}
-		return more, save(ctx)
-	})
+	}
+	err := beside(ctx, work, save)
 	if err == nil {
-		err = save(ctx)
+		_, err = save(ctx)
 	}
 	return saved, err
 }

@@ -1,0 +1,204 @@
+package e2e
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/txtar"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func testWorld(t *testing.T, options ...string) *world {
+	t.Helper()
+	w, err := newWorld(t.Context(), options...)
+	must(t, err)
+	t.Cleanup(w.close)
+	return w
+}
+
+func fixture(t *testing.T, name string) string {
+	t.Helper()
+	archive, err := txtar.ParseFile("testdata/crash/shop.txtar")
+	must(t, err)
+	return string(archive.Files[slices.IndexFunc(archive.Files, func(f txtar.File) bool { return f.Name == name })].Data)
+}
+
+var (
+	// A step is a query that writes the journal or changes the schema, or one of the copy's.
+	stepQuery = regexp.MustCompile(`(^|;\s+)(CREATE|ALTER|DROP|RENAME|LOCK|ANALYZE) (TABLE|DATABASE|TRIGGER|DEFINER)|` +
+		`(UPDATE|INTO) instep\.apply_runs|^(INSERT INTO|UPDATE) (prices|spare)`)
+	copyQuery = regexp.MustCompile(`^COMMIT; SET autocommit|SET checkpoint = X'7b227468726f756768223a22[3-7]`)
+)
+
+// strikeAt runs an apply through a proxy that strikes as soon as its nth step has been sent.
+// It returns the process and that step, or "" if the apply finished in fewer steps.
+func strikeAt(t *testing.T, w *world, script string, n int, strike func(*proxy, *process), edit func(string) (string, bool)) (*process, string) {
+	t.Helper()
+	var via *proxy
+	started, struck := make(chan *process, 1), make(chan string, 1)
+	via, err := w.startProxy(func(query string) (string, func()) {
+		send, isStep := edit(query)
+		if !isStep {
+			return query, nil
+		}
+		if n--; n != 0 {
+			return query, nil
+		}
+		return send, func() {
+			strike(via, <-started)
+			struck <- send
+		}
+	})
+	must(t, err)
+	p, err := w.start("", "apply", strings.Replace(w.server.URL(source), w.server.Addr, via.listener.Addr().String(), 1), "-e", script, "-r", "40")
+	must(t, err)
+	started <- p
+	_, err = p.wait()
+	must(t, err)
+	select {
+	case <-started:
+		must(t, p.succeeds())
+		return p, ""
+	default:
+		return p, <-struck
+	}
+}
+
+// everyStep counts each step, but only the first of the sandbox's and the second of the copy's.
+func everyStep() func(string) (string, bool) {
+	sandbox, chunks := 0, 0
+	return func(query string) (string, bool) {
+		switch {
+		case strings.Contains(query, "instep_scratch"):
+			sandbox++
+			return query, sandbox == 3
+		case copyQuery.MatchString(query):
+			chunks++
+			return query, chunks == 2
+		}
+		return query, stepQuery.MatchString(query)
+	}
+}
+
+func sigkill(_ *proxy, p *process) { p.kill() }
+
+// TestStrikeAtEveryStep interrupts an apply at each step in turn, under live writes that must
+// never fail or miss a trigger or cascade, whatever state instep leaves.
+func TestStrikeAtEveryStep(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name, script string
+		strike       func(*proxy, *process)
+		then         string // the command that follows
+	}{
+		{"kill a rebuild", "rebuild.sql", sigkill, "apply"},
+		{"kill a script", "script.sql", sigkill, "apply"},
+		{"kill a rebuild and abort it", "rebuild.sql", sigkill, "abort"},
+		{"cut the connections of a rebuild", "rebuild.sql", func(p *proxy, _ *process) { p.cut() }, ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			w, script := testWorld(t), fixture(t, c.script)
+			for n, step := 1, "start"; step != ""; n++ {
+				must(t, w.reset())
+				must(t, w.both(fixture(t, "setup.sql")))
+				must(t, w.startWriters(fixture(t, "writes.sql")))
+				var p *process
+				p, step = strikeAt(t, w, script, n, c.strike, everyStep())
+				t.Logf("step %d: %.100q", n, step)
+				if step == "" && n < 20 {
+					t.Fatalf("only %d steps were seen", n-1)
+				}
+				must(t, w.writers.awaitMore())
+				applied := followUp(t, w, p, c.then, script)
+				must(t, w.stopWriters())
+				if applied {
+					must(t, w.sameAsNative(script))
+				} else {
+					must(t, w.sameAsTwin())
+				}
+			}
+		})
+	}
+}
+
+// followUp does what a user would after an interruption, and reports whether the script has then been applied.
+func followUp(t *testing.T, w *world, first *process, command, script string) bool {
+	t.Helper()
+	url := w.server.URL(source)
+	switch {
+	case command == "abort":
+		_, _ = w.run("abort", url)                                     // it fails if it is too early or too late
+		_, err := w.run("plan", url, "-e", "ALTER TABLE parent FORCE") // which drops an abandoned sandbox
+		must(t, err)
+		column, err := w.sql(source, "SHOW COLUMNS FROM t LIKE 'v'")
+		must(t, err)
+		return strings.Contains(column, "bigint")
+	case command == "apply", strings.Contains(first.stderr.String(), "nothing was changed"):
+		_, err := w.run("apply", url, "-e", script)
+		must(t, err)
+	default:
+		must(t, first.succeeds())
+	}
+	return true
+}
+
+// TestPacketsCutShort stops each packet of several statements after every one of them, as a
+// KILL or a server crash could. The table must work in that state, and a rerun must finish.
+func TestPacketsCutShort(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ script, marker, separator string }{
+		{"rebuild.sql", "SET NAMES utf8mb4, sql_mode = '';\n", ";\n"},
+		{"script.sql", "SET @instep_ran = FALSE", "\n; "},
+	} {
+		t.Run(c.script, func(t *testing.T) {
+			t.Parallel()
+			w, script := testWorld(t), fixture(t, c.script)
+			for packet, found := 1, true; found; packet++ {
+				for keep, more := 1, true; more; keep++ {
+					must(t, w.reset())
+					must(t, w.both(fixture(t, "setup.sql")))
+					_, sent := strikeAt(t, w, script, packet, sigkill, func(query string) (string, bool) {
+						if !strings.HasPrefix(query, c.marker) {
+							return query, false
+						}
+						parts := strings.Split(query, c.separator)
+						parts = slices.DeleteFunc(slices.Clone(parts), func(s string) bool { return s == "" })
+						end := len(parts)
+						for i, effective := 0, 0; i < len(parts); i++ {
+							if stepQuery.MatchString(parts[i]) {
+								if effective++; effective == keep {
+									end = i + 1
+								}
+							}
+						}
+						more = end < len(parts)
+						return strings.Join(parts[:end], c.separator), true
+					})
+					if found = sent != ""; !found {
+						if packet < 4 {
+							t.Fatalf("only %d packets were seen", packet-1)
+						}
+						break
+					}
+					t.Logf("packet %d cut to %q", packet, sent[max(0, len(sent)-120):])
+					// Between these two statements the one-statement trigger is missing. That is a documented limit.
+					if !strings.HasSuffix(sent, "_t0`") {
+						must(t, w.both(fixture(t, "probe.sql")))
+					}
+					_, err := w.run("apply", w.server.URL(source), "-e", script)
+					must(t, err)
+					must(t, w.sameAsNative(script))
+				}
+			}
+		})
+	}
+}
