@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -59,7 +60,9 @@ func TestConversions(t *testing.T) {
 	for _, c := range all {
 		_, err := w.server.DB.ExecContext(t.Context(), fmt.Sprintf("USE %s; DROP TEMPORARY TABLE IF EXISTS x; CREATE TEMPORARY TABLE x (c %s); "+
 			"INSERT INTO x VALUES (%s); ALTER TABLE x MODIFY c %s", twin, c.from, c.value, c.to))
-		if err == nil {
+		// The server may make something of text that is no whole number, for a BIT; instep refuses.
+		isText := slices.ContainsFunc([]string{"CHAR", "TEXT", "BLOB"}, func(word string) bool { return strings.Contains(c.from, word) })
+		if err == nil && (c.to != "BIT(8)" || !isText || strings.Trim(c.value, "'0123456789") == "") {
 			good = append(good, c)
 		} else {
 			bad = append(bad, c)

@@ -191,7 +191,7 @@ func TestPacketsCutShort(t *testing.T) {
 					}
 					t.Logf("packet %d cut to %q", packet, sent[max(0, len(sent)-120):])
 					// Between these two statements the one-statement trigger is missing. That is a documented limit.
-					if !strings.HasSuffix(sent, "_t0`") {
+					if !strings.HasSuffix(sent, "_t1`") {
 						must(t, w.both(fixture(t, "probe.sql")))
 					}
 					_, err := w.run("apply", w.server.URL(source), "-e", script)

@@ -20,7 +20,7 @@ const (
 )
 
 // patience is how long a test waits for something that should take moments.
-const patience = 90 * time.Second
+const patience = 60 * time.Second
 
 // world is one test's server, and all that the test has started on it.
 type world struct {

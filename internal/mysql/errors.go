@@ -43,6 +43,9 @@ var (
 // ErrLost marks the loss of a connection that the driver did not carry.
 var ErrLost = errors.New("lost the connection to the server")
 
+// The last two are how the driver meets the farewell of a server that has timed a session out.
+var disconnects = []error{ErrLost, driver.ErrInvalidConn, sqldriver.ErrBadConn, sql.ErrConnDone, io.ErrUnexpectedEOF, driver.ErrBusyBuffer, driver.ErrPktSync}
+
 // Is reports whether err is a server error with one of the codes.
 func Is(err error, codes ...Code) bool {
 	e, ok := errors.AsType[*driver.MySQLError](err)
@@ -62,9 +65,7 @@ func IsDisconnect(err error) bool {
 	if _, ok := errors.AsType[*net.OpError](err); ok {
 		return true
 	}
-	return Is(err, erGone...) || slices.ContainsFunc(
-		[]error{ErrLost, driver.ErrInvalidConn, sqldriver.ErrBadConn, sql.ErrConnDone, io.ErrUnexpectedEOF},
-		func(target error) bool { return errors.Is(err, target) })
+	return Is(err, erGone...) || slices.ContainsFunc(disconnects, func(target error) bool { return errors.Is(err, target) })
 }
 
 // IsPassing reports whether err comes from the moment and not from the statement.

@@ -146,10 +146,7 @@ func (b *blueprint) chooseFills(s *rebuildState) error {
 		case to.AutoIncrement:
 			b.numbered = to.Name
 		case to.DefaultNow:
-			// All old rows get one moment. SET timestamp would do that too, but it would
-			// also date the binary log, and replicas would report a lag that they do not have.
-			moment := fmt.Sprintf("TRUNCATE(%d.%06d, %d)", s.Started/1e6, s.Started%1e6, to.Scale)
-			b.fills = append(b.fills, fill{to: to, constant: "FROM_UNIXTIME(" + moment + ")"})
+			b.fills = append(b.fills, fill{to: to, constant: s.moment(to.Scale)}) // one for all old rows
 		case !to.Nullable && !to.HasDefault:
 			value := implicitDefault(to, zeroDates)
 			if value == "" {

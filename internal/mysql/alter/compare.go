@@ -97,7 +97,7 @@ func (s *session) compareConverted(ctx context.Context, in scope, columns []fill
 	}
 	for i, f := range columns {
 		definitions = append(definitions, names[i]+" "+f.to.FullType()+" NULL")
-		values = append(values, converted(column(s.table(), f.from.Name), f.from, f.to))
+		values = append(values, s.converted(column(s.table(), f.from.Name), f.from, f.to))
 	}
 	table, err := s.temp(ctx, "converted_"+digest(definitions...), "("+strings.Join(definitions, ", ")+")")
 	if err != nil {

@@ -3,6 +3,7 @@ package alter
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
@@ -48,12 +49,38 @@ func rounds(from, to mysql.Column) bool {
 }
 
 // converted is the expression that an INSERT must be given to store what ALTER TABLE would.
-func converted(ref string, from, to mysql.Column) string {
-	// ALTER matches a number against the labels, where INSERT takes it as a position.
-	if to.Family() == mysql.Enum && from.Family() != mysql.Enum && from.Family() != mysql.Text && from.Family() != mysql.Bytes {
+// The two differ in whether they pass a value on as text or as a number: ALTER turns the FLOAT
+// 1.1 into '1.1' where INSERT gives '1.100000023841858', and matches a number against an ENUM's
+// labels where INSERT takes it as a position.
+func (s *rebuildState) converted(ref string, from, to mysql.Column) string {
+	isNumber := func(c mysql.Column) bool {
+		return slices.Contains([]mysql.Family{mysql.Integer, mysql.Decimal, mysql.Float, mysql.Year}, c.Family())
+	}
+	isLong := strings.HasSuffix(to.Base, "text") || strings.HasSuffix(to.Base, "blob") || to.Base == "json"
+	switch {
+	case from.Base == to.Base || from.Family() == mysql.Other && from.Base != "json":
+		return ref
+	case isLong && from.Family() != mysql.Text && from.Family() != mysql.Bytes:
 		return "CONCAT(" + ref + ")"
+	case from.Family() == mysql.Bit, to.Family() == mysql.Bit && !isNumber(from):
+		return "CAST(" + ref + " AS UNSIGNED)"
+	case to.Family() == mysql.Bit || to.Family() == mysql.Decimal:
+		return ref
+	case isNumber(from) && !isNumber(to), from.Base == "json", to.Family() == mysql.Enum && from.Family() == mysql.Temporal:
+		return "CONCAT(" + ref + ")"
+	case from.Base == "date" && isNumber(to) && to.Family() != mysql.Year:
+		return ref + " + 0"
+	case from.Base == "time" && to.Family() == mysql.Temporal:
+		// A time takes the day of the statement, which must not change at midnight.
+		return "TIMESTAMP(DATE(" + s.moment(0) + "), " + ref + ")"
 	}
 	return ref
+}
+
+// moment is the time at which the rebuild began, to so many digits. SET timestamp would have the
+// server use it everywhere, but would also date the binary log, and replicas would seem to lag.
+func (s *rebuildState) moment(digits int64) string {
+	return fmt.Sprintf("FROM_UNIXTIME(TRUNCATE(%d.%06d, %d))", s.Started/1e6, s.Started%1e6, digits)
 }
 
 // restored is the expression that turns a converted key column back into its old type.

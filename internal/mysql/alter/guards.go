@@ -61,7 +61,7 @@ func (s *session) checkConversion(ctx context.Context, keys string) error {
 		now, _ := s.target(old.Name)
 		k := names[i]
 		columns = append(columns, k+" "+old.FullType()+" NULL",
-			k+"_new "+now.FullType()+" AS ("+converted(k, old, now)+") STORED",
+			k+"_new "+now.FullType()+" AS ("+s.converted(k, old, now)+") STORED",
 			k+"_back "+old.FullType()+" AS ("+restored(k+"_new", old, now)+") STORED")
 		intact = append(intact, same(k, k+"_back", old))
 	}

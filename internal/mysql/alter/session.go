@@ -114,7 +114,7 @@ func (s *session) insertSQL(condition, number string) string {
 	for _, f := range s.fills {
 		value := f.constant
 		if value == "" {
-			value = converted(column(s.table(), f.from.Name), f.from, f.to)
+			value = s.converted(column(s.table(), f.from.Name), f.from, f.to)
 		}
 		columns, values = append(columns, f.to.Name), append(values, value)
 	}

@@ -1,0 +1,23 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+
+.PHONY: build demo test lint bench mysql
+
+build:
+	CGO_ENABLED=0 go build -ldflags '-X instep/internal/cli.version=$(VERSION)' -o bin/instep ./cmd/instep
+
+demo: mysql
+	go run ./examples/demo
+
+test: mysql
+	go test -timeout 30m ./...
+
+lint:
+	$$(scripts/install-tools lint) run ./...
+
+# Pass options as in: make bench BENCH='-rows 100000 -rounds 1'
+bench: mysql
+	scripts/install-tools bench
+	go run ./bench $(BENCH)
+
+mysql:
+	scripts/install-tools mysql
