@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// batchKeys keeps one replay short, and its statement far below the server's packet limit.
-const batchKeys = 500
+// batchKeys keeps one replay short, since the swap can let the writers go only between two.
+const batchKeys = 250
 
 // replayer applies captured changes to the shadow. Only park may be called concurrently.
 type replayer struct {
