@@ -234,7 +234,8 @@ func (j *journal) checkpoint(ctx context.Context, id string) (c rebuild.Checkpoi
 	if err != nil {
 		return c, err
 	}
-	return c, json.Unmarshal(bytesAt(row, 0), &c)
+	err = json.Unmarshal(bytesAt(row, 0), &c)
+	return c, err
 }
 
 // fence returns once every transaction that is in the binary log is visible to readers.

@@ -1,0 +1,61 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestReadText(t *testing.T) {
+	for name, saved := range map[string]string{
+		"plain":  "é\nb",
+		"BOM":    "\xef\xbb\xbfé\r\nb",
+		"UTF-16": "\xff\xfe\xe9\x00\r\x00\n\x00b\x00",
+	} {
+		if got, err := ReadText("f", strings.NewReader(saved), 100); err != nil || got != "é\nb" {
+			t.Errorf("%s: got %q, %v", name, got, err)
+		}
+	}
+	for saved, want := range map[string]string{
+		"a\n\xe9":                    "f:2: this line is not UTF-8",
+		"a\x00b\x00":                 "f:1: this line is not UTF-8",
+		"-- a\rb\r":                  "f:1: lines end in a lone carriage return",
+		strings.Repeat("a", 1<<20+1): "f is larger than the limit of 1 MB",
+	} {
+		if _, err := ReadText("f", strings.NewReader(saved), 1<<20); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func resolveIn(t *testing.T, connections string) (Target, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "connections.yaml")
+	if err := os.WriteFile(path, []byte(connections), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Resolve("db", path)
+}
+
+func TestConnections(t *testing.T) {
+	for connections, want := range map[string]string{
+		"db:\n  user: u\n  pass: p@ss/ w\n  host: h:3307\n  schema: s\n  params:\n    timeout: 5s\n":        "mysql://u:p%40ss%2F%20w@h:3307/s?timeout=5s",
+		"\xef\xbb\xbf# note\r\ndb:\r\n  User: u\r\n\r\n  PASS: 0123\r\n  host: h\r\n":                       "mysql://u:0123@h/",
+		"base: &b {user: u, pass: no, host: h, other: 1}\nx: &c {user: u, pass: no}\ndb: {<<: *c, host: h}": "mysql://u:no@h/",
+	} {
+		if got, err := resolveIn(t, connections); err != nil || got.Address != want {
+			t.Errorf("%q: got %q, %v; want %s", connections, got.Address, err, want)
+		}
+	}
+}
+
+func TestBadConnectionsHidePasswords(t *testing.T) {
+	for _, connections := range []string{
+		"db:\n  pass: *s3cret", "db:\n  pass: [s3cret]", "db: s3cret", "s3cret", "db:\n  pass: s3cret\n  pass: s3cret", "db:\n\tpass: s3cret", "db:\n  pwd: s3cret",
+	} {
+		if _, err := resolveIn(t, connections); err == nil || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%q: got %v", connections, err)
+		}
+	}
+}
