@@ -157,7 +157,7 @@ func TestPacketsCutShort(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ script, marker, separator string }{
 		{"rebuild.sql", "SET NAMES utf8mb4, sql_mode = '';\n", ";\n"},
-		{"script.sql", "SET @instep_ran = FALSE", "\n; "},
+		{"script.sql", "UPDATE instep.apply_runs SET in_flight", "\n; "},
 	} {
 		t.Run(c.script, func(t *testing.T) {
 			t.Parallel()
@@ -167,7 +167,7 @@ func TestPacketsCutShort(t *testing.T) {
 					must(t, w.reset())
 					must(t, w.both(fixture(t, "setup.sql")))
 					_, sent := strikeAt(t, w, script, packet, sigkill, func(query string) (string, bool) {
-						if !strings.HasPrefix(query, c.marker) {
+						if !strings.HasPrefix(query, c.marker) || !strings.Contains(query, c.separator) {
 							return query, false
 						}
 						parts := strings.Split(query, c.separator)

@@ -203,10 +203,10 @@ func (e *execution) direct(ctx context.Context, sql string, r *rehearsal) error 
 		tables = ts[on+1 : min(on+4, len(ts))].Names(p.schema)[:1]
 	}
 
-	packet := "SET @instep_ran = FALSE; " + inFlightSQL(id, encode(inFlight{Advance: e.advance, Direct: state})) + "; " + sql
+	packet := inFlightSQL(id, encode(inFlight{Advance: e.advance, Direct: state})) + "; " + sql
 	// A stored program keeps the semicolon after it as part of its body, so it must come last.
 	if !syntax.IsStoredProgram(ts) {
-		packet += "\n; SET @instep_ran = TRUE; " + advanceSQL(id, e.advance)
+		packet += fmt.Sprintf("\n; SET @instep_ran = %d; ", e.advance.Done) + advanceSQL(id, e.advance)
 	}
 	if ts.HasPrefix("CALL") {
 		if err := mysql.Run(ctx, e.conn, packet); err != nil {
@@ -237,7 +237,7 @@ func (e *execution) ranDespite(ctx context.Context, failure error) (bool, error)
 	}
 	ctx = context.WithoutCancel(ctx)
 	row, err := mysql.QueryRow(ctx, e.conn, "SELECT @instep_ran LIMIT 1")
-	if err != nil || row.Bool(0) {
+	if err != nil || row.Int(0) == int64(e.advance.Done) {
 		return err == nil, err
 	}
 	return false, e.job.SaveInFlight(ctx, nil)
