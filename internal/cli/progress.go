@@ -72,6 +72,7 @@ type bars struct {
 	out      io.Writer
 	progress *mpb.Progress
 	bar      *mpb.Bar
+	full     bool
 	caption  atomic.Pointer[string]
 }
 
@@ -100,12 +101,17 @@ func (b *bars) show(e migrate.Event, last migrate.Progress) {
 	}
 	b.bar.SetTotal(e.Total, false)
 	b.bar.SetCurrent(e.Rows)
+	b.full = e.Rows == e.Total
 }
 
 // finish leaves the current bar on the screen as it stands.
 func (b *bars) finish() {
 	if b.bar != nil {
-		b.bar.Abort(false)
+		if b.full {
+			b.bar.SetTotal(-1, true)
+		} else {
+			b.bar.Abort(false)
+		}
 		b.progress.Wait()
 		b.bar, b.progress = nil, nil
 	}

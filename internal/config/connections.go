@@ -101,6 +101,7 @@ func addressOf(node *yaml.Node) (string, error) {
 	for key, value := range params {
 		query.Set(key, value)
 	}
-	u := url.URL{Scheme: "mysql", User: url.UserPassword(user, pass), Host: host, Path: "/" + schema, RawQuery: query.Encode()}
+	u := url.URL{Scheme: "mysql", User: url.UserPassword(user, pass), Host: host, Path: "/" + schema,
+		RawPath: "/" + strings.ReplaceAll(url.PathEscape(schema), "@", "%40"), RawQuery: query.Encode()}
 	return u.String(), nil
 }

@@ -52,6 +52,7 @@ type applier struct {
 	observer Observer
 	plan     *Plan // as first shown
 	started  bool  // the journal may hold the run
+	stored   bool  // it has surely held it
 }
 
 func (a *applier) resumable(err error) error {
@@ -81,6 +82,17 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	if ctx, err = db.Claim(ctx, wanted.ID, wanted.Tables); err != nil {
 		return err
 	}
+	if a.stored {
+		// While this process was away, another may have finished the run or aborted it.
+		switch run, err := db.Run(ctx, wanted.ID); {
+		case err != nil:
+			return causeOf(ctx, err)
+		case run == nil || run.Status == Stopped:
+			return errors.New("the apply was aborted, or failed, while this process was disconnected")
+		case run.Status == Finished:
+			return nil
+		}
+	}
 	run, plan, err := prepare(ctx, db, script, a.opts)
 	if err != nil {
 		return a.refused(causeOf(ctx, err))
@@ -104,7 +116,7 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	if err := db.Store(ctx, run); err != nil {
 		return causeOf(ctx, err)
 	}
-	a.opts.Again = false
+	a.stored = true
 	job := &Job{Run: run, Options: a.opts, journal: db, observe: a.observer.Observe}
 	if err := execute(ctx, script, job); err != nil {
 		return a.failed(ctx, db, script, job, err)
@@ -214,7 +226,7 @@ func finish(ctx context.Context, journal Journal, script Script, run *Run) error
 		return err
 	}
 	run.Status, run.Marks = Finished, marks
-	run.Session, run.Controls, run.Progress = nil, Controls{}, Progress{Phase: Done}
+	run.Controls, run.Progress = Controls{}, Progress{Phase: Done}
 	return journal.Store(ctx, run)
 }
 

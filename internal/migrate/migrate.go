@@ -89,6 +89,8 @@ type Statement struct {
 	Table  string // the table that it alters, if it is an ALTER
 	// Digest covers this statement and all before it, but not comments or layout.
 	Digest string
+	// EndsSource is set for the last statement of a Source.
+	EndsSource bool
 }
 
 // Severity is what an error means for a run.

@@ -36,7 +36,7 @@ type Step struct {
 type Plan struct {
 	// Applied is set when the script has already run, so that apply would do nothing.
 	Applied bool `json:"already_applied"`
-	// Done counts the statements that an earlier, unfinished run has carried out.
+	// Done counts the statements that an earlier run has carried out.
 	Done  int    `json:"statements_done"`
 	Steps []Step `json:"steps"`
 }
@@ -80,18 +80,13 @@ func newRun(script Script, schema string) *Run {
 
 func findRun(ctx context.Context, db Database, script Script, again bool) (*Run, error) {
 	fresh := newRun(script, db.Schema())
-	same, err := db.Run(ctx, fresh.ID)
-	if err != nil {
-		return nil, err
-	}
-	if same != nil && same.Status == Finished && !again {
-		marks, err := script.Marks(ctx, fresh.Statements)
-		if err != nil || marks.Equal(same.Marks) {
-			return same, err
+	if !again {
+		if run, err := afterFinished(ctx, db, script, fresh); err != nil || run.Status == Finished {
+			return run, err
 		}
 	}
 	earlier, err := unfinishedRun(ctx, db, script, fresh)
-	if err != nil || earlier == nil {
+	if err != nil || earlier == nil || earlier.ID != fresh.ID && earlier.Done < fresh.Done {
 		return fresh, err
 	}
 	fresh.Replaces = earlier.ID
@@ -111,6 +106,36 @@ func findRun(ctx context.Context, db Database, script Script, again bool) (*Run,
 	fresh.Position = earlier.Position
 	if earlier.ID == fresh.ID && earlier.Status == Running {
 		fresh.Controls = earlier.Controls
+	}
+	return fresh, nil
+}
+
+// afterFinished returns the script's own run if that has finished and still holds. Failing that,
+// it starts the fresh run after any leading files that have been applied together, so that a list
+// of files can grow.
+func afterFinished(ctx context.Context, db Database, script Script, fresh *Run) (*Run, error) {
+	for i, st := range slices.Backward(script.Statements()) {
+		if !st.EndsSource {
+			continue
+		}
+		run, err := db.Run(ctx, st.Digest)
+		if err != nil {
+			return nil, err
+		}
+		if run == nil || run.Status != Finished {
+			continue
+		}
+		marks, err := script.Marks(ctx, i+1)
+		switch {
+		case err != nil:
+			return nil, err
+		case !marks.Equal(run.Marks):
+		case run.ID == fresh.ID:
+			return run, nil
+		default:
+			fresh.Position = run.Position
+			return fresh, nil
+		}
 	}
 	return fresh, nil
 }

@@ -44,9 +44,9 @@ func parseDSN(dsn string) (*driver.Config, error) {
 
 func parseURL(address string) (*driver.Config, error) {
 	u, err := url.Parse(address)
-	if err != nil || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") && u.User == nil {
+	if err != nil || u.Fragment != "" || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
 		return nil, errors.New("the URL is not of the form mysql://user:password@host:port/database\n" +
-			"  percent-encode any of / ? # % or a space in the password")
+			"  percent-encode any of @ / ? # % or a space in the password, the database and the options")
 	}
 	options := u.Query()
 	socket := options.Get("socket")

@@ -187,29 +187,31 @@ func (db *DB) triggerRows(ctx context.Context, name syntax.Name) ([]Row, error) 
 // Triggers reads a table's triggers.
 func (db *DB) Triggers(ctx context.Context, name syntax.Name) ([]Trigger, error) {
 	rows, err := db.triggerRows(ctx, name)
-	if err != nil || len(rows) == 0 {
-		return nil, err
-	}
-	// information_schema has the body only after a lossy conversion; this has its very bytes.
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	if err := Run(ctx, conn, "SET character_set_results = NULL"); err != nil {
-		return nil, err
-	}
-	triggers := make([]Trigger, len(rows))
-	for i, row := range rows {
-		shown, err := QueryRow(ctx, conn, "SHOW CREATE TRIGGER "+name.Sibling(row.Text(0)).SQL())
+	var triggers []Trigger
+	for _, row := range rows {
+		// information_schema has the body only after a lossy conversion; this has its very bytes.
+		shown, err := QueryRow(ctx, db, "SHOW CREATE TRIGGER "+name.Sibling(row.Text(0)).SQL())
 		if err != nil {
 			return nil, err
 		}
 		t := Trigger{Name: row.Text(0), When: row.Text(1), Definer: row.Text(2), SQLMode: shown.Text(1), Charset: shown.Text(3), Collation: shown.Text(4)}
 		t.Body = []byte(syntax.TriggerBody(shown.Text(2), t.Mode()))
-		triggers[i] = t
+		triggers = append(triggers, t)
 	}
-	return triggers, nil
+	return triggers, err
+}
+
+// Histograms maps a table's columns that have a histogram to the clause that would make it again.
+func (db *DB) Histograms(ctx context.Context, name syntax.Name) (map[string]string, error) {
+	rows, err := db.Query(ctx, `SELECT column_name, histogram->>'$."number-of-buckets-specified"', histogram->>'$."auto-update"' `+
+		"FROM information_schema.column_statistics"+where("schema_name", "table_name", name))
+	clauses := map[string]string{}
+	for _, row := range rows {
+		if clauses[row.Text(0)] = fmt.Sprintf("WITH %d BUCKETS", row.Int(1)); row.Text(2) == "true" {
+			clauses[row.Text(0)] += " AUTO UPDATE"
+		}
+	}
+	return clauses, err
 }
 
 // HasRows reports whether the table holds a row that meets the condition.

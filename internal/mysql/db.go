@@ -13,9 +13,10 @@ import (
 )
 
 // neutral are the settings of instep's own sessions. Under them SHOW CREATE prints all of a
-// definition, the server takes that text back, and the catalog is never read from a cache.
+// definition, characters of four bytes included, and the server takes that text back.
 var neutral = map[string]string{
 	"sql_mode":              "''",
+	"character_set_results": "NULL",
 	"foreign_key_checks":    "1",
 	"sql_quote_show_create": "1",
 	"sql_safe_updates":      "0",

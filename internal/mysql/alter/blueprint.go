@@ -177,8 +177,11 @@ func (b *blueprint) chooseFills(s *rebuildState) error {
 // chooseTimeZone keeps the user's zone, in which ALTER TABLE would convert times, unless a key
 // holds a TIMESTAMP: the log gives those in UTC, and a local time may name two of them.
 func (b *blueprint) chooseTimeZone(s *rebuildState) error {
-	isTimestamp := func(c mysql.Column) bool { return c.Base == "timestamp" }
 	keys := slices.Clone(b.key)
+	for _, c := range b.key {
+		now, _ := s.target(c.Name)
+		keys = append(keys, now)
+	}
 	for _, fk := range s.After.Parents {
 		for _, name := range fk.Columns {
 			c, _ := s.After.Column(name)
@@ -190,18 +193,36 @@ func (b *blueprint) chooseTimeZone(s *rebuildState) error {
 		return nil
 	}
 	b.timeZone = "+00:00"
-	if s.Settings.UTC {
-		return nil
-	}
-	for _, to := range s.After.Columns {
-		from, kept := s.source(to.Name)
-		if kept && isTimestamp(from) != isTimestamp(to) || !isTimestamp(to) && !kept && (to.DefaultNow || to.DefaultExpr) ||
-			isTimestamp(to) && !kept && to.DefaultExpr || to.Generated && !to.Virtual && to.Family() == mysql.Temporal {
-			return refusal(fmt.Sprintf("column %s depends on the session's time zone, but with TIMESTAMP column %s in a key the copy must run in UTC\n"+
-				"  put SET time_zone = '+00:00' before the statement if that is the result you want", to.Name, keys[i].Name))
-		}
+	if name := s.zoneDependent(); name != "" && !s.Settings.UTC {
+		return refusal(fmt.Sprintf("%s depends on the session's time zone, but with TIMESTAMP column %s in a key the copy must run in UTC\n"+
+			"  put SET time_zone = '+00:00' before the statement if that is the result you want", name, keys[i].Name))
 	}
 	return nil
+}
+
+func isTimestamp(c mysql.Column) bool { return c.Base == "timestamp" }
+
+// zoneDependent names a column or index whose stored values may depend on the time zone, or is "".
+func (c *change) zoneDependent() string {
+	readsTimestamp := func(item syntax.Item) bool {
+		return slices.ContainsFunc(syntax.Lex(item.SQL, syntax.Mode{})[1:], func(t syntax.Token) bool {
+			column, _ := c.After.Column(t.Value())
+			return t.Kind == syntax.QuotedName && isTimestamp(column)
+		})
+	}
+	for i, to := range c.After.Columns {
+		from, kept := c.source(to.Name)
+		if kept && isTimestamp(from) != isTimestamp(to) || !kept && (to.DefaultExpr || to.DefaultNow && !isTimestamp(to)) ||
+			to.Generated && readsTimestamp(c.After.Definition.Columns[i]) {
+			return "column " + to.Name
+		}
+	}
+	for i, index := range c.After.Indexes {
+		if slices.Contains(index.Columns, "") && readsTimestamp(c.After.Definition.Indexes[i]) {
+			return "index " + index.Name
+		}
+	}
+	return ""
 }
 
 // checkSelfReferences refuses a new foreign key that could be checked only against the finished shadow.
@@ -221,16 +242,21 @@ func checkSelfReferences(s *rebuildState) error {
 // deferrable returns the indexes at the end of the plain ones that the copy can do without.
 // Only a run at the end will do, since a table lists its indexes in the order they were made.
 func (b *blueprint) deferrable(after *mysql.Table) []mysql.Index {
-	indexes := slices.DeleteFunc(slices.Clone(after.Indexes), func(index mysql.Index) bool {
-		i := slices.IndexFunc(after.Definition.Indexes, func(item syntax.Item) bool { return item.Name == index.Name })
-		return strings.HasPrefix(after.Definition.Indexes[i].SQL, "FULLTEXT") // always listed last
-	})
+	indexes := after.Indexes
+	for len(indexes) > 0 && strings.HasPrefix(after.Definition.Indexes[len(indexes)-1].SQL, "FULLTEXT") { // always listed last
+		indexes = indexes[:len(indexes)-1]
+	}
 	from := len(indexes)
 	for ; from > 0; from-- {
 		index := indexes[from-1]
 		first, _ := after.Column(index.Columns[0])
 		followsKey := slices.ContainsFunc(after.Parents, func(fk mysql.ForeignKey) bool { return index.LeadsWith(fk.Columns) })
-		if index.Unique || !index.BTree || index.Name == b.addressIndex || first.AutoIncrement || followsKey || slices.Contains(index.Columns, "") {
+		// What is computed as it is indexed may depend on the settings of the copy's sessions.
+		computed := slices.ContainsFunc(index.Columns, func(name string) bool {
+			c, i := after.Column(name)
+			return i < 0 || c.Virtual
+		})
+		if index.Unique || !index.BTree || index.Name == b.addressIndex || first.AutoIncrement || followsKey || computed {
 			break
 		}
 	}

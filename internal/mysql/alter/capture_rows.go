@@ -79,15 +79,17 @@ func (c *capture) Wants(table syntax.Name) bool {
 
 func (c *capture) Rows(table syntax.Name, e *replication.RowsEvent) error {
 	table = c.db.Fold(table)
-	changes := rowChanges(e)
+	changes, width := rowChanges(e), int(e.ColumnCount)
 	return c.record(func(d *dirt) {
 		for _, change := range changes {
-			if table == c.name {
+			if table == c.name && width != len(c.Before.Columns) {
+				d.doubt = "rows logged with columns that the catalog does not show"
+			} else if table == c.name {
 				c.ownRow(d, change)
 			}
 			for _, w := range c.watched[table] {
 				if change.before.values != nil {
-					w.parentRow(d, change, c.reshaped[table])
+					w.parentRow(d, change, c.reshaped[table] || width != w.width)
 				}
 			}
 		}

@@ -30,6 +30,7 @@ type watch struct {
 	onDelete, onUpdate bool
 	columns            []mysql.Column // the parent's
 	positions          []int
+	width              int // how many columns the parent has
 	// inShadow is the shadow's referring columns, or nil if a sweep is needed.
 	inShadow []string
 	// movesKey is set if an update cascades into the table's own key.
@@ -91,6 +92,7 @@ func (h *shadow) ancestors(ctx context.Context, w *watch) ([]*watch, error) {
 		return nil, err
 	}
 	parent := mysql.Table{Columns: columns}
+	w.width = len(columns)
 	for _, name := range w.fk.ParentColumns {
 		if c, i := parent.Column(name); i >= 0 {
 			w.columns, w.positions = append(w.columns, c), append(w.positions, i)

@@ -44,7 +44,8 @@ func (s *session) compare(ctx context.Context, in scope, columns []fill) (rows i
 	for _, f := range columns {
 		switch {
 		case f.constant != "":
-		case keepsValues(f.from, f.to):
+		// The catalog shows a label's character of four bytes as ?, so two such types may only look alike.
+		case keepsValues(f.from, f.to) && !strings.Contains(f.to.Type, "?"):
 			equal += " AND " + same(column(s.table(), f.from.Name), column(s.at, f.to.Name), f.to)
 		default:
 			changed = append(changed, f)
@@ -91,15 +92,14 @@ func (s *session) compareConverted(ctx context.Context, in scope, columns []fill
 		return nil, nil
 	}
 	keyNames, names := tempColumns("k", len(s.key)), tempColumns("c", len(columns))
-	definitions, values := []string{"id BIGINT AUTO_INCREMENT PRIMARY KEY"}, []string{s.sourceKey().list()}
-	for i, c := range s.key {
-		definitions = append(definitions, keyNames[i]+" "+c.FullType()+" NULL")
-	}
+	values := []string{s.sourceKey().list()}
+	models := []string{s.sourceKey().each(", ", func(i int, c keyColumn) string { return c.ref + " AS " + keyNames[i] })}
 	for i, f := range columns {
-		definitions = append(definitions, names[i]+" "+f.to.FullType()+" NULL")
+		models = append(models, column(s.at, f.to.Name)+" AS "+names[i])
 		values = append(values, s.converted(column(s.table(), f.from.Name), f.from, f.to))
 	}
-	table, err := s.temp(ctx, "converted_"+digest(definitions...), "("+strings.Join(definitions, ", ")+")")
+	table, err := s.temp(ctx, "converted_"+digest(models...), "(id BIGINT AUTO_INCREMENT PRIMARY KEY)",
+		"SELECT "+strings.Join(models, ", ")+" FROM "+s.table().SQL()+", "+s.at.SQL()+" LIMIT 0")
 	if err != nil {
 		return nil, err
 	}

@@ -19,14 +19,14 @@ const (
 	shadowAlias = " AS instep_shadow"
 )
 
-// temp returns an empty temporary table, made on first use from the definition.
-func (s *session) temp(ctx context.Context, name, definition string) (string, error) {
+// temp returns an empty temporary table, made on first use from a list of columns and a query for more.
+func (s *session) temp(ctx context.Context, name, columns, query string) (string, error) {
 	table := syntax.Name{Schema: homeSchema, Name: name}.SQL()
 	if slices.Contains(s.temps, name) {
 		return table, mysql.Run(ctx, s.conn, "DELETE FROM "+table)
 	}
 	s.temps = append(s.temps, name)
-	return table, mysql.Run(ctx, s.conn, "DROP TEMPORARY TABLE IF EXISTS "+table+"; CREATE TEMPORARY TABLE "+table+" "+definition+" ENGINE = InnoDB")
+	return table, mysql.Run(ctx, s.conn, "DROP TEMPORARY TABLE IF EXISTS "+table+"; CREATE TEMPORARY TABLE "+table+" "+columns+" ENGINE = InnoDB "+query)
 }
 
 // tempColumns names n columns of a temporary table.
@@ -65,7 +65,7 @@ func (s *session) checkConversion(ctx context.Context, keys string) error {
 			k+"_back "+old.FullType()+" AS ("+restored(k+"_new", old, now)+") STORED")
 		intact = append(intact, same(k, k+"_back", old))
 	}
-	table, err := s.temp(ctx, "converted_keys", "("+strings.Join(columns, ", ")+")")
+	table, err := s.temp(ctx, "converted_keys", "("+strings.Join(columns, ", ")+")", "")
 	if err != nil {
 		return err
 	}

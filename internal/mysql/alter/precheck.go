@@ -94,6 +94,11 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 	case utf8.RuneCountInString(s.Shadow.Name) > maxNameLength:
 		return fmt.Errorf("the shadow's name %s is longer than %d characters\n  use a shorter --suffix, or none", s.Shadow.Name, maxNameLength)
 	}
+	if p.live {
+		if err := errors.Join(p.checkHiddenKey(ctx, s), p.checkConstraintNames(ctx, s), p.checkNumbering(ctx, s)); err != nil {
+			return err
+		}
+	}
 	b, err := design(s)
 	if err != nil {
 		return err
@@ -113,11 +118,6 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 		return err
 	} else if taken {
 		return fmt.Errorf("the shadow's name %s is taken by a table that this apply did not make\n  choose another --suffix, or none", s.Shadow)
-	}
-	if p.live {
-		if err := errors.Join(p.checkConstraintNames(ctx, s), p.checkNumbering(ctx, s)); err != nil {
-			return err
-		}
 	}
 	return p.rehearseSwap(ctx, s, b)
 }
@@ -143,6 +143,20 @@ func (p *planner) checkChildren(ctx context.Context, s *rebuildState) error {
 		return err
 	}
 	return p.requireReady(ctx, locked)
+}
+
+// checkHiddenKey refuses a table with a primary key that the server made and does not show.
+func (p *planner) checkHiddenKey(ctx context.Context, s *rebuildState) error {
+	if _, i := s.Before.Column("my_row_id"); i >= 0 {
+		return nil
+	}
+	if _, err := p.db.HasRows(ctx, s.Before.Name, "my_row_id IS NULL"); mysql.IsRefusal(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fmt.Errorf("%s has a generated primary key that the catalog hides\n"+
+		"  to mend it: SET PERSIST show_gipk_in_create_table_and_information_schema = ON", s.Before.Name)
 }
 
 // checkConstraintNames finds a clash with a table that the sandbox does not hold.

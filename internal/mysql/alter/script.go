@@ -32,6 +32,8 @@ type unit struct {
 	alter    *syntax.Alter
 	fresh    bool // the script itself created the table that it alters
 	advance  advance
+	// needs names a temporary table that an earlier unit made, and that this or a later one uses.
+	needs string
 }
 
 // script implements migrate.Script.
@@ -65,7 +67,42 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 	if len(l.units) == 0 {
 		return nil, errors.New("the SQL holds no statement")
 	}
-	return l.script, nil
+	return l.script, l.traceTemporaries()
+}
+
+// traceTemporaries works out which units cannot be resumed, since temporary tables end with their
+// session. An ALTER must not be one of them: it may wait for hours, and drop what the table saved.
+func (s *script) traceTemporaries() error {
+	madeAt := map[string]int{}
+	for i, u := range s.units {
+		for _, p := range u.parts {
+			if len(madeAt) == 0 && p.kind != syntax.Opaque {
+				continue
+			}
+			ts := p.tokens()
+			for _, name := range ts.Names("") {
+				if from, ok := madeAt[name.Name]; ok && !ts.HasPrefix("DROP", "TEMPORARY", "TABLE", "IF") {
+					for j := from + 1; j <= i; j++ {
+						s.units[j].needs = name.Name
+					}
+				}
+			}
+			written, _ := syntax.TableRefs(ts, "")
+			for _, ref := range written {
+				if ts.HasPrefix("CREATE", "TEMPORARY") {
+					madeAt[ref.Name.Name] = i
+				} else if ts.HasPrefix("DROP") {
+					delete(madeAt, ref.Name.Name)
+				}
+			}
+		}
+	}
+	for _, u := range s.units {
+		if u.alter != nil && u.needs != "" {
+			return fmt.Errorf("%s: temporary table %s is needed after this statement, and an interruption would lose it\n  make it an ordinary table", u.parts[0].origin, u.needs)
+		}
+	}
+	return nil
 }
 
 // dryConn opens a session in which a script's SET statements can be tried without effect.
@@ -134,6 +171,9 @@ func (l *loader) load(ctx context.Context, source migrate.Source) error {
 	if l.open != nil {
 		return fmt.Errorf("%s: this transaction has no COMMIT", l.begun)
 	}
+	if n := len(l.statements); n > 0 {
+		l.statements[n-1].EndsSource = true
+	}
 	return nil
 }
 
@@ -156,7 +196,7 @@ func (l *loader) next(ctx context.Context, splitter *syntax.Splitter) (syntax.St
 		}
 		if errors.Is(err, io.EOF) {
 			_, near, found := strings.Cut(message, "to use near ")
-			if !found || syntax.Redact(st.SQL) != st.SQL {
+			if !found || syntax.MayHoldPassword(st.SQL) {
 				return st, errors.New("the server finds a syntax error in this statement")
 			}
 			return st, fmt.Errorf("the server finds a syntax error near %s of the statement", near)

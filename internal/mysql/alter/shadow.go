@@ -332,7 +332,19 @@ func (h *shadow) BuildIndexes(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot build the indexes of %s on its shadow: %w", h.table(), err)
 	}
-	return nil
+	return h.buildHistograms(ctx)
+}
+
+// buildHistograms makes those that the server's ALTER would keep: of columns that it leaves alone.
+func (h *shadow) buildHistograms(ctx context.Context) error {
+	histograms, err := h.db.Histograms(ctx, h.table())
+	for name, clause := range histograms {
+		old, _ := h.Before.Column(name)
+		if now, _ := h.target(name); err == nil && now == old {
+			err = mysql.Run(ctx, h.admin, "ANALYZE TABLE "+h.at.SQL()+" UPDATE HISTOGRAM ON "+syntax.Ident(name)+" "+clause)
+		}
+	}
+	return err
 }
 
 // Describe implements rebuild.Shadow.

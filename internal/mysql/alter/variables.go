@@ -35,7 +35,9 @@ func (v variables) capture(ctx context.Context, conn *mysql.Conn, u unit) (varia
 		if err != nil {
 			return nil, err
 		}
-		now[name] = literalOf(row)
+		if now[name] = literalOf(row); syntax.MayHoldPassword(row.Text(0)) {
+			delete(now, name) // a resume runs its SET again instead
+		}
 	}
 	return now, nil
 }
@@ -68,6 +70,9 @@ func (v variables) restore(ctx context.Context, conn *mysql.Conn) error {
 // restoreSession puts the user's session in the state that the finished statements left it in.
 func (s *script) restoreSession(ctx context.Context, done int, saved []byte) error {
 	conn := s.claim.session
+	if name := s.units[done].needs; name != "" {
+		return fmt.Errorf("temporary table %s was lost when the script was interrupted\n  apply the remaining statements with one that makes it again", name)
+	}
 	if saved != nil {
 		if err := json.Unmarshal(saved, &s.variables); err != nil {
 			return fmt.Errorf("this run's session in instep.apply_runs is damaged: %w", err)
@@ -79,7 +84,7 @@ func (s *script) restoreSession(ctx context.Context, done int, saved []byte) err
 	}
 	for _, u := range s.units[:done] {
 		for _, p := range u.parts {
-			if p.kind != syntax.Session || syntax.SetsOnlyUserVars(p.tokens()) {
+			if p.kind != syntax.Session || syntax.SetsOnlyUserVars(p.tokens()) && !syntax.MayHoldPassword(p.sql) {
 				continue
 			}
 			// An old PREPARE may no longer fit the schema, and matters only if it is executed again.

@@ -2,10 +2,15 @@ package syntax
 
 import "strings"
 
-// Redact returns sql with every string after an IDENTIFIED or PASSWORD keyword hidden.
+// MayHoldPassword reports whether text has a word that goes before passwords.
+func MayHoldPassword(text string) bool {
+	text = strings.ToLower(text)
+	return strings.Contains(text, "identified") || strings.Contains(text, "password")
+}
+
+// Redact returns sql with every string hidden from the first IDENTIFIED or PASSWORD on.
 func Redact(sql string) string {
-	lower := strings.ToLower(sql)
-	if !strings.Contains(lower, "identified") && !strings.Contains(lower, "password") {
+	if !MayHoldPassword(sql) {
 		return sql
 	}
 	var b strings.Builder
@@ -15,7 +20,8 @@ func Redact(sql string) string {
 		switch {
 		case t.Kind == Word && (word == "identified" || strings.HasSuffix(word, "password")):
 			secret = true
-		case t.Kind == String && (secret || strings.Contains(word, "identified")):
+		case t.Kind == String && (secret || strings.Contains(word, "identified")): // perhaps a statement to be prepared
+			secret = true
 			b.WriteString(sql[done:t.Start] + "'***'")
 			done = t.end()
 		}

@@ -104,11 +104,12 @@ func TestAlterSQL(t *testing.T) {
 
 func TestRedact(t *testing.T) {
 	for sql, want := range map[string]string{
-		"CREATE USER 'u' IDENTIFIED WITH x BY 'pw'":         "CREATE USER 'u' IDENTIFIED WITH x BY '***'",
-		"SET PASSWORD = \"pw\" REPLACE 'old'":               "SET PASSWORD = '***' REPLACE '***'",
-		"CHANGE REPLICATION SOURCE TO SOURCE_PASSWORD='p'":  "CHANGE REPLICATION SOURCE TO SOURCE_PASSWORD='***'",
-		"PREPARE s FROM 'ALTER USER u IDENTIFIED BY ''p'''": "PREPARE s FROM '***'",
-		"ALTER TABLE t ADD a INT COMMENT 'plain'":           "ALTER TABLE t ADD a INT COMMENT 'plain'",
+		"CREATE USER 'u' IDENTIFIED WITH x BY 'pw'":           "CREATE USER 'u' IDENTIFIED WITH x BY '***'",
+		"SET PASSWORD = \"pw\" REPLACE 'old'":                 "SET PASSWORD = '***' REPLACE '***'",
+		"CHANGE REPLICATION SOURCE TO SOURCE_PASSWORD='p'":    "CHANGE REPLICATION SOURCE TO SOURCE_PASSWORD='***'",
+		"PREPARE s FROM 'ALTER USER u IDENTIFIED BY ''p'''":   "PREPARE s FROM '***'",
+		"SET @q = CONCAT('ALTER USER u IDENTIFIED BY ', 'p')": "SET @q = CONCAT('***', '***')",
+		"ALTER TABLE t ADD a INT COMMENT 'plain'":             "ALTER TABLE t ADD a INT COMMENT 'plain'",
 	} {
 		if got := Redact(sql); got != want {
 			t.Errorf("got %s, want %s", got, want)
