@@ -202,3 +202,23 @@ func TestPacketsCutShort(t *testing.T) {
 		})
 	}
 }
+
+// TestAbortAfterChecksWereGivenUp covers the one thing that an abort cannot put back.
+func TestAbortAfterChecksWereGivenUp(t *testing.T) {
+	t.Parallel()
+	w := testWorld(t)
+	must(t, w.both(fixture(t, "setup.sql")))
+	const drop = "DROP CHECK `sane`, ALGORITHM = INPLACE"
+	strikeAt(t, w, fixture(t, "rebuild.sql"), 1, sigkill, func(query string) (string, bool) {
+		before, _, found := strings.Cut(query, drop)
+		return before + drop, found
+	})
+	p, err := w.run("abort", w.server.URL(source))
+	_, mend, found := strings.Cut(p.stderr.String(), "NOT ENFORCED; to mend that, apply: ")
+	if err == nil || !found {
+		t.Fatalf("abort does not report the check:\n%s", p)
+	}
+	_, err = w.run("apply", w.server.URL(source), "-e", mend)
+	must(t, err)
+	must(t, w.sameAsTwin())
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -34,7 +35,7 @@ these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks 
 				return err
 			}
 			began := time.Now()
-			o := &observer{app: a, reporter: a.newReporter(), ask: !flags.yes}
+			o := &observer{app: a, reporter: a.newReporter(), ask: !flags.yes, piped: c.piped}
 			plan, err := migrate.Apply(cmd.Context(), c.open, c.sources, c.opts, o)
 			o.close()
 			if err != nil {
@@ -62,11 +63,18 @@ these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks 
 type observer struct {
 	*app
 	*reporter
-	ask bool
+	ask, piped bool
 }
 
 func (o *observer) Confirm(ctx context.Context, plan *migrate.Plan) error {
-	if !isTerminal(o.stdin) || !isTerminal(o.stderr) {
+	keyboard := o.stdin
+	if o.piped && isTerminal(o.stderr) {
+		if tty, err := os.Open("/dev/tty"); err == nil {
+			defer tty.Close()
+			keyboard = tty
+		}
+	}
+	if !isTerminal(keyboard) || !isTerminal(o.stderr) {
 		return nil
 	}
 	if printPlan(o.stderr, plan); !o.ask {
@@ -76,7 +84,7 @@ func (o *observer) Confirm(ctx context.Context, plan *migrate.Plan) error {
 	fmt.Fprint(o.stderr, "\nApply? [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
-		line, _ := bufio.NewReader(o.stdin).ReadString('\n') // the end of input is a no
+		line, _ := bufio.NewReader(keyboard).ReadString('\n') // the end of input is a no
 		answers <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {

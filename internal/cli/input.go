@@ -30,6 +30,7 @@ func isTerminal(w io.Writer) bool {
 type input struct {
 	sources []migrate.Source
 	edited  string // the file that the editor wrote, if it was used
+	piped   bool   // standard input has been read
 }
 
 // readInput gathers the files, then each -e. With neither it turns to standard input or the editor.
@@ -49,7 +50,7 @@ func (a *app) readInput(ctx context.Context, files, inline []string) (input, err
 		if err != nil {
 			return in, usageError{err}
 		}
-		in.sources = append(in.sources, source)
+		in.sources, in.piped = append(in.sources, source), in.piped || path == "-"
 	}
 	for _, sql := range inline {
 		text, err := config.ReadText("-e", strings.NewReader(sql), maxSQLSize)
@@ -75,8 +76,8 @@ func (a *app) readSource(path string) (source migrate.Source, err error) {
 	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return source, fmt.Errorf("%s is a folder, and folders of migrations are not supported\n  name its files, in the order in which they should run", path)
-	} else if err != nil && strings.Contains(path, "@") {
-		return source, errors.New("an argument after the target is not a file; only one target can be given")
+	} else if err != nil && (strings.Contains(path, "@") || strings.Count(path, " ") > 1) {
+		return source, errors.New("an argument after the target is not a file; put -e before SQL, and give only one target")
 	}
 	source.Name = path
 	source.Text, err = config.ReadFile(path, maxSQLSize)
@@ -112,6 +113,6 @@ func (in input) discard() {
 // keep tells the user where the editor's file is, since running it again needs the same SQL.
 func (in input) keep(w io.Writer) {
 	if in.edited != "" {
-		fmt.Fprintln(w, "the SQL is saved in "+in.edited)
+		fmt.Fprintln(w, "the SQL is saved; to use it again, add this file to the command: "+in.edited)
 	}
 }

@@ -11,6 +11,7 @@ func TestReadText(t *testing.T) {
 	for name, saved := range map[string]string{
 		"plain":  "é\nb",
 		"BOM":    "\xef\xbb\xbfé\r\nb",
+		"joined": "é\r\n\xef\xbb\xbfb",
 		"UTF-16": "\xff\xfe\xe9\x00\r\x00\n\x00b\x00",
 	} {
 		if got, err := ReadText("f", strings.NewReader(saved), 100); err != nil || got != "é\nb" {

@@ -22,7 +22,7 @@ func ReadFile(path string, limit int64) (string, error) {
 }
 
 // ReadText reads at most limit bytes of UTF-8, or of UTF-16 after a byte order mark.
-// It returns the text without the mark, and with Unix line ends.
+// It returns the text without marks, also those that joining files leaves, and with Unix line ends.
 func ReadText(name string, r io.Reader, limit int64) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
 	switch {
@@ -31,7 +31,7 @@ func ReadText(name string, r io.Reader, limit int64) (string, error) {
 	case int64(len(data)) > limit:
 		return "", fmt.Errorf("%s is larger than the limit of %d MB", name, limit>>20)
 	}
-	text, number := strings.ReplaceAll(string(data), "\r\n", "\n"), 0
+	text, number := strings.NewReplacer("\r\n\ufeff", "\n", "\r\n", "\n", "\n\ufeff", "\n").Replace(string(data)), 0
 	for line := range strings.Lines(text) {
 		if number++; !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return "", fmt.Errorf("%s:%d: this line is not UTF-8 text\n  save the file as UTF-8", name, number)

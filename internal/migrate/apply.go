@@ -188,6 +188,8 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 	switch {
 	case err != nil:
 		return errors.Join(cause, err)
+	case job.Damage != "":
+		return fmt.Errorf("%w\n  %s", cause, job.Damage)
 	case run.Changed:
 		return fmt.Errorf("%w\n  the %d statements before this one stay applied, and running the script again skips them", cause, run.Done)
 	case script.Statements()[run.Done].Table != "":

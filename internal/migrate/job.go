@@ -32,6 +32,8 @@ const (
 type Job struct {
 	Run     *Run
 	Options Options
+	// Damage is set by an Undo that could not put everything back, and says how to mend it.
+	Damage string
 
 	journal Journal
 	observe func(Event)

@@ -130,6 +130,9 @@ func Abort(ctx context.Context, db Database, table string, opts Options, observe
 	if run.Status == Stopped {
 		return "forgot the stopped apply of " + run.Subject() + ": running it again starts from its first statement", db.Forget(ctx, run.ID)
 	}
+	if run.Alive {
+		observe(Event{Message: "waiting for " + run.Holder + " to clean up"})
+	}
 	after, err := await(ctx, db, run.ID, func(*Run) bool { return true })
 	if err == nil && after != nil && after.Status == Running {
 		after, err = abortOrphan(ctx, db, &Job{Run: after, Options: opts, journal: db, observe: observe})
@@ -153,5 +156,8 @@ func abortOrphan(ctx context.Context, db Database, job *Job) (*Run, error) {
 	if err := undo(ctx, db, job); err != nil {
 		return nil, causeOf(ctx, err)
 	}
-	return job.Run, stop(ctx, db, job.Run, ErrAborted, nil)
+	if err := stop(ctx, db, job.Run, ErrAborted, nil); err != nil || job.Damage == "" {
+		return job.Run, err
+	}
+	return nil, errors.New("aborted, but " + job.Damage)
 }

@@ -23,6 +23,7 @@ const (
 	ErInterrupted     Code = 1317
 	ErUnknownVariable Code = 1193
 	ErNeedsPrivilege  Code = 1227
+	ErUnsafeDefault   Code = 1674
 	ErNoSuchThread    Code = 1094
 )
 

@@ -17,6 +17,9 @@ func (s *script) Marks(ctx context.Context, n int) (migrate.Marks, error) {
 	objects := map[syntax.Object]bool{}
 	tables := map[string][]string{} // by schema
 	for _, u := range s.units[:n] {
+		if u.alter != nil {
+			objects[syntax.Object{Type: "TABLE", Name: u.alter.Table}] = true
+		}
 		for _, p := range u.parts {
 			ts := p.tokens()
 			for _, object := range syntax.Objects(ts, p.schema) {

@@ -125,6 +125,9 @@ func describePlain(step *migrate.Step, u unit, p *planner) {
 		step.Locks = "the rows that it writes, in one transaction"
 	case syntax.DDL:
 		step.Locks = p.briefLock("what it changes")
+		if ts := u.parts[0].tokens(); ts.HasPrefix("REPAIR") || ts.HasPrefix("CREATE", "TABLE") && ts.Contains("SELECT") {
+			step.Locks = "on the tables that it reads, for as long as it runs"
+		}
 	default:
 		step.Locks = "whatever the statement takes"
 		step.Notes = []string{"instep cannot see what this does, so an ALTER inside it is not made online"}
@@ -178,6 +181,7 @@ func (p *planner) describe(step *migrate.Step, a *syntax.Alter, r *rehearsal) {
 	step.Locks = "none while copying; at the swap, " + p.briefLock(strings.Join(names, ", "))
 	step.Notes = []string{"the copy writes about as much to the binary log as the table has data"}
 	if n, m := len(r.Before.Triggers), len(r.After.ForeignKeys()); n+m > 0 {
-		step.Notes = append(step.Notes, fmt.Sprintf("the swap carries over %d trigger(s) and %d foreign key(s)", n, m))
+		step.Notes = append(step.Notes, fmt.Sprintf("the swap carries over the triggers (%d) and foreign keys (%d); writers wait for some %d quick DDL statements",
+			n, m, 2+4*n+3*(len(neighbours(r.change))-1)))
 	}
 }

@@ -210,6 +210,9 @@ func (p *planner) rehearseSwap(ctx context.Context, s *rebuildState, b *blueprin
 	} else if err != nil {
 		return err
 	}
+	if err := p.rehearseKeys(ctx, s); err != nil {
+		return err
+	}
 	for _, trigger := range s.Before.Triggers {
 		create, err := createTriggerSQL(ctx, p.db, trigger, trigger.Name, table, "", string(trigger.Body))
 		if err != nil {
@@ -221,6 +224,31 @@ func (p *planner) rehearseSwap(ctx context.Context, s *rebuildState, b *blueprin
 		}
 		if mysql.IsRefusal(err) {
 			return fmt.Errorf("cannot make trigger %s again as its definer %s: %w\n  instep check says what is missing", trigger.Name, trigger.Definer, p.box.translate(err))
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rehearseKeys makes again each foreign key whose columns change. With its checks off the server
+// lets the two ends of a key drift apart, but never lets such a key be added.
+func (p *planner) rehearseKeys(ctx context.Context, s *rebuildState) error {
+	changed := func(name string) bool {
+		now, _ := s.After.Column(name)
+		old, _ := s.source(name)
+		return now.FullType() != old.FullType()
+	}
+	for _, fk := range s.After.ForeignKeys() {
+		if (fk.Child != s.After.Name || !slices.ContainsFunc(fk.Columns, changed)) && (fk.Parent != s.After.Name || !slices.ContainsFunc(fk.ParentColumns, changed)) {
+			continue
+		}
+		twin := fk
+		twin.Name, twin.Child, twin.Parent = s.standIn('k', 0), p.box.inside(fk.Child), p.box.inside(fk.Parent)
+		keys := []mysql.ForeignKey{twin}
+		if err := runAll(ctx, p.box.conn, slices.Concat(addKeysSQL(keys), dropKeysSQL(keys))...); mysql.IsRefusal(err) {
+			return fmt.Errorf("foreign key %s of %s could not be kept: %s\n  drop it, change both tables, and add it again",
+				fk.Name, fk.Child, strings.ReplaceAll(p.box.translate(err).Error(), twin.Name, fk.Name))
 		} else if err != nil {
 			return err
 		}

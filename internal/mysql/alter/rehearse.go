@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"instep/internal/migrate"
@@ -161,7 +162,7 @@ func (p *planner) before(ctx context.Context, name syntax.Name, actual *mysql.Ta
 		}
 	}
 	if t == nil {
-		return nil, refusal(fmt.Sprintf("table %s does not exist", name))
+		return nil, refusal(fmt.Sprintf("table %s does not exist, or is a view", name))
 	}
 	if actual != nil {
 		t.Rows, t.Bytes = actual.Rows, actual.Bytes
@@ -239,7 +240,11 @@ func (c *change) trace(a *syntax.Alter) {
 			c.NewKeys = append(c.NewKeys, fk.Name)
 		}
 	}
-	c.Counter = a.AutoIncrement()
+	// A new AUTO_INCREMENT column goes on from the table's counter.
+	i := slices.IndexFunc(c.After.Columns, func(column mysql.Column) bool { return column.AutoIncrement })
+	if c.Counter = a.AutoIncrement(); c.Counter == "" && i >= 0 && c.Sources[i] == "" && c.Before.Definition.AutoIncrement > 0 {
+		c.Counter = strconv.FormatUint(c.Before.Definition.AutoIncrement, 10)
+	}
 }
 
 // checkTriggers refuses a change after which every write that fires a trigger would fail.

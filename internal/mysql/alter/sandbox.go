@@ -61,7 +61,7 @@ func openSandbox(ctx context.Context, db *mysql.DB) (*sandbox, error) {
 }
 
 // lenient lets a session make again what already exists, whatever the server's rules for new tables.
-var lenient = []string{"restrict_fk_on_non_standard_key = 0", "sql_require_primary_key = 0", "sql_generate_invisible_primary_key = 0"}
+var lenient = []string{"innodb_strict_mode = 0", "restrict_fk_on_non_standard_key = 0", "sql_require_primary_key = 0", "sql_generate_invisible_primary_key = 0"}
 
 // dropAbandoned drops the scratch schemas of processes that were killed.
 func (b *sandbox) dropAbandoned(ctx context.Context) error {
@@ -130,11 +130,11 @@ func (b *sandbox) clone(ctx context.Context, name syntax.Name) error {
 		}
 	}
 	definition, err := b.db.Definition(ctx, name)
-	if mysql.Is(err, mysql.ErMissing...) {
-		return nil
-	}
 	if err == nil {
 		err = mysql.Run(ctx, b.conn, "CREATE TABLE "+b.inside(name).SQL()+" LIKE "+name.SQL())
+	}
+	if mysql.Is(err, mysql.ErMissing...) {
+		return nil
 	}
 	if err == nil && len(definition.Checks) > 0 {
 		err = setChecks(ctx, b.db, b.conn, b.inside(name), definition.Checks)

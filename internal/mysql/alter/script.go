@@ -255,7 +255,7 @@ func (l *loader) single(p part, ts syntax.Tokens) (unit, error) {
 		name := l.db.Fold(ref.Name)
 		switch {
 		case name.Schema == "":
-			return unit{}, fmt.Errorf("table %s has no database\n  name one in the target, or write database.%[1]s", name.Name)
+			return unit{}, errNoDatabase(name)
 		case ts.HasPrefix("CREATE") && ts.Find("IF", "NOT", "EXISTS") < 0 && ts.Find("INDEX") < 0:
 			l.made[name] = p.kind
 		case ts.HasPrefix("DROP") && ts.Find("INDEX") < 0, ts.HasPrefix("RENAME"):
@@ -263,13 +263,23 @@ func (l *loader) single(p part, ts syntax.Tokens) (unit, error) {
 		}
 	}
 	u := unit{parts: []part{p}, kind: p.kind, alter: syntax.ParseAlter(ts, p.schema, p.mode)}
+	if u.alter == nil && ts.HasPrefix("OPTIMIZE") {
+		return u, errors.New("this could block writes for long\n  write OPTIMIZE TABLE and one table in each statement, and it is done online")
+	}
 	if u.alter != nil {
+		if u.alter.Table.Schema == "" {
+			return u, errNoDatabase(u.alter.Table)
+		}
 		kind, made := l.made[l.db.Fold(u.alter.Table)]
 		if u.fresh = made; made && kind == syntax.Opaque {
 			u.alter, u.kind = nil, syntax.Opaque
 		}
 	}
 	return u, nil
+}
+
+func errNoDatabase(name syntax.Name) error {
+	return fmt.Errorf("table %s has no database\n  name one in the target, or write database.%[1]s", name.Name)
 }
 
 func (l *loader) closeTransaction() {

@@ -88,7 +88,9 @@ func (e *execution) startRebuild(ctx context.Context, r *rehearsal) error {
 	if err := errors.Join(h.saveState(ctx), h.resetAdmin(ctx)); err != nil {
 		return err
 	}
-	if err := h.create(ctx, e.conn, e.alter); err != nil {
+	if err := h.create(ctx, e.conn, e.alter); mysql.Is(err, mysql.ErUnsafeDefault) {
+		return fmt.Errorf("the server refuses this change to %s: %s\n  add the column without its default, then set the default, then fill the old rows", h.table(), mysql.Message(err))
+	} else if err != nil {
 		return fmt.Errorf("cannot create the shadow of %s: %w", h.table(), err)
 	}
 	if err := h.Save(ctx, rebuild.Checkpoint{}); err != nil {
@@ -221,16 +223,8 @@ func (h *shadow) locate(ctx context.Context) (found bool, err error) {
 
 func (h *shadow) resume(ctx context.Context) (err error) {
 	h.KeepOld = h.KeepOld || h.job.Options.KeepOld
-	if err := h.resetAdmin(ctx); err != nil {
-		return err
-	}
-	if swapped, err := h.isSwapped(ctx); err != nil {
-		return err
-	} else if swapped {
-		return h.complete(ctx)
-	}
-	found, err := h.locate(ctx)
-	if err != nil {
+	completed, found, err := h.recover(ctx)
+	if completed || err != nil {
 		return err
 	}
 	if !found || !h.Built {
@@ -238,9 +232,6 @@ func (h *shadow) resume(ctx context.Context) (err error) {
 			return err
 		}
 		return errStartOver
-	}
-	if err := h.disarm(ctx); err != nil {
-		return err
 	}
 	if h.blueprint, err = design(h.rebuildState); err != nil {
 		return err

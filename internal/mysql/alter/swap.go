@@ -1,6 +1,7 @@
 package alter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -193,17 +194,11 @@ func (h *shadow) finalSQL(ctx context.Context) (string, error) {
 	if len(triggers) != len(h.Before.Triggers) {
 		return "", changedMeanwhile(h.table(), "its triggers differ")
 	}
-	i := slices.IndexFunc(h.After.Columns, func(c mysql.Column) bool { return c.AutoIncrement })
-	if i < 0 {
+	if !slices.ContainsFunc(h.After.Columns, func(c mysql.Column) bool { return c.AutoIncrement }) {
 		return "", nil
 	}
 	// The server raises a counter that is too low to one past the highest value.
-	counter := "1"
-	if old, kept := h.source(h.After.Columns[i].Name); h.Counter != "" {
-		counter = h.Counter
-	} else if kept && old.AutoIncrement {
-		counter = strconv.FormatUint(max(now.AutoIncrement, 1), 10)
-	}
+	counter := cmp.Or(h.Counter, strconv.FormatUint(max(now.AutoIncrement, 1), 10))
 	return alterSQL(h.at, []string{"AUTO_INCREMENT = " + counter}, inPlace), nil
 }
 

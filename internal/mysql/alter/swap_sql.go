@@ -61,9 +61,15 @@ func dropKeysSQL(keys []mysql.ForeignKey) []string {
 	return perChild(keys, func(fk mysql.ForeignKey) []string { return []string{"DROP FOREIGN KEY " + syntax.Ident(fk.Name)} })
 }
 
-// armSQL gives steps 2 and 3 of the swap.
+// armSQL gives steps 2 and 3 of the swap. The table gives up its checks as late as it can, since
+// they cannot be put back if a later statement fails.
 func (h *shadow) armSQL(ctx context.Context) (string, error) {
+	keys, err := h.standInKeys(ctx)
+	if err != nil {
+		return "", err
+	}
 	_, statements := h.addressSQL(&h.change, h.at, nil)
+	statements = append(statements, addKeysSQL(keys)...)
 	if h.at != h.Shadow {
 		now, err := h.db.Definition(ctx, h.table())
 		if err != nil {
@@ -75,6 +81,7 @@ func (h *shadow) armSQL(ctx context.Context) (string, error) {
 				drops = append(drops, "DROP CHECK "+syntax.Ident(check.Name))
 			}
 		}
+		// Before the triggers: a table that has any cannot change its schema.
 		statements = append(statements, alterSQL(h.table(), drops, inPlace), "RENAME TABLE "+h.at.SQL()+" TO "+h.Shadow.SQL())
 	}
 	for i, trigger := range h.Before.Triggers {
@@ -84,26 +91,29 @@ func (h *shadow) armSQL(ctx context.Context) (string, error) {
 		}
 		statements = append(statements, create, neutralText)
 	}
+	return packet(append(statements, "RENAME TABLE "+h.table().SQL()+" TO "+h.Old.SQL()+", "+h.Shadow.SQL()+" TO "+h.table().SQL())...), nil
+}
+
+// standInKeys returns the new table's foreign keys as they must be on and to the shadow.
+func (h *shadow) standInKeys(ctx context.Context) ([]mysql.ForeignKey, error) {
 	// The children's indexes as they are now: they may have changed since the rehearsal.
 	children, err := h.db.Children(ctx, h.table())
-	if err != nil {
-		return "", err
-	}
 	keys := h.After.ForeignKeys()
 	for i, fk := range keys {
-		fk.Name, fk.Indexes = h.standIn('k', i), nil
-		if fk.Parent == h.table() {
-			fk.Parent = h.Shadow
-		}
-		if j := slices.IndexFunc(children, func(now mysql.ForeignKey) bool { return now.Child == fk.Child && now.Name == keys[i].Name }); j >= 0 {
+		j := slices.IndexFunc(children, func(now mysql.ForeignKey) bool { return now.Child == fk.Child && now.Name == fk.Name })
+		if j >= 0 {
 			fk.Indexes = children[j].Indexes
-		} else {
-			fk.Child, fk.Indexes = h.Shadow, mysql.Supporting(h.After.Indexes, fk.Columns)
 		}
+		if fk.Child == h.table() {
+			fk.Child, fk.Indexes = h.at, mysql.Supporting(h.After.Indexes, fk.Columns)
+		}
+		if fk.Parent == h.table() {
+			fk.Parent = h.at
+		}
+		fk.Name = h.standIn('k', i)
 		keys[i] = fk
 	}
-	statements = append(statements, addKeysSQL(keys)...)
-	return packet(append(statements, "RENAME TABLE "+h.table().SQL()+" TO "+h.Old.SQL()+", "+h.Shadow.SQL()+" TO "+h.table().SQL())...), nil
+	return keys, err
 }
 
 // standInBody wraps a trigger's body. Where the real trigger can be made before its stand-in is

@@ -10,24 +10,30 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-// undo removes the shadow, or completes the rebuild if it has been swapped.
-func (h *shadow) undo(ctx context.Context) error {
+// recover leaves no swap half done. It completes the rebuild if the RENAME has happened, and
+// otherwise finds the shadow, if there is one, and disarms it.
+func (h *shadow) recover(ctx context.Context) (completed, found bool, err error) {
 	if err := h.resetAdmin(ctx); err != nil {
-		return err
+		return false, false, err
 	}
 	if swapped, err := h.isSwapped(ctx); err != nil {
-		return err
+		return false, false, err
 	} else if swapped {
-		return h.complete(ctx)
+		return true, false, h.complete(ctx)
 	}
-	found, err := h.locate(ctx)
-	if err != nil {
+	if found, err = h.locate(ctx); found {
+		err = h.disarm(ctx)
+	}
+	return false, found, err
+}
+
+// undo removes the shadow, or completes the rebuild if it has been swapped.
+func (h *shadow) undo(ctx context.Context) error {
+	completed, found, err := h.recover(ctx)
+	if completed || err != nil {
 		return err
 	}
 	if found {
-		if err := h.disarm(ctx); err != nil {
-			return err
-		}
 		if err := h.ddl(ctx, "DROP TABLE IF EXISTS "+h.at.SQL(), h.at); err != nil {
 			return err
 		}
@@ -102,7 +108,7 @@ func (h *shadow) restoreChecks(ctx context.Context) error {
 		err = h.ddl(ctx, alterSQL(h.table(), adds, inPlace), h.table())
 	}
 	if err == nil && len(enforce) > 0 {
-		h.job.Tell("an interrupted swap has left checks of " + h.table().String() + " NOT ENFORCED; to mend that, apply: " + alterSQL(h.table(), enforce))
+		h.job.Damage = "the unfinished swap has left checks of " + h.table().String() + " NOT ENFORCED; to mend that, apply: " + alterSQL(h.table(), enforce)
 	}
 	return err
 }

@@ -39,6 +39,8 @@ const (
 	sizeAt     = 9
 	nextAt     = 13
 	headerSize = replication.EventHeaderSize
+	// telltaleSize takes in a rows event's table id.
+	telltaleSize = headerSize + 6
 )
 
 // decoder reads just enough of each event to know whether the handler needs it. Most of the log
@@ -127,22 +129,35 @@ func (d *decoder) dispatch(raw []byte) error {
 			return nil
 		}
 		d.wanted[id] = name
-	case replication.WRITE_ROWS_EVENTv1, replication.UPDATE_ROWS_EVENTv1, replication.DELETE_ROWS_EVENTv1,
-		replication.WRITE_ROWS_EVENTv2, replication.UPDATE_ROWS_EVENTv2, replication.DELETE_ROWS_EVENTv2,
-		replication.PARTIAL_UPDATE_ROWS_EVENT:
-		if _, ok := d.wanted[tableID(raw[headerSize:])]; !ok {
-			return nil
-		}
 	case replication.QUERY_EVENT, replication.FORMAT_DESCRIPTION_EVENT:
 	default:
+		if isRows(raw) && !d.unwanted(raw) {
+			return d.parse(raw)
+		}
 		return nil
 	}
-	return d.parse(raw)
+	return d.parse(bytes.Clone(raw)) // the parser keeps slices of table maps and format descriptions
+}
+
+func isRows(raw []byte) bool {
+	return slices.Contains([]replication.EventType{
+		replication.WRITE_ROWS_EVENTv1, replication.UPDATE_ROWS_EVENTv1, replication.DELETE_ROWS_EVENTv1,
+		replication.WRITE_ROWS_EVENTv2, replication.UPDATE_ROWS_EVENTv2, replication.DELETE_ROWS_EVENTv2,
+		replication.PARTIAL_UPDATE_ROWS_EVENT,
+	}, replication.EventType(raw[typeAt]))
+}
+
+// unwanted reports, from its first telltaleSize bytes, whether an event is rows of no interest.
+func (d *decoder) unwanted(raw []byte) bool {
+	if !isRows(raw) {
+		return false
+	}
+	_, wanted := d.wanted[tableID(raw[headerSize:])]
+	return !wanted
 }
 
 func (d *decoder) parse(raw []byte) error {
-	// The parser keeps slices of table maps and format descriptions.
-	parsed, err := d.parser.Parse(bytes.Clone(raw))
+	parsed, err := d.parser.Parse(raw)
 	if e, ok := errors.AsType[*replication.EventError](err); ok {
 		return fmt.Errorf("cannot decode a %s", e.Header.EventType) // its own text would show the row
 	} else if err != nil {
@@ -179,7 +194,7 @@ func (d *decoder) unpack(body []byte) (err error) {
 	if d.checksum {
 		trailer = replication.BinlogChecksumLength // inner events lack the checksum that the parser strips
 	}
-	event := make([]byte, headerSize)
+	event := make([]byte, telltaleSize)
 	for {
 		if _, err := io.ReadFull(stream, event[:headerSize]); errors.Is(err, io.EOF) {
 			return nil
@@ -187,8 +202,18 @@ func (d *decoder) unpack(body []byte) (err error) {
 			return err
 		}
 		size := max(int(binary.LittleEndian.Uint32(event[sizeAt:])), headerSize)
-		event = slices.Grow(event[:headerSize], size+trailer)[:size+trailer]
-		if _, err := io.ReadFull(stream, event[headerSize:size]); err != nil {
+		start := min(size, telltaleSize)
+		if _, err := io.ReadFull(stream, event[headerSize:start]); err != nil {
+			return err
+		}
+		if d.unwanted(event[:telltaleSize]) {
+			if _, err := io.CopyN(io.Discard, stream, int64(size-start)); err != nil {
+				return err
+			}
+			continue
+		}
+		event = slices.Grow(event[:start], size+trailer-start)[:size+trailer]
+		if _, err := io.ReadFull(stream, event[start:size]); err != nil {
 			return err
 		}
 		binary.LittleEndian.PutUint32(event[sizeAt:], uint32(len(event)))

@@ -1,7 +1,6 @@
 package binlog
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -20,8 +19,6 @@ const (
 	heartbeat = 5 * time.Second
 	// silence is how long without even a heartbeat the server counts as gone.
 	silence = 12 * heartbeat
-	// keptBuffer is the largest packet buffer that outlives its event.
-	keptBuffer = 4 << 20
 )
 
 // Read passes the log's events to the handler, from a position on, until the context ends or
@@ -41,15 +38,11 @@ func Read(ctx context.Context, db *mysql.DB, from Position, handler Handler) err
 	}
 	d := newDecoder(from, handler)
 	defer d.close()
-	var buf bytes.Buffer
-	for {
-		if buf.Reset(); buf.Cap() > keptBuffer {
-			buf = bytes.Buffer{}
-		}
-		if err := conn.ReadPacketTo(&buf); err != nil {
+	for in := (&inbox{decoder: d}); ; in.empty() {
+		if err := conn.ReadPacketTo(in); err != nil || len(in.packet) == 0 {
 			return fmt.Errorf("%w while reading the binary log", mysql.ErrLost)
 		}
-		switch packet := buf.Bytes(); packet[0] {
+		switch packet := in.packet; packet[0] {
 		case protocol.OK_HEADER:
 			if err := d.event(packet[1:]); err != nil {
 				return fmt.Errorf("binary log at %s:%d: %w", d.at.File, d.at.Offset, err)

@@ -33,7 +33,7 @@ type Clause struct {
 	Tokens        Tokens
 }
 
-// Alter is an ALTER TABLE, or the CREATE INDEX or DROP INDEX that means one.
+// Alter is an ALTER TABLE, or the CREATE INDEX, DROP INDEX or OPTIMIZE TABLE that means one.
 type Alter struct {
 	Table   Name
 	Clauses []Clause
@@ -47,6 +47,8 @@ func ParseAlter(ts Tokens, schema string, mode Mode) *Alter {
 	switch {
 	case word == "INDEX":
 		return ParseAlter(Lex(indexAsAlter(ts, at), mode), schema, mode)
+	case ts.HasPrefix("OPTIMIZE", "TABLE") && ts.Find(",") < 0:
+		return ParseAlter(Lex("ALTER "+ts[1:].String()+" FORCE", mode), schema, mode)
 	case !ts.HasPrefix("ALTER", "TABLE"):
 		return nil
 	}

@@ -1,6 +1,7 @@
 package syntax
 
 import (
+	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -8,9 +9,26 @@ import (
 
 // Item is a column, index or constraint in the output of SHOW CREATE TABLE.
 type Item struct {
-	Name string `json:"name"`
+	Name string
 	// SQL is the whole item, except that a constraint's begins after its name.
-	SQL string `json:"sql"`
+	SQL string
+}
+
+// storedItem has bytes, because a literal in an expression need not be UTF-8.
+type storedItem struct {
+	Name string `json:"name"`
+	SQL  []byte `json:"sql"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (i Item) MarshalJSON() ([]byte, error) { return json.Marshal(storedItem{i.Name, []byte(i.SQL)}) }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (i *Item) UnmarshalJSON(data []byte) error {
+	var stored storedItem
+	err := json.Unmarshal(data, &stored)
+	*i = Item{stored.Name, string(stored.SQL)}
+	return err
 }
 
 // Definition is the output of SHOW CREATE TABLE, taken apart.
