@@ -16,9 +16,9 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func testWorld(t *testing.T, options ...string) *world {
+func testWorld(t *testing.T) *world {
 	t.Helper()
-	w, err := newWorld(t.Context(), options...)
+	w, err := newWorld(t.Context())
 	must(t, err)
 	t.Cleanup(w.close)
 	return w

@@ -98,24 +98,6 @@ func (b *sandbox) outside(text string) string {
 	return text
 }
 
-// createSchemaLike creates a schema with another's defaults, or with the server's if there is none.
-func createSchemaLike(ctx context.Context, db *mysql.DB, conn *mysql.Conn, name, model string) error {
-	rows, err := db.Query(ctx, "SELECT default_collation_name FROM information_schema.schemata WHERE schema_name = "+syntax.Literal(model))
-	if err != nil {
-		return err
-	}
-	sql := "CREATE DATABASE " + syntax.Ident(name)
-	if len(rows) > 0 {
-		sql += " COLLATE " + syntax.Ident(rows[0].Text(0))
-	}
-	// Replicas that filter by database go by the default one.
-	err = mysql.Run(ctx, conn, sql+"; USE "+syntax.Ident(name))
-	if mysql.Is(err, mysql.ErDenied...) {
-		return fmt.Errorf("cannot create a scratch database: %w\n  instep check --sql prints the GRANT that is missing", err)
-	}
-	return err
-}
-
 // clone copies a table without its foreign keys, unless it has been looked for before.
 func (b *sandbox) clone(ctx context.Context, name syntax.Name) error {
 	folded := b.db.Fold(name)
@@ -141,42 +123,6 @@ func (b *sandbox) clone(ctx context.Context, name syntax.Name) error {
 	}
 	if err != nil {
 		return fmt.Errorf("cannot make an empty copy of %s: %w", name, err)
-	}
-	return nil
-}
-
-// setChecks replaces an empty table's CHECK constraints. CREATE TABLE LIKE renames them.
-func setChecks(ctx context.Context, db *mysql.DB, conn *mysql.Conn, table syntax.Name, checks []syntax.Item) error {
-	now, err := db.Definition(ctx, table)
-	if err != nil || slices.Equal(now.Checks, checks) {
-		return err
-	}
-	var drops, adds []string
-	for _, check := range now.Checks {
-		drops = append(drops, "DROP CHECK "+syntax.Ident(check.Name))
-	}
-	for _, check := range checks {
-		adds = append(adds, "ADD "+check.Constraint())
-	}
-	return runAll(ctx, conn, alterSQL(table, drops), alterSQL(table, adds))
-}
-
-// alterSQL gives an ALTER TABLE, or "" if there are no clauses.
-func alterSQL(table syntax.Name, clauses []string, hints ...string) string {
-	if len(clauses) == 0 {
-		return ""
-	}
-	return "ALTER TABLE " + table.SQL() + " " + strings.Join(slices.Concat(clauses, hints), ", ")
-}
-
-// packet joins the statements that are not empty.
-func packet(statements ...string) string {
-	return strings.Join(slices.DeleteFunc(statements, func(s string) bool { return s == "" }), ";\n")
-}
-
-func runAll(ctx context.Context, conn *mysql.Conn, statements ...string) error {
-	if sql := packet(statements...); sql != "" {
-		return mysql.Run(ctx, conn, sql)
 	}
 	return nil
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
 
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
@@ -73,152 +71,6 @@ func (h *shadow) ddl(ctx context.Context, sql string, tables ...syntax.Name) err
 		return nil
 	}
 	return h.job.Retry(ctx, func() error { return retryable(h.locker.Try(ctx, h.admin, sql, tables)) }, migrate.Sleep)
-}
-
-func (e *execution) startRebuild(ctx context.Context, r *rehearsal) error {
-	if err := e.job.Enter(ctx, migrate.Preparing, 0, 0); err != nil {
-		return err
-	}
-	h := e.shadowFor(e.job, inFlight{Advance: e.advance, Rebuild: newState(r, e.job.Options.Suffix, e.job.Options.KeepOld)})
-	now, err := mysql.QueryRow(ctx, e.conn, "SELECT ROUND(UNIX_TIMESTAMP(NOW(6)) * 1000000) LIMIT 1")
-	if err != nil {
-		return err
-	}
-	h.Started = now.Int(0)
-	if err := errors.Join(h.saveState(ctx), h.resetAdmin(ctx)); err != nil {
-		return err
-	}
-	if err := h.create(ctx, e.conn, e.alter); mysql.Is(err, mysql.ErUnsafeDefault) {
-		return fmt.Errorf("the server refuses this change to %s: %s\n  add the column without its default, then set the default, then fill the old rows", h.table(), mysql.Message(err))
-	} else if err != nil {
-		return fmt.Errorf("cannot create the shadow of %s: %w", h.table(), err)
-	}
-	if err := h.Save(ctx, rebuild.Checkpoint{}); err != nil {
-		return err
-	}
-	h.Built = true
-	if err := h.saveState(ctx); err != nil {
-		return err
-	}
-	return h.run(ctx, rebuild.Checkpoint{})
-}
-
-// create makes the empty shadow. It has no foreign keys or triggers until the swap.
-func (h *shadow) create(ctx context.Context, user *mysql.Conn, a *syntax.Alter) (err error) {
-	if h.Private != "" {
-		if err := createSchemaLike(ctx, h.db, h.admin, h.Private, h.table().Schema); err != nil {
-			return err
-		}
-	}
-	// SHOW CREATE TABLE would lose details that LIKE keeps.
-	if err := h.ddl(ctx, "CREATE TABLE "+h.at.SQL()+" LIKE "+h.table().SQL(), h.table()); err != nil {
-		return err
-	}
-	if err := setChecks(ctx, h.db, h.admin, h.at, nil); err != nil {
-		return err
-	}
-	if err := h.alterShadow(ctx, user, a); err != nil {
-		return err
-	}
-	made, err := h.db.Table(ctx, h.at)
-	if err != nil || made == nil {
-		return errors.Join(err, errors.New("it has vanished"))
-	}
-	// Only here are the indexes that the server made for foreign keys just as in the table.
-	h.After.Indexes, h.After.Definition.Indexes = made.Indexes, made.Definition.Indexes
-	h.After.Definition.Columns, h.After.Definition.Options = made.Definition.Columns, made.Definition.Options
-	if h.blueprint, err = design(h.rebuildState); err != nil {
-		return err
-	}
-	var clauses []string
-	for _, fk := range made.Parents {
-		clauses = append(clauses, "DROP FOREIGN KEY "+syntax.Ident(fk.Name))
-	}
-	var drops []string
-	if h.job.Options.DeferIndexes {
-		for _, index := range h.deferrable(h.After) {
-			drops = append(drops, "DROP INDEX "+syntax.Ident(index.Name))
-		}
-	}
-	if err := runAll(ctx, h.admin, alterSQL(h.at, clauses), alterSQL(h.at, drops)); err != nil {
-		return err
-	}
-	return setChecks(ctx, h.db, h.admin, h.at, h.shadowChecks())
-}
-
-// alterShadow runs the user's statement on the shadow, less the constraints that it lacks.
-// A new foreign key stays in, pointing nowhere, for the sake of the index that comes with it.
-func (h *shadow) alterShadow(ctx context.Context, user *mysql.Conn, a *syntax.Alter) error {
-	a = a.WithHints("").Without(func(c syntax.Clause) bool {
-		isIndex := slices.ContainsFunc(h.Before.Indexes, func(i mysql.Index) bool { return i.Unique && strings.EqualFold(i.Name, c.Name) })
-		return c.Action == syntax.DropForeignKey || c.Action == syntax.ChangeCheck || c.Action == syntax.DropConstraint && !isIndex
-	})
-	if len(a.Clauses) == 0 {
-		return nil
-	}
-	sql := a.SQL(h.at, func(syntax.Name) syntax.Name { return h.at.Sibling("instep_nowhere_" + h.Token) })
-	if !h.Settings.ForeignKeyChecks || len(a.Others()) == 0 {
-		return mysql.Run(ctx, user, sql)
-	}
-	err := mysql.Run(ctx, user, "SET foreign_key_checks = 0; "+sql)
-	return errors.Join(err, mysql.Run(ctx, user, "SET foreign_key_checks = 1"))
-}
-
-// addressSQL gives the statements that add and drop a table's address columns and index.
-func (b *blueprint) addressSQL(c *change, table syntax.Name, indexes []mysql.Index) (add, drop []string) {
-	if b.addressIndex != addressName {
-		return nil, nil
-	}
-	var adds, drops, explicit []string
-	for _, column := range b.addressColumns(c) {
-		adds, drops = append(adds, "ADD COLUMN "+column.SQL), append(drops, "DROP COLUMN "+syntax.Ident(column.Name))
-	}
-	for _, index := range indexes {
-		if index.BTree && !index.Unique {
-			explicit = append(explicit, index.Name)
-		}
-	}
-	// One statement for the columns and another for the index, or the server would copy the table.
-	return []string{
-			alterSQL(table, adds, inPlace),
-			alterSQL(table, append(keepIndexes(explicit), "ADD INDEX "+addressName+" ("+syntax.Idents(b.address)+")"), inPlace),
-		}, []string{
-			alterSQL(table, []string{"DROP INDEX " + addressName}, inPlace),
-			alterSQL(table, drops, inPlace),
-		}
-}
-
-// ensureAddress adds what the shadow lacks of its address, at first and after a failed swap.
-func (h *shadow) ensureAddress(ctx context.Context) error {
-	if h.addressIndex != addressName {
-		return nil
-	}
-	now, err := h.db.Table(ctx, h.at)
-	if err != nil || now == nil {
-		return err
-	}
-	add, _ := h.addressSQL(&h.change, h.at, now.Indexes)
-	if slices.ContainsFunc(now.Indexes, func(i mysql.Index) bool { return i.Name == addressName }) {
-		return nil
-	}
-	if len(now.Columns) == len(h.After.Columns) {
-		if err := h.ddl(ctx, add[0], h.at); err != nil {
-			return err
-		}
-	}
-	return h.ddl(ctx, add[1], h.at)
-}
-
-// locate finds the shadow, which a swap attempt may have moved out of its private schema.
-func (h *shadow) locate(ctx context.Context) (found bool, err error) {
-	if h.Private != "" {
-		h.at.Schema = h.Private
-		if found, err = h.db.Exists(ctx, h.at); found || err != nil || !h.Armed {
-			return found, err
-		}
-	}
-	h.at = h.Shadow
-	return h.db.Exists(ctx, h.at)
 }
 
 func (h *shadow) resume(ctx context.Context) (err error) {
@@ -299,43 +151,6 @@ func (h *shadow) Traits() rebuild.Traits {
 // Save implements rebuild.Shadow.
 func (h *shadow) Save(ctx context.Context, c rebuild.Checkpoint) error {
 	return h.saveCheckpoint(ctx, h.job.Run.ID, c)
-}
-
-// BuildIndexes implements rebuild.Shadow. It also has the server sample the shadow, so that the
-// first queries after the swap are not planned for an empty table.
-func (h *shadow) BuildIndexes(ctx context.Context) error {
-	now, err := h.db.Definition(ctx, h.at)
-	if err != nil {
-		return err
-	}
-	var adds []string
-	for _, index := range h.After.Definition.Indexes {
-		if !hasItem(now.Indexes, index.Name) {
-			adds = append(adds, "ADD "+index.SQL)
-		}
-	}
-	if err := h.admin.Prefer(ctx, "innodb_ddl_buffer_size = CAST(GREATEST(@@innodb_ddl_buffer_size, 64 << 20) AS UNSIGNED)"); err != nil {
-		return err
-	}
-	// Giving way at the end would throw the work away, and only instep waits behind this lock.
-	err = runAll(ctx, h.admin, fmt.Sprintf("SET lock_wait_timeout = %.0f", max(h.job.Options.RetryFor, time.Second).Seconds()),
-		alterSQL(h.at, adds, inPlace), "ANALYZE TABLE "+h.at.SQL(), "SET "+h.locker.ServerTimeout())
-	if err != nil {
-		return fmt.Errorf("cannot build the indexes of %s on its shadow: %w", h.table(), err)
-	}
-	return h.buildHistograms(ctx)
-}
-
-// buildHistograms makes those that the server's ALTER would keep: of columns that it leaves alone.
-func (h *shadow) buildHistograms(ctx context.Context) error {
-	histograms, err := h.db.Histograms(ctx, h.table())
-	for name, clause := range histograms {
-		old, _ := h.Before.Column(name)
-		if now, _ := h.target(name); err == nil && now == old {
-			err = mysql.Run(ctx, h.admin, "ANALYZE TABLE "+h.at.SQL()+" UPDATE HISTOGRAM ON "+syntax.Ident(name)+" "+clause)
-		}
-	}
-	return err
 }
 
 // Describe implements rebuild.Shadow.

@@ -112,3 +112,15 @@ func (h *shadow) restoreChecks(ctx context.Context) error {
 	}
 	return err
 }
+
+// locate finds the shadow, which a swap attempt may have moved out of its private schema.
+func (h *shadow) locate(ctx context.Context) (found bool, err error) {
+	if h.Private != "" {
+		h.at.Schema = h.Private
+		if found, err = h.db.Exists(ctx, h.at); found || err != nil || !h.Armed {
+			return found, err
+		}
+	}
+	h.at = h.Shadow
+	return h.db.Exists(ctx, h.at)
+}

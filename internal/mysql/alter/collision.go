@@ -1,0 +1,90 @@
+package alter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"instep/internal/migrate/rebuild"
+	"instep/internal/mysql"
+)
+
+// collision is a row that could not be inserted, and the shadow's row that was in its way.
+type collision struct {
+	key, blocker rebuild.Key
+}
+
+// insertAround runs an insert, leaving out the rows that collide. The server alone can name a
+// blocker under the new types, prefixes and expressions, and this no-op update has it do so.
+func (s *session) insertAround(ctx context.Context, insert string) ([]collision, error) {
+	written := slices.IndexFunc(s.fills, func(f fill) bool { return f.from.Name == s.key[0].Name })
+	same := column(s.at, s.fills[max(written, 0)].to.Name)
+	err := mysql.Run(ctx, s.conn, "SET @instep_collisions = ''; "+insert+" ON DUPLICATE KEY UPDATE "+same+
+		" = IF((@instep_collisions := CONCAT(@instep_collisions, "+s.sourceKey().expr()+", '|', "+s.shadowKey().expr()+", ';')) IS NULL, "+same+", "+same+")")
+	if err != nil {
+		return nil, err
+	}
+	row, err := mysql.QueryRow(ctx, s.conn, "SELECT @instep_collisions")
+	if err != nil {
+		return nil, err
+	}
+	if row.IsNull(0) {
+		return nil, errors.New("the keys of colliding rows do not fit in max_allowed_packet")
+	}
+	var collisions []collision
+	for pair := range strings.SplitSeq(row.Text(0), ";") {
+		if key, blocker, ok := strings.Cut(pair, "|"); ok {
+			collisions = append(collisions, collision{s.sourceKey().parse(key), s.sourceKey().parse(blocker)})
+		}
+	}
+	return collisions, nil
+}
+
+// judge fails if a collision is a true duplicate, and otherwise returns the keys to park.
+// It reads all the rows concerned afresh, in one statement and so in one snapshot.
+func (s *session) judge(ctx context.Context, collisions []collision) ([]rebuild.Key, error) {
+	var keys []rebuild.Key
+	for _, c := range collisions {
+		keys = append(keys, c.key, c.blocker)
+	}
+	if slices.Sort(keys); len(keys) == 0 {
+		return nil, nil
+	}
+	keys = slices.Compact(keys)
+	return keys, s.transact(ctx, func() error {
+		insert, err := s.clear(ctx, keys, rebuild.Range{})
+		if err != nil {
+			return err
+		}
+		again, err := s.insertAround(ctx, insert)
+		if err != nil {
+			return err
+		}
+		for _, c := range again {
+			if slices.Contains(keys, c.blocker) {
+				if err := s.duplicate(ctx, c); err != nil {
+					return err
+				}
+			}
+		}
+		return errRollback
+	})
+}
+
+// duplicate has the server say which index and value two rows share, if they still do.
+func (s *session) duplicate(ctx context.Context, c collision) error {
+	insert, err := s.clear(ctx, []rebuild.Key{c.blocker, c.key}, rebuild.Range{})
+	if err != nil {
+		return err
+	}
+	if again, err := s.insertAround(ctx, insert); err != nil || !slices.Contains(again, c) && !slices.Contains(again, collision{c.blocker, c.key}) {
+		return err
+	}
+	if err = mysql.Run(ctx, s.conn, s.insertSQL(s.sourceKey().equals(c.key), "NULL")); !mysql.Is(err, mysql.ErDuplicate) {
+		return err
+	}
+	return fmt.Errorf("rows %s and %s of %s collide under the new definition: %s\n  remove the duplicates and run the same command again",
+		s.Describe(ctx, c.blocker), s.Describe(ctx, c.key), s.table(), s.explain(err))
+}

@@ -1,0 +1,103 @@
+package alter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"instep/internal/migrate"
+	"instep/internal/migrate/rebuild"
+	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
+)
+
+func (e *execution) startRebuild(ctx context.Context, r *rehearsal) error {
+	if err := e.job.Enter(ctx, migrate.Preparing, 0, 0); err != nil {
+		return err
+	}
+	h := e.shadowFor(e.job, inFlight{Advance: e.advance, Rebuild: newState(r, e.job.Options.Suffix, e.job.Options.KeepOld)})
+	now, err := mysql.QueryRow(ctx, e.conn, "SELECT ROUND(UNIX_TIMESTAMP(NOW(6)) * 1000000) LIMIT 1")
+	if err != nil {
+		return err
+	}
+	h.Started = now.Int(0)
+	if err := errors.Join(h.saveState(ctx), h.resetAdmin(ctx)); err != nil {
+		return err
+	}
+	if err := h.create(ctx, e.conn, e.alter); mysql.Is(err, mysql.ErUnsafeDefault) {
+		return fmt.Errorf("the server refuses this change to %s: %s\n  add the column without its default, then set the default, then fill the old rows", h.table(), mysql.Message(err))
+	} else if err != nil {
+		return fmt.Errorf("cannot create the shadow of %s: %w", h.table(), err)
+	}
+	if err := h.Save(ctx, rebuild.Checkpoint{}); err != nil {
+		return err
+	}
+	h.Built = true
+	if err := h.saveState(ctx); err != nil {
+		return err
+	}
+	return h.run(ctx, rebuild.Checkpoint{})
+}
+
+// create makes the empty shadow. It has no foreign keys or triggers until the swap.
+func (h *shadow) create(ctx context.Context, user *mysql.Conn, a *syntax.Alter) (err error) {
+	if h.Private != "" {
+		if err := createSchemaLike(ctx, h.db, h.admin, h.Private, h.table().Schema); err != nil {
+			return err
+		}
+	}
+	// SHOW CREATE TABLE would lose details that LIKE keeps.
+	if err := h.ddl(ctx, "CREATE TABLE "+h.at.SQL()+" LIKE "+h.table().SQL(), h.table()); err != nil {
+		return err
+	}
+	if err := setChecks(ctx, h.db, h.admin, h.at, nil); err != nil {
+		return err
+	}
+	if err := h.alterShadow(ctx, user, a); err != nil {
+		return err
+	}
+	made, err := h.db.Table(ctx, h.at)
+	if err != nil || made == nil {
+		return errors.Join(err, errors.New("it has vanished"))
+	}
+	// Only here are the indexes that the server made for foreign keys just as in the table.
+	h.After.Indexes, h.After.Definition.Indexes = made.Indexes, made.Definition.Indexes
+	h.After.Definition.Columns, h.After.Definition.Options = made.Definition.Columns, made.Definition.Options
+	if h.blueprint, err = design(h.rebuildState); err != nil {
+		return err
+	}
+	var clauses []string
+	for _, fk := range made.Parents {
+		clauses = append(clauses, "DROP FOREIGN KEY "+syntax.Ident(fk.Name))
+	}
+	var drops []string
+	if h.job.Options.DeferIndexes {
+		for _, index := range h.deferrable(h.After) {
+			drops = append(drops, "DROP INDEX "+syntax.Ident(index.Name))
+		}
+	}
+	if err := runAll(ctx, h.admin, alterSQL(h.at, clauses), alterSQL(h.at, drops)); err != nil {
+		return err
+	}
+	return setChecks(ctx, h.db, h.admin, h.at, h.shadowChecks())
+}
+
+// alterShadow runs the user's statement on the shadow, less the constraints that it lacks.
+// A new foreign key stays in, pointing nowhere, for the sake of the index that comes with it.
+func (h *shadow) alterShadow(ctx context.Context, user *mysql.Conn, a *syntax.Alter) error {
+	a = a.WithHints("").Without(func(c syntax.Clause) bool {
+		isIndex := slices.ContainsFunc(h.Before.Indexes, func(i mysql.Index) bool { return i.Unique && strings.EqualFold(i.Name, c.Name) })
+		return c.Action == syntax.DropForeignKey || c.Action == syntax.ChangeCheck || c.Action == syntax.DropConstraint && !isIndex
+	})
+	if len(a.Clauses) == 0 {
+		return nil
+	}
+	sql := a.SQL(h.at, func(syntax.Name) syntax.Name { return h.at.Sibling("instep_nowhere_" + h.Token) })
+	if !h.Settings.ForeignKeyChecks || len(a.Others()) == 0 {
+		return mysql.Run(ctx, user, sql)
+	}
+	err := mysql.Run(ctx, user, "SET foreign_key_checks = 0; "+sql)
+	return errors.Join(err, mysql.Run(ctx, user, "SET foreign_key_checks = 1"))
+}
