@@ -199,6 +199,10 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 }
 
 func undo(ctx context.Context, db Database, job *Job) error {
+	// This fails if the claim is lost, which may be the real cause of whatever went wrong.
+	if err := job.sync(ctx, false); err != nil {
+		return err
+	}
 	if err := job.reload(ctx); err != nil {
 		return err
 	}

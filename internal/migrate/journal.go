@@ -5,7 +5,8 @@ import (
 	"maps"
 )
 
-// Journal stores runs on the server. Reading methods never create it.
+// Journal stores runs on the server. Reading methods never create it. Once a claim has been
+// made, Controls and the holder's writes fail as Disconnected if the claim is lost.
 type Journal interface {
 	// Run returns the run with the id, or nil.
 	Run(ctx context.Context, id string) (*Run, error)

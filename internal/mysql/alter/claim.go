@@ -131,8 +131,11 @@ func (c *claim) ping(ctx context.Context) error {
 }
 
 // check fails if the claim has passed to another process. A process that was frozen for a while
-// calls it before each commit to the shadow.
-func (c *claim) check(ctx context.Context, conn *mysql.Conn) error {
+// finds out here, before it commits to the shadow or the journal.
+func (c *claim) check(ctx context.Context, conn mysql.Querier) error {
+	if c == nil {
+		return nil
+	}
 	row, err := mysql.QueryRow(ctx, conn, "SELECT IS_USED_LOCK("+lockName("run", c.runID)+")")
 	if err == nil && row.Int(0) != c.owner.ID {
 		return mysql.ErrLost

@@ -50,7 +50,7 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 		if applied, err := s.tookEffect(ctx, state.Direct); err != nil {
 			return err
 		} else if applied {
-			return mysql.Run(ctx, s.db, advanceSQL(job.Run.ID, e.advance))
+			return s.write(ctx, advanceSQL(job.Run.ID, e.advance))
 		}
 	}
 	if e.alter != nil {
@@ -223,11 +223,11 @@ func (e *execution) direct(ctx context.Context, sql string, r *rehearsal) error 
 		if e.variables, err = e.variables.capture(ctx, e.conn, e.unit); err != nil {
 			return err
 		}
-		if err := mysql.Run(ctx, e.db, sessionSQL(id, e.variables)); err != nil {
+		if err := e.write(ctx, sessionSQL(id, e.variables)); err != nil {
 			return err
 		}
 	}
-	return mysql.Run(ctx, e.db, advanceSQL(id, e.advance))
+	return e.write(ctx, advanceSQL(id, e.advance))
 }
 
 // ranDespite says whether a packet failed only after its statement. If not, it clears the journal's doubt.

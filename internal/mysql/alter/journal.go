@@ -37,6 +37,16 @@ INSERT IGNORE INTO apply_format VALUES (%d)`, journalFormat)
 type journal struct {
 	db     *mysql.DB
 	exists bool
+	claim  *claim // nil if this process only looks or steers
+}
+
+// write runs a holder's statement. The pool replaces a lost connection silently, so without the
+// check a process that had lost its claim could overwrite what its successor has stored.
+func (j *journal) write(ctx context.Context, sql string) error {
+	if err := j.claim.check(ctx, j.db); err != nil {
+		return err
+	}
+	return mysql.Run(ctx, j.db, sql)
 }
 
 // about is the part of a run that no SQL statement needs to look into.
@@ -196,11 +206,14 @@ func (j *journal) atomically(ctx context.Context, sql string) error {
 		return err
 	}
 	defer conn.Close()
+	if err := j.claim.check(ctx, conn); err != nil {
+		return err
+	}
 	return mysql.Run(ctx, conn, "START TRANSACTION; "+sql+"; COMMIT")
 }
 
 func (j *journal) SaveInFlight(ctx context.Context, id string, state []byte) error {
-	return mysql.Run(ctx, j.db, inFlightSQL(id, state))
+	return j.write(ctx, inFlightSQL(id, state))
 }
 
 func inFlightSQL(id string, state []byte) string {
@@ -222,11 +235,11 @@ func sessionSQL(id string, v variables) string {
 }
 
 func (j *journal) SaveProgress(ctx context.Context, id string, p migrate.Progress) error {
-	return mysql.Run(ctx, j.db, "UPDATE instep.apply_progress SET progress = "+blob(encode(p))+whereRun(id))
+	return j.write(ctx, "UPDATE instep.apply_progress SET progress = "+blob(encode(p))+whereRun(id))
 }
 
 func (j *journal) saveCheckpoint(ctx context.Context, id string, c rebuild.Checkpoint) error {
-	return mysql.Run(ctx, j.db, "UPDATE instep.apply_progress SET checkpoint = "+blob(encode(c))+whereRun(id))
+	return j.write(ctx, "UPDATE instep.apply_progress SET checkpoint = "+blob(encode(c))+whereRun(id))
 }
 
 func (j *journal) checkpoint(ctx context.Context, id string) (c rebuild.Checkpoint, err error) {
@@ -250,6 +263,9 @@ func (j *journal) fence(ctx context.Context, id string) error {
 }
 
 func (j *journal) Controls(ctx context.Context, id string) (migrate.Controls, error) {
+	if err := j.claim.check(ctx, j.db); err != nil {
+		return migrate.Controls{}, err
+	}
 	row, err := mysql.QueryRow(ctx, j.db, "SELECT hold, paused, aborted FROM instep.apply_runs"+whereRun(id))
 	if err != nil {
 		return migrate.Controls{}, err

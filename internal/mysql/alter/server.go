@@ -25,7 +25,6 @@ type Server struct {
 	*journal
 	db    *mysql.DB
 	trace func(sql string)
-	claim *claim
 }
 
 // Open connects to a server that instep supports. If trace is not nil it is given every statement.
@@ -82,7 +81,7 @@ func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	applied, err := s.tookEffect(ctx, state.Direct)
 	switch {
 	case applied:
-		return mysql.Run(ctx, s.db, advanceSQL(job.Run.ID, state.Advance))
+		return s.write(ctx, advanceSQL(job.Run.ID, state.Advance))
 	case err != nil && !errors.Is(err, migrate.ErrUnknownOutcome):
 		return err
 	}

@@ -59,7 +59,7 @@ func (h *shadow) complete(ctx context.Context) error {
 	if err := h.dropPrivate(ctx); err != nil {
 		return err
 	}
-	return mysql.Run(ctx, h.db, advanceSQL(h.job.Run.ID, h.advance))
+	return h.write(ctx, advanceSQL(h.job.Run.ID, h.advance))
 }
 
 func (h *shadow) tidy(ctx context.Context) error {
