@@ -10,14 +10,16 @@ import (
 )
 
 const (
-	// reconnectFor outlasts a quick restart of the server or of a proxy.
-	reconnectFor = 30 * time.Second
+	// reconnectFor outlasts a quick restart of the server, and the claim of a lost connection.
+	reconnectFor = 40 * time.Second
 	// steadyAfter is how long a connection must last for its loss to count as a new outage.
 	steadyAfter = time.Minute
 )
 
 // ErrDisconnected marks an error from an Opener that may clear by itself.
 var ErrDisconnected = errors.New("cannot reach the server")
+
+var errReclaim = errors.New("cannot take the run up again")
 
 // Apply carries out the sources, or what an earlier run has left of them, and returns the plan
 // that it followed. It reconnects and resumes when it loses the server.
@@ -70,7 +72,7 @@ func (a *applier) attempt(ctx context.Context, open Opener) (lost bool, err erro
 	}
 	defer db.Close()
 	err = a.apply(ctx, db)
-	return err != nil && db.Severity(err) == Disconnected, err
+	return errors.Is(err, errReclaim) || err != nil && db.Severity(err) == Disconnected, err
 }
 
 func (a *applier) apply(ctx context.Context, db Database) error {
@@ -79,7 +81,10 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 		return a.refused(err)
 	}
 	wanted := newRun(script, db.Schema())
-	if ctx, err = db.Claim(ctx, wanted.ID, wanted.Tables); err != nil {
+	if ctx, err = db.Claim(ctx, wanted.ID, wanted.Tables); err != nil && a.started {
+		// The holder may be this process's own connection, which the server has yet to time out.
+		return fmt.Errorf("%w: %w", errReclaim, err)
+	} else if err != nil {
 		return err
 	}
 	if a.stored {
