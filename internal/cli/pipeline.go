@@ -11,11 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"instep/internal/check"
-	"instep/internal/clickhouse"
-	chsink "instep/internal/clickhouse/sink"
 	"instep/internal/config"
-	"instep/internal/postgres"
-	pgsource "instep/internal/postgres/source"
 	"instep/internal/replicate"
 )
 
@@ -97,33 +93,6 @@ func (a *app) buildCopy(file *config.Pipeline, c config.Copy, threads int) (_ *p
 	built.Source = func(ctx context.Context) (replicate.Source, error) { return built.openSource(ctx) }
 	built.Sink = func(ctx context.Context) (replicate.Sink, error) { return built.openSink(ctx) }
 	return built, nil
-}
-
-func (a *app) sourceOf(file *config.Pipeline, copyName string, threads int) (func(context.Context) (sourceEngine, error), error) {
-	if scheme := file.Source.Scheme; scheme != "postgres" && scheme != "postgresql" {
-		return nil, fmt.Errorf("%s: a %s:// source is not supported; this instep copies from postgres://", file.SourceAt, scheme)
-	}
-	address, err := postgres.ParseAddress(file.Source.Address)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file.SourceAt, err)
-	}
-	return func(ctx context.Context) (sourceEngine, error) {
-		return pgsource.Open(ctx, pgsource.Config{
-			Address: address, Pipeline: file.Name, Copy: copyName, Patterns: file.Tables, Publications: file.Publications, Threads: threads, Trace: a.trace(),
-		})
-	}, nil
-}
-
-func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (func(context.Context) (sinkEngine, error), error) {
-	if c.Target.Scheme != "clickhouse" {
-		return nil, fmt.Errorf("a %s:// copy is not supported; this instep copies to clickhouse://", c.Target.Scheme)
-	}
-	address, err := clickhouse.ParseAddress(c.Target.Address)
-	return func(ctx context.Context) (sinkEngine, error) {
-		return chsink.Open(ctx, chsink.Config{
-			Address: address, Owner: file.Name + "/" + c.Name, Log: c.Mode == config.ModeLog, PartitionBy: c.PartitionBy, Trace: a.trace(),
-		})
-	}, err
 }
 
 func (c *pipelineCopy) checkSource(ctx context.Context) ([]check.Finding, error) {
