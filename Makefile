@@ -27,7 +27,7 @@ bench:
 # Pass options as in: make bench-alter BENCH='-rows 100000 -rounds 1'
 bench-alter:
 	scripts/install-tools mysql
-	scripts/install-tools bench
+	scripts/install-tools percona
 	go run ./bench/alter $(BENCH)
 
 bench-pgalter:
@@ -40,7 +40,9 @@ bench-replicate:
 	scripts/install-tools clickhouse
 	go run ./bench/replicate $(BENCH)
 
+# Slony comes before Postgres, since it brings version 15.
 servers:
+	scripts/install-tools mariadb percona slony
 	scripts/install-tools mysql
 	scripts/install-tools postgres
 	scripts/install-tools clickhouse

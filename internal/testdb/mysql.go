@@ -24,9 +24,16 @@ var Hasty = []string{
 	"--innodb-buffer-pool-size=256M",
 }
 
-// MySQL is a running server.
+// Logged are the options with which a server of either kind can be a pipeline's source.
+var Logged = []string{"--binlog-row-metadata=FULL"}
+
+// WithGTIDs are the options that make MySQL write GTIDs. MariaDB always does.
+var WithGTIDs = []string{"--gtid-mode=ON", "--enforce-gtid-consistency=ON"}
+
+// MySQL is a running server, of MySQL or of MariaDB.
 type MySQL struct {
-	Addr string // host:port
+	Addr    string // host:port
+	MariaDB bool
 	// DB is a pool of administrator sessions that accept several statements at once.
 	DB *sql.DB
 
@@ -52,8 +59,12 @@ func FromEnvironment() (*MySQL, error) {
 }
 
 // StartMySQL makes a new server, with MySQL's default settings but for the options.
-func StartMySQL(ctx context.Context, options ...string) (m *MySQL, err error) {
-	m = &MySQL{user: url.User("root"), options: options}
+func StartMySQL(ctx context.Context, options ...string) (*MySQL, error) {
+	return (&MySQL{options: options}).create(ctx)
+}
+
+func (m *MySQL) create(ctx context.Context) (_ *MySQL, err error) {
+	m.user = url.User("root")
 	if m.dir, err = os.MkdirTemp("", "instep-mysql-"); err != nil {
 		return nil, err
 	}
@@ -74,12 +85,15 @@ func StartMySQL(ctx context.Context, options ...string) (m *MySQL, err error) {
 }
 
 func (m *MySQL) command(ctx context.Context, args ...string) (*exec.Cmd, error) {
-	mysqld, err := Tool("mysqld")
+	mysqld, err := m.Tool("mysqld")
 	if err != nil {
 		return nil, err
 	}
 	common := []string{"--no-defaults", "--datadir=" + filepath.Join(m.dir, "data"), "--log-error=" + logPath(m.dir),
-		"--tmpdir=" + m.dir, "--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"}
+		"--tmpdir=" + m.dir, "--character-set-server=utf8mb4"}
+	if m.MariaDB {
+		common = append(common, mariaDBOptions(mysqld)...)
+	}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}
@@ -87,6 +101,9 @@ func (m *MySQL) command(ctx context.Context, args ...string) (*exec.Cmd, error) 
 }
 
 func (m *MySQL) initialize(ctx context.Context) error {
+	if m.MariaDB {
+		return m.initializeMariaDB(ctx)
+	}
 	cmd, err := m.command(ctx, "--initialize-insecure")
 	if err != nil {
 		return err
@@ -148,9 +165,17 @@ func (m *MySQL) Open(database string) (*sql.DB, error) {
 	return sql.OpenDB(connector), nil
 }
 
-// Client runs one of MySQL's own client programs against the server and returns its output.
+// Tool finds one of the programs of this kind of server, by the name that MySQL gives it.
+func (m *MySQL) Tool(name string) (string, error) {
+	if m.MariaDB {
+		return mariaDBTool(name)
+	}
+	return Tool(name)
+}
+
+// Client runs one of the server's own client programs against the server and returns its output.
 func (m *MySQL) Client(ctx context.Context, program string, stdin io.Reader, args ...string) (string, error) {
-	path, err := Tool(program)
+	path, err := m.Tool(program)
 	if err != nil {
 		return "", err
 	}
@@ -171,7 +196,10 @@ func (m *MySQL) Replicate(ctx context.Context, source *MySQL) error {
 	host, port, _ := net.SplitHostPort(source.Addr)
 	number, _ := strconv.Atoi(port)
 	password, _ := source.user.Password()
-	_, err := m.DB.ExecContext(ctx, "CHANGE REPLICATION SOURCE TO SOURCE_HOST = ?, SOURCE_PORT = ?, SOURCE_USER = ?, SOURCE_PASSWORD = ?, "+
-		"SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1; START REPLICA", host, number, source.user.Username(), password)
+	change := "CHANGE REPLICATION SOURCE TO SOURCE_HOST = ?, SOURCE_PORT = ?, SOURCE_USER = ?, SOURCE_PASSWORD = ?, SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1"
+	if m.MariaDB {
+		change = "CHANGE MASTER TO MASTER_HOST = ?, MASTER_PORT = ?, MASTER_USER = ?, MASTER_PASSWORD = ?, MASTER_USE_GTID = slave_pos"
+	}
+	_, err := m.DB.ExecContext(ctx, change+"; START REPLICA", host, number, source.user.Username(), password)
 	return err
 }

@@ -175,10 +175,10 @@ func (p *Postgres) Open(database string) (*sql.DB, error) {
 	return stdlib.OpenDB(*cfg, stdlib.OptionShouldPing(always)), nil
 }
 
-// Tool finds one of the programs of this server's version: in the cache that scripts/install-tools
-// fills, or where Debian puts it.
+// Tool finds one of the programs of this server's version: where Debian puts it, since only that
+// build has Slony, or in the cache that scripts/install-tools fills.
 func (p *Postgres) Tool(name string) (string, error) {
-	return findTool(name, "postgres "+p.version, cached("postgres-"+p.version, "bin", name), filepath.Join("/usr/lib/postgresql", p.version, "bin", name))
+	return findTool(name, "postgres "+p.version, filepath.Join("/usr/lib/postgresql", p.version, "bin", name), cached("postgres-"+p.version, "bin", name))
 }
 
 // Command prepares a client program such as psql or pgbench to reach the server as the superuser.
