@@ -1,10 +1,12 @@
 package replicate
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
 
+	"instep/internal/change"
 	"instep/internal/wait"
 )
 
@@ -23,12 +25,15 @@ func (f *follower) commit() error {
 		return err
 	}
 	position := f.stream.Position()
+	if err := f.prepareCommit(position); err != nil {
+		return err
+	}
 	f.checkpoint.Position = &position
 	records, touched, reshaped := f.records, f.touched, f.urgent
 	records[checkpointKey] = encode(&f.checkpoint)
 	superseded := false
 	for t := range touched {
-		if t.Live != nil && (t.Phase == Streaming || f.traits.History) {
+		if f.current(t) {
 			if t.Shown != nil && (t.Shown.ID != t.Live.ID || !t.Shown.Table.Equal(t.Live.Table)) {
 				superseded = true
 			}
@@ -46,8 +51,8 @@ func (f *follower) commit() error {
 			return err
 		}
 	}
-	f.commitAt = time.Now().Add(commitEvery)
-	if superseded {
+	f.commitAt = time.Now().Add(cmp.Or(f.traits.CommitEvery, commitEvery))
+	if superseded && !f.traits.Atomic {
 		f.graceUntil = time.Now().Add(sweepDelay)
 	}
 	if reshaped {
@@ -55,6 +60,25 @@ func (f *follower) commit() error {
 	}
 	f.record(position.Time)
 	return nil
+}
+
+func (f *follower) current(t *table) bool {
+	return t.Live != nil && (t.Phase == Streaming || f.traits.History)
+}
+
+// prepareCommit comes before the records are made, so that they tell of a table that the sink had to leave.
+func (f *follower) prepareCommit(position change.Position) error {
+	tables := make([]Standing, 0, len(f.tables))
+	for id, t := range f.tables {
+		tables = append(tables, Standing{ID: id, Shown: t.Shown, Live: t.Live, Current: f.current(t)})
+	}
+	faults, err := f.sink.Prepare(f.ctx, position, tables)
+	for id, fault := range faults {
+		if err == nil {
+			err = f.blame(f.tables[id], fault)
+		}
+	}
+	return err
 }
 
 func (f *follower) show(t *table) error {

@@ -166,10 +166,12 @@ func (f *follower) between() error {
 		return f.commit()
 	case now.After(f.commitAt):
 		return f.routineCommit()
-	case f.unwritten != nil && now.After(f.flushAt):
-		return f.flush()
+	case f.unwritten == nil || now.Before(f.flushAt):
+		return nil
+	case f.traits.CommitsWrites:
+		return f.routineCommit()
 	}
-	return nil
+	return f.flush()
 }
 
 func (f *follower) caughtUp() bool {

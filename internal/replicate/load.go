@@ -178,10 +178,11 @@ func (f *follower) launch(t *table) {
 func (f *follower) completeLoad(t *table) {
 	rows := t.Load.Rows
 	t.abandon()
-	t.Phase, t.Load, t.Why, t.Since, t.Failure, t.backOff = Streaming, loadState{}, "", time.Time{}, "", 0
+	t.Phase, t.Load, t.Why, t.Since, t.Failure = Streaming, loadState{}, "", time.Time{}, ""
 	delete(f.stale, t)
 	f.touch(t)
 	t.committed = func() {
+		t.backOff = 0 // not before: a sink may yet refuse to show it
 		f.copy.tell(f.options, Event{Phase: Streaming, Table: t.name().String(), Rows: rows, Message: fmt.Sprintf("loaded %d rows", rows)})
 	}
 }

@@ -2,6 +2,7 @@ package replicate
 
 import (
 	"context"
+	"time"
 
 	"instep/internal/change"
 	"instep/internal/schema"
@@ -9,6 +10,9 @@ import (
 
 // Sink stores one copy. It is safe for concurrent use. Every method can be repeated, also after it
 // was cut short. Package sinktest holds the contract as tests.
+//
+// Every commit is Prepare, Commit, Show for each table that has changed, and now and then Sweep. A
+// sink with transactions does its work in the first two, and one without in the last two.
 type Sink interface {
 	Traits() Traits
 
@@ -17,6 +21,11 @@ type Sink interface {
 	// Claim makes this the copy's writer, and returns the state. What an earlier writer commits
 	// afterwards has no effect, and it can show and sweep nothing.
 	Claim(context.Context) (epoch uint32, state Records, err error)
+	// Prepare tells of all that the next Commit stands for. It comes between two transactions of the
+	// source, after their rows are written. An Atomic sink readies what readers will see, and leaves
+	// out the tables that are not listed. One that it cannot bring up to date stays as it is, and has
+	// its error among the faults.
+	Prepare(ctx context.Context, at change.Position, tables []Standing) (faults map[schema.TableID]error, err error)
 	// Commit stores records, all or none. An empty value removes a record or a request.
 	Commit(context.Context, Records) error
 	// Request leaves a record for the writer, from any process. No key is used twice.
@@ -29,7 +38,7 @@ type Sink interface {
 	// read the fill in new columns. It returns ErrReload if it cannot do that in place.
 	Evolve(ctx context.Context, from, to *Generation, fill map[schema.ColumnID]schema.Value) error
 	// Write stores a batch durably. Of a key's rows the one with the highest version counts, in
-	// whatever order they are written, and a row that is written twice counts once.
+	// whatever order they are written, and a row that is written twice counts once. But see Atomic.
 	Write(context.Context, *Generation, *change.Batch) error
 	// Show makes a generation what readers see under its table's name.
 	Show(context.Context, *Generation) error
@@ -37,7 +46,7 @@ type Sink interface {
 	// nothing in either list needs.
 	Sweep(ctx context.Context, shown, hidden []*Generation) error
 	// Scan reads the current rows of a shown generation: those that have the keys of a batch's
-	// rows, or all if it is nil.
+	// rows, or all if it is nil. The copy's writer also reads what it has not committed yet.
 	Scan(ctx context.Context, g *Generation, keys *change.Batch, emit Emit) error
 	Close()
 }
@@ -49,6 +58,27 @@ type Traits struct {
 	History bool
 	// NoNullArrays says that a NULL array is stored as an empty one.
 	NoNullArrays bool
+	// Atomic says that rows, definitions and records reach readers together, at Commit, and that a
+	// crash undoes all since the last one. So no change is written twice, or after a commit that
+	// holds a later one. Between two commits they come in any order. Loaded rows may still repeat,
+	// at any time until their generation is first Current.
+	Atomic bool
+	// CommitEvery is the time between routine commits, if it is not a second.
+	CommitEvery time.Duration
+	// CommitsWrites says that a commit costs so little that one follows each routine write.
+	CommitsWrites bool
+}
+
+// Standing is a table at a commit.
+type Standing struct {
+	ID schema.TableID
+	// Shown is what readers see until the commit, under the name and the exclusions that hold from
+	// then on. A table that has taken another's name has that one's generation, so two can share it.
+	Shown *Generation
+	// Live takes the stream's changes. Either may be nil.
+	Live *Generation
+	// Current says that Live is complete, and is what readers see from the commit on.
+	Current bool
 }
 
 // Records are a copy's stored state, by key.

@@ -12,8 +12,10 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
+	"instep/internal/change"
 	"instep/internal/clickhouse"
 	"instep/internal/replicate"
+	"instep/internal/schema"
 )
 
 // stateTable holds the records of every copy in the database. A version is an epoch and then a
@@ -105,6 +107,11 @@ func (s *Sink) prepare(ctx context.Context) error {
 		return replicate.Fatalf("%w\n  instep check --sql prints the grants that are needed", err)
 	}
 	return err
+}
+
+// Prepare implements replicate.Sink. Without transactions there is nothing to ready.
+func (s *Sink) Prepare(context.Context, change.Position, []replicate.Standing) (map[schema.TableID]error, error) {
+	return nil, nil
 }
 
 // Commit implements replicate.Sink.

@@ -8,10 +8,12 @@ import (
 	"instep/internal/schema"
 )
 
-// follow evolves twice, as after a crash, then shows and sweeps.
+// follow evolves, twice if a crash could cause that, then shows and sweeps.
 func (s *subject) follow(g generation, t *schema.Table, fill fills) generation {
 	s.Helper()
-	s.evolve(g, t, fill)
+	if !s.traits.Atomic {
+		s.evolve(g, t, fill)
+	}
 	g = s.evolve(g, t, fill)
 	s.show(g)
 	s.sweep(g)
@@ -80,9 +82,15 @@ func evolveWidening(s *subject) {
 	for i, c := range t.Columns[1:] {
 		t = retyped(t, c.ID, widenings[i%len(widenings)].to)
 	}
+	early := s.next(change.Insert, joined("3", narrow, narrow)...)
+	if s.traits.Atomic {
+		s.write(old, early)
+	}
 	g = s.follow(old, t, nil)
 	s.write(g, s.next(change.Insert, joined("2", wide, wide)...))
-	s.write(old, s.next(change.Insert, joined("3", narrow, narrow)...))
+	if !s.traits.Atomic {
+		s.write(old, early) // as in a replay
+	}
 	s.expect(g, joined("1", narrow, narrow), joined("2", wide, wide), joined("3", narrow, narrow))
 }
 
@@ -124,12 +132,12 @@ func evolveAgainFromOlderVersion(s *subject) {
 	early, middle, late := s.next(change.Insert, "2", "2", "b"), s.next(change.Insert, "3", "5000000000", "c", "x"), s.next(change.Insert, "4", "4", "y", "44")
 	evolve := func() {
 		s.must(s.tryEvolve(first, second, fills{4: "fill"}))
+		s.write(second, middle)
 		s.must(s.tryEvolve(second, third, fills{5: "55"}))
 		s.must(s.tryEvolve(third, fourth, nil))
+		s.write(fourth, late)
 	}
 	evolve()
-	s.write(second, middle)
-	s.write(fourth, late)
 
 	s.restart()
 	s.evolve(first, first.Table, nil)

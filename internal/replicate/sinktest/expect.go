@@ -22,6 +22,15 @@ func (s *subject) shows(g generation, want ...row) {
 // expect checks the columns and the current rows of a shown generation.
 func (s *subject) expect(g generation, want ...row) {
 	s.Helper()
+	s.publish()
+	s.expectRead(g, want...)
+	scanned, err := s.scan(g, nil)
+	s.must(err)
+	s.compare("Scan", g.Table, scanned, want)
+}
+
+func (s *subject) expectRead(g generation, want ...row) {
+	s.Helper()
 	view, err := s.copy.Read(s.Context(), g.Table.Name)
 	s.must(err)
 	var names []string
@@ -32,9 +41,6 @@ func (s *subject) expect(g generation, want ...row) {
 		s.Fatalf("a reader of %s sees the columns %q, want %q", g.Table.Name, view.Columns, names)
 	}
 	s.compare("a reader", g.Table, s.current(g.Table, view.Rows), want)
-	scanned, err := s.scan(g, nil)
-	s.must(err)
-	s.compare("Scan", g.Table, scanned, want)
 }
 
 func (s *subject) expectNoTable(name schema.Name) {

@@ -10,7 +10,7 @@ import (
 func hiddenUntilShown(s *subject) {
 	first := s.name(notes("t"))
 	for range 2 {
-		s.must(s.sink.Create(s.Context(), first))
+		s.must(s.tryCreate(first))
 	}
 	s.load(first, row{"1", "old"}, row{"2", "old"})
 	if !s.traits.History {
@@ -40,7 +40,7 @@ func hiddenUntilShown(s *subject) {
 func anotherTableTakesTheName(s *subject) {
 	first := s.create(table("t", 1, column("id", int32Type), column("a", textType), column("b", int64Type)), row{"1", "old", "5"})
 	s.show(first)
-	s.write(first, s.next(change.Drop))
+	s.drop(first)
 
 	t := table("t", 1, column("id", int64Type), column("b", textType), column("c", int32Type), column("a", textType))
 	t.ID = "its successor"
@@ -55,8 +55,8 @@ func anotherTableTakesTheName(s *subject) {
 func renamedTable(s *subject) {
 	rows := []row{{"1", "first"}, {"2", "second"}}
 	before := []generation{s.create(notes("a"), rows[0]), s.create(notes("b"), rows[1])}
+	s.show(before...)
 	for _, g := range before {
-		s.show(g)
 		s.write(g, s.next(change.Drop))
 	}
 	var after []generation
@@ -70,9 +70,9 @@ func renamedTable(s *subject) {
 			s.must(err)
 		}
 		s.write(next, s.next(change.Insert, "3", "later"))
-		s.show(next)
 		after = append(after, next)
 	}
+	s.show(after...)
 	s.sweep(after...)
 	for i, g := range after {
 		s.expect(g, rows[i], row{"3", "later"})

@@ -25,7 +25,7 @@ func (s *subject) namedColumns(prefix string, names []string) error {
 	want := row(names)
 	for _, keys := range []int{len(names) / 2, 0} {
 		g := s.name(table(numbered(prefix, keys), keys, columns...))
-		if err := s.sink.Create(s.Context(), g); err != nil {
+		if err := s.tryCreate(g); err != nil {
 			return err
 		}
 		s.load(g, want)

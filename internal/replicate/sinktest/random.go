@@ -39,6 +39,7 @@ func randomHistory(s *subject, keyed bool) {
 	}
 	h := &history{subject: s, random: rand.New(rand.NewPCG(seed, uint64(len(t.Key)))), live: s.create(t)}
 	h.checkpoint = h.live
+	h.publish()
 	for range rounds {
 		for range steps {
 			switch n := h.random.IntN(10); {
@@ -59,6 +60,7 @@ func randomHistory(s *subject, keyed bool) {
 			h.Log("reload")
 			h.live = h.create(h.live.Table, h.rows...)
 			h.checkpoint = h.live
+			h.publish()
 		}
 	}
 }
@@ -120,7 +122,10 @@ func (h *history) changeRows() {
 		h.random.Shuffle(len(events), func(i, j int) { events[i], events[j] = events[j], events[i] })
 		cut := 1 + h.random.IntN(len(events)-1)
 		h.write(g, events[:cut]...)
-		h.write(g, events[cut-1:]...)
+		if !h.traits.Atomic {
+			cut-- // one is written twice
+		}
+		h.write(g, events[cut:]...)
 	})
 }
 

@@ -45,6 +45,9 @@ func highestVersionWins(s *subject) {
 		s.write(g, events...)
 	}
 	s.expect(g, want...)
+	if s.traits.Atomic {
+		return // it is never sent a committed change again
+	}
 	s.restart()
 	s.write(g, writes[1]...)
 	s.write(g, writes[0]...)
@@ -90,7 +93,9 @@ func bagKeepsDuplicates(s *subject) {
 	for range 2 {
 		s.write(g, deletes...)
 		s.write(g, inserts...)
-		s.expect(g, twin, twin, twin, blank, empty)
+		if s.expect(g, twin, twin, twin, blank, empty); s.traits.Atomic {
+			break
+		}
 	}
 	s.write(g, s.next(change.Delete, twin...), s.next(change.Delete, twin...), s.next(change.Delete, empty...))
 	s.expect(g, twin, blank)

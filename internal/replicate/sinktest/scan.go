@@ -71,6 +71,7 @@ func scanStampsAndStops(s *subject) {
 	}
 	before := stamps()
 	s.write(g, s.next(change.Update, "1", "a"))
+	s.publish()
 	if after := stamps(); after[2] != before[2] || after[1] == before[1] && after != [3]uint64{} {
 		s.Fatalf("writing only row 1 took the stamps from %v to %v", before[1:], after[1:])
 	}

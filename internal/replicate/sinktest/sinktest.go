@@ -50,6 +50,8 @@ func Run(t *testing.T, fresh func(*testing.T) Copy) {
 		{"state/claims", claimsRise},
 		{"state/an earlier writer is shut out", earlierWriterIsShutOut},
 		{"state/requests", requestsWaitForTheWriter},
+		{"atomic/nothing shows before the commit", nothingShowsBeforeTheCommit},
+		{"atomic/a load outlives a crash", loadOutlivesACrash},
 		{"rows/highest version wins", highestVersionWins},
 		{"rows/load lies beneath changes", loadLiesBeneathChanges},
 		{"rows/concurrent writes", concurrentWrites},
@@ -77,7 +79,7 @@ func Run(t *testing.T, fresh func(*testing.T) Copy) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			s := &subject{T: t, copy: fresh(t)}
+			s := &subject{T: t, copy: fresh(t), standing: map[schema.TableID]replicate.Standing{}}
 			s.sink = s.open()
 			s.traits = s.sink.Traits()
 			test.run(s)

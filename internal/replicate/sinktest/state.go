@@ -13,11 +13,6 @@ import (
 
 type records = replicate.Records
 
-func (s *subject) commit(r records) {
-	s.Helper()
-	s.must(s.sink.Commit(s.Context(), r))
-}
-
 func (s *subject) same(what string, got, want records) {
 	s.Helper()
 	if !maps.Equal(got, want) {
@@ -79,6 +74,9 @@ func commitsAreAtomic(s *subject) {
 			for key := range keys {
 				all["key "+strconv.Itoa(key)] = strconv.Itoa(round)
 			}
+			if _, err := s.sink.Prepare(s.Context(), s.position(), nil); err != nil {
+				return err
+			}
 			if err := s.sink.Commit(s.Context(), all); err != nil {
 				return err
 			}
@@ -127,6 +125,7 @@ func earlierWriterIsShutOut(s *subject) {
 	s.show(other)
 
 	// It may be told that these failed, or not.
+	_, _ = earlier.Prepare(ctx, s.position(), nil)
 	_ = earlier.Commit(ctx, records{"changed": "2", "added": "2", "gone": "2"})
 	_ = earlier.Commit(ctx, records{"removed": "", "request": ""})
 	_ = earlier.Show(ctx, at(old, renamed(old.Table, 2, "stale")))

@@ -2,7 +2,6 @@ package sinktest
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
@@ -21,6 +20,9 @@ type subject struct {
 	epoch       uint32 // 0 until the sink has claimed the copy
 	generations int
 	order       uint64 // of the last version given out
+
+	// standing is the tables as an Atomic sink is told of them.
+	standing map[schema.TableID]replicate.Standing
 }
 
 type (
@@ -75,9 +77,17 @@ func (s *subject) name(t *schema.Table) generation {
 func (s *subject) create(t *schema.Table, rows ...row) generation {
 	s.Helper()
 	g := s.name(t)
-	s.must(s.sink.Create(s.Context(), g))
+	s.must(s.tryCreate(g))
 	s.load(g, rows...)
 	return g
+}
+
+func (s *subject) tryCreate(g generation) error {
+	err := s.sink.Create(s.Context(), g)
+	if err == nil {
+		s.standing[g.Table.ID] = replicate.Standing{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g}
+	}
+	return err
 }
 
 func (s *subject) load(g generation, rows ...row) {
@@ -131,7 +141,13 @@ func (s *subject) tryEvolve(from, to generation, fill fills) error {
 	for id, text := range fill {
 		encoded[id] = encode(to.Table.Columns[to.Table.Index(id)].Type, text)
 	}
-	return s.sink.Evolve(s.Context(), from, to, encoded)
+	err := s.sink.Evolve(s.Context(), from, to, encoded)
+	t := s.standing[to.Table.ID]
+	if t.Live = to; err != nil {
+		t.Live, t.Current = nil, false
+	}
+	s.standing[t.ID] = t
+	return err
 }
 
 func (s *subject) evolve(g generation, t *schema.Table, fill fills) generation {
@@ -139,14 +155,4 @@ func (s *subject) evolve(g generation, t *schema.Table, fill fills) generation {
 	next := at(g, t)
 	s.must(s.tryEvolve(g, next, fill))
 	return next
-}
-
-func (s *subject) show(g generation) {
-	s.Helper()
-	s.must(s.sink.Show(s.Context(), g))
-}
-
-func (s *subject) sweep(shown ...generation) {
-	s.Helper()
-	s.must(s.sink.Sweep(s.Context(), shown, slices.Clone(shown)))
 }

@@ -28,7 +28,7 @@ func sweepKeepsWhatIsNeeded(s *subject) {
 	g := s.create(old.Table, row{"2", "new"})
 
 	for range 2 {
-		s.must(s.sink.Sweep(s.Context(), []generation{old}, []generation{g, loading}))
+		s.sweepExcept([]generation{old}, []generation{g, loading})
 	}
 	if s.traits.History {
 		s.expect(gone, row{"1", "a"})
@@ -40,7 +40,7 @@ func sweepKeepsWhatIsNeeded(s *subject) {
 
 	s.show(g)
 	s.show(loading)
-	s.must(s.sink.Sweep(s.Context(), []generation{g, loading}, nil))
+	s.sweepExcept([]generation{g, loading}, nil)
 	s.write(g, s.next(change.Insert, "3", "later"))
 	s.expect(g, row{"2", "new"}, row{"3", "later"})
 	s.expect(loading, row{"1", "loading"})

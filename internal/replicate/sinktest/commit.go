@@ -1,0 +1,78 @@
+package sinktest
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"instep/internal/change"
+	"instep/internal/replicate"
+	"instep/internal/schema"
+)
+
+func (s *subject) position() change.Position {
+	return change.Position{Order: s.order + 1, Text: strconv.FormatUint(s.order+1, 10), Time: time.Unix(1_700_000_000, 0)}
+}
+
+func (s *subject) prepare() {
+	s.Helper()
+	faults, err := s.sink.Prepare(s.Context(), s.position(), slices.Collect(maps.Values(s.standing)))
+	s.must(err)
+	for _, fault := range faults {
+		s.must(fault)
+	}
+}
+
+func (s *subject) commit(r records) {
+	s.Helper()
+	s.prepare()
+	s.must(s.sink.Commit(s.Context(), r))
+	for id, t := range s.standing {
+		if t.Current {
+			t.Shown = t.Live
+			s.standing[id] = t
+		}
+	}
+}
+
+// publish lets readers see all that has been written.
+func (s *subject) publish() {
+	s.Helper()
+	if s.traits.Atomic {
+		s.commit(records{})
+	}
+}
+
+// drop tells the sink that a table is gone.
+func (s *subject) drop(g generation) {
+	s.Helper()
+	s.write(g, s.next(change.Drop))
+	delete(s.standing, g.Table.ID)
+}
+
+// show shows generations in one commit.
+func (s *subject) show(all ...generation) {
+	s.Helper()
+	for _, g := range all {
+		s.standing[g.Table.ID] = replicate.Standing{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g, Current: true}
+	}
+	s.publish()
+	for _, g := range all {
+		s.must(s.sink.Show(s.Context(), g))
+	}
+}
+
+func (s *subject) sweep(shown ...generation) {
+	s.Helper()
+	s.sweepExcept(shown, slices.Clone(shown))
+}
+
+func (s *subject) sweepExcept(shown, hidden []generation) {
+	s.Helper()
+	maps.DeleteFunc(s.standing, func(id schema.TableID, _ replicate.Standing) bool {
+		return !slices.ContainsFunc(slices.Concat(shown, hidden), func(g generation) bool { return g.Table.ID == id })
+	})
+	s.publish()
+	s.must(s.sink.Sweep(s.Context(), shown, hidden))
+}
