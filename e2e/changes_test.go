@@ -3,9 +3,11 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,52 +16,106 @@ import (
 )
 
 // changesAtOnce is above the number of cores, because most of a case's time is spent waiting.
-const changesAtOnce = 3
+const changesAtOnce = 4
 
-// TestChanges takes each case of testdata/postgres/changes.txtar through three pipelines, each with
-// a mirror and a log. One is running during the change. One is stopped during it. And one is killed
-// at every step of following it.
+// killStride is how many steps there are to a kill, unless all are asked for.
+const killStride = 3
+
+// TestChanges takes each case of testdata/changes/*.txtar, on each route, through three pipelines.
+// One is running during the change. One is stopped during it. And one is killed at every step of
+// following it. Unless all are asked for, a case gets one route for each dialect.
 //
-// A case has these sections, each begun by a line such as "## change". Lines of SQL are run one by one.
+// A case starts from testdata/changes/setup.sql. It has these sections, each begun by a line such
+// as "## change". Lines of SQL are run one by one.
 //
-//	setup            run after the archive's first file
+//	only             the case is for the sources that meet this heading's condition
+//	setup            run first
 //	pipeline, copy   lines for the pipeline file, and for each copy in it
 //	copy after       what replaces those for each copy at the change
 //	change           the copies must follow this with no row after it
 //	rows             and then these
 //	reloads          says that the change costs a load; any other must not
-//	always killed    says that the kills are not left to INSTEP_TEST_ALL, for lack of time
-//	secret           a text that must never be sent to ClickHouse
+//	may reload       says that either is right
+//	always killed    says that the kills are not left to INSTEP_TEST_ALL
+//	secret           a text that must never be sent to a copy
 //	gone             a text that the copies must no longer hold
+//
+// A line or a heading may begin with conditions, as in "[mysql] [!mariadb] ALTER" or "## [postgres] reloads".
+// They are those of itinerary.meets.
 func TestChanges(t *testing.T) {
 	t.Parallel()
-	archive, err := txtar.ParseFile("testdata/postgres/changes.txtar")
+	setup, err := os.ReadFile("testdata/changes/setup.sql")
 	must(t, err)
 	var group errgroup.Group
 	group.SetLimit(changesAtOnce)
-	for n, file := range archive.Files[1:] {
-		for _, version := range versionsFor(n) {
-			group.Go(func() error {
-				t.Run(file.Name+"/"+version, func(t *testing.T) {
-					c := &changeCase{route: testRoute(t, version), dir: t.TempDir(), sections: sections(file.Data)}
-					must(t, c.exec(string(archive.Files[0].Data)))
-					must(t, c.run())
-					t.Logf("killed %d times", len(c.striker.struck))
-				})
-				return nil
+	turns := map[string]int{}
+	for _, file := range changeFiles(t) {
+		text := "## setup\n" + string(setup) + string(file.Data)
+		for _, dialect := range slices.Sorted(maps.Keys(dialects)) {
+			sources := slices.DeleteFunc(slices.Clone(dialects[dialect]), func(from string) bool {
+				return strings.Contains(text, "] only\n") && sections(text, itinerary{from: from})["only"] == nil
 			})
+			if len(sources) == 0 {
+				continue
+			}
+			// The cases with kills take turns of their own, so that every route gets some.
+			queue := fmt.Sprint(sources, strings.Contains(text, "always killed"))
+			turn := turns[queue]
+			turns[queue]++
+			for _, plan := range itineraries(sources, turn) {
+				group.Go(func() error {
+					t.Run(file.Name+"/"+plan.from+"/"+plan.to[0], func(t *testing.T) { testChange(t, plan, sections(text, plan), turn) })
+					return nil
+				})
+			}
 		}
 	}
 	must(t, group.Wait())
 }
 
-func sections(text []byte) map[string][]string {
-	all, name := map[string][]string{}, ""
-	for line := range strings.Lines(string(text)) {
+func changeFiles(t *testing.T) (files []txtar.File) {
+	t.Helper()
+	paths, err := filepath.Glob("testdata/changes/*.txtar")
+	must(t, err)
+	for _, path := range paths {
+		archive, err := txtar.ParseFile(path)
+		must(t, err)
+		files = append(files, archive.Files...)
+	}
+	return files
+}
+
+func testChange(t *testing.T, plan itinerary, sections map[string][]string, turn int) {
+	r, err := newRoute(t.Context(), plan)
+	must(t, err)
+	t.Cleanup(r.close)
+	c := &changeCase{route: r, dir: t.TempDir(), sections: sections, striker: &striker{stride: 1, seen: map[string]bool{}}}
+	if !everything {
+		c.striker.stride, c.striker.offset = killStride, turn%killStride
+	}
+	must(t, c.run())
+	t.Logf("killed %d times in %d steps", c.striker.kills, len(c.striker.seen))
+}
+
+var condition = regexp.MustCompile(`^\[(!?)([a-z ]+)\] `)
+
+// applies takes the conditions off a line, and reports whether a route meets them.
+func applies(line string, plan itinerary) (rest string, met bool) {
+	met = true
+	for match := condition.FindStringSubmatch(line); match != nil; match = condition.FindStringSubmatch(line) {
+		line, met = line[len(match[0]):], met && plan.meets(match[2]) != (match[1] == "!")
+	}
+	return line, met
+}
+
+func sections(text string, plan itinerary) map[string][]string {
+	all, name, wanted := map[string][]string{}, "", false
+	for line := range strings.Lines(text) {
 		if heading, ok := strings.CutPrefix(line, "## "); ok {
-			name = strings.TrimSpace(heading)
-			all[name] = []string{}
-		} else if line = strings.TrimSpace(line); line != "" {
+			if name, wanted = applies(strings.TrimSpace(heading), plan); wanted && all[name] == nil {
+				all[name] = []string{}
+			}
+		} else if line, met := applies(strings.TrimSpace(line), plan); wanted && met && line != "" {
 			all[name] = append(all[name], line)
 		}
 	}
@@ -83,15 +139,16 @@ func (c *changeCase) sql(section string) error {
 }
 
 func (c *changeCase) writePipelines(section string) error {
-	var errs []error
 	for _, name := range []string{"live", "stopped", "killed"} {
-		p := c.pipeline(name)
-		if p.top, p.copy = c.sections["pipeline"], c.sections[section]; name == "killed" {
-			p.clickhouse = c.striker.Addr().String()
+		p := pipelineFile{name: name, top: c.sections["pipeline"], copy: c.sections[section]}
+		if name == "killed" {
+			p.via = c.striker
 		}
-		errs = append(errs, os.WriteFile(filepath.Join(c.dir, name+".yaml"), []byte(p.String()), 0o600))
+		if err := c.writePipelineFile(c.dir, p); err != nil {
+			return err
+		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
 func (c *changeCase) startRun(name string, flags ...string) (*process, error) {
@@ -113,10 +170,7 @@ func (c *changeCase) catchUp(name string) (string, error) {
 	return p.String(), nil
 }
 
-func (c *changeCase) run() (err error) {
-	if c.striker, err = c.startStriker(); err != nil {
-		return err
-	}
+func (c *changeCase) run() error {
 	if err := errors.Join(c.sql("setup"), c.writePipelines("copy")); err != nil {
 		return err
 	}
@@ -140,7 +194,7 @@ func (c *changeCase) run() (err error) {
 	if err != nil {
 		return err
 	}
-	for range 2 {
+	for range c.copies() {
 		if err := live.await(regexp.MustCompile("following from")); err != nil {
 			return err
 		}
@@ -161,14 +215,14 @@ func (c *changeCase) run() (err error) {
 	}
 	live.kill()
 	outputs["live"] = live.String()
-	if _, always := c.sections["always killed"]; !always && os.Getenv("INSTEP_TEST_ALL") == "" {
+	if _, always := c.sections["always killed"]; !always && !everything {
 		if outputs["killed"], err = c.catchUp("killed"); err != nil {
 			return err
 		}
 		return c.checkAftermath(outputs)
 	}
-	for _, mode := range []string{"mirror", "log"} {
-		output, err := c.killAtEveryStep(mode)
+	for _, name := range c.copies() {
+		output, err := c.killAtEveryStep(name)
 		if outputs["killed"] += output; err != nil {
 			return fmt.Errorf("killed: %w\n%s", err, output)
 		}
@@ -176,10 +230,10 @@ func (c *changeCase) run() (err error) {
 	return c.checkAftermath(outputs)
 }
 
-func (c *changeCase) killAtEveryStep(mode string) (output string, err error) {
+func (c *changeCase) killAtEveryStep(name string) (output string, err error) {
 	const mostSteps = 200
 	for kills := range mostSteps {
-		p, err := c.striker.aim(func() (*process, error) { return c.startRun("killed", "--until-caught-up", "--copy", mode) })
+		p, err := c.striker.aim(func() (*process, error) { return c.startRun("killed", "--until-caught-up", "--copy", name) })
 		if err != nil {
 			return output, err
 		}
@@ -187,10 +241,10 @@ func (c *changeCase) killAtEveryStep(mode string) (output string, err error) {
 		switch output += p.String(); {
 		case err != nil:
 			return output, err
-		case status == 0 && kills < 2:
+		case status == 0 && (kills+1)*c.striker.stride < 3:
 			return output, errors.New("it was hardly killed")
 		case status == 0:
-			return output, c.sameIn(c.name + "_killed_" + mode)
+			return output, c.sameIn(c.name + "_killed_" + name)
 		case status > 0:
 			return output, fmt.Errorf("instep exited with %d", status)
 		}
@@ -200,14 +254,15 @@ func (c *changeCase) killAtEveryStep(mode string) (output string, err error) {
 
 func (c *changeCase) checkAftermath(outputs map[string]string) error {
 	_, reloads := c.sections["reloads"]
+	_, either := c.sections["may reload"]
 	for name, output := range outputs {
-		if loaded := strings.Contains(output, `"phase":"loading","copy":"mirror"`); loaded != reloads {
+		if loaded := strings.Contains(output, `"phase":"loading","copy":"`+c.copies()[0]+`"`); loaded != reloads && !either {
 			return fmt.Errorf("%s: a load is %v, and should be %v:\n%s", name, loaded, reloads, output)
 		}
 	}
 	for _, text := range c.sections["secret"] {
 		if strings.Contains(c.striker.sent.String(), text) {
-			return fmt.Errorf("%q was sent to ClickHouse", text)
+			return fmt.Errorf("%q was sent to a copy", text)
 		}
 	}
 	for _, text := range c.sections["gone"] {

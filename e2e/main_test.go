@@ -4,8 +4,8 @@
 // writes. instep changes the source; MySQL's own client runs the plain statements on the twin;
 // and mysqldump must then print the same for both.
 //
-// Every test of a pipeline has a Postgres database and ClickHouse databases to itself. What a reader
-// of the copies sees must equal the source's own rows.
+// Every test of a pipeline has a route to itself: a source database, and places for its copies. What a
+// reader of the copies sees must equal the source's own rows.
 package e2e
 
 import (

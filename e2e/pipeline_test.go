@@ -10,9 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -30,7 +28,7 @@ import (
 // source's URL and the servers' addresses, and $LISTEN is a free one.
 //
 //	version N                   use that version of Postgres, and not either
-//	own SETTING...              switch to servers of the scenario's own
+//	own [copies] SETTING...     switch to a source's server of the scenario's own, and copies' too
 //	postgres kill|stop|start|save|restore, clickhouse kill|start
 //	pipeline [top|copy|source=TEXT]...  write p.yaml with further lines, or another source
 //	[!] sql SQL, [!] ch SQL     run it in the source, or in ClickHouse; the result is stdout
@@ -75,7 +73,6 @@ type pipelineScenario struct {
 	dir      string
 	sessions map[string]*sql.Conn
 	writers  *testdb.Load
-	owned    bool
 }
 
 var pipelineCommands = map[string]func(*pipelineScenario, []string) error{
@@ -105,38 +102,32 @@ var pipelineCommands = map[string]func(*pipelineScenario, []string) error{
 }
 
 func (s *pipelineScenario) useShared(ctx context.Context, version string, setenv func(key, value string)) error {
-	postgres, clickhouse, err := shared.get(version)
-	if err != nil {
-		return err
-	}
-	return s.use(ctx, postgres, clickhouse, setenv)
+	return s.use(ctx, itinerary{from: "postgres" + version, to: []string{"clickhouse"}}, setenv)
 }
 
 func (s *pipelineScenario) useOwn(settings []string) error {
-	postgres, err := testdb.StartPostgres(s.ctx, "18", slices.Concat(testdb.HastyPostgres, settings)...)
-	if err != nil {
-		return err
+	plan := s.itinerary
+	if plan.ownSource, plan.settings = true, settings; len(settings) > 0 && settings[0] == "copies" {
+		plan.ownCopies, plan.settings = true, settings[1:]
 	}
-	clickhouse, err := testdb.StartClickHouse(s.ctx)
-	if err != nil {
-		postgres.Close()
-		return err
+	if plan.meets("postgres") {
+		plan.from = "postgres18"
 	}
-	defer func() { s.owned = true }()
-	return s.use(s.ctx, postgres, clickhouse, s.ts.Setenv)
+	return s.use(s.ctx, plan, s.ts.Setenv)
 }
 
-func (s *pipelineScenario) use(ctx context.Context, postgres *testdb.Postgres, clickhouse *testdb.ClickHouse, setenv func(key, value string)) (err error) {
+func (s *pipelineScenario) use(ctx context.Context, plan itinerary, setenv func(key, value string)) (err error) {
 	s.close()
-	if s.route, err = newRoute(ctx, postgres, clickhouse); err != nil {
+	if s.route, err = newRoute(ctx, plan); err != nil {
 		return err
 	}
-	for key, value := range map[string]string{
-		"DB": s.name, "MIRROR": s.name + "_p_mirror", "LOG": s.name + "_p_log", "SOURCE": postgres.URL(s.name), "PG": postgres.Addr, "CH": clickhouse.Addr,
-	} {
+	for key, value := range map[string]string{"DB": s.name, "MIRROR": s.name + "_p_mirror", "LOG": s.name + "_p_log", "SOURCE": s.origin.url(), "CH": s.clickhouse.Addr} {
 		setenv(key, value)
 	}
-	return errors.Join(s.exec("CREATE SCHEMA expected"), s.writePipeline(nil))
+	if s.postgres != nil {
+		setenv("PG", s.postgres.Addr)
+	}
+	return s.writePipeline(nil)
 }
 
 func (s *pipelineScenario) close() {
@@ -150,10 +141,7 @@ func (s *pipelineScenario) close() {
 		_, _ = conn.ExecContext(context.Background(), "ROLLBACK") // the server may be gone
 		conn.Close()
 	}
-	if s.route.close(); s.owned {
-		s.postgres.Close()
-		s.clickhouse.Close()
-	}
+	s.route.close()
 }
 
 func (s *pipelineScenario) steerPostgres(args []string) error {
@@ -182,7 +170,7 @@ func (s *pipelineScenario) steerClickHouse(args []string) error {
 }
 
 func (s *pipelineScenario) writePipeline(args []string) error {
-	p := s.pipeline("p")
+	p := pipelineFile{name: "p"}
 	for _, arg := range args {
 		switch key, text, _ := strings.Cut(arg, "="); key {
 		case "top":
@@ -193,7 +181,7 @@ func (s *pipelineScenario) writePipeline(args []string) error {
 			p.source = text
 		}
 	}
-	return os.WriteFile(filepath.Join(s.dir, "p.yaml"), []byte(p.String()), 0o600)
+	return s.writePipelineFile(s.dir, p)
 }
 
 func (s *pipelineScenario) statements(arg string) string {

@@ -5,112 +5,164 @@ import (
 	"database/sql"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
-	"testing"
 
 	"instep/internal/testdb"
 )
 
-// sharedServers are started on first use, and serve all the tests that leave them running.
-type sharedServers struct {
-	mu         sync.Mutex
-	postgres   map[string]*testdb.Postgres
-	clickhouse *testdb.ClickHouse
+// origin is a pipeline's source: one database, which has the route's name.
+type origin interface {
+	url() string
+	// spell turns the schemas "public." and "expected." of a test's text into the server's own.
+	spell(text string) string
+	tables() ([]sourceTable, error)
+	// rows prints a table, in the forms that sourceColumn describes.
+	rows(sourceTable) ([][]string, error)
 }
 
-var shared = &sharedServers{postgres: map[string]*testdb.Postgres{}}
+// origins make a source on a route, and set its db.
+var origins = map[string]func(*route) (origin, error){}
 
-func (s *sharedServers) get(version string) (_ *testdb.Postgres, _ *testdb.ClickHouse, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.clickhouse == nil {
-		if s.clickhouse, err = testdb.StartClickHouse(context.Background()); err != nil {
-			return nil, nil, err
-		}
-	}
-	if s.postgres[version] == nil {
-		server, err := testdb.StartPostgres(context.Background(), version, testdb.HastyPostgres...)
-		if err != nil {
-			return nil, nil, err
-		}
-		s.postgres[version] = server
-	}
-	return s.postgres[version], s.clickhouse, nil
+// sink is a kind of copy. A place is where one copy is kept: ROUTE_PIPELINE_COPY, as a database or a folder.
+//
+// To add a kind, write a file that adds it to sinks in its init. TestChanges then runs on it.
+type sink interface {
+	// copies names those that a pipeline gets. No other sink may use the names, and they have no
+	// underscore. One that ends in "log" has that mode, and is not the first.
+	copies() []string
+	// url readies a place, and may be called again. With a striker, instep must reach the place in
+	// such a way that the striker is told of each step.
+	url(place string, via *striker) (string, error)
+	// shapes describes the columns of each table that a reader sees, in whatever words the sink likes.
+	shapes(place string) (map[string][]string, error)
+	// shape is what shapes must say of a source's table.
+	shape(place string, t sourceTable) (name string, columns []string)
+	// rows prints a table, in the forms that sourceColumn describes. A log's come in order, and
+	// each ends with its operation.
+	rows(place string, t sourceTable) ([][]string, error)
+	// nullArray is what rows prints for an array that is NULL in the source.
+	nullArray() string
+	// stored prints all that a place holds, its state and what readers do not see included.
+	stored(place string) (string, error)
 }
 
-func (s *sharedServers) close() {
-	for _, server := range s.postgres {
-		server.Close()
-	}
-	if s.clickhouse != nil {
-		s.clickhouse.Close()
-	}
+// sinks make a kind of copy on a route, and add to its cleanup.
+var sinks = map[string]func(*route) (sink, error){}
+
+func isLog(place string) bool { return strings.HasSuffix(place, "log") }
+
+// itinerary says what a route is made of, by the names in origins and sinks.
+type itinerary struct {
+	from string
+	to   []string
+	// ownSource and ownCopies ask for servers that no other test uses. The source's gets the settings.
+	ownSource, ownCopies bool
+	settings             []string
 }
 
-// versionsFor returns the versions of Postgres that the nth test runs on: by turns, unless all are asked for.
-func versionsFor(n int) []string {
-	versions := []string{"18", "15"}
-	if os.Getenv("INSTEP_TEST_ALL") != "" {
-		return versions
+// meets answers the conditions postgres, mysql (which MariaDB meets too), mariadb and "to SINK".
+func (plan itinerary) meets(condition string) bool {
+	if name, ok := strings.CutPrefix(condition, "to "); ok {
+		return slices.Contains(plan.to, name)
 	}
-	return versions[n%2 : n%2+1]
+	return strings.HasPrefix(plan.from, condition) || condition == "mysql" && plan.from == "mariadb"
 }
 
-// route is a source database, and the ClickHouse databases whose names begin with its name.
+// route is a source database, and the places whose names begin with its name.
 type route struct {
-	ctx        context.Context
+	itinerary
+	ctx     context.Context
+	name    string
+	db      *sql.DB
+	origin  origin
+	sinks   []sink
+	cleanup []func() // run last to first
+
+	// The servers that scenarios steer, where the route has them.
 	postgres   *testdb.Postgres
+	mysql      *testdb.MySQL
 	clickhouse *testdb.ClickHouse
-	name       string
-	db         *sql.DB
-	cleanup    []func()
 }
 
 var routes atomic.Int64
 
-func newRoute(ctx context.Context, postgres *testdb.Postgres, clickhouse *testdb.ClickHouse) (r *route, err error) {
-	r = &route{ctx: ctx, postgres: postgres, clickhouse: clickhouse, name: fmt.Sprintf("e2e%d", routes.Add(1))}
-	if _, err := postgres.DB.ExecContext(ctx, "CREATE DATABASE "+r.name); err != nil {
+func newRoute(ctx context.Context, plan itinerary) (_ *route, err error) {
+	r := &route{itinerary: plan, ctx: ctx, name: fmt.Sprintf("e2e%d", routes.Add(1))}
+	r.origin, err = origins[plan.from](r)
+	for i := 0; err == nil && i < len(plan.to); i++ {
+		var s sink
+		s, err = sinks[plan.to[i]](r)
+		r.sinks = append(r.sinks, s)
+	}
+	if err != nil {
+		r.close()
 		return nil, err
 	}
-	r.db, err = postgres.Open(r.name)
-	return r, err
+	return r, nil
 }
 
-func testRoute(t *testing.T, version string) *route {
-	t.Helper()
-	postgres, clickhouse, err := shared.get(version)
-	must(t, err)
-	r, err := newRoute(t.Context(), postgres, clickhouse)
-	must(t, err)
-	t.Cleanup(r.close)
-	return r
-}
-
-// close frees the slots and the tables, of which a server takes only so many.
 func (r *route) close() {
-	for _, clean := range r.cleanup {
+	for _, clean := range slices.Backward(r.cleanup) {
 		clean()
 	}
-	ctx := context.WithoutCancel(r.ctx)
-	_ = r.db.Close()
-	_ = eventually("the slots to be free", func() (bool, error) {
-		_, err := r.postgres.DB.ExecContext(ctx, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = '"+r.name+"'")
-		return err == nil || !strings.Contains(err.Error(), "is active"), nil
-	})
-	names, _ := r.clickhouse.Query(ctx, "SELECT name FROM system.databases WHERE startsWith(name, '"+r.name+"_')") // the test may have ended it
-	for name := range strings.FieldsSeq(names) {
-		_, _ = r.clickhouse.Query(ctx, "DROP DATABASE "+name)
-	}
+	r.cleanup = nil
 }
 
 func (r *route) exec(statements string) error {
-	if _, err := r.db.ExecContext(r.ctx, statements); err != nil {
+	if _, err := r.db.ExecContext(r.ctx, r.origin.spell(statements)); err != nil {
 		return fmt.Errorf("%w in: %s", err, statements)
 	}
 	return nil
+}
+
+func (r *route) start(dir string, args ...string) (*process, error) {
+	p, err := startProcess(r.ctx, dir, nil, args...)
+	if err == nil {
+		r.cleanup = append(r.cleanup, p.kill)
+	}
+	return p, err
+}
+
+// copies names those of each of the route's pipelines.
+func (r *route) copies() (names []string) {
+	for _, s := range r.sinks {
+		names = append(names, s.copies()...)
+	}
+	return names
+}
+
+func (r *route) sinkOf(place string) sink {
+	name := place[strings.LastIndexByte(place, '_')+1:]
+	return r.sinks[slices.IndexFunc(r.sinks, func(s sink) bool { return slices.Contains(s.copies(), name) })]
+}
+
+// pipelineFile is NAME.yaml: the pipeline ROUTE_NAME, with every copy of the route's sinks.
+type pipelineFile struct {
+	name   string
+	source string // by default the route's
+	// top and copy are further lines for the pipeline, and for each copy.
+	top, copy []string
+	via       *striker
+}
+
+func (r *route) writePipelineFile(dir string, p pipelineFile) error {
+	if p.source == "" {
+		p.source = r.origin.url()
+	}
+	text := fmt.Sprintf("name: %s_%s\nsource: %s\n%s\ncopies:\n", r.name, p.name, p.source, r.origin.spell(strings.Join(p.top, "\n")))
+	for _, name := range r.copies() {
+		place := r.name + "_" + p.name + "_" + name
+		url, err := r.sinkOf(place).url(place, p.via)
+		if err != nil {
+			return err
+		}
+		mode := map[bool]string{false: "mirror", true: "log"}[isLog(place)]
+		text += fmt.Sprintf("  %s:\n    url: %s\n    mode: %s\n    %s\n", name, url, mode, r.origin.spell(strings.Join(p.copy, "\n    ")))
+	}
+	return os.WriteFile(filepath.Join(dir, p.name+".yaml"), []byte(text), 0o600)
 }
 
 // queryer is a pool or a session.
@@ -146,31 +198,4 @@ func queryTexts(ctx context.Context, db queryer, query string) ([][]string, erro
 		all = append(all, row)
 	}
 	return all, rows.Err()
-}
-
-// pipelineFile is a pipeline with a mirror in ROUTE_NAME_mirror and a log in ROUTE_NAME_log.
-type pipelineFile struct {
-	name, source, clickhouse string
-	// top and copy are further lines for the pipeline, and for each copy.
-	top, copy []string
-}
-
-func (r *route) pipeline(name string) pipelineFile {
-	return pipelineFile{name: r.name + "_" + name, source: r.postgres.URL(r.name), clickhouse: r.clickhouse.Addr}
-}
-
-func (p pipelineFile) String() string {
-	text := fmt.Sprintf("name: %s\nsource: %s\n%s\ncopies:\n", p.name, p.source, strings.Join(p.top, "\n"))
-	for _, mode := range []string{"mirror", "log"} {
-		text += fmt.Sprintf("  %s:\n    url: clickhouse://default@%s/%s_%[1]s\n    mode: %[1]s\n    %[4]s\n", mode, p.clickhouse, p.name, strings.Join(p.copy, "\n    "))
-	}
-	return text
-}
-
-func (r *route) start(dir string, args ...string) (*process, error) {
-	p, err := startProcess(r.ctx, dir, nil, args...)
-	if err == nil {
-		r.cleanup = append(r.cleanup, p.kill)
-	}
-	return p, err
 }

@@ -10,37 +10,37 @@ import (
 	"time"
 )
 
-// striker stands between instep and ClickHouse. It sends SIGKILL as soon as the server has been sent
-// a step that it has not struck at before, so runs that follow each other die at every step in turn.
-type striker struct {
-	net.Listener
-	mu       sync.Mutex
-	victim   *process
-	struck   map[string]bool
-	previous map[string]string // the victim's last step in each database
-	sent     bytes.Buffer
+// step is something that instep does to a copy. Its name must be the same in every run that takes it.
+type step struct {
+	name string
+	// repeats says that a run may take it many times, which are then told apart by the one before.
+	repeats bool
 }
 
-var (
-	stepStatement = regexp.MustCompile("(INSERT INTO|CREATE OR REPLACE \\w+|CREATE TABLE|ALTER TABLE|DROP TABLE IF EXISTS) `(\\w+)`\\.[ -~]*")
-	// What tells one write of the state from another, and what differs between two runs of one step.
-	stateContent   = regexp.MustCompile(`"(phase|name|table|native|cursor)":"[^"]*"`)
-	generationName = regexp.MustCompile(`_instep_\d+_\d+|"shape":"\w+"`)
-)
+// stepReader finds the steps in what a client sends on one connection.
+type stepReader func(data []byte) []step
 
-func (r *route) startStriker() (*striker, error) {
-	listener, err := new(net.ListenConfig).Listen(r.ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	s := &striker{Listener: listener, struck: map[string]bool{}}
-	r.cleanup = append(r.cleanup, func() { _ = listener.Close() })
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go s.serve(r, client)
-		}
-	}()
-	return s, nil
+// striker sends SIGKILL as soon as instep has taken a step that no earlier run took, so runs that
+// follow each other die at every step in turn.
+type striker struct {
+	// stride and offset thin that to the steps whose number leaves that remainder.
+	stride, offset int
+
+	mu       sync.Mutex
+	victim   *process
+	seen     map[string]bool
+	previous string // the victim's last step that repeats
+	kills    int
+	sent     bytes.Buffer // through between
+}
+
+// stateContent tells one write of a copy's state from another.
+var stateContent = regexp.MustCompile(`"(phase|name|table|native|cursor)":"[^"]*"`)
+
+func stateIn(data []byte) string {
+	content := stateContent.FindAll(data, -1)
+	slices.SortFunc(content, bytes.Compare)
+	return string(bytes.Join(content, nil))
 }
 
 // aim starts a process, at which the striker then strikes.
@@ -48,13 +48,55 @@ func (s *striker) aim(start func() (*process, error)) (p *process, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p, err = start()
-	s.victim, s.previous = p, map[string]string{}
+	s.victim, s.previous = p, ""
 	return p, err
 }
 
-func (s *striker) serve(r *route, client net.Conn) {
+// took is told of the victim's steps, with mu held, and reports whether it lives on.
+func (s *striker) took(steps ...step) (alive bool) {
+	if s.victim == nil {
+		return true
+	}
+	alive = true
+	for _, step := range steps {
+		name := step.name
+		if step.repeats {
+			name, s.previous = s.previous+name, name
+		}
+		if !s.seen[name] {
+			alive = alive && len(s.seen)%s.stride != s.offset
+			s.seen[name] = true
+		}
+	}
+	if !alive {
+		s.victim.kill()
+		s.victim = nil
+		s.kills++
+	}
+	return alive
+}
+
+// between returns an address that leads to a server through the striker, or without one the server's own.
+func (s *striker) between(r *route, server string, newReader func() stepReader) (string, error) {
+	if s == nil {
+		return server, nil
+	}
+	listener, err := new(net.ListenConfig).Listen(r.ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	r.cleanup = append(r.cleanup, func() { _ = listener.Close() })
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go s.serve(r, client, server, newReader())
+		}
+	}()
+	return listener.Addr().String(), nil
+}
+
+func (s *striker) serve(r *route, client net.Conn, address string, read stepReader) {
 	defer client.Close()
-	server, err := new(net.Dialer).DialContext(r.ctx, "tcp", r.clickhouse.Addr)
+	server, err := new(net.Dialer).DialContext(r.ctx, "tcp", address)
 	if err != nil {
 		return
 	}
@@ -64,50 +106,32 @@ func (s *striker) serve(r *route, client net.Conn) {
 	s.mu.Lock()
 	owner := s.victim
 	s.mu.Unlock()
-	var insert [][]byte // whose rows come next
-	for buffer := make([]byte, 4<<20); ; {
+	for buffer := make([]byte, 1<<20); ; {
 		n, err := client.Read(buffer)
 		if err != nil {
 			return
 		}
-		data, step := buffer[:n], insert
-		if insert = nil; step == nil {
-			if step = stepStatement.FindSubmatch(bytes.Clone(data)); step != nil && string(step[1]) == "INSERT INTO" {
-				insert, step = step, nil
-			}
-		}
 		answers.Lock()
-		alive := s.forward(server, data, step, owner)
+		alive := s.forward(server, buffer[:n], read, owner)
 		answers.Unlock()
 		if !alive {
 			_, _ = io.Copy(io.Discard, client)
-			time.Sleep(time.Second) // a closed connection would cancel the statement
+			time.Sleep(lingering)
 			return
 		}
 	}
 }
 
-func (s *striker) forward(server net.Conn, data []byte, step [][]byte, owner *process) (alive bool) {
+// lingering is how long a dead client's connection stays open, since closing it would cancel its statement.
+const lingering = 200 * time.Millisecond
+
+func (s *striker) forward(server net.Conn, data []byte, read stepReader, owner *process) (alive bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if owner != s.victim {
 		return false
 	}
 	s.sent.Write(data)
-	if _, err := server.Write(data); err != nil || step == nil || owner == nil || bytes.Contains(step[0], []byte("IF NOT EXISTS")) {
-		return err == nil
-	}
-	database, key := string(step[2]), generationName.ReplaceAllString(string(step[0]), "")
-	if content := stateContent.FindAll(data, -1); content != nil && bytes.Contains(step[0], []byte("instep_state")) {
-		slices.SortFunc(content, bytes.Compare)
-		key += string(bytes.Join(content, nil))
-	} else if string(step[1]) == "INSERT INTO" {
-		key, s.previous[database] = s.previous[database]+key, key
-	}
-	if s.struck[key] {
-		return true
-	}
-	s.struck[key], s.victim = true, nil
-	owner.kill()
-	return false
+	_, err := server.Write(data)
+	return s.took(read(data)...) && err == nil
 }
