@@ -2,22 +2,56 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"instep/internal/clickhouse"
 	chsink "instep/internal/clickhouse/sink"
 	"instep/internal/config"
+	"instep/internal/mysql"
+	"instep/internal/postgres"
+	pgsink "instep/internal/postgres/sink"
 )
 
+type sinkOpener = func(context.Context) (sinkEngine, error)
+
 // sinkOf chooses the engine that stores a copy.
-func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (func(context.Context) (sinkEngine, error), error) {
-	if c.Target.Scheme != "clickhouse" {
-		return nil, fmt.Errorf("a %s:// copy is not supported; this instep copies to clickhouse://", c.Target.Scheme)
+func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
+	switch c.Target.Scheme {
+	case "clickhouse":
+		return a.clickHouseSink(file, c)
+	case "postgres", "postgresql":
+		return a.postgresSink(file, c)
 	}
+	return nil, fmt.Errorf("a %s:// copy is not supported; this instep copies to clickhouse:// and postgres://", c.Target.Scheme)
+}
+
+func (a *app) clickHouseSink(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
 	address, err := clickhouse.ParseAddress(c.Target.Address)
 	return func(ctx context.Context) (sinkEngine, error) {
 		return chsink.Open(ctx, chsink.Config{
 			Address: address, Owner: file.Name + "/" + c.Name, Log: c.Mode == config.ModeLog, PartitionBy: c.PartitionBy, Trace: a.trace(),
 		})
 	}, err
+}
+
+func (a *app) postgresSink(file *config.Pipeline, c config.Copy) (_ sinkOpener, err error) {
+	switch {
+	case c.Mode == config.ModeLog:
+		return nil, errors.New("mode: log is not supported in a postgres:// copy; use mode: mirror, or keep the log in ClickHouse")
+	case len(c.PartitionBy) > 0:
+		return nil, errors.New("partition_by is not supported in a postgres:// copy; remove it")
+	}
+	settings := pgsink.Config{Owner: file.Name + "/" + c.Name, Trace: a.trace()}
+	if settings.Address, err = postgres.ParseAddress(c.Target.Address); err != nil {
+		return nil, err
+	}
+	// sourceOf reports a source's URL that is wrong.
+	if scheme := file.Source.Scheme; scheme == "postgres" || scheme == "postgresql" {
+		origin, _ := postgres.ParseAddress(file.Source.Address)
+		settings.Origin = &origin
+	} else if origin, err := mysql.ParseAddress(file.Source.Address); err == nil {
+		settings.Home = origin.Schema()
+	}
+	return func(ctx context.Context) (sinkEngine, error) { return pgsink.Open(ctx, settings) }, nil
 }

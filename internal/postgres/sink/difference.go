@@ -1,0 +1,107 @@
+package sink
+
+import (
+	"slices"
+
+	"instep/internal/schema"
+)
+
+// difference is the way from a table as it is to a version of its source.
+type difference struct {
+	from, to *layout
+	steps    []step // one for each column of to
+	dropped  []attribute
+	// extra are the users' own columns.
+	extra []attribute
+	// damaged says that the table is not as we left it, and rekeyed that its primary key must go.
+	damaged, rekeyed bool
+}
+
+type step struct {
+	schema.Column
+	typeName string
+	required bool
+	// old is the column that becomes it, if there is one, and was what that stood for.
+	old *attribute
+	was schema.Column
+	// moved says that it must be made again, since Postgres can only put a column last.
+	moved bool
+}
+
+func (s step) renamed() bool { return s.old != nil && s.old.Name != s.Name }
+func (s step) retyped() bool { return s.old != nil && s.old.Type != s.typeName }
+func (s step) loosened() bool {
+	return s.old != nil && s.old.NotNull && s.was.NotNull && !s.required
+}
+
+// compare matches columns by id. If the rows are to be replaced, those that are left over match by name.
+func compare(r *relation, from, to *layout, refill bool) *difference {
+	d := &difference{from: from, to: to}
+	left := map[string]schema.Column{}
+	for _, c := range from.Table.Columns {
+		a := r.column(c.Name)
+		if a != nil {
+			left[c.Name] = c
+		}
+		d.damaged = d.damaged || a == nil || a.Type != from.Types[c.ID]
+	}
+	for _, a := range r.columns {
+		if _, ours := left[a.Name]; !ours {
+			d.extra = append(d.extra, a)
+		}
+	}
+	match := func(s *step, name string) {
+		if was, ok := left[name]; ok && s.old == nil {
+			s.old, s.was = r.column(name), was
+			delete(left, name)
+		}
+	}
+	for _, c := range to.Table.Columns {
+		s := step{Column: c, typeName: to.Types[c.ID], required: c.NotNull || to.Table.IsKey(c.ID)}
+		if i := from.Table.Index(c.ID); i >= 0 && from.Table.ID == to.Table.ID {
+			match(&s, from.Table.Columns[i].Name)
+		}
+		d.steps = append(d.steps, s)
+	}
+	last, appending := int16(0), false
+	for i := range d.steps {
+		s := &d.steps[i]
+		if refill {
+			match(s, s.Name)
+		}
+		if appending = appending || s.old == nil || s.old.Number < last; !appending {
+			last = s.old.Number
+		}
+		s.moved = appending && s.old != nil
+	}
+	for _, a := range r.columns {
+		if _, unmatched := left[a.Name]; unmatched {
+			d.dropped = append(d.dropped, a)
+		}
+	}
+	// The key of a table that has none in the source is the users' own.
+	d.rekeyed = len(from.Table.Key)+len(to.Table.Key) > 0 && !slices.EqualFunc(r.key, to.Table.KeyIndexes(), func(k keyPart, i int) bool {
+		s := d.steps[i]
+		return s.old != nil && s.old.Number == k.Number && (!s.retyped() || !d.damaged && s.was.Type.FitsIn(s.Type))
+	})
+	return d
+}
+
+// alters reports whether the table's definition must change before its rows can.
+func (d *difference) alters() bool {
+	return d.rewrites() || d.dropped != nil || slices.ContainsFunc(d.steps, func(s step) bool { return s.renamed() || s.loosened() })
+}
+
+// rewrites reports whether a reload would have to change every row.
+func (d *difference) rewrites() bool {
+	return d.rekeyed || slices.ContainsFunc(d.steps, func(s step) bool { return s.old == nil || s.retyped() || s.moved })
+}
+
+func (d *difference) numbers(of func(step) bool) (numbers []int16) {
+	for _, s := range d.steps {
+		if of(s) {
+			numbers = append(numbers, s.old.Number)
+		}
+	}
+	return numbers
+}

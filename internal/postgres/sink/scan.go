@@ -1,0 +1,216 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"instep/internal/change"
+	"instep/internal/postgres"
+	"instep/internal/replicate"
+	"instep/internal/schema"
+)
+
+// fetchSize is about the bytes that the writer reads from a cursor at once.
+const fetchSize = 4 << 20
+
+var errMovedOn = replicate.Reloadf("its copy has just changed")
+
+// Scan implements replicate.Sink. Rows are matched on the key of the batch's own table.
+func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
+	if keys != nil && keys.Len() == 0 {
+		return nil
+	}
+	var stopped error
+	pass := func(values []schema.Value, stamp uint64) error {
+		stopped = emit(values, stamp)
+		return stopped
+	}
+	cursor, l, err := s.declare(ctx, g, keys)
+	if cursor != "" {
+		err = s.fetch(ctx, cursor, l, pass)
+	} else if err == nil {
+		err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error { return s.scanCommitted(ctx, tx, g, keys, pass) })
+	}
+	if stopped != nil {
+		return stopped
+	}
+	return blame(err)
+}
+
+func (s *Sink) scanCommitted(ctx context.Context, tx pgx.Tx, want *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
+	// The lock keeps the table as its record has it.
+	if err := run(ctx, tx, "LOCK TABLE ONLY "+quoted(s.home(want.Table.Name))+" IN ACCESS SHARE MODE"); err != nil {
+		return err
+	}
+	rows, _ := tx.Query(ctx, "SELECT id, relation::oid, layout FROM "+s.own("generations")+" WHERE id = $1", want.ID) // CollectOneRow has the error
+	g, err := pgx.CollectOneRow(rows, scanGeneration)
+	if errors.Is(err, pgx.ErrNoRows) || err == nil && !g.stored.Table.Equal(want.Table) {
+		return errMovedOn
+	} else if err != nil {
+		return err
+	}
+	sql, params, err := s.current(ctx, tx, g, keys)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	result := tx.Conn().PgConn().ExecParams(ctx, sql, params, nil, nil, nil)
+	if err := read(result, g.stored, emit); err != nil {
+		cancel()
+		_, _ = result.Close() // cancelled
+		return err
+	}
+	_, err = result.Close()
+	return err
+}
+
+// declare makes a cursor in the writer's session, if only that can see all of the generation.
+func (s *Sink) declare(ctx context.Context, want *replicate.Generation, keys *change.Batch) (cursor string, l *layout, err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	g := s.generation(want.ID)
+	if s.writer == nil || g == nil || !g.stored.Hidden && !g.pending() {
+		return "", nil, nil
+	}
+	if !g.next.Table.Equal(want.Table) {
+		return "", nil, errMovedOn
+	}
+	sql, params, err := s.current(ctx, s.writer, g, keys)
+	if err != nil {
+		return "", nil, err
+	}
+	s.stages++
+	cursor = fmt.Sprint("instep_scan_", s.stages)
+	if _, err = s.writer.PgConn().ExecParams(ctx, "DECLARE "+cursor+" NO SCROLL CURSOR WITH HOLD FOR "+sql, params, nil, nil, nil).Close(); err != nil {
+		return "", nil, err
+	}
+	return cursor, g.next, nil
+}
+
+// fetch leaves the writer's session free while it emits, since the caller may write meanwhile.
+func (s *Sink) fetch(ctx context.Context, cursor string, l *layout, emit replicate.Emit) (err error) {
+	inSession := func(sql string, each replicate.Emit) error {
+		s.writing.Lock()
+		defer s.writing.Unlock()
+		if s.writer == nil {
+			return errUnclaimed
+		}
+		result := s.writer.PgConn().ExecParams(ctx, sql, nil, nil, nil, nil)
+		err := read(result, l, each)
+		_, closing := result.Close()
+		return errors.Join(err, closing)
+	}
+	defer func() { err = errors.Join(err, inSession("CLOSE "+cursor, nil)) }()
+	batch := change.NewBatch(l.Table)
+	var values []schema.Value
+	for rows := 16; ; rows = max(1, min(4*rows, rows*fetchSize/batch.Size())) {
+		batch.Reset()
+		err := inSession(fmt.Sprintf("FETCH %d FROM %s", rows, cursor), func(values []schema.Value, _ uint64) error {
+			batch.Add(change.Load, change.Version{}, time.Time{}, values)
+			return nil
+		})
+		for row := 0; row < batch.Len() && err == nil; row++ {
+			values = batch.Row(row, values)
+			err = emit(values, 0)
+		}
+		if err != nil || batch.Len() < rows {
+			return err
+		}
+	}
+}
+
+// current is a query for a stamp and the values of a generation's rows, with its pending changes.
+func (s *Sink) current(ctx context.Context, q querier, g *generation, keys *change.Batch) (sql string, params [][]byte, err error) {
+	r, err := describe(ctx, q, g.oid, g.stored.At)
+	if err != nil {
+		return "", nil, err
+	} else if r == nil || compare(r, g.stored, g.stored, false).damaged {
+		return "", nil, errDamaged
+	}
+	l, filter := g.next, "true"
+	if keys != nil {
+		filter, params = matching(r, l, keys)
+	}
+	columns, changes := l.each(byID), s.changes(g)
+	stored := "SELECT t.xmin::text AS stamp, " + l.from(g.stored, of("t", byName), g.fills) + " FROM ONLY " + r.String() + " t"
+	stored = "SELECT * FROM (" + stored + ") s WHERE " + filter
+	switch {
+	case changes == "":
+		return stored, params, nil
+	case len(l.Table.Key) == 0:
+		all := weighed(l, "SELECT * FROM ("+changes+") s WHERE "+filter) + " UNION ALL SELECT 1, " + columns + " FROM (" + stored + ") s"
+		return "SELECT '0', " + columns + " FROM (" + totals(l, all) + ") totals, generate_series(1, total)", params, nil
+	}
+	return fmt.Sprintf(`WITH changed AS MATERIALIZED (%s) SELECT '0', %s FROM changed s WHERE NOT deleted AND %s
+		UNION ALL SELECT * FROM (%s) t WHERE NOT EXISTS (SELECT FROM changed s WHERE %s)`,
+		latest(l, changes), columns, filter, stored, r.sameKey(l, of("t", byID), of("s", byID))), params, nil
+}
+
+// matching is a condition on rows called s.
+func matching(r *relation, l *layout, keys *change.Batch) (condition string, params [][]byte) {
+	var arrays, names, matches []string
+	for n, i := range keys.Table.KeyIndexes() {
+		c := keys.Table.Columns[i]
+		texts := []byte{}
+		for row := range keys.Len() {
+			v := keys.Columns[i].At(row)
+			if v != nil {
+				v = appendValue([]byte{}, &c.Type, v)
+			}
+			if slices.Contains(v, 0) {
+				v = nil // no stored text has it
+			}
+			texts = schema.AppendElement(texts, v)
+		}
+		params = append(params, []byte(schema.Type{Kind: schema.Text, Array: true}.Format(texts)))
+		arrays, names = append(arrays, fmt.Sprintf("$%d::text[]", n+1)), append(names, byID(c))
+		matches = append(matches, fmt.Sprintf("s.%s %s k.%[1]s::%[3]s", byID(c), r.equals(l, c.ID), l.Types[c.ID]))
+	}
+	return "EXISTS (SELECT FROM unnest(" + strings.Join(arrays, ", ") + ") k (" + strings.Join(names, ", ") + ") WHERE " + strings.Join(matches, " AND ") + ")", params
+}
+
+// read emits the rows of a query from current.
+func read(result *pgconn.ResultReader, l *layout, emit replicate.Emit) (err error) {
+	var parser postgres.Parser
+	values := make([]schema.Value, len(l.Table.Columns))
+	for result.NextRow() {
+		texts := result.Values()
+		parser.Reset()
+		for i, text := range texts[1:] {
+			c := &l.Table.Columns[i]
+			if values[i] = nil; text == nil {
+				continue
+			}
+			if values[i], err = parser.Parse(&c.Type, text); err != nil {
+				return replicate.Faultf("in the copy, column %s holds %s, %w", c.Name, schema.Type{Kind: schema.Text}.Show(text), err)
+			}
+			if c.Type.Kind == schema.Printed && l.Types[c.ID] == "interval" {
+				values[i] = withFraction(c.Native, text)
+			}
+		}
+		stamp, _ := strconv.ParseUint(string(texts[0]), 10, 64) // an xid
+		if err := emit(values, stamp); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withFraction pads an interval with the zeros that MySQL prints for a TIME of this precision.
+func withFraction(native string, text []byte) []byte {
+	var digits int
+	if _, err := fmt.Sscanf(strings.ToLower(native), "time(%d)", &digits); err != nil || digits == 0 {
+		return text
+	}
+	whole, fraction, _ := strings.Cut(string(text), ".")
+	return []byte(whole + "." + fraction + strings.Repeat("0", max(0, digits-len(fraction))))
+}

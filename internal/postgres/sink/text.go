@@ -1,0 +1,154 @@
+package sink
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"instep/internal/change"
+	"instep/internal/replicate"
+	"instep/internal/schema"
+)
+
+// copyText reads as some of a batch's rows in COPY's text format.
+type copyText struct {
+	batch *change.Batch
+	wants func(change.Op) bool
+	// versioned puts the columns of changeColumns first.
+	versioned bool
+
+	row     int
+	buffer  bytes.Buffer
+	scratch []byte
+	err     error
+}
+
+func (t *copyText) Read(p []byte) (int, error) {
+	for ; t.buffer.Len() < len(p) && t.row < t.batch.Len() && t.err == nil; t.row++ {
+		if t.wants(t.batch.Ops[t.row]) {
+			t.buffer.Write(t.appendRow(t.buffer.AvailableBuffer()))
+		}
+	}
+	if t.err != nil {
+		return 0, t.err
+	}
+	if t.buffer.Len() == 0 {
+		return 0, io.EOF
+	}
+	return t.buffer.Read(p)
+}
+
+func (t *copyText) appendRow(to []byte) []byte {
+	b := t.batch
+	if t.versioned {
+		// Flipping the top bit keeps the order among signed numbers.
+		to = append(strconv.AppendInt(to, int64(b.Versions[t.row].Order^1<<63), 10), '\t')
+		to = append(strconv.AppendInt(to, int64(b.Versions[t.row].Ordinal^1<<63), 10), '\t')
+		if b.Ops[t.row] == change.Delete {
+			to = append(to, "t\t"...)
+		} else {
+			to = append(to, "f\t"...)
+		}
+	}
+	for i := range b.Columns {
+		c := &b.Table.Columns[i]
+		switch v := b.Columns[i].At(t.row); {
+		case v == nil:
+			to = append(to, `\N`...)
+		case c.Type.Width() > 0:
+			to = appendValue(to, &c.Type, v)
+		default:
+			if !isText(&c.Type) {
+				t.scratch = appendValue(t.scratch[:0], &c.Type, v)
+				v = t.scratch
+			}
+			if bytes.IndexByte(v, 0) >= 0 {
+				t.err = holdsNUL(b.Table, *c)
+			}
+			to = appendEscaped(to, v)
+		}
+		to = append(to, '\t')
+	}
+	to[len(to)-1] = '\n'
+	return to
+}
+
+func isText(t *schema.Type) bool {
+	return !t.Array && (t.Kind == schema.Text || t.Kind == schema.Printed)
+}
+
+func holdsNUL(t *schema.Table, c schema.Column) error {
+	return replicate.Faultf("column %s holds text with a NUL character, which Postgres cannot store; change the value, or list %s.%[1]s in exclude_columns", c.Name, t.Name)
+}
+
+var escapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
+
+func appendEscaped(to, text []byte) []byte {
+	from := 0
+	for i, c := range text {
+		if escapes[c] != 0 {
+			to, from = append(append(to, text[from:i]...), '\\', escapes[c]), i+1
+		}
+	}
+	return append(to, text[from:]...)
+}
+
+// appendValue is schema.Type.Format without its allocations for the common types.
+func appendValue(to []byte, t *schema.Type, v schema.Value) []byte {
+	if t.Array {
+		return append(to, t.Format(v)...)
+	}
+	switch t.Kind {
+	case schema.Bool:
+		return append(to, "ft"[v[0]])
+	case schema.Int:
+		shift := 64 - 8*len(v)
+		return strconv.AppendInt(to, int64(unsigned(v)<<shift)>>shift, 10)
+	case schema.Uint:
+		return strconv.AppendUint(to, unsigned(v), 10)
+	case schema.Float:
+		if t.Size == 32 {
+			return strconv.AppendFloat(to, float64(math.Float32frombits(uint32(unsigned(v)))), 'g', -1, 32)
+		}
+		return strconv.AppendFloat(to, math.Float64frombits(unsigned(v)), 'g', -1, 64)
+	case schema.Decimal:
+		if len(v) <= 8 {
+			return appendDecimal(to, v.Int64(), t.Scale)
+		}
+	case schema.Date:
+		return time.Unix(v.Int64()*24*60*60, 0).UTC().AppendFormat(to, time.DateOnly)
+	case schema.Timestamp, schema.Instant:
+		// The layout that Go formats fastest. A timestamp without a zone ignores the Z.
+		return time.UnixMicro(v.Int64()).UTC().AppendFormat(to, time.RFC3339Nano)
+	case schema.UUID:
+		return hex.AppendEncode(to, v)
+	case schema.Bytes:
+		return hex.AppendEncode(append(to, `\x`...), v)
+	}
+	return append(to, t.Format(v)...)
+}
+
+func unsigned(v schema.Value) uint64 {
+	var word [8]byte
+	copy(word[:], v)
+	return binary.LittleEndian.Uint64(word[:])
+}
+
+func appendDecimal(to []byte, n int64, scale int) []byte {
+	if n < 0 {
+		to, n = append(to, '-'), -n
+	}
+	start := len(to)
+	if to = strconv.AppendInt(to, n, 10); scale == 0 {
+		return to
+	}
+	for len(to)-start <= scale {
+		to = slices.Insert(to, start, '0')
+	}
+	return slices.Insert(to, len(to)-scale, '.')
+}
