@@ -18,9 +18,6 @@ import (
 // changesAtOnce is above the number of cores, because most of a case's time is spent waiting.
 const changesAtOnce = 4
 
-// killStride is how many steps there are to a kill, unless all are asked for.
-const killStride = 3
-
 // TestChanges takes each case of testdata/changes/*.txtar, on each route, through three pipelines.
 // One is running during the change. One is stopped during it. And one is killed at every step of
 // following it. Unless all are asked for, a case gets one route for each dialect.
@@ -89,9 +86,11 @@ func testChange(t *testing.T, plan itinerary, sections map[string][]string, turn
 	r, err := newRoute(t.Context(), plan)
 	must(t, err)
 	t.Cleanup(r.close)
-	c := &changeCase{route: r, dir: t.TempDir(), sections: sections, striker: &striker{stride: 1, seen: map[string]bool{}}}
-	if !everything {
-		c.striker.stride, c.striker.offset = killStride, turn%killStride
+	stride := sampled(3, 1)
+	c := &changeCase{route: r, dir: t.TempDir(), sections: sections, pipelines: []string{"live", "stopped"},
+		striker: &striker{stride: stride, offset: turn % stride, seen: map[string]bool{}}}
+	if everything || sections["always killed"] != nil || sections["secret"] != nil {
+		c.pipelines = append(c.pipelines, "killed")
 	}
 	must(t, c.run())
 	t.Logf("killed %d times in %d steps", c.striker.kills, len(c.striker.seen))
@@ -124,9 +123,10 @@ func sections(text string, plan itinerary) map[string][]string {
 
 type changeCase struct {
 	*route
-	dir      string
-	sections map[string][]string
-	striker  *striker
+	dir       string
+	sections  map[string][]string
+	pipelines []string
+	striker   *striker
 }
 
 func (c *changeCase) sql(section string) error {
@@ -139,7 +139,7 @@ func (c *changeCase) sql(section string) error {
 }
 
 func (c *changeCase) writePipelines(section string) error {
-	for _, name := range []string{"live", "stopped", "killed"} {
+	for _, name := range c.pipelines {
 		p := pipelineFile{name: name, top: c.sections["pipeline"], copy: c.sections[section]}
 		if name == "killed" {
 			p.via = c.striker
@@ -175,7 +175,7 @@ func (c *changeCase) run() error {
 		return err
 	}
 	var loads errgroup.Group
-	for _, name := range []string{"live", "stopped", "killed"} {
+	for _, name := range c.pipelines {
 		p, err := c.startRun(name, "--until-caught-up")
 		if err != nil {
 			return err
@@ -215,10 +215,7 @@ func (c *changeCase) run() error {
 	}
 	live.kill()
 	outputs["live"] = live.String()
-	if _, always := c.sections["always killed"]; !always && !everything {
-		if outputs["killed"], err = c.catchUp("killed"); err != nil {
-			return err
-		}
+	if !slices.Contains(c.pipelines, "killed") {
 		return c.checkAftermath(outputs)
 	}
 	for _, name := range c.copies() {
@@ -266,8 +263,10 @@ func (c *changeCase) checkAftermath(outputs map[string]string) error {
 		}
 	}
 	for _, text := range c.sections["gone"] {
-		if err := errors.Join(c.lacks(c.name+"_stopped", text), c.lacks(c.name+"_killed", text)); err != nil {
-			return err
+		for _, name := range c.pipelines[1:] {
+			if err := c.lacks(c.name+"_"+name, text); err != nil {
+				return err
+			}
 		}
 	}
 	verify, err := c.start(c.dir, "verify", "stopped.yaml")

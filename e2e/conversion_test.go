@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -96,13 +95,13 @@ func TestConversions(t *testing.T) {
 		}
 	}
 	for len(good) > 0 {
-		n := min(len(good), 40)
+		n := min(len(good), 60)
 		check(good[:n])
 		good = good[n:]
 	}
-	if os.Getenv("INSTEP_TEST_ALL") == "" {
+	if !everything {
 		rand.New(rand.NewPCG(1, 1)).Shuffle(len(bad), func(i, j int) { bad[i], bad[j] = bad[j], bad[i] })
-		bad = bad[:30]
+		bad = bad[:10]
 	}
 	for _, c := range bad {
 		if p, err := w.run("apply", w.server.URL(source), "--again", "-e", build([]conversion{c})); err == nil {

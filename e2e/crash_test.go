@@ -91,23 +91,25 @@ func everyStep() func(string) (string, bool) {
 func sigkill(_ *proxy, p *process) { p.kill() }
 
 // TestStrikeAtEveryStep interrupts an apply at each step in turn, under live writes that must
-// never fail or miss a trigger or cascade, whatever state instep leaves.
+// never fail or miss a trigger or cascade, whatever state instep leaves. In a sample the cases take
+// the steps by turns.
 func TestStrikeAtEveryStep(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct {
+	stride := sampled(4, 1)
+	for turn, c := range []struct {
 		name, script string
 		strike       func(*proxy, *process)
 		then         string // the command that follows
 	}{
 		{"kill a rebuild", "rebuild.sql", sigkill, "apply"},
-		{"kill a script", "script.sql", sigkill, "apply"},
 		{"kill a rebuild and abort it", "rebuild.sql", sigkill, "abort"},
 		{"cut the connections of a rebuild", "rebuild.sql", func(p *proxy, _ *process) { p.cut() }, ""},
+		{"kill a script", "script.sql", sigkill, "apply"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			w, script := testWorld(t), fixture(t, c.script)
-			for n, step := 1, "start"; step != ""; n++ {
+			for n, step := 1+turn%stride, "start"; step != ""; n += stride {
 				must(t, w.reset())
 				must(t, w.both(fixture(t, "setup.sql")))
 				must(t, w.startWriters(fixture(t, "writes.sql")))
@@ -162,8 +164,9 @@ func TestPacketsCutShort(t *testing.T) {
 		t.Run(c.script, func(t *testing.T) {
 			t.Parallel()
 			w, script := testWorld(t), fixture(t, c.script)
+			stride := sampled(3, 1)
 			for packet, found := 1, true; found; packet++ {
-				for keep, more := 1, true; more; keep++ {
+				for keep, more := 1+packet%stride, true; more; keep += stride {
 					must(t, w.reset())
 					must(t, w.both(fixture(t, "setup.sql")))
 					_, sent := strikeAt(t, w, script, packet, sigkill, func(query string) (string, bool) {

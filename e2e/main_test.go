@@ -10,8 +10,11 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
+	"runtime"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -24,6 +27,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	// Tests spend much of their time waiting, so more run at once than there are cores. -parallel overrides this.
+	_ = flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
 	if err := runTests(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -36,7 +41,7 @@ func runTests(m *testing.M) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	var flags []string
+	flags := []string{"-ldflags=-w"} // it links in half the time
 	if os.Getenv("INSTEP_TEST_RACE") != "" {
 		flags = []string{"-race"}
 	}

@@ -9,6 +9,14 @@ import (
 // everything says that no test is to take a sample.
 var everything = os.Getenv("INSTEP_TEST_ALL") != ""
 
+// sampled picks between the figure for a sample and the one for everything.
+func sampled(some, all int) int {
+	if everything {
+		return all
+	}
+	return some
+}
+
 // dialects has the sources that share their SQL.
 var dialects = map[string][]string{
 	"postgres": {"postgres18", "postgres15"},

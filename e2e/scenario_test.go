@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -122,6 +123,9 @@ func (s *scenario) query(database, arg string) error {
 func (s *scenario) until(args []string) error {
 	return eventually(args[0], func() (bool, error) {
 		out, _ := s.sql(source, args[0]) // what it asks about may not exist yet
+		if out != "1\n" {
+			time.Sleep(50 * time.Millisecond)
+		}
 		return out == "1\n", nil
 	})
 }

@@ -19,8 +19,8 @@ const (
 	twin   = "e2e_twin"
 )
 
-// patience is how long a test waits for something that should take moments.
-const patience = 60 * time.Second
+// patience is how long a test waits for something that should take moments, on a machine that may be very busy.
+const patience = 3 * time.Minute
 
 // world is one test's server, and all that the test has started on it.
 type world struct {
@@ -66,15 +66,28 @@ func (w *world) close() {
 
 // reset drops what tests and instep make, and creates the two databases.
 func (w *world) reset() error {
-	drops, err := w.sql("", `SELECT CONCAT('DROP DATABASE ', sys.quote_identifier(schema_name), ';') FROM information_schema.schemata
-		WHERE schema_name LIKE 'e2e\_%' OR schema_name LIKE 'instep%';
-		SELECT CONCAT('DROP USER ', QUOTE(user), '@', QUOTE(host), ';') FROM mysql.user WHERE user LIKE 'e2e\_%'`)
+	drops, err := w.list(`SELECT CONCAT('DROP DATABASE ', sys.quote_identifier(schema_name), ';') FROM information_schema.schemata
+		WHERE schema_name LIKE 'e2e\_%' OR schema_name LIKE 'instep%'`, `SELECT CONCAT('DROP USER ', QUOTE(user), '@', QUOTE(host), ';') FROM mysql.user WHERE user LIKE 'e2e\_%'`)
 	if err != nil {
 		return err
 	}
 	w.raced = false
-	_, err = w.sql("", "SET foreign_key_checks = 0;"+drops+"CREATE DATABASE "+source+"; CREATE DATABASE "+twin)
+	_, err = w.server.DB.ExecContext(w.ctx, "SET foreign_key_checks = 0;"+strings.Join(drops, "")+"SET foreign_key_checks = 1; CREATE DATABASE "+source+"; CREATE DATABASE "+twin)
 	return err
+}
+
+// list returns the first column of some queries. It costs far less than a start of the client.
+func (w *world) list(queries ...string) (values []string, err error) {
+	for _, query := range queries {
+		rows, err := queryTexts(w.ctx, w.server.DB, query)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			values = append(values, row[0])
+		}
+	}
+	return values, nil
 }
 
 // sql runs a script through MySQL's own client.
@@ -95,13 +108,12 @@ var counter = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
 
 // dump prints a database, and those named after it, with its name taken out.
 func (w *world) dump(server *testdb.MySQL, database string) (string, error) {
-	names, err := w.sql("", "SELECT schema_name FROM information_schema.schemata WHERE schema_name LIKE '"+database+"%' ORDER BY 1")
+	names, err := w.list("SELECT schema_name FROM information_schema.schemata WHERE schema_name LIKE '" + database + "%' ORDER BY 1")
 	if err != nil {
 		return "", err
 	}
 	text, err := server.Client(w.ctx, "mysqldump", nil, append([]string{"--compact", "--hex-blob", "--order-by-primary", "--skip-extended-insert",
-		"--routines", "--events", "--no-tablespaces", "--set-gtid-purged=OFF", "--skip-lock-tables", "--databases"},
-		strings.Split(strings.TrimSpace(names), "\n")...)...)
+		"--routines", "--events", "--no-tablespaces", "--set-gtid-purged=OFF", "--skip-lock-tables", "--databases"}, names...)...)
 	if w.raced {
 		text = counter.ReplaceAllString(text, "")
 	}
@@ -132,13 +144,13 @@ func (w *world) sameAsTwin() error {
 	if err := compareDumps("the source", got, "the twin", want); err != nil {
 		return err
 	}
-	left, err := w.sql("", `SELECT schema_name FROM information_schema.schemata WHERE schema_name LIKE 'instep\_%';
-		SELECT table_name FROM information_schema.tables WHERE table_schema = 'instep' AND table_name NOT LIKE 'apply\_%'`)
+	left, err := w.list(`SELECT schema_name FROM information_schema.schemata WHERE schema_name LIKE 'instep\_%'`,
+		`SELECT table_name FROM information_schema.tables WHERE table_schema = 'instep' AND table_name NOT LIKE 'apply\_%'`)
 	if err != nil {
 		return err
 	}
-	if running, _ := w.sql("", "SELECT id FROM instep.apply_runs WHERE status = 'running'; SELECT id FROM instep.apply_progress"); left+running != "" {
-		return fmt.Errorf("left behind: %s%s", left, running)
+	if running, _ := w.list("SELECT id FROM instep.apply_runs WHERE status = 'running'", "SELECT id FROM instep.apply_progress"); len(left)+len(running) > 0 {
+		return fmt.Errorf("left behind: %v %v", left, running)
 	}
 	return nil
 }

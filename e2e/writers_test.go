@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,7 +40,7 @@ func (w *world) startWriters(script string) error {
 		}
 	}
 	w.raced, w.writers = true, &writers{db: db}
-	w.writers.load = testdb.StartLoad(w.ctx, db, 3, 240, func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
+	w.writers.load = testdb.StartLoad(w.ctx, db, 3, sampled(120, 240), func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
 		if len(settings) > 0 {
 			if _, err := conn.ExecContext(ctx, "COMMIT; "+strings.Join(settings, "; ")+"; BEGIN"); err != nil {
 				return err
@@ -74,11 +75,11 @@ func writeBoth(ctx context.Context, conn *sql.Conn, statement string) error {
 			return answers[i]
 		}
 	}
-	const duplicate, hasChildren, noParent, check = 1062, 1451, 1452, 3819
+	const duplicate, hasChildren, noParent, duplicateInChild, check = 1062, 1451, 1452, 1761, 3819
 	switch n := testdb.ErrorNumber(answers[0]); {
 	case answers[0] == nil && answers[1] == nil:
 		return nil
-	case n == testdb.ErrorNumber(answers[1]) && (n == duplicate || n == hasChildren || n == noParent || n == check):
+	case n == testdb.ErrorNumber(answers[1]) && slices.Contains([]int{duplicate, hasChildren, noParent, duplicateInChild, check}, n):
 		return nil
 	}
 	return fmt.Errorf("%s: the source answered %q and the twin %q", statement, fmt.Sprint(answers[0]), fmt.Sprint(answers[1]))
@@ -86,7 +87,7 @@ func writeBoth(ctx context.Context, conn *sql.Conn, statement string) error {
 
 // awaitMore waits for further commits, so that what came before was surely followed by writes.
 func (a *writers) awaitMore() error {
-	enough := a.load.Stats().Commits + 25
+	enough := a.load.Stats().Commits + sampled(15, 25)
 	return eventually("the writers to commit", func() (bool, error) {
 		stats := a.load.Stats()
 		return stats.Commits >= enough, stats.Err

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	driver "github.com/go-sql-driver/mysql"
 )
@@ -21,7 +22,8 @@ import (
 // Hasty are options that trade durability against a power cut for speed. Tests use them.
 var Hasty = []string{
 	"--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--innodb-doublewrite=0", "--innodb-flush-method=nosync",
-	"--innodb-buffer-pool-size=256M",
+	"--innodb-buffer-pool-size=256M", "--loose-innodb-redo-log-capacity=32M", "--loose-innodb-log-writer-threads=0",
+	"--loose-performance-schema-instrument=memory/%=OFF", "--loose-performance-schema-consumer-statements-digest=OFF",
 }
 
 // Logged are the options with which a server of either kind can be a pipeline's source.
@@ -108,10 +110,23 @@ func (m *MySQL) initialize(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return startFailure("mysqld", m.dir, fmt.Errorf("%w: %s", err, out))
+	data := filepath.Join(m.dir, "data")
+	initialize := func() error {
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return startFailure("mysqld", m.dir, fmt.Errorf("%w: %s", err, out))
+		}
+		return os.Remove(filepath.Join(data, "auto.cnf")) // so that each server draws its own UUID
 	}
-	return nil
+	if !slices.Contains(m.options, Hasty[0]) || slices.ContainsFunc(m.options, fixedAtBirth) {
+		return initialize()
+	}
+	return fromTemplate(cmd.Path, data, initialize)
+}
+
+// fixedAtBirth reports whether an option shapes the files that a new server starts with.
+func fixedAtBirth(option string) bool {
+	option = strings.ReplaceAll(option, "_", "-")
+	return strings.HasPrefix(option, "--lower-case-table-names") || strings.HasPrefix(option, "--innodb-page-size")
 }
 
 // Start starts a server that has been killed.
@@ -183,6 +198,9 @@ func (m *MySQL) Client(ctx context.Context, program string, stdin io.Reader, arg
 	password, _ := m.user.Password()
 	cmd := exec.CommandContext(ctx, path, append([]string{"--no-defaults", "--host=" + host, "--port=" + port, "--user=" + m.user.Username(),
 		"--default-character-set=utf8mb4"}, args...)...)
+	if m.dir != "" && !m.MariaDB { // loading certificates would be most of the client's time
+		cmd.Args = append(cmd.Args, "--host=localhost", "--protocol=SOCKET", "--socket="+m.Socket(), "--ssl-mode=DISABLED")
+	}
 	var stdout, stderr bytes.Buffer
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = stdin, &stdout, &stderr, append(os.Environ(), "MYSQL_PWD="+password)
 	if err := cmd.Run(); err != nil {
