@@ -23,7 +23,8 @@ const changesAtOnce = 4
 // following it. Unless all are asked for, a case gets one route for each dialect.
 //
 // A case starts from testdata/changes/setup.sql. It has these sections, each begun by a line such
-// as "## change". Lines of SQL are run one by one.
+// as "## change". Lines of SQL are run one by one, by the tool named if they begin with "apply: "
+// or "pt-online-schema-change: ". @DB@ stands for the source's name.
 //
 //	only             the case is for the sources that meet this heading's condition
 //	setup            run first
@@ -35,6 +36,7 @@ const changesAtOnce = 4
 //	may reload       says that either is right
 //	always killed    says that the kills are not left to INSTEP_TEST_ALL
 //	secret           a text that must never be sent to a copy
+//	not sent again   a text that only the first load may send
 //	gone             a text that the copies must no longer hold
 //
 // A line or a heading may begin with conditions, as in "[mysql] [!mariadb] ALTER" or "## [postgres] reloads".
@@ -89,7 +91,7 @@ func testChange(t *testing.T, plan itinerary, sections map[string][]string, turn
 	stride := sampled(3, 1)
 	c := &changeCase{route: r, dir: t.TempDir(), sections: sections, pipelines: []string{"live", "stopped"},
 		striker: &striker{stride: stride, offset: turn % stride, seen: map[string]bool{}}}
-	if everything || sections["always killed"] != nil || sections["secret"] != nil {
+	if everything || sections["always killed"] != nil || sections["secret"] != nil || sections["not sent again"] != nil {
 		c.pipelines = append(c.pipelines, "killed")
 	}
 	must(t, c.run())
@@ -127,15 +129,30 @@ type changeCase struct {
 	sections  map[string][]string
 	pipelines []string
 	striker   *striker
+	loaded    int // how much the striker had been sent before the change
 }
 
 func (c *changeCase) sql(section string) error {
 	for _, line := range c.sections[section] {
-		if err := c.exec(line); err != nil {
+		if err := c.runLine(strings.ReplaceAll(line, "@DB@", c.name)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *changeCase) runLine(line string) error {
+	switch tool, statement, _ := strings.Cut(line, ": "); tool {
+	case "apply":
+		p, err := c.start(c.dir, "apply", c.origin.url(), "--rebuild", "-e", statement)
+		if err != nil {
+			return err
+		}
+		return p.succeeds()
+	case "pt-online-schema-change":
+		return c.percona("t", statement)
+	}
+	return c.exec(line)
 }
 
 func (c *changeCase) writePipelines(section string) error {
@@ -185,6 +202,7 @@ func (c *changeCase) run() error {
 	if err := errors.Join(loads.Wait(), c.same(c.name+"_stopped")); err != nil {
 		return err
 	}
+	c.loaded = len(c.striker.allSent())
 	if _, changes := c.sections["copy after"]; changes {
 		if err := c.writePipelines("copy after"); err != nil {
 			return err
@@ -194,10 +212,8 @@ func (c *changeCase) run() error {
 	if err != nil {
 		return err
 	}
-	for range c.copies() {
-		if err := live.await(regexp.MustCompile("following from")); err != nil {
-			return err
-		}
+	if err := c.awaitFollowing(live); err != nil {
+		return err
 	}
 	outputs := map[string]string{}
 	for _, section := range []string{"change", "rows"} {
@@ -257,9 +273,11 @@ func (c *changeCase) checkAftermath(outputs map[string]string) error {
 			return fmt.Errorf("%s: a load is %v, and should be %v:\n%s", name, loaded, reloads, output)
 		}
 	}
-	for _, text := range c.sections["secret"] {
-		if strings.Contains(c.striker.sent.String(), text) {
-			return fmt.Errorf("%q was sent to a copy", text)
+	for section, sent := range map[string]string{"secret": c.striker.allSent(), "not sent again": c.striker.allSent()[c.loaded:]} {
+		for _, text := range c.sections[section] {
+			if strings.Contains(sent, text) {
+				return fmt.Errorf("%q was sent to a copy", text)
+			}
 		}
 	}
 	for _, text := range c.sections["gone"] {

@@ -82,16 +82,25 @@ func (s mysqlSource) tables() ([]sourceTable, error) {
 				continue
 			}
 		}
+		notNull := c[4] == "NO" && (c[5] == "PRI" || !slices.Contains([]string{"date", "datetime", "timestamp"}, kind)) // a zero date is copied as NULL
 		if mysqlKinds[kind] != "" {
 			kind = mysqlKinds[kind]
 		}
-		rows = append(rows, []string{"public", c[1], database + "." + mysqlQuoted(c[1]), c[2], kind, text[c[4] == "NO"], "false", text[c[5] == "PRI"]})
+		rows = append(rows, []string{"public", c[1], database + "." + mysqlQuoted(c[1]), c[2], kind, text[notNull], "false", text[c[5] == "PRI"]})
 	}
 	return tablesFrom(rows), err
 }
 
 func (s mysqlSource) rows(t sourceTable) ([][]string, error) {
-	return queryTexts(s.ctx, s.db, "SET time_zone = '+00:00'; SELECT "+t.selectList(sourceColumn.inMySQL)+" FROM "+t.relation)
+	conn, err := s.db.Conn(s.ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if _, err := conn.ExecContext(s.ctx, "SET time_zone = '+00:00', sql_mode = ''"); err != nil {
+		return nil, err
+	}
+	return queryTexts(s.ctx, conn, "SELECT "+t.selectList(sourceColumn.inMySQL)+" FROM "+t.relation)
 }
 
 func mysqlQuoted(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
@@ -101,8 +110,10 @@ func (c sourceColumn) inMySQL() string {
 	switch c.kind {
 	case "float4":
 		return "CAST(" + name + " + 0e0 AS CHAR)" // by itself it has only six digits
+	case "date":
+		return "NULLIF(CAST(" + name + " AS CHAR), '0000-00-00')"
 	case "timestamp", "timestamptz":
-		return "DATE_FORMAT(" + name + ", '%Y-%m-%d %H:%i:%s.%f')"
+		return "NULLIF(DATE_FORMAT(" + name + ", '%Y-%m-%d %H:%i:%s.%f'), '0000-00-00 00:00:00.000000')"
 	case "bytea":
 		return "HEX(" + name + ")"
 	case "bit", "year":

@@ -49,17 +49,25 @@ func TestPipelines(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/pipelines", Cmds: scriptCommands(pipelineCommands), RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			s := &pipelineScenario{sessions: map[string]*sql.Conn{}, dir: env.WorkDir}
-			setUpScript(env, s)
-			listen, err := testdb.FreeAddress(t.Context())
-			if err != nil {
-				return err
-			}
-			env.Setenv("LISTEN", listen)
-			env.Defer(func() { s.close() })
-			return s.useShared(t.Context(), nextVersion(&count), env.Setenv)
+			return setUpPipeline(t.Context(), env, toClickHouse(nextVersion(&count)))
 		},
 	})
+}
+
+func toClickHouse(version string) itinerary {
+	return itinerary{from: "postgres" + version, to: []string{"clickhouse"}}
+}
+
+func setUpPipeline(ctx context.Context, env *testscript.Env, plan itinerary) error {
+	s := &pipelineScenario{sessions: map[string]*sql.Conn{}, dir: env.WorkDir}
+	setUpScript(env, s)
+	listen, err := testdb.FreeAddress(ctx)
+	if err != nil {
+		return err
+	}
+	env.Setenv("LISTEN", listen)
+	env.Defer(s.close)
+	return s.use(ctx, plan, env.Setenv)
 }
 
 // nextVersion gives scenarios the versions of Postgres by turns, unless one is asked for.
@@ -73,6 +81,7 @@ type pipelineScenario struct {
 	dir      string
 	sessions map[string]*sql.Conn
 	writers  *testdb.Load
+	replica  *testdb.MySQL
 }
 
 var pipelineCommands = map[string]func(*pipelineScenario, []string) error{
@@ -102,7 +111,7 @@ var pipelineCommands = map[string]func(*pipelineScenario, []string) error{
 }
 
 func (s *pipelineScenario) useShared(ctx context.Context, version string, setenv func(key, value string)) error {
-	return s.use(ctx, itinerary{from: "postgres" + version, to: []string{"clickhouse"}}, setenv)
+	return s.use(ctx, toClickHouse(version), setenv)
 }
 
 func (s *pipelineScenario) useOwn(settings []string) error {
@@ -121,11 +130,16 @@ func (s *pipelineScenario) use(ctx context.Context, plan itinerary, setenv func(
 	if s.route, err = newRoute(ctx, plan); err != nil {
 		return err
 	}
-	for key, value := range map[string]string{"DB": s.name, "MIRROR": s.name + "_p_mirror", "LOG": s.name + "_p_log", "SOURCE": s.origin.url(), "CH": s.clickhouse.Addr} {
+	for key, value := range map[string]string{"DB": s.name, "MIRROR": s.name + "_p_mirror", "LOG": s.name + "_p_log", "SOURCE": s.origin.url()} {
 		setenv(key, value)
+	}
+	if s.clickhouse != nil {
+		setenv("CH", s.clickhouse.Addr)
 	}
 	if s.postgres != nil {
 		setenv("PG", s.postgres.Addr)
+	} else {
+		setenv("MYSQL", s.mysql.Addr)
 	}
 	return s.writePipeline(nil)
 }
@@ -185,7 +199,7 @@ func (s *pipelineScenario) writePipeline(args []string) error {
 }
 
 func (s *pipelineScenario) statements(arg string) string {
-	return strings.NewReplacer("@MIRROR@", s.name+"_p_mirror", "@LOG@", s.name+"_p_log", "@DB@", s.name).Replace(s.text(arg))
+	return strings.NewReplacer("@MIRROR@", s.name+"_p_mirror", "@LOG@", s.name+"_p_log", "@DB@", s.name).Replace(s.origin.spell(s.text(arg)))
 }
 
 func (s *pipelineScenario) query(db queryer, arg string) error {

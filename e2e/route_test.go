@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -132,6 +133,16 @@ func (r *route) copies() (names []string) {
 		names = append(names, s.copies()...)
 	}
 	return names
+}
+
+// awaitFollowing waits until a run has taken up each copy where it was.
+func (r *route) awaitFollowing(run *process) error {
+	for range r.copies() {
+		if err := run.await(regexp.MustCompile("following from")); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *route) sinkOf(place string) sink {

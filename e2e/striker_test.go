@@ -76,6 +76,12 @@ func (s *striker) took(steps ...step) (alive bool) {
 	return alive
 }
 
+func (s *striker) allSent() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sent.String()
+}
+
 // between returns an address that leads to a server through the striker, or without one the server's own.
 func (s *striker) between(r *route, server string, newReader func() stepReader) (string, error) {
 	if s == nil {

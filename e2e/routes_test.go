@@ -1,0 +1,81 @@
+package e2e
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+var scenarioHeader = regexp.MustCompile(`(?m)^# From (one of )?(.+) to (.+)\.$`)
+
+// TestRoutes runs testdata/routes/*.txtar. Each has a line such as one of these, and p.yaml has the
+// copies of those sinks. "one of" takes the sources by turns, unless all are asked for.
+//
+//	# From mysql, mariadb to clickhouse, postgres.
+//	# From one of postgres15, postgres18 to every sink.
+//
+// They have the conditions of itinerary.meets, $MYSQL for that server's address, the commands of
+// TestPipelines, and these:
+//
+//	mysql kill|start|purge|replace  steer a server of the scenario's own, or make an empty one the source
+//	replica start|stop|promote  stop waits until it has caught up; promote makes it the source of p.yaml
+//	percona TABLE CLAUSES       alter it with pt-online-schema-change
+//	following                   wait until the run in the background follows with every copy
+//	[!] pg SQL                  run it in the Postgres copy; the result is stdout
+//	pg-holds SQL                it gives true there each time, until the writers have committed more
+func TestRoutes(t *testing.T) {
+	t.Parallel()
+	commands := map[string]func(*pipelineScenario, []string) error{
+		"mysql":     (*pipelineScenario).steerMySQL,
+		"replica":   (*pipelineScenario).steerReplica,
+		"percona":   func(s *pipelineScenario, args []string) error { return s.percona(args[0], args[1]) },
+		"following": func(s *pipelineScenario, _ []string) error { return s.awaitFollowing(s.background) },
+		"pg":        func(s *pipelineScenario, args []string) error { return s.query(s.postgresCopy(), args[0]) },
+		"pg-holds":  (*pipelineScenario).holdsInPostgres,
+	}
+	maps.Copy(commands, pipelineCommands)
+	files, err := filepath.Glob("testdata/routes/*.txtar")
+	must(t, err)
+	for n, file := range files {
+		t.Run(strings.TrimSuffix(filepath.Base(file), ".txtar"), func(t *testing.T) {
+			t.Parallel()
+			for _, plan := range scenarioRoutes(t, file, n) {
+				t.Run(plan.from, func(t *testing.T) {
+					t.Parallel()
+					testscript.Run(t, testscript.Params{
+						Files: []string{file}, Cmds: scriptCommands(commands), RequireExplicitExec: true,
+						Condition: func(condition string) (bool, error) { return plan.meets(condition), nil },
+						Setup:     func(env *testscript.Env) error { return setUpPipeline(t.Context(), env, plan) },
+					})
+				})
+			}
+		})
+	}
+}
+
+func scenarioRoutes(t *testing.T, file string, n int) (plans []itinerary) {
+	t.Helper()
+	text, err := os.ReadFile(file)
+	must(t, err)
+	header := scenarioHeader.FindStringSubmatch(string(text))
+	if header == nil {
+		t.Fatalf("%s does not name its routes", file)
+	}
+	sources, to := strings.Split(header[2], ", "), strings.Split(header[3], ", ")
+	if header[3] == "every sink" {
+		to = slices.Sorted(maps.Keys(sinks))
+	}
+	if header[1] != "" && !everything {
+		sources = sources[n%len(sources):][:1]
+	}
+	for _, from := range sources {
+		plans = append(plans, itinerary{from: from, to: to})
+	}
+	return plans
+}
