@@ -45,7 +45,7 @@ these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks 
 			c.discard()
 			result := alreadyApplied
 			if !plan.Applied {
-				result = fmt.Sprintf("applied %s in %s", count(plan.Done+len(plan.Steps), "statement"), time.Since(began).Round(10*time.Millisecond))
+				result = fmt.Sprintf("applied %s in %s", count(plan.Statements(), "statement"), time.Since(began).Round(10*time.Millisecond))
 			}
 			if a.json {
 				printJSON(a.stdout, migrate.Event{Time: time.Now(), Progress: migrate.Progress{Phase: migrate.Done}, Message: result})

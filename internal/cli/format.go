@@ -58,6 +58,9 @@ func activity(p migrate.Progress) string {
 	case p.Table != "":
 		text += " " + p.Table
 	}
+	if p.Server != "" {
+		text += " on " + p.Server
+	}
 	if pace := pace(p); pace != "" {
 		text += ": " + pace
 	}

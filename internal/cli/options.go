@@ -38,7 +38,8 @@ func (f *changeFlags) register(cmd *cobra.Command) {
 	flags.IntVarP(&f.MaxChunkRows, "chunk-rows", "r", 0, "the most rows in a chunk (default: sized by time)")
 	flags.BoolVar(&f.DeferIndexes, "defer-indexes", false, "build plain indexes after the copy: faster, but replicas lag meanwhile (default: true without --replica)")
 	flags.StringArrayVar(&f.replicas, "replica", nil, "pause the copy while this `target` lags; repeatable")
-	flags.DurationVar(&f.MaxLag, "max-lag", 2*time.Second, "how far a replica may lag")
+	flags.DurationVar(&f.MaxLag, "max-lag", 2*time.Second, "how far a replica or a subscriber may lag")
+	flags.StringSliceVar(&f.IgnoredSlots, "ignore-slot", nil, "on Postgres, take what reads this replication `slot` to need no schema change; repeatable")
 	flags.StringSliceVar(&f.maxLoad, "max-load", nil, "pause the copy while a status variable is above a `limit`, as in Threads_running=50")
 	registerLockFlags(flags, &f.Options)
 }

@@ -118,6 +118,11 @@ func printPlan(w io.Writer, plan *migrate.Plan) {
 		}
 		field := func(name, value string) { fmt.Fprintf(w, "  %-11s %s\n", name, value) }
 		fmt.Fprintf(w, "%s  %s\n", step.Origin, migrate.Abridge(step.SQL))
+		if step.Server != "" {
+			field("on", step.Server+", "+step.When)
+		} else if slices.ContainsFunc(plan.Steps, func(s migrate.Step) bool { return s.Server != "" }) {
+			field("on", "the source")
+		}
 		method := string(step.Method)
 		if step.Why != "" {
 			method += ", because " + step.Why

@@ -39,7 +39,7 @@ func (a *app) newReporter() *reporter {
 }
 
 func newPhase(now, last migrate.Progress) bool {
-	return now.Phase != last.Phase || now.Statement != last.Statement || now.Rows < last.Rows
+	return now.Phase != last.Phase || now.Statement != last.Statement || now.Server != last.Server || now.Rows < last.Rows
 }
 
 func (r *reporter) Observe(e migrate.Event) {

@@ -14,6 +14,7 @@ import (
 	mysqlalter "instep/internal/mysql/alter"
 	"instep/internal/postgres"
 	pgalter "instep/internal/postgres/alter"
+	"instep/internal/replicate"
 )
 
 // targetThen accepts a target and up to n further arguments; any number if n is negative.
@@ -29,19 +30,13 @@ func targetThen(n int) cobra.PositionalArgs {
 	}
 }
 
-// resolve reads a target. A pipeline stands for its source.
-func (a *app) resolve(arg string) (config.Target, error) {
-	if !config.IsPipeline(arg) {
-		return config.Resolve(arg, a.connections)
+// resolve reads a target. One that is no pipeline is given as the source of an empty one.
+func (a *app) resolve(arg string) (*config.Pipeline, error) {
+	if config.IsPipeline(arg) {
+		return config.ReadPipeline(arg)
 	}
-	p, err := config.ReadPipeline(arg)
-	if err != nil {
-		return config.Target{}, err
-	}
-	if len(p.Subscribers) > 0 {
-		return config.Target{}, fmt.Errorf("%s has subscribers, and this instep does not change them", arg)
-	}
-	return p.Source, nil
+	target, err := config.Resolve(arg, a.connections)
+	return &config.Pipeline{Source: target}, err
 }
 
 // trace returns what logs each query, or nil.
@@ -55,36 +50,59 @@ func (a *app) trace() func(string) {
 
 // opener picks the engine for a target. It also returns the target's address.
 func (a *app) opener(arg string) (migrate.Opener, config.Target, error) {
-	target, err := a.resolve(arg)
+	p, err := a.resolve(arg)
 	if err != nil {
-		return nil, target, usageError{err}
+		return nil, config.Target{}, usageError{err}
 	}
 	var open migrate.Opener
-	switch target.Scheme {
+	switch p.Source.Scheme {
 	case "mysql":
-		open, err = openerOf(target.Address, a.trace(), mysql.ParseAddress, mysqlalter.Open)
+		open, err = a.mysqlOpener(p)
 	case "postgres", "postgresql":
-		target.Scheme = "postgres"
-		open, err = openerOf(target.Address, a.trace(), postgres.ParseAddress, pgalter.Open)
+		open, err = a.postgresOpener(p)
 	default:
-		err = fmt.Errorf("%s:// targets are not supported; this instep alters mysql:// and postgres://", target.Scheme)
+		err = fmt.Errorf("%s:// targets are not supported; this instep alters mysql:// and postgres://", p.Source.Scheme)
 	}
 	if err != nil {
-		return nil, target, usageError{err}
+		return nil, p.Source, usageError{err}
 	}
-	return open, target, nil
+	return open, p.Source, nil
 }
 
-func openerOf[A mysql.Address | postgres.Address, D migrate.Database](text string, trace func(string),
-	parse func(string) (A, error), open func(context.Context, A, func(string)) (D, error)) (migrate.Opener, error) {
-	address, err := parse(text)
+func (a *app) mysqlOpener(p *config.Pipeline) (migrate.Opener, error) {
+	if len(p.Subscribers) > 0 {
+		return nil, errors.New("subscribers are for a postgres:// source; a MySQL replica gets each change from the binlog")
+	}
+	address, err := mysql.ParseAddress(p.Source.Address)
 	return func(ctx context.Context) (migrate.Database, error) {
-		db, err := open(ctx, address, trace)
-		if err != nil {
-			return nil, err
-		}
-		return db, nil
+		return asDatabase(mysqlalter.Open(ctx, address, a.trace()))
 	}, err
+}
+
+func (a *app) postgresOpener(p *config.Pipeline) (_ migrate.Opener, err error) {
+	c := pgalter.Config{Wanted: replicate.Patterns(p.Tables).Match, Trace: a.trace()}
+	if c.Address, err = postgres.ParseAddress(p.Source.Address); err != nil {
+		return nil, err
+	}
+	for i, target := range p.Subscribers {
+		if target.Scheme != "postgres" && target.Scheme != "postgresql" {
+			return nil, fmt.Errorf("subscriber %d is %s://, and must be postgres://", i+1, target.Scheme)
+		}
+		address, err := postgres.ParseAddress(target.Address)
+		if err != nil {
+			return nil, fmt.Errorf("subscriber %d: %w", i+1, err)
+		}
+		c.Subscribers = append(c.Subscribers, address)
+	}
+	return func(ctx context.Context) (migrate.Database, error) { return asDatabase(pgalter.Open(ctx, c)) }, nil
+}
+
+// asDatabase keeps a nil pointer out of the interface.
+func asDatabase[D migrate.Database](db D, err error) (migrate.Database, error) {
+	if err != nil {
+		return nil, err
+	}
+	return db, nil
 }
 
 // onTarget adapts a function of the connected target, and of the arguments after it, to a command.

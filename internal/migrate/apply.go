@@ -178,7 +178,7 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 		return cause
 	case errors.Is(cause, ErrUnknownOutcome):
 		return fmt.Errorf("%w\n  look at the database and run instep abort; if it did take effect, remove it from the script before applying again", cause)
-	case severity == Passing || errors.Is(cause, ErrBlocked):
+	case Passes(db, cause):
 		return a.resumable(cause)
 	}
 	if err := undo(ctx, db, job); err != nil {

@@ -19,6 +19,7 @@ const (
 	Holding   Phase = "holding"
 	Swapping  Phase = "swapping"
 	Tidying   Phase = "tidying"
+	Resending Phase = "resending" // rows, so that subscribers get values that only the source can compute
 	Done      Phase = "done"
 	Failed    Phase = "failed"
 )
@@ -29,6 +30,7 @@ type Progress struct {
 	Statement int    `json:"statement,omitempty"` // counted from 1
 	SQL       string `json:"sql,omitempty"`
 	Table     string `json:"table,omitempty"`
+	Server    string `json:"server,omitempty"` // the subscriber that is being changed
 	Rows      int64  `json:"rows,omitempty"`
 	Total     int64  `json:"total_rows,omitempty"` // an estimate until the phase ends
 	Rate      int64  `json:"rows_per_second,omitempty"`

@@ -21,6 +21,20 @@ var ErrBlocked = errors.New("no lock in time")
 // The run stays as it is until a user has looked.
 var ErrUnknownOutcome = errors.New("cannot tell whether this statement took effect before the interruption")
 
+var errUnfinished = errors.New("unfinished")
+
+// Unfinished marks an error after which the work so far is kept, for the same command to resume.
+func Unfinished(err error) error { return unfinished{err} }
+
+type unfinished struct{ error }
+
+func (u unfinished) Unwrap() []error { return []error{u.error, errUnfinished} }
+
+// Passes reports whether an error leaves a run to be resumed, and not undone.
+func Passes(db Database, err error) bool {
+	return db.Severity(err) != Fatal || errors.Is(err, ErrBlocked) || errors.Is(err, errUnfinished)
+}
+
 const (
 	// controlInterval is how soon a cutover, pause or abort is noticed.
 	controlInterval = 200 * time.Millisecond
@@ -39,6 +53,7 @@ type Job struct {
 
 	journal Journal
 	observe func(Event)
+	parent  *Job // the job that has delegated this one, if any
 
 	exchange sync.Mutex // orders trips to the journal, so that an old answer never replaces a new one
 	saved    Progress
@@ -99,8 +114,12 @@ func (j *Job) emit(message string) {
 // Controls returns what users had asked of the run a moment ago.
 func (j *Job) Controls() Controls {
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.controls
+	controls := j.controls
+	j.mu.Unlock()
+	if j.parent != nil {
+		controls.Paused = controls.Paused || j.parent.Controls().Paused
+	}
+	return controls
 }
 
 // SaveInFlight stores what is needed to finish or undo the statement in flight.

@@ -39,6 +39,8 @@ type Options struct {
 	Replicas []string // addresses of servers whose lag throttles the copy
 	MaxLag   time.Duration
 	MaxLoad  []LoadLimit
+
+	IgnoredSlots []string // replication slots whose readers need no schema change
 }
 
 // LoadLimit throttles the copy while a server status variable is above Max.

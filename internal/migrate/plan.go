@@ -31,6 +31,9 @@ type Step struct {
 	ExtraDisk int64    `json:"extra_disk_bytes"` // held until the old table is dropped
 	Drops     []string `json:"drops"`            // data that is gone afterwards
 	Notes     []string `json:"notes,omitempty"`
+	// Server is the subscriber on which it runs, and When its place in the order. The source's steps have neither.
+	Server string `json:"server,omitempty"`
+	When   string `json:"when,omitempty"`
 	// Blocking says that it may keep the application out of a table for more than a moment.
 	Blocking bool `json:"blocking,omitempty"`
 	// Commits says that it changes something, and ends a transaction.
@@ -44,6 +47,11 @@ type Plan struct {
 	// Done counts the statements that an earlier run has carried out.
 	Done  int    `json:"statements_done"`
 	Steps []Step `json:"steps"`
+}
+
+// Statements counts the script's own statements.
+func (p *Plan) Statements() int {
+	return p.Done + len(slices.DeleteFunc(slices.Clone(p.Steps), func(s Step) bool { return s.Server != "" }))
 }
 
 // Preview returns the plan that Apply would follow. It changes nothing.

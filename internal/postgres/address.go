@@ -3,6 +3,7 @@ package postgres
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,6 +73,12 @@ func ParseAddress(address string) (Address, error) {
 
 func (a Address) String() string {
 	return fmt.Sprintf("Postgres at %s:%d", a.config.ConnConfig.Host, a.config.ConnConfig.Port)
+}
+
+// Name tells the database from others, for people.
+func (a Address) Name() string {
+	c := a.config.ConnConfig
+	return fmt.Sprintf("%s:%d/%s", c.Host, c.Port, cmp.Or(c.Database, c.User))
 }
 
 // Pool connects. Trace, if not nil, is given each query.

@@ -8,15 +8,17 @@ import (
 
 // The SQLSTATEs that are told apart.
 const (
-	InsufficientPrivilege = "42501"
-	UndefinedTable        = "42P01"
-	UndefinedSchema       = "3F000"
-	UndefinedObject       = "42704"
-	Deadlock              = "40P01"
-	QueryCanceled         = "57014"
-	LockNotAvailable      = "55P03"
-	ObjectInUse           = "55006"
-	UnknownDatabase       = "3D000"
+	InsufficientPrivilege  = "42501"
+	UndefinedTable         = "42P01"
+	UndefinedSchema        = "3F000"
+	UndefinedObject        = "42704"
+	Deadlock               = "40P01"
+	QueryCanceled          = "57014"
+	LockNotAvailable       = "55P03"
+	ObjectInUse            = "55006"
+	NotInState             = "55000"
+	InvalidColumnReference = "42P10"
+	UnknownDatabase        = "3D000"
 )
 
 // The classes of SQLSTATEs that are told apart.

@@ -140,7 +140,7 @@ func (b *blueprint) fill(p part, before, after contents) (converted []string, er
 			if f.Value, err = syntax.Expression(expression); err != nil {
 				return nil, err
 			}
-			if existed && !isColumn(expression, was) {
+			if existed && !syntax.IsColumn(expression, was.Name, postgres.TypeOf(was.OID, was.Modifier, false).Kind == schema.Int) {
 				converted = append(converted, now.Name)
 			}
 		case existed:
@@ -157,17 +157,6 @@ func (b *blueprint) fill(p part, before, after contents) (converted []string, er
 	return converted, nil
 }
 
-// isColumn reports whether an expression is the column, or a cast of it from one integer to another.
-func isColumn(n *pg.Node, c column) bool {
-	if cast := n.GetTypeCast(); cast != nil && postgres.TypeOf(c.OID, c.Modifier, false).Kind == schema.Int {
-		if names := cast.TypeName.Names; slices.Contains([]string{"int2", "int4", "int8"}, names[len(names)-1].GetString_().GetSval()) {
-			n = cast.Arg
-		}
-	}
-	fields := n.GetColumnRef().GetFields()
-	return len(fields) > 0 && fields[len(fields)-1].GetString_().GetSval() == c.Name
-}
-
 // oneToOne reports whether a cast gives different values for different ones. A key whose values
 // could meet would have the replay of one row remove another.
 func oneToOne(from, to schema.Type) bool {
@@ -176,7 +165,7 @@ func oneToOne(from, to schema.Type) bool {
 }
 
 // chooseKey picks a unique key of the live table whose values the change keeps.
-func (b *blueprint) chooseKey(ctx context.Context, q querier, before, after contents, converted []string) error {
+func (b *blueprint) chooseKey(ctx context.Context, q postgres.Querier, before, after contents, converted []string) error {
 	rows, _ := q.Query(ctx, `SELECT array_agg(a.attname::text ORDER BY k.n) FROM pg_catalog.pg_index i, unnest((i.indkey::int2[])[0:i.indnkeyatts - 1]) WITH ORDINALITY k (attnum, n)
 		LEFT JOIN pg_catalog.pg_attribute a ON a.attrelid = $1 AND a.attnum = k.attnum
 		WHERE i.indrelid = $1 AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
@@ -237,7 +226,7 @@ func (b *blueprint) watchOrphans(ctx context.Context, p *planner, it item, after
 	return nil
 }
 
-func fingerprint(ctx context.Context, q querier, oid uint32) (string, error) {
+func fingerprint(ctx context.Context, q postgres.Querier, oid uint32) (string, error) {
 	tree, err := readTree(ctx, q, oid, "")
 	if err != nil {
 		return "", err
@@ -246,7 +235,7 @@ func fingerprint(ctx context.Context, q querier, oid uint32) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	columns, err := texts(ctx, q, `SELECT concat_ws(' ', attrelid, attname, atttypid, atttypmod, attcollation, attnotnull, attstorage, attcompression, d.oid, col_description(attrelid, attnum))
+	columns, err := postgres.Texts(ctx, q, `SELECT concat_ws(' ', attrelid, attname, atttypid, atttypmod, attcollation, attnotnull, attstorage, attcompression, d.oid, col_description(attrelid, attnum))
 		FROM pg_catalog.pg_attribute LEFT JOIN pg_catalog.pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = ANY ($1) AND attnum > 0 ORDER BY attrelid, attnum`, oidsOf(tree))
 	var files []string
 	for _, r := range tree {

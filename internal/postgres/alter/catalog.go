@@ -54,22 +54,22 @@ type item struct {
 }
 
 // qualified calls read while the server prints every name in full. It must be called in a transaction.
-func qualified(ctx context.Context, q querier, read func() error) error {
+func qualified(ctx context.Context, q postgres.Querier, read func() error) error {
 	var path string
 	if err := q.QueryRow(ctx, "SELECT pg_catalog.current_setting('search_path')").Scan(&path); err != nil {
 		return err
 	}
-	if err := execAll(ctx, q, "SET LOCAL search_path = pg_catalog, pg_temp"); err != nil {
+	if err := postgres.ExecAll(ctx, q, "SET LOCAL search_path = pg_catalog, pg_temp"); err != nil {
 		return err
 	}
 	if err := read(); err != nil {
-		return explained(err)
+		return postgres.Explained(err)
 	}
 	_, err := q.Exec(ctx, "SELECT set_config('search_path', $1, true)", path)
 	return err
 }
 
-func readTree(ctx context.Context, q querier, oid uint32, prefix string) (tree []relation, err error) {
+func readTree(ctx context.Context, q postgres.Querier, oid uint32, prefix string) (tree []relation, err error) {
 	err = qualified(ctx, q, func() error {
 		rows, _ := q.Query(ctx, sqlFile("tree"), oid, prefix) // CollectRows has the error
 		tree, err = pgx.CollectRows(rows, pgx.RowToStructByPos[relation])
@@ -80,7 +80,7 @@ func readTree(ctx context.Context, q querier, oid uint32, prefix string) (tree [
 
 // readItems returns the items of a tree of relations, in an order in which they can be made. With a
 // prefix they are for the clones.
-func readItems(ctx context.Context, q querier, tree []relation, prefix *string) (items []item, err error) {
+func readItems(ctx context.Context, q postgres.Querier, tree []relation, prefix *string) (items []item, err error) {
 	err = qualified(ctx, q, func() error {
 		for i, r := range tree {
 			rows, _ := q.Query(ctx, sqlFile("definition"), r.OID, prefix, i > 0) // CollectRows has the error
@@ -99,7 +99,7 @@ func readItems(ctx context.Context, q querier, tree []relation, prefix *string) 
 	return items, err
 }
 
-func oidOf(ctx context.Context, q querier, name string) (oid uint32, err error) {
+func oidOf(ctx context.Context, q postgres.Querier, name string) (oid uint32, err error) {
 	err = q.QueryRow(ctx, "SELECT coalesce(to_regclass($1)::oid, 0)", name).Scan(&oid)
-	return oid, explained(err)
+	return oid, postgres.Explained(err)
 }

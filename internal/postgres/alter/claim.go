@@ -43,7 +43,7 @@ const holderSQL = `SELECT concat(coalesce(nullif(a.application_name, ''), 'a pro
 
 // Claim implements migrate.Database.
 func (s *Server) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
-	conn, err := s.address.AsUser(ctx, nil)
+	conn, err := s.Address.AsUser(ctx, nil)
 	if err != nil {
 		return ctx, err
 	}
@@ -59,7 +59,7 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (cont
 			key, what = lockKey("run", runID), "this apply"
 		}
 		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock($1)", key); postgres.Code(err) == postgres.LockNotAvailable {
-			holders, _ := texts(ctx, s.pool, holderSQL, key) // it may have just ended
+			holders, _ := postgres.Texts(ctx, s.pool, holderSQL, key) // it may have just ended
 			return ctx, fmt.Errorf("%s is being run by %s\n  wait for it, or end it with instep abort", what, append(holders, "another process")[0])
 		} else if err != nil {
 			return ctx, err
@@ -79,7 +79,7 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (cont
 // would hold a snapshot, for which an index build waits in turn.
 func (s *Server) awaitWork(ctx context.Context) error {
 	for {
-		if holders, err := texts(ctx, s.pool, holderSQL, s.claim.work); err != nil || len(holders) == 0 {
+		if holders, err := postgres.Texts(ctx, s.pool, holderSQL, s.claim.work); err != nil || len(holders) == 0 {
 			return err
 		}
 		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
@@ -88,10 +88,12 @@ func (s *Server) awaitWork(ctx context.Context) error {
 	}
 }
 
-func (c *claim) release() {
-	c.stop(nil)
-	c.watching.Wait()
-	closeConn(c.conn)
+func (s *Server) release() {
+	if c := s.claim; c != nil {
+		c.stop(nil)
+		c.watching.Wait()
+		closeConn(c.conn)
+	}
 }
 
 func closeConn(conn *pgx.Conn) {
@@ -102,7 +104,7 @@ func closeConn(conn *pgx.Conn) {
 
 // session opens a connection with the script's settings so far.
 func (s *Server) session(ctx context.Context, settings []string) (*pgx.Conn, error) {
-	conn, err := s.address.AsUser(ctx, s.trace)
+	conn, err := s.Address.AsUser(ctx, s.Trace)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +113,7 @@ func (s *Server) session(ctx context.Context, settings []string) (*pgx.Conn, err
 	}
 	if err == nil && len(settings) > 0 {
 		// The script's timeouts are meant for its plain statements, and would cut the online work short.
-		err = execAll(ctx, conn, append(settings[:len(settings):len(settings)], "SET statement_timeout = 0", "SET lock_timeout = 0")...)
+		err = postgres.ExecAll(ctx, conn, append(settings[:len(settings):len(settings)], "SET statement_timeout = 0", "SET lock_timeout = 0")...)
 	}
 	if err != nil {
 		closeConn(conn)

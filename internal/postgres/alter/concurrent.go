@@ -170,7 +170,7 @@ func (s *Server) build(ctx context.Context, conn *pgx.Conn, job *migrate.Job, pr
 		if err := job.Enter(ctx, migrate.Indexing, 0, 0); err != nil {
 			return err
 		}
-		valid, err := texts(ctx, conn, "SELECT indisvalid::text FROM pg_catalog.pg_index WHERE indexrelid = to_regclass($1)", index.Name)
+		valid, err := postgres.Texts(ctx, conn, "SELECT indisvalid::text FROM pg_catalog.pg_index WHERE indexrelid = to_regclass($1)", index.Name)
 		if err == nil && !slices.Contains(valid, "true") {
 			err = s.patiently(ctx, conn, job, "DROP INDEX CONCURRENTLY IF EXISTS "+index.Name, index.Make)
 		}
@@ -182,7 +182,7 @@ func (s *Server) build(ctx context.Context, conn *pgx.Conn, job *migrate.Job, pr
 		if err := job.Enter(ctx, migrate.Verifying, 0, 0); err != nil {
 			return err
 		}
-		made, err := texts(ctx, conn, "SELECT conname::text FROM pg_catalog.pg_constraint WHERE conrelid = to_regclass($1) AND conname = $2", prep.Table, c.Name)
+		made, err := postgres.Texts(ctx, conn, "SELECT conname::text FROM pg_catalog.pg_constraint WHERE conrelid = to_regclass($1) AND conname = $2", prep.Table, c.Name)
 		if err == nil && len(made) == 0 {
 			err = s.alterBriefly(ctx, conn, job, prep.Table, "ADD CONSTRAINT "+c.Name+" "+c.Definition+" NOT VALID")
 		}
@@ -215,12 +215,12 @@ func (s *Server) patiently(ctx context.Context, conn *pgx.Conn, job *migrate.Job
 	pid := conn.PgConn().PID()
 	watcher.Go(func() {
 		for wait.Sleep(watching, time.Second) == nil {
-			if blockers, err := texts(ctx, s.pool, "SELECT 'the transaction of pid ' || unnest(pg_blocking_pids($1))", pid); err == nil && watching.Err() == nil {
+			if blockers, err := postgres.Texts(ctx, s.pool, "SELECT 'the transaction of pid ' || unnest(pg_blocking_pids($1))", pid); err == nil && watching.Err() == nil {
 				job.Throttle(strings.Join(blockers, ", "))
 			}
 		}
 	})
-	return execAll(ctx, conn, statements...)
+	return postgres.ExecAll(ctx, conn, statements...)
 }
 
 func (s *Server) dismantle(ctx context.Context, conn *pgx.Conn, job *migrate.Job, prep *preparation) error {

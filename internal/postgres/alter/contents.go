@@ -83,7 +83,7 @@ func (p *planner) remark(ctx context.Context, live []relation, before contents, 
 		if from.Kind != schema.Int || !from.FitsIn(to) {
 			continue
 		}
-		notes, err := texts(ctx, p, `
+		notes, err := postgres.Texts(ctx, p, `
 			SELECT format('sequence %s stays %s, and will run out as before; also run ALTER SEQUENCE %1$s AS %s', seqrelid::regclass, seqtypid::regtype, $3::oid::regtype)
 			FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_depend d ON (d.refobjid, d.refobjsubid) = (a.attrelid, a.attnum) AND d.deptype = 'a'
 			JOIN pg_catalog.pg_sequence ON seqrelid = d.objid WHERE a.attrelid = $1 AND a.attname = $2 AND seqtypid <> $3 AND seqtypid <> 'int8'::regtype

@@ -1,6 +1,7 @@
 package alter
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -25,6 +26,16 @@ type state struct {
 	// At most one of these is set. With none, it is a statement that cannot be in a transaction.
 	Preparation *preparation `json:"preparation,omitempty"`
 	Rebuild     *blueprint   `json:"rebuild,omitempty"`
+
+	Spread *spread `json:"spread,omitempty"`
+}
+
+// shown returns the steps of all servers, in order.
+func (s *state) shown() []migrate.Step {
+	if s.Spread == nil {
+		return s.Steps
+	}
+	return slices.Concat(s.Spread.Early, s.Steps, s.Spread.Late)
 }
 
 func decodeState(stored []byte) (s *state, err error) {
@@ -35,7 +46,7 @@ func decodeState(stored []byte) (s *state, err error) {
 }
 
 // save stores the state, in the transaction if q is one.
-func (s *state) save(ctx context.Context, q querier, job *migrate.Job) error {
+func (s *state) save(ctx context.Context, q postgres.Querier, job *migrate.Job) error {
 	text, err := json.Marshal(s)
 	if err != nil {
 		return err
@@ -46,8 +57,14 @@ func (s *state) save(ctx context.Context, q querier, job *migrate.Job) error {
 // asConnected ends any SET ROLE of the script for the rest of the transaction, so that it may write the journal.
 const asConnected = "SET LOCAL SESSION AUTHORIZATION DEFAULT; SET LOCAL ROLE NONE"
 
-// advance counts the transaction as done, in the transaction if q is one.
-func (s *state) advance(ctx context.Context, q querier, job *migrate.Job, changed bool) error {
+// advance counts the transaction as done, or else leaves it to the subscribers' turn. It does so in
+// the transaction if q is one.
+func (s *state) advance(ctx context.Context, q postgres.Querier, job *migrate.Job, changed bool) error {
+	if s.Spread != nil {
+		committed := *s.Spread
+		committed.Committed = true
+		return (&state{To: s.To, Digest: s.Digest, Steps: s.Steps, Spread: &committed}).save(ctx, q, job)
+	}
 	err := amend(ctx, q, job.Run.ID, func(e *entry) { e.Done, e.Digest, e.Changed, e.InFlight = s.To, s.Digest, e.Changed || changed, nil })
 	if err == nil && changed {
 		_, err = q.Exec(ctx, "UPDATE instep.apply_progress SET hold = $2 WHERE id = $1 AND hold = $3", job.Run.ID, int(migrate.Held), int(migrate.Released))
@@ -59,6 +76,9 @@ func (s *state) advance(ctx context.Context, q querier, job *migrate.Job, change
 func (sc *script) Execute(ctx context.Context, job *migrate.Job) error {
 	from := job.Run.Done
 	s, err := decodeState(job.Run.InFlight)
+	if err == nil {
+		err = sc.discover(ctx, job.Options)
+	}
 	if err != nil {
 		return err
 	}
@@ -66,11 +86,21 @@ func (sc *script) Execute(ctx context.Context, job *migrate.Job) error {
 	t := sc.transaction(from, job.Options.Split)
 	if resumed {
 		t = sc.transaction(from, s.To == from+1)
+	} else if sc.stream.passed() {
+		s = &state{To: t.to, Digest: sc.statements[t.to-1].Digest, Slow: -1}
 	} else if s, err = sc.begin(ctx, job, t); err != nil {
 		return err
 	}
+	if s.Spread != nil {
+		return sc.executeEverywhere(ctx, job, t, s)
+	}
+	return sc.executeHere(ctx, job, t, s, resumed)
+}
+
+// executeHere takes a transaction to its end on this server.
+func (sc *script) executeHere(ctx context.Context, job *migrate.Job, t transaction, s *state, resumed bool) error {
 	// The SETs before a slow statement hold for its preparation too.
-	settings := sc.settings(from)
+	settings := sc.settings(t.from)
 	for _, p := range t.parts[:max(s.Slow, 0)] {
 		if sql := p.Lasting(); sql != "" {
 			settings = append(settings, sql)
@@ -84,6 +114,8 @@ func (sc *script) Execute(ctx context.Context, job *migrate.Job) error {
 	switch {
 	case s.Slow >= 0 && s.Steps[s.Slow].Method == migrate.Rebuild:
 		return sc.rebuild(ctx, conn, job, t, s, settings)
+	case sc.stream.passed():
+		return s.advance(ctx, sc.pool, job, true)
 	case s.Preparation != nil:
 		if err := s.save(ctx, sc.pool, job); err != nil {
 			return err
@@ -106,15 +138,12 @@ func (sc *script) begin(ctx context.Context, job *migrate.Job, t transaction) (*
 		return nil, err
 	}
 	defer p.close(ctx)
-	decisions, slow, err := p.decide(ctx, t)
+	s, err := p.plan(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	s := &state{To: t.to, Digest: sc.statements[t.to-1].Digest, Slow: slow, Steps: stepsOf(decisions)}
-	if slow >= 0 {
-		if s.Preparation = decisions[slow].preparation; s.Steps[slow].Method == migrate.Undecided {
-			return nil, notAtomic(t, decisions)
-		}
+	if s.Slow >= 0 && s.Steps[s.Slow].Method == migrate.Undecided {
+		return nil, notAtomic(t, s.Steps)
 	}
 	for _, step := range s.Steps {
 		for _, note := range step.Notes {
@@ -134,25 +163,18 @@ func (sc *script) commit(ctx context.Context, conn *pgx.Conn, job *migrate.Job, 
 	if err := job.Enter(ctx, migrate.Executing, 0, 0); err != nil {
 		return err
 	}
+	if err := sc.arm(ctx, job, s); err != nil {
+		return err
+	}
 	return job.Retry(ctx, func() error {
-		return sc.try(ctx, conn, job.Options, t.begin, func(a *attempt) (err error) {
-			a.origin = t.parts[0].origin
-			for i, p := range t.parts {
-				if a.deadline.IsZero() {
-					err = a.reserveFor(ctx, p)
-				}
-				switch {
-				case err != nil:
-				case i == s.Slow && s.Preparation != nil:
-					err = a.run(ctx, s.Preparation.Finish...)
-				default:
-					err = a.runPart(ctx, p)
-				}
-				if err != nil {
-					return err
-				}
+		return sc.try(ctx, conn, job.Options, t.begin, func(a *attempt) error {
+			if sc.stream != nil {
+				return sc.stream.rehearse(a, func() error { return sc.runParts(ctx, a, t, s, nil) })
 			}
-			if err := execAll(ctx, a, "SET CONSTRAINTS ALL IMMEDIATE; "+asConnected); err != nil {
+			if err := sc.runParts(ctx, a, t, s, nil); err != nil {
+				return err
+			}
+			if err := postgres.ExecAll(ctx, a, "SET CONSTRAINTS ALL IMMEDIATE; "+asConnected); err != nil {
 				return err
 			}
 			return s.advance(ctx, a, job, t.changes())
@@ -160,13 +182,44 @@ func (sc *script) commit(ctx context.Context, conn *pgx.Conn, job *migrate.Job, 
 	}, wait.Sleep)
 }
 
+// runParts runs a transaction's statements and its signals. Swap, if given, replaces the slow one.
+func (sc *script) runParts(ctx context.Context, a *attempt, t transaction, s *state, swap func() error) (err error) {
+	a.origin = t.parts[0].origin
+	opening := s.Spread.opening()
+	for i, p := range t.parts {
+		if p.Kind() != syntax.Setting { // SET TRANSACTION must come first
+			if err, opening = a.run(ctx, opening...), nil; err == nil && a.deadline.IsZero() {
+				err = a.reserveFor(ctx, p)
+			}
+		}
+		switch {
+		case err != nil:
+		case i == s.Slow && swap != nil:
+			err = swap()
+		case i == s.Slow && s.Preparation != nil:
+			err = a.run(ctx, s.Preparation.Finish...)
+		case p.Opaque() && sc.fleet != nil && !sc.fleet.Alone():
+			err = sc.runWatched(ctx, a, p)
+		default:
+			err = a.runPart(ctx, p)
+		}
+		if err == nil && s.Spread != nil {
+			err = a.run(ctx, s.Spread.Following(sc.fleet, i, a.budget)...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (a *attempt) reserveFor(ctx context.Context, p part) error {
 	if p.Altered() == nil {
 		return nil
 	}
-	tables, err := texts(ctx, a, "SELECT $1::text FROM pg_catalog.pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p')", written(p.Altered()))
+	tables, err := postgres.Texts(ctx, a, "SELECT $1::text FROM pg_catalog.pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p')", syntax.Written(p.Altered()))
 	if err != nil {
-		return explained(err)
+		return postgres.Explained(err)
 	}
 	return a.reserve(ctx, tables...)
 }
@@ -177,7 +230,7 @@ func (sc *script) runAlone(ctx context.Context, conn *pgx.Conn, job *migrate.Job
 	switch {
 	case !resumed || p.Node.GetVacuumStmt() != nil || p.Node.GetReindexStmt() != nil || p.Node.GetAlterSystemStmt() != nil:
 	case p.Node.GetDropStmt() != nil:
-		sql = "DROP INDEX CONCURRENTLY IF EXISTS " + written(p.Dropped()[0])
+		sql = "DROP INDEX CONCURRENTLY IF EXISTS " + syntax.Written(p.Dropped()[0])
 	default:
 		return fmt.Errorf("%w: %s", migrate.ErrUnknownOutcome, migrate.Abridge(p.Shown))
 	}
@@ -187,7 +240,7 @@ func (sc *script) runAlone(ctx context.Context, conn *pgx.Conn, job *migrate.Job
 	}
 	if err == nil && p.Blocks() {
 		err = job.Retry(ctx, func() error {
-			err := execAll(ctx, conn, fmt.Sprintf("SET lock_timeout = %d", job.Options.LockTimeout.Milliseconds()), sql)
+			err := postgres.ExecAll(ctx, conn, fmt.Sprintf("SET lock_timeout = %d", job.Options.LockTimeout.Milliseconds()), sql)
 			if postgres.Code(err) == postgres.LockNotAvailable {
 				return migrate.ErrBlocked
 			}
@@ -206,26 +259,36 @@ func (sc *script) runAlone(ctx context.Context, conn *pgx.Conn, job *migrate.Job
 func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	state, err := decodeState(job.Run.InFlight)
 	if err == nil {
-		err = s.awaitWork(ctx)
+		err = cmp.Or(s.awaitWork(ctx), s.discover(ctx, job.Options))
 	}
-	if err != nil {
+	switch {
+	case err != nil:
+		return err
+	case state.Spread != nil:
+		return s.undoEverywhere(ctx, job, state)
+	}
+	if err := s.undoHere(ctx, job, state); err != nil || state.swapped() {
 		return err
 	}
+	return job.SaveInFlight(ctx, nil)
+}
+
+func (s *state) swapped() bool { return s.Rebuild != nil && s.Rebuild.Swapped }
+
+// undoHere removes what has been prepared on this server, or else completes a swap.
+func (s *Server) undoHere(ctx context.Context, job *migrate.Job, state *state) error {
 	conn, err := s.session(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer closeConn(conn)
 	switch {
-	case state.Rebuild != nil && state.Rebuild.Swapped:
+	case state.swapped():
 		return s.tidy(ctx, conn, job, state)
 	case state.Rebuild != nil:
-		err = s.demolish(ctx, conn, job, state.Rebuild)
+		return s.demolish(ctx, conn, job, state.Rebuild)
 	case state.Preparation != nil:
-		err = s.dismantle(ctx, conn, job, state.Preparation)
+		return s.dismantle(ctx, conn, job, state.Preparation)
 	}
-	if err != nil {
-		return err
-	}
-	return job.SaveInFlight(ctx, nil)
+	return nil
 }

@@ -16,7 +16,7 @@ import (
 // unlike a table's rows is in no publication FOR ALL TABLES, whose subscribers would stop at it.
 // Progress and controls are in an unlogged table, for the same reason.
 const (
-	journalFormat = 1
+	journalFormat = 2 // has the subscribers' part in a statement; format 1 is the same without it
 	journalSetup  = `CREATE SCHEMA IF NOT EXISTS instep;
 		CREATE UNLOGGED TABLE IF NOT EXISTS instep.apply_progress (
 		  id text PRIMARY KEY, hold int NOT NULL DEFAULT 0, paused bool NOT NULL DEFAULT false, aborted bool NOT NULL DEFAULT false, progress jsonb NOT NULL DEFAULT '{}');
@@ -41,8 +41,8 @@ type entry struct {
 
 func entryName(id string) string { return "apply_" + id[:min(len(id), 40)] }
 
-func readEntries(ctx context.Context, q querier, condition string, args ...any) ([]*entry, error) {
-	comments, err := texts(ctx, q, `SELECT d.description FROM pg_catalog.pg_type t
+func readEntries(ctx context.Context, q postgres.Querier, condition string, args ...any) ([]*entry, error) {
+	comments, err := postgres.Texts(ctx, q, `SELECT d.description FROM pg_catalog.pg_type t
 		JOIN pg_catalog.pg_description d ON d.classoid = 'pg_catalog.pg_type'::regclass AND d.objoid = t.oid
 		WHERE t.typnamespace = to_regnamespace('instep') AND t.typtype = 'd' AND `+condition+` ORDER BY t.oid`, args...)
 	entries := make([]*entry, len(comments))
@@ -58,7 +58,8 @@ func readEntries(ctx context.Context, q querier, condition string, args ...any) 
 	return entries, err
 }
 
-func (e *entry) write(ctx context.Context, q querier) error {
+func (e *entry) write(ctx context.Context, q postgres.Querier) error {
+	e.Format = journalFormat
 	text, err := json.Marshal(e)
 	if err == nil {
 		_, err = q.Exec(ctx, "COMMENT ON DOMAIN "+postgres.Ident(postgres.JournalSchema, entryName(e.ID))+" IS "+postgres.EscapedLiteral(string(text)))
@@ -67,7 +68,7 @@ func (e *entry) write(ctx context.Context, q querier) error {
 }
 
 // amend changes a run's entry. In a script's own transaction it acts as the role that connected.
-func amend(ctx context.Context, q querier, id string, change func(*entry)) error {
+func amend(ctx context.Context, q postgres.Querier, id string, change func(*entry)) error {
 	entries, err := readEntries(ctx, q, "t.typname = $1", entryName(id))
 	if err != nil {
 		return err
@@ -113,16 +114,16 @@ func (s *Server) Unfinished(ctx context.Context) ([]*migrate.Run, error) {
 func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		var ready, stored bool
-		if err := execAll(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('journal'))", "SET LOCAL synchronous_commit TO DEFAULT"); err != nil {
+		if err := postgres.ExecAll(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('journal'))", "SET LOCAL synchronous_commit TO DEFAULT"); err != nil {
 			return err
 		}
 		err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class WHERE relnamespace = to_regnamespace('instep') AND relname = 'apply_progress'),
 			EXISTS (SELECT FROM pg_type WHERE typnamespace = to_regnamespace('instep') AND typname = $1)`, entryName(run.ID)).Scan(&ready, &stored)
 		if err == nil && !ready {
-			err = execAll(ctx, tx, journalSetup)
+			err = postgres.ExecAll(ctx, tx, journalSetup)
 		}
 		if err == nil && !stored {
-			err = execAll(ctx, tx, "CREATE DOMAIN "+postgres.Ident(postgres.JournalSchema, entryName(run.ID))+" AS bool")
+			err = postgres.ExecAll(ctx, tx, "CREATE DOMAIN "+postgres.Ident(postgres.JournalSchema, entryName(run.ID))+" AS bool")
 		}
 		if err == nil && run.Replaces != "" && run.Replaces != run.ID {
 			err = forget(ctx, tx, run.Replaces)
@@ -143,8 +144,8 @@ func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
 	return err
 }
 
-func forget(ctx context.Context, q querier, id string) error {
-	return execAll(ctx, q, "DROP DOMAIN IF EXISTS "+postgres.Ident(postgres.JournalSchema, entryName(id))+"; DELETE FROM instep.apply_progress WHERE id = "+postgres.Literal(id))
+func forget(ctx context.Context, q postgres.Querier, id string) error {
+	return postgres.ExecAll(ctx, q, "DROP DOMAIN IF EXISTS "+postgres.Ident(postgres.JournalSchema, entryName(id))+"; DELETE FROM instep.apply_progress WHERE id = "+postgres.Literal(id))
 }
 
 // Forget implements migrate.Journal.

@@ -29,6 +29,8 @@ type attempt struct {
 	server *Server
 	budget time.Duration
 	origin string // that errors are already said to come from
+	// record takes each statement that locks or changes something.
+	record func(sql ...string)
 
 	mu        sync.Mutex
 	deadline  time.Time // zero until the first lock that others would wait for
@@ -38,8 +40,8 @@ type attempt struct {
 
 // try makes one attempt, which commits or fails with migrate.ErrBlocked, or fails.
 func (s *Server) try(ctx context.Context, conn *pgx.Conn, opts migrate.Options, begin string, do func(*attempt) error) error {
-	a := &attempt{Conn: conn, server: s, budget: opts.LockTimeout}
-	if err := execAll(ctx, conn, cmp.Or(begin, "BEGIN")); err != nil {
+	a := &attempt{Conn: conn, server: s, budget: opts.LockTimeout, record: func(...string) {}}
+	if err := postgres.ExecAll(ctx, conn, cmp.Or(begin, "BEGIN")); err != nil {
 		return err
 	}
 	done := make(chan struct{})
@@ -48,7 +50,7 @@ func (s *Server) try(ctx context.Context, conn *pgx.Conn, opts migrate.Options, 
 	err := do(a)
 	close(done)
 	if watcher.Wait(); err == nil {
-		err = execAll(ctx, conn, "COMMIT")
+		err = postgres.ExecAll(ctx, conn, "COMMIT")
 	}
 	if err == nil {
 		return nil
@@ -76,7 +78,7 @@ func (a *attempt) watch(ctx context.Context, done <-chan struct{}) {
 			return
 		case <-time.After(watchEvery):
 		}
-		blockers, _ := texts(ctx, a.server.pool, `SELECT concat_ws(', ', coalesce('pid ' || a.pid, 'a prepared transaction'), a.usename, coalesce(a.state, a.backend_type),
+		blockers, _ := postgres.Texts(ctx, a.server.pool, `SELECT concat_ws(', ', coalesce('pid ' || a.pid, 'a prepared transaction'), a.usename, coalesce(a.state, a.backend_type),
 			  'for ' || date_trunc('second', clock_timestamp() - a.xact_start))
 			FROM unnest(pg_blocking_pids($1)) b (pid) LEFT JOIN pg_stat_activity a USING (pid) ORDER BY a.xact_start LIMIT 3`, pid) // the attempt finds out for itself
 		a.mu.Lock()
@@ -99,7 +101,9 @@ func (a *attempt) reserve(ctx context.Context, tables ...string) error {
 	if len(tables) == 0 {
 		return nil
 	}
-	return execAll(ctx, a, fmt.Sprintf("SET LOCAL lock_timeout = %d; LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE", vacuumPatience.Milliseconds(), strings.Join(tables, ", ")))
+	sql := fmt.Sprintf("SET LOCAL lock_timeout = %d; LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE", vacuumPatience.Milliseconds(), strings.Join(tables, ", "))
+	a.record(sql)
+	return postgres.ExecAll(ctx, a, sql)
 }
 
 // run runs statements whose locks others may queue behind.
@@ -109,9 +113,10 @@ func (a *attempt) run(ctx context.Context, statements ...string) error {
 			return err
 		}
 	}
+	a.record(statements...)
 	for _, sql := range statements {
 		left := max(time.Until(a.deadline), a.budget/4, time.Millisecond)
-		if err := execAll(ctx, a, fmt.Sprintf("SET LOCAL lock_timeout = %d; %s", left.Milliseconds(), sql)); err != nil {
+		if err := postgres.ExecAll(ctx, a, fmt.Sprintf("SET LOCAL lock_timeout = %d; %s", left.Milliseconds(), sql)); err != nil {
 			return err
 		}
 	}
@@ -121,7 +126,7 @@ func (a *attempt) run(ctx context.Context, statements ...string) error {
 // start sets the deadline. A waiting session looks for a deadlock once, after deadlock_timeout, and
 // is the victim if it finds one. So the attempt is put off if that moment could fall within it.
 func (a *attempt) start(ctx context.Context) error {
-	waiters, err := texts(ctx, a.server.pool, `SELECT 'pid ' || pid FROM pg_locks WHERE NOT granted
+	waiters, err := postgres.Texts(ctx, a.server.pool, `SELECT 'pid ' || pid FROM pg_locks WHERE NOT granted
 		AND clock_timestamp() - waitstart - current_setting('deadlock_timeout')::interval BETWEEN -$1::interval - interval '100 ms' AND interval '100 ms'`, a.budget)
 	if err != nil {
 		return err
@@ -139,7 +144,8 @@ func (a *attempt) start(ctx context.Context) error {
 // transaction holds a lock that others may queue behind.
 func (a *attempt) runPart(ctx context.Context, p part) (err error) {
 	if kind := p.Kind(); a.deadline.IsZero() && (kind == syntax.Setting || kind == syntax.Data && p.Node.GetDoStmt() == nil && p.Node.GetCallStmt() == nil) {
-		err = execAll(ctx, a, p.SQL)
+		a.record(p.SQL)
+		err = postgres.ExecAll(ctx, a, p.SQL)
 	} else {
 		err = a.run(ctx, p.SQL)
 	}

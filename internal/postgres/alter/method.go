@@ -9,6 +9,7 @@ import (
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
+	"instep/internal/postgres/syntax"
 )
 
 // smallTable is the size, with indexes, up to which the plain statement is brief.
@@ -38,17 +39,17 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 	switch {
 	case table == nil:
 		return d, p.follow(ctx, part)
-	case p.fresh[written(table)]:
+	case p.fresh[syntax.Written(table)]:
 		d.step.Why, p.inexact = "this script creates the table", true
-		return d, nil
+		return d, p.followOnNew(ctx, part)
 	}
-	oid, err := oidOf(ctx, p, written(table))
+	oid, err := oidOf(ctx, p, syntax.Written(table))
 	if err != nil {
 		return d, err
 	}
 	if oid == 0 || p.moved[table.Relname] || p.moved[part.Node.GetIndexStmt().GetIdxname()] {
 		if !p.inexact && !part.Node.GetAlterTableStmt().GetMissingOk() && !part.Node.GetRenameStmt().GetMissingOk() {
-			return d, fmt.Errorf("there is no table %s", written(table))
+			return d, fmt.Errorf("there is no table %s", syntax.Written(table))
 		}
 		return p.undecided(d, part), nil
 	}
@@ -56,18 +57,20 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 	if err != nil {
 		return d, err
 	}
-	if err := p.checkReplicas(ctx, oid, part); err != nil {
-		return d, err
-	}
 	if rename := part.Node.GetRenameStmt(); rename.GetRenameType() == pg.ObjectType_OBJECT_TABLE {
 		p.moved[table.Relname], p.moved[rename.Newname], p.inexact = true, true, true
 		return d, nil
 	}
-	d.large = size > smallTable
+	d.large = size > smallTable && (p.script.stream == nil || !p.script.stream.plain)
 	small := !d.large && !p.opts.Rebuild && !part.Concurrently()
 	err = errOffStage
 	if !part.Has(offStage...) {
-		err = p.attempt(ctx, func() error { return p.choose(ctx, oid, part, small, &d) })
+		if err = p.watch(ctx, oid); err == nil {
+			err = p.attempt(ctx, func() error { return p.choose(ctx, oid, part, small, &d) })
+		}
+		if w := p.watched[oid]; w != nil && err != nil {
+			w.unknown = true
+		}
 	}
 	_, refused := errors.AsType[refusal](err)
 	switch {
@@ -102,7 +105,7 @@ func (p *planner) measure(ctx context.Context, oid uint32, part part, step *migr
 		  coalesce(sum(pg_total_relation_size(oid)), 0)::int8, coalesce(sum(pg_total_relation_size(oid)) FILTER (WHERE own), 0)::int8,
 		  coalesce(sum(CASE WHEN reltuples < 0 THEN pg_stat_get_live_tuples(oid) ELSE reltuples END) FILTER (WHERE own AND relkind <> 'p'), 0)::int8
 		FROM tree JOIN pg_catalog.pg_class USING (oid)`, oid, part.Has(pg.AlterTableType_AT_AlterColumnType)).Scan(&step.Table, &size, &p.ownSize, &step.Rows)
-	return size, explained(err)
+	return size, postgres.Explained(err)
 }
 
 // choose rehearses a statement, and picks its method by what the server did.

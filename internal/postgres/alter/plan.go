@@ -6,12 +6,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/migrate"
+	"instep/internal/postgres"
 	"instep/internal/postgres/syntax"
 )
 
@@ -38,9 +40,15 @@ type planner struct {
 	gone []uint32
 	// ownSize is that of the table in hand, with its indexes.
 	ownSize int64
+	writability
+	// spreader follows the script on the subscribers. It is nil if there are none, or this is one.
+	spreader *spreader
 }
 
 func (sc *script) newPlanner(ctx context.Context, done int, opts migrate.Options) (*planner, error) {
+	if err := sc.discover(ctx, opts); err != nil {
+		return nil, err
+	}
 	conn, err := sc.session(ctx, sc.settings(done))
 	if err != nil {
 		return nil, err
@@ -50,13 +58,29 @@ func (sc *script) newPlanner(ctx context.Context, done int, opts migrate.Options
 		closeConn(conn)
 		return nil, err
 	}
-	return &planner{stage: st, script: sc, opts: opts, fresh: map[string]bool{}, moved: map[string]bool{}}, nil
+	p := sc.plannerOn(st, opts)
+	if sc.fleet != nil && !sc.fleet.Alone() {
+		p.spreader = newSpreader(p)
+	}
+	return p, nil
+}
+
+func (sc *script) plannerOn(st *stage, opts migrate.Options) *planner {
+	return &planner{stage: st, script: sc, opts: opts, fresh: map[string]bool{}, moved: map[string]bool{}, writability: writability{watched: map[uint32]*watched{}}}
+}
+
+// snapshot returns the planner as it is, apart from its stage.
+func (p *planner) snapshot() planner {
+	was := *p
+	was.fresh, was.moved, was.watched = maps.Clone(p.fresh), maps.Clone(p.moved), maps.Clone(p.watched)
+	return was
 }
 
 // close rolls the stage back, and returns once its locks are free.
 func (p *planner) close(ctx context.Context) {
 	_, _ = p.Exec(ctx, "ROLLBACK") // closing does the same, later
 	closeConn(p.Conn)
+	p.spreader.close(ctx)
 }
 
 // Plan implements migrate.Script.
@@ -70,17 +94,37 @@ func (sc *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Optio
 	if state, err := decodeState(run.InFlight); err != nil {
 		return nil, err
 	} else if state != nil {
-		steps, from, p.inexact = state.Steps, state.To, true
+		// The servers are between two definitions, so the rest is ordered across them only when its turn comes.
+		steps, from, p.inexact, p.spreader = state.shown(), state.To, true, nil
 	}
 	for from < len(sc.units) {
 		t := sc.transaction(from, opts.Split)
-		decisions, _, err := p.decide(ctx, t)
+		s, err := p.plan(ctx, t)
 		if err != nil {
 			return nil, err
 		}
-		steps, from = append(steps, stepsOf(decisions)...), t.to
+		steps, from = append(steps, s.shown()...), t.to
 	}
-	return steps, nil
+	return steps, p.checkNewWritable(ctx)
+}
+
+// plan decides how a transaction runs, on the source and on its subscribers.
+func (p *planner) plan(ctx context.Context, t transaction) (*state, error) {
+	decisions, slow, err := p.decide(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	s := &state{To: t.to, Digest: p.script.statements[t.to-1].Digest, Slow: slow, Steps: stepsOf(decisions)}
+	if slow >= 0 {
+		s.Preparation = decisions[slow].preparation
+	}
+	if err = p.checkWritable(ctx); err == nil && p.spreader != nil {
+		s.Spread, err = p.spreader.plan(ctx, t, s)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", t.parts[0].origin, err)
+	}
+	return s, nil
 }
 
 func stepsOf(decisions []decision) []migrate.Step {
@@ -91,9 +135,14 @@ func stepsOf(decisions []decision) []migrate.Step {
 	return steps
 }
 
-// decide plans a transaction, and returns the place of its one slow statement, or -1.
+// decide plans a transaction on one server, and returns the place of its one slow statement, or -1.
+// With errSplit it returns the decisions too.
 func (p *planner) decide(ctx context.Context, t transaction) (decisions []decision, slow int, err error) {
 	for _, part := range t.parts {
+		notes, err := p.spreader.add(ctx, part)
+		if err != nil {
+			return nil, 0, fmt.Errorf("%s: %w", part.origin, err)
+		}
 		d, err := p.decidePart(ctx, part)
 		if err != nil {
 			return nil, 0, fmt.Errorf("%s: %w", part.origin, err)
@@ -105,6 +154,7 @@ func (p *planner) decide(ctx context.Context, t transaction) (decisions []decisi
 		case bulk && slices.ContainsFunc(decisions, func(earlier decision) bool { return earlier.large }):
 			d.step.Blocking, d.step.Notes = true, []string{"it runs while its transaction keeps a large table locked; --split would commit that change first"}
 		}
+		d.step.Notes = append(d.step.Notes, notes...)
 		decisions = append(decisions, d)
 	}
 	decisions[len(decisions)-1].step.Commits = t.changes()
@@ -113,7 +163,7 @@ func (p *planner) decide(ctx context.Context, t transaction) (decisions []decisi
 	}
 	for i, part := range t.parts {
 		if i != slow && !fitsBeside(part, decisions[i], i < slow, t.parts[slow], decisions[slow].step.Method) {
-			return nil, 0, notAtomic(t, decisions)
+			return decisions, slow, notAtomic(t, stepsOf(decisions))
 		}
 	}
 	return decisions, slow, nil
@@ -134,45 +184,52 @@ func fitsBeside(p part, d decision, before bool, slow part, method migrate.Metho
 	return p.Node.GetDropStmt().GetRemoveType() == pg.ObjectType_OBJECT_VIEW || p.Node.GetCommentStmt() != nil && method == migrate.Concurrent && slow.Altered() != nil
 }
 
-func notAtomic(t transaction, decisions []decision) error {
-	text := "this can only run online in several commits:"
-	for _, d := range decisions {
-		text += fmt.Sprintf("\n    %s  %-10s  %s", d.step.Origin, d.step.Method, migrate.Abridge(d.step.SQL))
+var errSplit = errors.New("this can only run online in several commits")
+
+func notAtomic(t transaction, steps []migrate.Step) error {
+	text := ""
+	for _, step := range steps {
+		text += fmt.Sprintf("\n    %s  %-10s  %s", step.Origin, step.Method, migrate.Abridge(step.SQL))
 	}
 	if t.begin != "" {
-		return errors.New(text + "\n  instep never splits a written BEGIN ... COMMIT; move the slow statements out of it")
+		return fmt.Errorf("%w:%s\n  instep never splits a written BEGIN ... COMMIT; move the slow statements out of it", errSplit, text)
 	}
-	return errors.New(text + "\n  a file is one transaction; pass --split to commit each statement by itself")
+	return fmt.Errorf("%w:%s\n  a file is one transaction; pass --split to commit each statement by itself", errSplit, text)
 }
 
 // follow repeats on the stage a statement that alters no table, if it locks none.
 func (p *planner) follow(ctx context.Context, part part) error {
 	sql, n := part.SQL, part.Node
 	for _, dropped := range part.Dropped() {
-		oid, err := oidOf(ctx, p, written(dropped))
+		oid, err := oidOf(ctx, p, syntax.Written(dropped))
 		if err != nil {
 			return err
 		}
 		if p.gone, p.moved[dropped.Relname] = append(p.gone, oid), true; n.GetDropStmt().RemoveType == pg.ObjectType_OBJECT_VIEW {
 			sql = ""
-		} else if err := p.checkReplicas(ctx, oid, part); err != nil {
-			return err
+		} else if w := p.watched[oid]; w != nil {
+			w.unknown = true
 		}
 	}
+	if n.GetAlterPublicationStmt() != nil || n.GetCreatePublicationStmt() != nil {
+		return p.followPublication(ctx, part)
+	}
 	if made := cmp.Or(n.GetCreateStmt().GetRelation(), n.GetCreateTableAsStmt().GetInto().GetRel()); made != nil {
-		oid, err := oidOf(ctx, p, written(made))
+		oid, err := oidOf(ctx, p, syntax.Written(made))
 		if err != nil {
 			return err
 		}
-		p.fresh[written(made)] = n.GetCreateStmt() != nil && (oid == 0 || p.moved[made.Relname])
+		p.fresh[syntax.Written(made)] = n.GetCreateStmt() != nil && (oid == 0 || p.moved[made.Relname])
+		if n.GetCreateStmt() != nil && len(n.GetCreateStmt().InhRelations) == 0 && oid == 0 {
+			return p.followCreation(ctx, part)
+		}
 	}
 	harmless := part.Kind() == syntax.Setting || n.GetCreateEnumStmt() != nil || n.GetCreateDomainStmt() != nil || n.GetCompositeTypeStmt() != nil ||
-		n.GetCreateFunctionStmt() != nil && !n.GetCreateFunctionStmt().Replace || n.GetCreateSchemaStmt() != nil && len(n.GetCreateSchemaStmt().SchemaElts) == 0 ||
-		n.GetCreateStmt() != nil && len(n.GetCreateStmt().InhRelations) == 0 && !slices.ContainsFunc(part.Constraints(), func(c *pg.Constraint) bool { return c.Pktable != nil })
+		n.GetCreateFunctionStmt() != nil && !n.GetCreateFunctionStmt().Replace || n.GetCreateSchemaStmt() != nil && len(n.GetCreateSchemaStmt().SchemaElts) == 0
 	switch {
 	case sql == "" || part.Kind() == syntax.Data && n.GetCreateTableAsStmt() == nil && n.GetDoStmt() == nil && n.GetCallStmt() == nil:
 	case part.Kind() == syntax.Setting && part.Lasting() == "":
-	case !harmless || p.attempt(ctx, func() error { return execAll(ctx, p, sql) }) != nil:
+	case !harmless || p.attempt(ctx, func() error { return postgres.ExecAll(ctx, p, sql) }) != nil:
 		p.inexact = true
 	}
 	return nil

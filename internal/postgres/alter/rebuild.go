@@ -13,6 +13,10 @@ import (
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers"
+	"instep/internal/postgres/syntax"
+	"instep/internal/schema"
+	"instep/internal/wait"
 )
 
 const captureTrigger = "instep_capture"
@@ -24,19 +28,35 @@ func (sc *script) rebuild(ctx context.Context, conn *pgx.Conn, job *migrate.Job,
 			return err
 		}
 	}
-	if b := s.Rebuild; !b.Swapped {
-		h := &shadow{blueprint: b, script: sc, conn: conn, job: job, transaction: t, state: s, settings: append(settings, "SET row_security = off")}
-		if err := h.capture(ctx); err != nil {
-			return err
-		}
-		if err := h.trim(ctx); err != nil {
-			return err
-		}
-		if err := rebuild.Run(ctx, job, h, b.Checkpoint); err != nil {
-			return err
-		}
+	h := &shadow{blueprint: s.Rebuild, script: sc, conn: conn, job: job, transaction: t, state: s, settings: append(settings, "SET row_security = off")}
+	var err error
+	switch {
+	case h.Swapped:
+	case sc.stream.passed():
+		h.Swapped = true
+		err = s.save(ctx, sc.pool, job)
+	case sc.stream != nil && h.Dual: // its trigger has kept it current
+		err = job.Retry(ctx, func() error { return h.Swap(ctx, nil) }, wait.Sleep)
+	default:
+		err = h.fillAndSwap(ctx)
+	}
+	if err != nil {
+		return err
 	}
 	return sc.tidy(ctx, conn, job, s)
+}
+
+func (h *shadow) fillAndSwap(ctx context.Context) error {
+	if err := h.script.node.Shield(ctx, h.Schemas); err != nil {
+		return err
+	}
+	if err := h.capture(ctx); err != nil {
+		return err
+	}
+	if err := h.trim(ctx); err != nil {
+		return err
+	}
+	return rebuild.Run(ctx, h.job, h, h.Checkpoint)
 }
 
 // erect makes the shadow: a clone that has had the statement, without what would hinder the copy.
@@ -46,14 +66,14 @@ func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t
 	if err != nil {
 		return err
 	}
-	p := &planner{stage: st, script: sc, opts: job.Options, moved: map[string]bool{}}
+	p := sc.plannerOn(st, job.Options)
 	for _, part := range t.parts[:s.Slow] {
 		if err := p.follow(ctx, part); err != nil {
 			return err
 		}
 	}
 	part := t.parts[s.Slow]
-	oid, err := oidOf(ctx, st, written(part.Altered()))
+	oid, err := oidOf(ctx, st, syntax.Written(part.Altered()))
 	if err != nil {
 		return err
 	}
@@ -81,28 +101,28 @@ func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t
 		return err
 	}
 	s.Rebuild = b
-	if err := execAll(ctx, st, fmt.Sprintf("CREATE TABLE %s AS SELECT %s FROM %s WITH NO DATA", b.log(), b.key("%[1]s"), b.table()),
+	if err := postgres.ExecAll(ctx, st, fmt.Sprintf("CREATE TABLE %s AS SELECT %s FROM %s WITH NO DATA", b.log(), b.key("%[1]s"), b.table()),
 		"ALTER TABLE "+b.log()+" REPLICA IDENTITY FULL", b.captureFunction(false), "REVOKE ALL ON FUNCTION "+b.function()+" FROM PUBLIC"); err != nil {
 		return err
 	}
 	// The trigger runs the table's checks and index expressions, which must not get a superuser's rights.
-	owners, err := texts(ctx, st, "SELECT relowner::regrole::text FROM pg_catalog.pg_class WHERE oid = $1 AND current_setting('is_superuser')::bool", oid)
+	owners, err := postgres.Texts(ctx, st, "SELECT relowner::regrole::text FROM pg_catalog.pg_class WHERE oid = $1 AND current_setting('is_superuser')::bool", oid)
 	for _, owner := range owners {
 		objects := []string{"FUNCTION " + b.function(), "TABLE " + b.log()}
 		for _, r := range tree {
 			objects = append(objects, "SCHEMA "+r.CloneSchema, "TABLE "+r.clone())
 		}
 		for _, object := range objects {
-			err = cmp.Or(err, execAll(ctx, st, "ALTER "+object+" OWNER TO "+owner))
+			err = cmp.Or(err, postgres.ExecAll(ctx, st, "ALTER "+object+" OWNER TO "+owner))
 		}
 	}
-	if err := cmp.Or(err, execAll(ctx, st, asConnected)); err != nil {
+	if err := cmp.Or(err, postgres.ExecAll(ctx, st, asConnected)); err != nil {
 		return err
 	}
 	if err := s.save(ctx, st, job); err != nil {
 		return err
 	}
-	return execAll(ctx, st, "COMMIT")
+	return postgres.ExecAll(ctx, st, "COMMIT")
 }
 
 // strip leaves on the stage only the tree's clone, with its columns and its valid checks.
@@ -127,7 +147,7 @@ func (st *stage) strip(ctx context.Context, tree []relation) error {
 	for _, r := range tree { // a publication FOR ALL TABLES must not refuse its deletes
 		statements = append(statements, "ALTER TABLE "+r.clone()+" REPLICA IDENTITY FULL")
 	}
-	return execAll(ctx, st, statements...)
+	return postgres.ExecAll(ctx, st, statements...)
 }
 
 func (b *blueprint) table() string    { return b.Tree[0].live() }
@@ -199,17 +219,20 @@ func (s *Server) tidy(ctx context.Context, conn *pgx.Conn, job *migrate.Job, sta
 	if invalid != nil {
 		job.Tell(invalid.Error())
 	}
+	if err := s.node.Unshield(ctx, state.Rebuild.Schemas, patience(job)); err != nil {
+		return err
+	}
 	return state.advance(ctx, s.pool, job, true)
 }
 
 // demolish removes a shadow that has not been swapped in.
 func (s *Server) demolish(ctx context.Context, conn *pgx.Conn, job *migrate.Job, b *blueprint) error {
-	return s.briefly(ctx, conn, job, func(a *attempt) error {
-		tables, err := texts(ctx, a, "SELECT tgrelid::regclass::text FROM pg_catalog.pg_trigger WHERE tgfoid = to_regprocedure($1) AND tgparentid = 0", b.function())
+	err := s.briefly(ctx, conn, job, func(a *attempt) error {
+		tables, err := postgres.Texts(ctx, a, "SELECT tgrelid::regclass::text FROM pg_catalog.pg_trigger WHERE tgfoid = to_regprocedure($1) AND tgparentid = 0", b.function())
 		if err != nil {
 			return err
 		}
-		ours, err := texts(ctx, a, "SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NOT NULL", []string{b.shadow(), b.log()})
+		ours, err := postgres.Texts(ctx, a, "SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NOT NULL", []string{b.shadow(), b.log()})
 		if err == nil {
 			err = a.reserve(ctx, append(ours, tables...)...)
 		}
@@ -223,4 +246,16 @@ func (s *Server) demolish(ctx context.Context, conn *pgx.Conn, job *migrate.Job,
 		}
 		return a.run(ctx, "DROP SCHEMA IF EXISTS "+strings.Join(b.Schemas, ", ")+" CASCADE")
 	})
+	if err != nil {
+		return err
+	}
+	return cmp.Or(s.node.Delist(ctx, b.twins()), s.node.Unshield(ctx, b.Schemas, patience(job)))
+}
+
+func (b *blueprint) twins() []subscribers.Twin {
+	twins := make([]subscribers.Twin, len(b.Tree))
+	for i, r := range b.Tree {
+		twins[i] = subscribers.Twin{Table: schema.Name{Schema: r.Schema, Table: r.Name}, Shadow: schema.Name{Schema: r.CloneSchema, Table: r.Name}}
+	}
+	return twins
 }

@@ -27,32 +27,11 @@ func (p *planner) checkDependents(ctx context.Context, tree []relation, part par
 }
 
 func (p *planner) columnUsers(ctx context.Context, tree []relation, name string) ([]string, error) {
-	return texts(ctx, p, `SELECT pg_describe_object(CASE WHEN r.rulename = '_RETURN' THEN 'pg_catalog.pg_class'::regclass ELSE d.classid END, CASE WHEN r.rulename = '_RETURN' THEN r.ev_class ELSE d.objid END, 0)
+	return postgres.Texts(ctx, p, `SELECT pg_describe_object(CASE WHEN r.rulename = '_RETURN' THEN 'pg_catalog.pg_class'::regclass ELSE d.classid END, CASE WHEN r.rulename = '_RETURN' THEN r.ev_class ELSE d.objid END, 0)
 		FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_depend d ON d.refclassid = 'pg_catalog.pg_class'::regclass AND (d.refobjid, d.refobjsubid) = (a.attrelid, a.attnum)
 		LEFT JOIN pg_catalog.pg_rewrite r ON d.classid = 'pg_catalog.pg_rewrite'::regclass AND r.oid = d.objid
 		WHERE a.attrelid = ANY ($1) AND a.attname = $2 AND d.deptype = 'n' AND coalesce(r.ev_class <> ALL ($3::oid[]), true)
 		  AND d.classid IN ('pg_catalog.pg_rewrite'::regclass, 'pg_catalog.pg_proc'::regclass, 'pg_catalog.pg_publication_rel'::regclass)`, oidsOf(tree), name, append(p.gone, 0))
-}
-
-// checkReplicas refuses a change that logical replicas would need too, in an order of its own.
-func (p *planner) checkReplicas(ctx context.Context, oid uint32, part part) error {
-	if !part.Has(pg.AlterTableType_AT_AddColumn, pg.AlterTableType_AT_DropColumn, pg.AlterTableType_AT_AlterColumnType, pg.AlterTableType_AT_DropNotNull, pg.AlterTableType_AT_DropConstraint) &&
-		part.Node.GetRenameStmt() == nil && part.Node.GetDropStmt().GetRemoveType() != pg.ObjectType_OBJECT_TABLE {
-		return nil
-	}
-	readers, err := texts(ctx, p, `
-		SELECT format('publication %I has the table, and the slot %s may feed a subscriber from it', t.pubname, s.slot_name)
-		FROM pg_catalog.pg_publication_tables t JOIN pg_catalog.pg_namespace n ON n.nspname = t.schemaname
-		JOIN pg_catalog.pg_class c ON (c.relnamespace, c.relname) = (n.oid, t.tablename), pg_catalog.pg_replication_slots s
-		WHERE $1::oid IN (c.oid, pg_partition_root(c.oid)::oid)
-		  AND t.pubname !~ $2 AND s.slot_name !~ $2 AND s.plugin = 'pgoutput' AND s.database = current_database()
-		UNION ALL
-		SELECT 'Slony-I replicates the table' FROM pg_catalog.pg_trigger g JOIN pg_catalog.pg_proc f ON f.oid = g.tgfoid WHERE g.tgrelid = $1 AND f.proname IN ('logtrigger', 'denyaccess')`,
-		oid, postgres.CopyNames)
-	if err != nil || len(readers) == 0 {
-		return explained(err)
-	}
-	return fmt.Errorf("%s\n  this change could stop that replica, and instep does not change replicas; make it by hand, on each server in turn", readers[0])
 }
 
 // obstacles lists what keeps a table from being replaced by a shadow.
@@ -67,9 +46,6 @@ const obstacles = `
 	UNION ALL SELECT format('%s has granted privileges on it, which only its owner''s grants could replace', a.grantor::regrole) FROM own, aclexplode(relacl) a WHERE a.grantor <> relowner
 	UNION ALL SELECT 'it has a security label' FROM pg_seclabel WHERE classoid = 'pg_class'::regclass AND objoid = ANY ($1)
 	UNION ALL SELECT format('its NOT NULL constraint %I is not validated', conname) FROM pg_constraint WHERE conrelid = ANY ($1) AND contype = 'n' AND NOT convalidated
-	UNION ALL SELECT 'a subscription writes to it' FROM pg_subscription_rel WHERE srrelid = ANY ($1)
-	UNION ALL SELECT format('publication %I is FOR ALL TABLES, and its subscribers would stop at the shadow', pubname) FROM pg_publication
-	  WHERE puballtables AND EXISTS (SELECT FROM pg_replication_slots WHERE plugin = 'pgoutput' AND database = current_database() AND slot_name !~ $3)
 	UNION ALL SELECT format('the role does not own %s, which the swap must alter', what) FROM (
 	    SELECT 'publication ' || quote_ident(pubname), pubowner FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = ANY ($1) AND pubname !~ $3
 	    UNION SELECT c.oid::regclass::text, relowner FROM pg_class c WHERE c.oid = ANY ($1) OR c.oid <> ALL ($2) AND c.oid IN (
@@ -104,9 +80,15 @@ var rebuildable = []pg.AlterTableType{
 func (p *planner) checkRebuildable(ctx context.Context, tree []relation, part part) error {
 	var problems []string
 	err := qualified(ctx, p, func() (err error) {
-		problems, err = texts(ctx, p, obstacles, oidsOf(tree), append(p.gone, 0), postgres.CopyNames)
+		problems, err = postgres.Texts(ctx, p, obstacles, oidsOf(tree), append(p.gone, 0), postgres.CopyNames)
 		return err
 	})
+	if err == nil {
+		var obstacle string
+		if obstacle, err = p.script.node.RebuildObstacle(ctx, oidsOf(tree)); obstacle != "" {
+			problems = append(problems, obstacle)
+		}
+	}
 	if !part.Only(rebuildable...) {
 		problems = append(problems, "the statement has a clause that is not about columns, constraints or storage; give that a statement of its own")
 	}

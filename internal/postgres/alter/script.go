@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
@@ -21,6 +20,8 @@ type script struct {
 	*Server
 	units      []unit
 	statements []migrate.Statement // one for each unit
+	// stream is set for a subscriber's script that takes effect in the stream, and not by a commit of its own.
+	stream *streamed
 }
 
 // unit is one statement, or the inside of a written BEGIN ... COMMIT.
@@ -39,8 +40,14 @@ type part struct {
 
 // Load implements migrate.Database.
 func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Script, error) {
+	return s.load(ctx, sources, "")
+}
+
+// load gives a script whose run differs by the salt from any other of the same statements.
+func (s *Server) load(ctx context.Context, sources []migrate.Source, salt string) (*script, error) {
 	sc := &script{Server: s}
 	digest := sha256.New()
+	fmt.Fprint(digest, salt)
 	for _, source := range sources {
 		statements, err := syntax.Parse(source.Text)
 		if err != nil {
@@ -67,9 +74,9 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 	return sc, sc.eachPart(ctx, len(sc.units), func(conn *pgx.Conn, i int, p part) (err error) {
 		if table := p.Altered(); table != nil && sc.statements[i].Table == "" {
 			err = conn.QueryRow(ctx, `SELECT coalesce((SELECT n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-				WHERE c.oid = to_regclass($1)), nullif($2, ''), current_schema(), '') || '.' || $3`, written(table), table.Schemaname, table.Relname).Scan(&sc.statements[i].Table)
+				WHERE c.oid = to_regclass($1)), nullif($2, ''), current_schema(), '') || '.' || $3`, syntax.Written(table), table.Schemaname, table.Relname).Scan(&sc.statements[i].Table)
 		}
-		return explained(err)
+		return postgres.Explained(err)
 	})
 }
 
@@ -109,13 +116,6 @@ func group(name string, statements []syntax.Statement) ([]unit, error) {
 	return units, nil
 }
 
-func written(table *pg.RangeVar) string {
-	if table.Schemaname == "" {
-		return postgres.Ident(table.Relname)
-	}
-	return postgres.Ident(table.Schemaname, table.Relname)
-}
-
 // Statements implements migrate.Script.
 func (sc *script) Statements() []migrate.Statement { return sc.statements }
 
@@ -136,7 +136,7 @@ func (sc *script) settings(done int) []string {
 
 // eachPart visits the statements of so many units, in a session that has had the SETs before each.
 func (sc *script) eachPart(ctx context.Context, n int, visit func(conn *pgx.Conn, unit int, p part) error) error {
-	conn, err := sc.address.AsUser(ctx, sc.trace)
+	conn, err := sc.Address.AsUser(ctx, sc.Trace)
 	if err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func (sc *script) Marks(ctx context.Context, n int) (migrate.Marks, error) {
 	err := sc.eachPart(ctx, n, func(conn *pgx.Conn, _ int, p part) error {
 		for _, table := range p.Touched() {
 			var oid uint32
-			if err := conn.QueryRow(ctx, "SELECT coalesce(to_regclass($1)::oid, 0)", written(table)).Scan(&oid); err != nil {
+			if err := conn.QueryRow(ctx, "SELECT coalesce(to_regclass($1)::oid, 0)", syntax.Written(table)).Scan(&oid); err != nil {
 				return err
 			} else if !slices.Contains(oids, oid) {
 				oids = append(oids, oid)

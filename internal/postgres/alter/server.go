@@ -14,46 +14,75 @@ import (
 	"io"
 	"net"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"instep/internal/check"
 	"instep/internal/migrate"
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers"
+	"instep/internal/schema"
 )
 
 const oldestVersion = 140000
 
+// Config is a database, and the subscribers that are changed with it.
+type Config struct {
+	Address     postgres.Address
+	Subscribers []postgres.Address
+	// Wanted says whether a new table may be published unasked.
+	Wanted func(schema.Name) bool
+	Trace  func(sql string)
+}
+
 // Server implements migrate.Database.
 type Server struct {
-	address  postgres.Address
-	trace    func(string)
+	Config
 	pool     *pgxpool.Pool // for the journal, and for watching other sessions
 	database string
 	version  int
 	claim    *claim
+
+	// node is its place among the servers, and fleet all of them if it is their source. See discover.
+	node  *subscribers.Node
+	fleet *subscribers.Fleet
 }
 
 // Open connects, and changes nothing.
-func Open(ctx context.Context, address postgres.Address, trace func(string)) (*Server, error) {
-	pool, err := address.Pool(ctx, 4, trace)
+func Open(ctx context.Context, config Config) (*Server, error) {
+	pool, err := config.Address.Pool(ctx, 4, config.Trace)
 	if err != nil {
 		if postgres.Passing(err) {
 			err = fmt.Errorf("%w: %w", migrate.ErrDisconnected, err)
 		}
 		return nil, err
 	}
-	s := &Server{address: address, trace: trace, pool: pool}
-	err = pool.QueryRow(ctx, "SELECT current_database(), current_setting('server_version_num')::int").Scan(&s.database, &s.version)
-	if err == nil && s.version < oldestVersion {
-		err = fmt.Errorf("%s is version %d, and instep needs 14 or later", address, s.version/10000)
-	}
-	if err != nil {
+	s := &Server{Config: config, pool: pool}
+	if err := s.identify(ctx); err != nil {
 		pool.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+func (s *Server) identify(ctx context.Context) error {
+	err := s.pool.QueryRow(ctx, "SELECT current_database(), current_setting('server_version_num')::int").Scan(&s.database, &s.version)
+	if err == nil && s.version < oldestVersion {
+		err = fmt.Errorf("%s is version %d, and instep needs 14 or later", s.Address, s.version/10000)
+	}
+	return err
+}
+
+// discover finds the server's subscribers, unless it has, or is one itself.
+func (s *Server) discover(ctx context.Context, opts migrate.Options) error {
+	if s.node != nil {
+		return nil
+	}
+	fleet, err := subscribers.Discover(ctx, &subscribers.Node{Name: s.Address.Name(), Address: s.Address, Pool: s.pool}, s.Subscribers, opts.IgnoredSlots, s.Trace)
+	if err == nil {
+		s.node, s.fleet = fleet.Source, fleet
+	}
+	return err
 }
 
 // Schema implements migrate.Database.
@@ -61,8 +90,9 @@ func (s *Server) Schema() string { return s.database }
 
 // Close implements migrate.Database.
 func (s *Server) Close() {
-	if s.claim != nil {
-		s.claim.release()
+	s.release()
+	if s.fleet != nil {
+		s.fleet.Close()
 	}
 	s.pool.Close()
 }
@@ -97,47 +127,4 @@ func (s *Server) Check(ctx context.Context) ([]check.Finding, error) {
 		findings[1].SQL = "GRANT ALL ON SCHEMA instep TO " + postgres.Ident(role) + "; GRANT ALL ON instep.apply_progress TO " + postgres.Ident(role) + ";"
 	}
 	return findings, err
-}
-
-// querier is a pool, a session or a transaction.
-type querier interface {
-	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}
-
-func texts(ctx context.Context, q querier, sql string, args ...any) ([]string, error) {
-	rows, _ := q.Query(ctx, sql, args...) // CollectRows has the error
-	return pgx.CollectRows(rows, pgx.RowTo[string])
-}
-
-func execAll(ctx context.Context, q querier, statements ...string) error {
-	for _, sql := range statements {
-		if _, err := q.Exec(ctx, sql); err != nil {
-			return explained(err)
-		}
-	}
-	return nil
-}
-
-// explained gives an error of the server its detail, which names the row.
-func explained(err error) error {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return serverError{e}
-	}
-	return err
-}
-
-type serverError struct{ *pgconn.PgError }
-
-func (e serverError) Unwrap() error { return e.PgError }
-
-func (e serverError) Error() string {
-	text := e.Message + " (SQLSTATE " + e.Code + ")"
-	for _, more := range []string{e.Detail, e.Hint} {
-		if more != "" {
-			text += "\n  " + more
-		}
-	}
-	return text
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -37,6 +38,8 @@ type shadow struct {
 	settings    []string
 	// horizon is a transaction that every snapshot must see before the swap, once the dual phase has begun.
 	horizon string
+	// enlisted and armed say that this process has prepared the subscriptions to the table, and the subscribers of it.
+	enlisted, armed bool
 }
 
 // capture starts the trigger. Its lock waits for the writers that it would miss.
@@ -60,8 +63,8 @@ func (h *shadow) capture(ctx context.Context) error {
 }
 
 // record sets a flag in the transaction's entry in the journal. Repeating the transaction sets it again.
-func (h *shadow) record(ctx context.Context, q querier, flag *bool) error {
-	if err := execAll(ctx, q, asConnected); err != nil {
+func (h *shadow) record(ctx context.Context, q postgres.Querier, flag *bool) error {
+	if err := postgres.ExecAll(ctx, q, asConnected); err != nil {
 		return err
 	}
 	*flag = true
@@ -74,13 +77,13 @@ func (h *shadow) trim(ctx context.Context) error {
 	case h.Checkpoint.Copied:
 		return nil
 	case h.Ordered && h.Checkpoint.Through != "":
-		return execAll(ctx, h.conn, "DELETE FROM "+h.shadow()+" WHERE "+h.within(rebuild.Range{After: h.Checkpoint.Through}))
+		return postgres.ExecAll(ctx, h.conn, "DELETE FROM "+h.shadow()+" WHERE "+h.within(rebuild.Range{After: h.Checkpoint.Through}))
 	}
 	h.Checkpoint = rebuild.Checkpoint{}
 	if err := h.state.save(ctx, h.script.pool, h.job); err != nil {
 		return err
 	}
-	return execAll(ctx, h.conn, "TRUNCATE "+h.shadow())
+	return postgres.ExecAll(ctx, h.conn, "TRUNCATE "+h.shadow())
 }
 
 // Traits implements rebuild.Shadow.
@@ -109,23 +112,23 @@ func (h *shadow) BuildIndexes(ctx context.Context) error {
 		return err
 	}
 	defer closeConn(conn)
-	if err := execAll(ctx, conn, "BEGIN ISOLATION LEVEL REPEATABLE READ"); err != nil {
+	if err := postgres.ExecAll(ctx, conn, "BEGIN ISOLATION LEVEL REPEATABLE READ"); err != nil {
 		return err
 	}
 	if err := h.replay(ctx, conn); err != nil {
 		return err
 	}
-	if err := execAll(ctx, conn, h.Indexes...); err != nil {
+	if err := postgres.ExecAll(ctx, conn, h.Indexes...); err != nil {
 		return err
 	}
 	var keyed bool
 	err = conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_index i JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[0])
 		WHERE i.indrelid = $1::text::regclass AND i.indisunique AND i.indpred IS NULL AND '"' || replace(a.attname, '"', '""') || '"' = $2 AND i.indnkeyatts = $3)`, h.shadow(), h.Key[0].Name, len(h.Key)).Scan(&keyed)
 	if err == nil && !keyed {
-		err = execAll(ctx, conn, "CREATE INDEX instep_by_old_key ON "+h.shadow()+" ("+h.key("%[1]s")+")")
+		err = postgres.ExecAll(ctx, conn, "CREATE INDEX instep_by_old_key ON "+h.shadow()+" ("+h.key("%[1]s")+")")
 	}
 	if err == nil {
-		err = execAll(ctx, conn, "ANALYZE "+h.shadow())
+		err = postgres.ExecAll(ctx, conn, "ANALYZE "+h.shadow())
 	}
 	if err == nil {
 		err = h.findOrphans(ctx, conn)
@@ -136,13 +139,13 @@ func (h *shadow) BuildIndexes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return execAll(ctx, conn, "COMMIT")
+	return postgres.ExecAll(ctx, conn, "COMMIT")
 }
 
-func (h *shadow) findOrphans(ctx context.Context, q querier) error {
+func (h *shadow) findOrphans(ctx context.Context, q postgres.Querier) error {
 	for _, query := range h.Orphans {
-		if found, err := texts(ctx, q, query); err != nil {
-			return explained(err)
+		if found, err := postgres.Texts(ctx, q, query); err != nil {
+			return postgres.Explained(err)
 		} else if len(found) > 0 {
 			return errors.New(found[0])
 		}
@@ -152,18 +155,21 @@ func (h *shadow) findOrphans(ctx context.Context, q querier) error {
 
 // replay brings the rows of all logged keys up to date. It needs a transaction with one snapshot,
 // or a table without writers.
-func (h *shadow) replay(ctx context.Context, q querier) error {
+func (h *shadow) replay(ctx context.Context, q postgres.Querier) error {
 	var logged int
 	if err := q.QueryRow(ctx, fmt.Sprintf("SELECT count(*) FROM (SELECT FROM %s LIMIT %d) some_keys", h.log(), fewKeys)).Scan(&logged); err != nil || logged == 0 {
-		return explained(err)
+		return postgres.Explained(err)
 	}
 	plan, restore := "ANALYZE "+h.log(), ""
 	if h.Indexed && logged < fewKeys {
 		plan, restore = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off", "RESET enable_hashjoin; RESET enable_mergejoin; RESET enable_seqscan"
 	}
-	return execAll(ctx, q, plan,
-		fmt.Sprintf("DELETE FROM %s WHERE (%s) IN (SELECT %s FROM %s)", h.shadow(), h.key("%[1]s"), h.key("%[1]s::%[3]s"), h.log()),
-		h.insert(fmt.Sprintf("(%s) IN (TABLE %s)", h.key("%[1]s"), h.log())), "DELETE FROM "+h.log(), restore)
+	return postgres.ExecAll(ctx, q, slices.Concat([]string{plan}, h.replaying(), []string{restore})...)
+}
+
+func (h *shadow) replaying() []string {
+	return []string{fmt.Sprintf("DELETE FROM %s WHERE (%s) IN (SELECT %s FROM %s)", h.shadow(), h.key("%[1]s"), h.key("%[1]s::%[3]s"), h.log()),
+		h.insert(fmt.Sprintf("(%s) IN (TABLE %s)", h.key("%[1]s"), h.log())), "DELETE FROM " + h.log()}
 }
 
 // within is the condition for a range. A key is the JSON array of its columns' texts.
@@ -199,14 +205,14 @@ func (w *worker) Close() { closeConn(w.conn) }
 func (w *worker) keyText() string { return "to_json(ARRAY[" + w.key("%[1]s::text") + "])::text" }
 
 func (w *worker) Boundary(ctx context.Context, after rebuild.Key, n int) (rebuild.Key, error) {
-	keys, err := texts(ctx, w.conn, fmt.Sprintf("SELECT %s FROM (SELECT %s FROM %s WHERE %s ORDER BY %[2]s OFFSET %[5]d LIMIT 1) boundary",
+	keys, err := postgres.Texts(ctx, w.conn, fmt.Sprintf("SELECT %s FROM (SELECT %s FROM %s WHERE %s ORDER BY %[2]s OFFSET %[5]d LIMIT 1) boundary",
 		w.keyText(), w.key("%[1]s"), w.table(), w.within(rebuild.Range{After: after}), n-1))
-	return rebuild.Key(append(keys, "")[0]), explained(err)
+	return rebuild.Key(append(keys, "")[0]), postgres.Explained(err)
 }
 
 func (w *worker) Copy(ctx context.Context, r rebuild.Range) (int64, []rebuild.Key, error) {
 	tag, err := w.conn.Exec(ctx, w.insert(w.within(r)))
-	return tag.RowsAffected(), nil, explained(err)
+	return tag.RowsAffected(), nil, postgres.Explained(err)
 }
 
 // Collect replays the log itself. In the dual phase that would race with the trigger, and is left to the swap.
@@ -214,12 +220,12 @@ func (w *worker) Collect(ctx context.Context, _ bool) (rebuild.Changes, error) {
 	if !w.Indexed || w.Dual {
 		return rebuild.Changes{}, nil
 	}
-	err := execAll(ctx, w.conn, "BEGIN ISOLATION LEVEL REPEATABLE READ")
+	err := postgres.ExecAll(ctx, w.conn, "BEGIN ISOLATION LEVEL REPEATABLE READ")
 	if err == nil {
 		err = w.replay(ctx, w.conn)
 	}
 	if err == nil {
-		err = execAll(ctx, w.conn, "COMMIT")
+		err = postgres.ExecAll(ctx, w.conn, "COMMIT")
 	}
 	return rebuild.Changes{}, err
 }
@@ -250,7 +256,7 @@ func (w *worker) Compare(ctx context.Context, r rebuild.Range) (rows int64, _ []
 		err = fmt.Errorf("row %s differs between the table and its shadow, and no logged write explains it\n"+
 			"  something writes to the table with its triggers disabled; stop it and run the same command again", w.Describe(ctx, rebuild.Key(*differing)))
 	}
-	return rows, nil, explained(err)
+	return rows, nil, postgres.Explained(err)
 }
 
 // Replay and Recompare are never given a key, since nothing above returns one.

@@ -28,17 +28,17 @@ type stage struct {
 
 func openStage(ctx context.Context, conn *pgx.Conn, id string) (*stage, error) {
 	st := &stage{Conn: conn, prefix: workPrefix(id), trees: map[uint32][]relation{}, linked: map[int64]bool{}, schemas: map[string]string{}}
-	if on, err := texts(ctx, conn, "SHOW track_counts"); err != nil || on[0] != "on" {
+	if on, err := postgres.Texts(ctx, conn, "SHOW track_counts"); err != nil || on[0] != "on" {
 		return nil, cmp.Or(err, errors.New("track_counts is off, so instep cannot tell which statements scan a table\n  turn it on, as autovacuum needs too"))
 	}
-	return st, execAll(ctx, conn, "BEGIN; SET LOCAL default_tablespace = ''")
+	return st, postgres.ExecAll(ctx, conn, "BEGIN; SET LOCAL default_tablespace = ''")
 }
 
 func workPrefix(id string) string { return postgres.WorkPrefix + id[:12] + "_" }
 
 // attempt undoes what do has done if it fails, so that the stage can go on.
 func (st *stage) attempt(ctx context.Context, do func() error) error {
-	if err := execAll(ctx, st, "SAVEPOINT stage"); err != nil {
+	if err := postgres.ExecAll(ctx, st, "SAVEPOINT stage"); err != nil {
 		return err
 	}
 	trees, linked, schemas := maps.Clone(st.trees), maps.Clone(st.linked), maps.Clone(st.schemas)
@@ -47,7 +47,7 @@ func (st *stage) attempt(ctx context.Context, do func() error) error {
 	if err != nil {
 		st.trees, st.linked, st.schemas, end = trees, linked, schemas, "ROLLBACK TO stage; RELEASE stage"
 	}
-	return cmp.Or(execAll(ctx, st, end), err)
+	return cmp.Or(postgres.ExecAll(ctx, st, end), err)
 }
 
 // cloneOf clones a table and its partitions, without foreign keys, unless that has been done.
@@ -67,7 +67,7 @@ func (st *stage) cloneOf(ctx context.Context, oid uint32) ([]relation, error) {
 	if err != nil {
 		return nil, err
 	}
-	schemas, err := texts(ctx, st, `SELECT DISTINCT n.oid || ' ' || nspname FROM pg_catalog.pg_namespace n WHERE n.oid IN (
+	schemas, err := postgres.Texts(ctx, st, `SELECT DISTINCT n.oid || ' ' || nspname FROM pg_catalog.pg_namespace n WHERE n.oid IN (
 		SELECT relnamespace FROM pg_catalog.pg_class WHERE oid = ANY ($1) UNION SELECT stxnamespace FROM pg_catalog.pg_statistic_ext WHERE stxrelid = ANY ($1))`, oidsOf(tree))
 	if err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (st *stage) cloneOf(ctx context.Context, oid uint32) ([]relation, error) {
 			statements = append(statements, it.Make)
 		}
 	}
-	if err := execAll(ctx, st, statements...); err != nil {
+	if err := postgres.ExecAll(ctx, st, statements...); err != nil {
 		return nil, fmt.Errorf("cannot make an empty copy of %s: %w", tree[0], err)
 	}
 	st.trees[oid] = tree
@@ -101,7 +101,7 @@ func oidsOf(tree []relation) []uint32 {
 	return oids
 }
 
-func neighbours(ctx context.Context, q querier, tree []relation) ([]uint32, error) {
+func neighbours(ctx context.Context, q postgres.Querier, tree []relation) ([]uint32, error) {
 	rows, _ := q.Query(ctx, `SELECT DISTINCT other FROM pg_catalog.pg_constraint, unnest(ARRAY[conrelid, confrelid]) other
 		WHERE contype = 'f' AND conparentid = 0 AND (conrelid = ANY ($1) OR confrelid = ANY ($1)) AND other <> ALL ($1) ORDER BY 1`, oidsOf(tree)) // CollectRows has the error
 	return pgx.CollectRows(rows, pgx.RowTo[uint32])
@@ -127,7 +127,7 @@ func (st *stage) link(ctx context.Context, tree []relation) error {
 	})
 	for _, it := range fresh {
 		if st.linked[it.OID] = true; err == nil {
-			err = execAll(ctx, st, it.Make)
+			err = postgres.ExecAll(ctx, st, it.Make)
 		}
 	}
 	return err
@@ -143,12 +143,12 @@ func (st *stage) unclone(sql string) string {
 
 // redirect points a name in a statement at the table's clone.
 func (st *stage) redirect(ctx context.Context, table *pg.RangeVar) error {
-	oid, err := oidOf(ctx, st, written(table))
+	oid, err := oidOf(ctx, st, syntax.Written(table))
 	if err != nil {
 		return err
 	}
 	if oid == 0 {
-		return fmt.Errorf("there is no table %s", written(table))
+		return fmt.Errorf("there is no table %s", syntax.Written(table))
 	}
 	tree, err := st.cloneOf(ctx, oid)
 	if err == nil {
@@ -182,7 +182,7 @@ func (st *stage) rehearse(ctx context.Context, p part) (*effects, error) {
 	if e.before, err = st.observe(ctx); err != nil {
 		return nil, err
 	}
-	if err := execAll(ctx, st, sql); err != nil {
+	if err := postgres.ExecAll(ctx, st, sql); err != nil {
 		return nil, refusal{fmt.Errorf("the server refuses this: %w", uncloned{err, st})}
 	}
 	e.after, err = st.observe(ctx)

@@ -13,6 +13,7 @@ import (
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers"
 	"instep/internal/wait"
 )
 
@@ -22,6 +23,12 @@ import (
 // replayed under that lock. So the trigger first begins to write the shadow itself, and the swap
 // waits until every snapshot is later than that.
 func (h *shadow) Swap(ctx context.Context, _ func(rebuild.Session) error) error {
+	if !h.Dual && !h.enlisted {
+		if err := h.script.node.Enlist(ctx, h.twins()); err != nil {
+			return err
+		}
+		h.enlisted = true
+	}
 	if !h.Dual {
 		if err := h.recheckOrphans(ctx); err != nil {
 			return err
@@ -32,6 +39,17 @@ func (h *shadow) Swap(ctx context.Context, _ func(rebuild.Session) error) error 
 	}
 	if err := h.awaitSnapshots(ctx); err != nil {
 		return err
+	}
+	if stream := h.script.stream; stream != nil {
+		return h.try(ctx, &h.Swapped, func(ctx context.Context, a *attempt) error {
+			return stream.rehearse(a, func() error { return h.exchange(ctx, a) })
+		})
+	}
+	if !h.armed {
+		if err := h.script.arm(ctx, h.job, h.state); err != nil {
+			return err
+		}
+		h.armed = true
 	}
 	return h.try(ctx, &h.Swapped, h.exchange)
 }
@@ -60,8 +78,8 @@ func (h *shadow) try(ctx context.Context, flag *bool, do func(context.Context, *
 }
 
 // drain replays the log in the script's own session.
-func (h *shadow) drain(ctx context.Context, a querier) error {
-	if err := execAll(ctx, a, "SET LOCAL row_security = off"); err != nil {
+func (h *shadow) drain(ctx context.Context, a postgres.Querier) error {
+	if err := postgres.ExecAll(ctx, a, "SET LOCAL row_security = off"); err != nil {
 		return err
 	}
 	return h.replay(ctx, a)
@@ -76,7 +94,7 @@ func (h *shadow) beginDual(ctx context.Context, a *attempt) error {
 	}
 	// The writers wait for the replay, so a batch that has just committed is replayed without the lock first.
 	const mostUnderLock = 5000
-	if many, err := texts(ctx, a, fmt.Sprintf("SELECT 'more' FROM %s OFFSET %d LIMIT 1", h.log(), mostUnderLock)); err != nil || len(many) > 0 {
+	if many, err := postgres.Texts(ctx, a, fmt.Sprintf("SELECT 'more' FROM %s OFFSET %d LIMIT 1", h.log(), mostUnderLock)); err != nil || len(many) > 0 {
 		return cmp.Or(err, fmt.Errorf("%w, because too many rows have just changed", migrate.ErrBlocked))
 	}
 	if err := h.drain(ctx, a); err != nil {
@@ -93,7 +111,7 @@ func (h *shadow) awaitSnapshots(ctx context.Context) error {
 		}
 	}
 	for deadline := time.Now().Add(time.Second); ; {
-		old, err := texts(ctx, pool, `SELECT 'pid ' || pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()
+		old, err := postgres.Texts(ctx, pool, `SELECT 'pid ' || pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()
 			AND age(backend_xmin) > age($1::text::xid) AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum) ORDER BY 1`, h.horizon)
 		if err != nil || len(old) == 0 {
 			return err
@@ -118,26 +136,32 @@ const viewsSQL = `
 
 // exchange puts the shadow in the table's place, between the transaction's other statements.
 func (h *shadow) exchange(ctx context.Context, a *attempt) error {
-	parts := h.transaction.parts
-	a.origin = parts[0].origin
 	if err := h.lock(ctx, a); err != nil {
 		return err
 	}
 	if err := h.drain(ctx, a); err != nil {
 		return err
 	}
-	for i, p := range parts {
-		var err error
-		if i == h.state.Slow {
-			err = h.replace(ctx, a)
-		} else {
-			err = a.runPart(ctx, p)
-		}
-		if err != nil {
-			return err
+	a.record(h.untruncated(), "SET LOCAL row_security = off")
+	a.record(h.replaying()...)
+	for _, twin := range h.twins() {
+		if len(h.script.node.In) > 0 {
+			if err := a.run(ctx, subscribers.CheckEnlisted(twin)); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return h.script.runParts(ctx, a, h.transaction, h.state, func() error { return h.replace(ctx, a) })
+}
+
+// untruncated stands in for the fingerprint in a swap that runs later, without instep.
+func (h *shadow) untruncated() string {
+	var checks strings.Builder
+	for _, r := range h.Tree {
+		fmt.Fprintf(&checks, "ASSERT (SELECT relfilenode = %d FROM pg_catalog.pg_class WHERE oid = %d), %s; ", r.File, r.OID,
+			postgres.EscapedLiteral(r.String()+" was truncated or rewritten just before instep's swap"))
+	}
+	return "DO " + postgres.EscapedLiteral("BEGIN "+checks.String()+"END")
 }
 
 // lock takes the views before the tables, as their readers do.
@@ -147,7 +171,7 @@ func (h *shadow) lock(ctx context.Context, a *attempt) error {
 		return err
 	}
 	// Only a role that may write a table can lock it ahead of the statement that needs it.
-	tables, err := texts(ctx, a, "SELECT oid::regclass::text FROM unnest($1::oid[]) oid WHERE has_table_privilege(oid, 'UPDATE')", others)
+	tables, err := postgres.Texts(ctx, a, "SELECT oid::regclass::text FROM unnest($1::oid[]) oid WHERE has_table_privilege(oid, 'UPDATE')", others)
 	if err != nil {
 		return err
 	}
@@ -168,7 +192,7 @@ func (h *shadow) lock(ctx context.Context, a *attempt) error {
 	} else if !capturing {
 		return fmt.Errorf("the trigger %s on %s was disabled while its shadow was being filled", captureTrigger, h.Tree[0])
 	}
-	locks, err := texts(ctx, a, fmt.Sprintf(viewsSQL, "format('ALTER VIEW %s OWNER TO %s', v.oid::regclass, v.relowner::regrole)", "nearest = 1"), oidsOf(h.Tree))
+	locks, err := postgres.Texts(ctx, a, fmt.Sprintf(viewsSQL, "format('ALTER VIEW %s OWNER TO %s', v.oid::regclass, v.relowner::regrole)", "nearest = 1"), oidsOf(h.Tree))
 	if err != nil {
 		return err
 	}
@@ -185,7 +209,7 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 	var err error
 	read := func(sql string, args ...any) (statements []string) {
 		if err == nil {
-			statements, err = texts(ctx, a, sql, args...)
+			statements, err = postgres.Texts(ctx, a, sql, args...)
 		}
 		return statements
 	}
@@ -205,7 +229,7 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 			h.Tree[0].CloneSchema, postgres.Ident(h.Tree[0].Schema))
 		identities = read("SELECT s.oid || ' ' || s.oid::regclass::text "+sequences+" AND d.deptype = 'i'", oids, h.Gone)
 		// A copy's own publication takes the table in again by itself, if this role may not alter it.
-		publish = read(`SELECT concat(format('ALTER PUBLICATION %I ADD TABLE ONLY %s', p.pubname, r.prrelid::regclass), `+h.publicationDetails()+`)
+		publish = read(`SELECT concat(format('ALTER PUBLICATION %I ADD TABLE ONLY %s', p.pubname, r.prrelid::regclass), `+h.script.publicationDetails()+`)
 			FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE r.prrelid = ANY ($1) AND pg_has_role(p.pubowner, 'usage') ORDER BY r.oid`, oids)
 		return err
 	}); err != nil {
@@ -233,7 +257,7 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 			read("SELECT format('SELECT setval(%L, last_value, is_called) FROM %s', $2::text, $1::text::oid::regclass)", oid, name))
 	}
 	if err != nil {
-		return explained(err)
+		return postgres.Explained(err)
 	}
 	// Without CASCADE, the drop proves that nothing still points at the old table.
 	old := h.Tree[0].CloneSchema + "_old." + postgres.Ident(h.Tree[0].Name)
@@ -246,14 +270,15 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 		h.job.Tell("the old table will be kept as " + old)
 	}
 	if err != nil {
-		return explained(err)
+		return postgres.Explained(err)
 	}
 	return a.run(ctx, strings.Join(slices.Concat(inherit, repoint, []string{retire}, h.Late, publish, defaults,
 		[]string{"DROP TABLE " + h.log(), "DROP FUNCTION " + h.function(), "DROP SCHEMA " + strings.Join(h.Schemas, ", ")}), "; "))
 }
 
-func (h *shadow) publicationDetails() string {
-	if h.script.version < 150000 {
+// publicationDetails is the column list and the row filter of a row r of pg_publication_rel.
+func (s *Server) publicationDetails() string {
+	if s.version < 150000 {
 		return "''"
 	}
 	return `(SELECT ' (' || string_agg(quote_ident(attname), ', ' ORDER BY attnum) || ')' FROM pg_attribute WHERE attrelid = r.prrelid AND attnum = ANY (r.prattrs)),

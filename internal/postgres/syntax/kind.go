@@ -131,11 +131,7 @@ func (s Statement) Dropped() []*pg.RangeVar {
 	}
 	var dropped []*pg.RangeVar
 	for _, object := range d.Objects {
-		r := &pg.RangeVar{}
-		for _, part := range object.GetList().GetItems() {
-			r.Schemaname, r.Relname = r.Relname, part.GetString_().GetSval()
-		}
-		dropped = append(dropped, r)
+		dropped = append(dropped, RelationOf(object.GetList().GetItems()))
 	}
 	return dropped
 }

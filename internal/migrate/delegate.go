@@ -1,0 +1,62 @@
+package migrate
+
+import "context"
+
+// Delegate carries out a script on another server as a part of the job, with a run of its own in that
+// server's journal. It returns at once if that run has finished. The job's pause holds for it, and
+// its progress is shown as the job's.
+func (j *Job) Delegate(ctx context.Context, server string, db Database, script Script, opts Options) error {
+	ctx, part, err := j.claimPart(ctx, server, db, script, opts)
+	if err != nil || part.Run.Status == Finished {
+		return err
+	}
+	defer j.relay("", Event{})
+	part.Run.Holder, part.Run.Status = holder(), Running
+	if err = db.Store(ctx, part.Run); err == nil {
+		err = execute(ctx, script, part)
+	}
+	if err == nil {
+		err = finish(ctx, db, script, part.Run)
+	}
+	return causeOf(ctx, err)
+}
+
+// Recall removes what a delegated script has begun and not finished. With forget, its run leaves the
+// journal too, and would start from the first statement.
+func (j *Job) Recall(ctx context.Context, server string, db Database, script Script, forget bool) error {
+	ctx, part, err := j.claimPart(ctx, server, db, script, j.Options)
+	if err != nil || part.Run.Holder == "" {
+		return err
+	}
+	defer j.relay("", Event{})
+	if err = undo(ctx, db, part); err == nil && forget {
+		err = db.Forget(ctx, part.Run.ID)
+	}
+	return causeOf(ctx, err)
+}
+
+func (j *Job) claimPart(ctx context.Context, server string, db Database, script Script, opts Options) (context.Context, *Job, error) {
+	run := newRun(script, db.Schema())
+	ctx, err := db.Claim(ctx, run.ID, run.Tables)
+	if err != nil {
+		return ctx, nil, Unfinished(err)
+	}
+	stored, err := db.Run(ctx, run.ID)
+	if stored != nil {
+		run = stored
+	}
+	return ctx, &Job{Run: run, Options: opts, journal: db, parent: j, observe: func(e Event) {
+		j.relay(server, e)
+		j.emit(e.Message)
+	}}, err
+}
+
+// relay makes a part's progress the job's.
+func (j *Job) relay(server string, e Event) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if e.Server, e.Statement, e.SQL, e.Table = server, j.progress.Statement, j.progress.SQL, j.progress.Table; e.Phase == "" {
+		e.Phase = Preparing
+	}
+	j.progress = e.Progress
+}

@@ -1,0 +1,19 @@
+// Package subscribers orders a schema change across the replicas that Postgres itself or Slony-I feeds.
+//
+// At every moment a subscriber must accept, with the same meaning, every row that is still on its
+// way. So the source runs a transaction whole, as it was written, and each subscriber's share of it
+// is divided by what it does to those rows.
+//
+//   - What accepts more is done before the source, furthest downstream first.
+//   - What accepts less is done after the source, on each subscriber once it has caught up.
+//   - What changes a name or a meaning is done at the source's commit, in the stream. The source
+//     inserts a row into a published table, and a trigger on each subscriber's side of that table runs
+//     statements that instep has put there beforehand. No SQL travels, and there is no moment between
+//     two commits at which instep could die.
+//
+// A transaction that has anything of the third kind, or whose statements cannot be reordered into the
+// first two, is done in the stream as a whole.
+//
+// An Orderer works this out, and changes nothing. Package alter carries an Order out, with the
+// operations on nodes and links that are here.
+package subscribers

@@ -1,0 +1,138 @@
+package subscribers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"instep/internal/migrate"
+	"instep/internal/postgres"
+	"instep/internal/schema"
+)
+
+func ident(name schema.Name) string { return postgres.Ident(name.Schema, name.Table) }
+
+// checkRefresh refuses a link that instep may not refresh, or whose refresh would take in a table
+// of the user's that nobody has asked for.
+func (l *Link) checkRefresh(ctx context.Context) error {
+	if owns, err := postgres.Holds(ctx, l.To.Pool, "SELECT pg_has_role(subowner, 'usage') FROM pg_subscription WHERE oid = ("+subscriptionSQL+")", l.Name); err != nil {
+		return err
+	} else if !owns {
+		return fmt.Errorf("%s must be refreshed, and the role does not own it\n  connect to that subscriber as the subscription's owner", l)
+	}
+	return l.checkPending(ctx, func(name schema.Name) bool { return !isOurs(name) })
+}
+
+func isOurs(name schema.Name) bool { return strings.HasPrefix(name.Schema, postgres.WorkPrefix) }
+
+// checkPending fails if a refresh would take in one of the unwanted tables.
+func (l *Link) checkPending(ctx context.Context, unwanted func(schema.Name) bool) error {
+	published, err := postgres.Rows[schema.Name](ctx, l.From.Pool, "SELECT schemaname::text, tablename::text FROM pg_publication_tables WHERE pubname = ANY ($1)", l.Publications)
+	if err != nil {
+		return err
+	}
+	subscribed, err := l.subscribed(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range published {
+		switch {
+		case slices.Contains(subscribed, name) || !unwanted(name):
+		case isOurs(name):
+			return migrate.Unfinished(fmt.Errorf("%s cannot be refreshed while another apply has %s on %s\n  finish or abort that apply", l, name, l.From.Name))
+		default:
+			return fmt.Errorf("%s must be refreshed, which would also take in %s, published since its last refresh\n  run ALTER SUBSCRIPTION %s REFRESH PUBLICATION there first", l, name, postgres.Ident(l.Name))
+		}
+	}
+	return nil
+}
+
+func (l *Link) subscribed(ctx context.Context) ([]schema.Name, error) {
+	return postgres.Rows[schema.Name](ctx, l.To.Pool, `SELECT n.nspname::text, c.relname::text FROM pg_subscription_rel JOIN pg_class c ON c.oid = srrelid
+		JOIN pg_namespace n ON n.oid = c.relnamespace WHERE srsubid = (`+subscriptionSQL+`)`, l.Name)
+}
+
+// outlet picks among some publications the one that is to carry a table of instep's to the subscriber.
+func (l *Link) outlet(ctx context.Context, among []string) (string, error) {
+	names, err := postgres.Texts(ctx, l.From.Pool, `SELECT pubname::text FROM pg_publication WHERE pubname = ANY ($1) AND pubinsert AND (puballtables OR pg_has_role(pubowner, 'usage'))
+		ORDER BY puballtables DESC, pubname`, among)
+	if err == nil && len(names) == 0 {
+		err = fmt.Errorf("a table of instep's must reach %s, and the role owns none of its publications on %s that publish inserts\n  connect as the publication's owner", l, l.From.Name)
+	}
+	return append(names, "")[0], err
+}
+
+// publish adds a table to a publication, unless that has it.
+func (n *Node) publish(ctx context.Context, publication string, table schema.Name) error {
+	has, err := postgres.Holds(ctx, n.Pool, `EXISTS (SELECT FROM pg_publication p WHERE pubname = $1 AND (puballtables OR EXISTS (
+		SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = to_regclass($2))))`, publication, ident(table))
+	if err != nil || has {
+		return err
+	}
+	return postgres.ExecAll(ctx, n.Pool, "ALTER PUBLICATION "+postgres.Ident(publication)+" ADD TABLE "+ident(table))
+}
+
+// register has the subscription apply changes to tables of instep's from now on, without copying them.
+func (l *Link) register(ctx context.Context, among []string, tables ...schema.Name) error {
+	publication, err := l.outlet(ctx, among)
+	if err == nil {
+		err = l.checkPending(ctx, func(name schema.Name) bool { return !slices.Contains(tables, name) }) // it would mark them as copied
+	}
+	for _, table := range tables {
+		if err == nil {
+			err = l.From.publish(ctx, publication, table)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return l.refresh(ctx, "copy_data = false")
+}
+
+func (l *Link) refresh(ctx context.Context, options string) error {
+	if err := postgres.ExecAll(ctx, l.To.Pool, "ALTER SUBSCRIPTION "+postgres.Ident(l.Name)+" REFRESH PUBLICATION WITH ("+options+")"); err != nil {
+		return fmt.Errorf("cannot refresh %s: %w", l, err)
+	}
+	return nil
+}
+
+// Adoption brings a subscription in line with the tables that a transaction has published or withdrawn.
+type Adoption struct {
+	Subscription string `json:"subscription"`
+	// Publish are added first, each to a publication that had every other table of its schema.
+	Publish []Publishing `json:"publish,omitempty"`
+}
+
+// Publishing is a new table's place in a publication.
+type Publishing struct {
+	Publication string      `json:"publication"`
+	Table       schema.Name `json:"table"`
+}
+
+// Adopt refreshes one of the node's subscriptions, and waits until its new tables are copied.
+func (n *Node) Adopt(ctx context.Context, a Adoption, p Patience) error {
+	l, err := n.link(a.Subscription)
+	for _, added := range a.Publish {
+		if err == nil {
+			err = l.From.publish(ctx, added.Publication, added.Table)
+		}
+	}
+	if err == nil {
+		err = l.checkPending(ctx, isOurs)
+	}
+	if err == nil {
+		err = l.refresh(ctx, "copy_data = true")
+	}
+	if err != nil {
+		return err
+	}
+	return p.await(ctx, l.String()+" to copy its new tables", func() (done bool, progress string, err error) {
+		err = n.Pool.QueryRow(ctx, `SELECT count(*) = 0, concat(string_agg(srsubstate::text, '' ORDER BY srrelid), sum(bytes_processed))
+			FROM pg_subscription_rel LEFT JOIN pg_stat_progress_copy ON relid = srrelid WHERE srsubstate <> 'r' AND srsubid = (`+subscriptionSQL+`)`, l.Name).Scan(&done, &progress)
+		if err == nil && !done { // an apply worker finishes a table only when it hears from its publisher
+			_, err = l.barrier(ctx)
+		}
+		return done, progress, err
+	})
+}

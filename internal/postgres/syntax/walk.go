@@ -1,0 +1,66 @@
+package syntax
+
+import (
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Find returns every node of a type in a tree.
+func Find[T proto.Message](tree proto.Message) []T {
+	var found []T
+	_ = protorange.Range(tree.ProtoReflect(), func(path protopath.Values) error { // it has only our errors
+		if m, ok := path.Index(-1).Value.Interface().(protoreflect.Message); ok {
+			if node, ok := m.Interface().(T); ok {
+				found = append(found, node)
+			}
+		}
+		return nil
+	})
+	return found
+}
+
+// Words returns the parts of a dotted name, or a list of names.
+func Words(nodes []*pg.Node) []string {
+	words := make([]string, len(nodes))
+	for i, n := range nodes {
+		words[i] = n.GetString_().GetSval()
+	}
+	return words
+}
+
+// RelationOf reads a dotted name as a relation's.
+func RelationOf(name []*pg.Node) *pg.RangeVar {
+	r := &pg.RangeVar{}
+	for _, word := range Words(name) {
+		r.Schemaname, r.Relname = r.Relname, word
+	}
+	return r
+}
+
+// Columns returns the names that a tree uses as columns of the table that it is about.
+func Columns(tree proto.Message) []string {
+	var names []string
+	for _, ref := range Find[*pg.ColumnRef](tree) {
+		names = append(names, Words(ref.Fields)[len(ref.Fields)-1])
+	}
+	for _, element := range Find[*pg.IndexElem](tree) {
+		names = append(names, element.Name)
+	}
+	for _, c := range Find[*pg.Constraint](tree) {
+		names = append(append(append(names, Words(c.Keys)...), Words(c.Including)...), Words(c.FkAttrs)...)
+	}
+	return names
+}
+
+// IsColumn reports whether an expression is a column, or for an integer its cast to another.
+func IsColumn(n *pg.Node, name string, integer bool) bool {
+	if cast := n.GetTypeCast(); cast != nil && integer && slices.Contains([]string{"int2", "int4", "int8"}, RelationOf(cast.TypeName.Names).Relname) {
+		n = cast.Arg
+	}
+	return n.GetColumnRef() != nil && RelationOf(n.GetColumnRef().Fields).Relname == name
+}
