@@ -165,30 +165,10 @@ func (s *applyScenario) unchanged() error {
 	if invalid, err := queryTexts(s.ctx, s.db, "SELECT indexrelid::regclass::text FROM pg_index WHERE NOT indisvalid"); err != nil || len(invalid) > 0 {
 		return errors.Join(err, fmt.Errorf("these indexes are invalid: %v", invalid))
 	}
-	surplus := map[string]int{}
-	for i, database := range []string{s.name, s.name + "_twin"} {
-		cmd, err := s.postgres.Command(s.ctx, "pg_dump", "--exclude-schema=instep", database)
-		if err != nil {
-			return err
-		}
-		dump, err := cmd.Output()
-		if err != nil {
-			return err
-		}
-		for line := range strings.Lines(string(dump)) { // rows may be in another order
-			if !strings.HasPrefix(line, `\restrict`) && !strings.HasPrefix(line, `\unrestrict`) {
-				surplus[line] += 1 - 2*i
-			}
-		}
+	source, err := dump(s.ctx, s.postgres, s.name)
+	if err != nil {
+		return err
 	}
-	var differences []string
-	for line, n := range surplus {
-		if n != 0 {
-			differences = append(differences, fmt.Sprintf("%+d %s", n, line))
-		}
-	}
-	if slices.Sort(differences); differences != nil {
-		return fmt.Errorf("the source (+) and the twin (-) differ in %d lines:\n%s", len(differences), strings.Join(differences[:min(len(differences), 12)], ""))
-	}
-	return nil
+	twin, err := dump(s.ctx, s.postgres, s.name+"_twin")
+	return errors.Join(err, sameLines("the source", source, "the twin", twin))
 }

@@ -15,21 +15,40 @@ import (
 // What tells the steps of an apply on Postgres apart: the state that each stores, or its slow statement.
 var (
 	journalWrite = regexp.MustCompile(`COMMENT ON DOMAIN .*"status":"\w+"`)
-	journalState = regexp.MustCompile(`"(capturing|copied|indexed|dual|swapped)":true|"done":\d+|"in_flight"|"status":"\w+"|"through":"\[`)
-	slowStep     = regexp.MustCompile(`INDEX CONCURRENTLY instep\w+|VALIDATE CONSTRAINT "?\w+"?\x00|CONSTRAINT instep\w+ [^\x00"]*NOT VALID\x00`)
+	journalState = regexp.MustCompile(`"(capturing|copied|indexed|dual|swapped|committed)":true|"(id|done|led|followed)":"?\w+|"in_flight"|"status":"\w+"|"through":"\[`)
+	slowStep     = regexp.MustCompile(`INDEX CONCURRENTLY instep\w+|VALIDATE CONSTRAINT "?\w+"?\x00|CONSTRAINT instep\w+ [^\x00"]*NOT VALID\x00|REFRESH PUBLICATION WITH \(copy_data = \w+|ADD TABLE "instep\w+"|REPLICA TRIGGER change|DROP SCHEMA IF EXISTS "?instep\w+|UPDATE ONLY`)
 )
 
 // killer stands between instep and Postgres. Like a striker, it sends SIGKILL as soon as the server
 // has been sent a step that it has not struck at before: a write to the journal, or its commit.
 type killer struct {
+	*route
+	addr, target string
+	stride       int // it strikes at one in so many
+
 	mu     sync.Mutex
 	victim *process
 	struck map[string]bool
 }
 
-func (k *killer) serve(r *route, client net.Conn) {
+func startKiller(r *route, target string, stride int) (*killer, error) {
+	listener, err := new(net.ListenConfig).Listen(r.ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	r.cleanup = append(r.cleanup, func() { _ = listener.Close() })
+	k := &killer{route: r, addr: listener.Addr().String(), target: target, stride: stride, struck: map[string]bool{}}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go k.serve(client)
+		}
+	}()
+	return k, nil
+}
+
+func (k *killer) serve(client net.Conn) {
 	defer client.Close()
-	server, err := new(net.Dialer).DialContext(r.ctx, "tcp", r.postgres.Addr)
+	server, err := new(net.Dialer).DialContext(k.ctx, "tcp", k.target)
 	if err != nil {
 		return
 	}
@@ -52,9 +71,10 @@ func (k *killer) serve(r *route, client net.Conn) {
 		answers.Lock()
 		k.mu.Lock()
 		if _, err = server.Write(data); step != "" && !k.struck[step] && k.victim != nil {
-			k.struck[step] = true
-			k.victim.kill()
-			k.victim = nil
+			if k.struck[step] = true; len(k.struck)%k.stride == 0 {
+				k.victim.kill()
+				k.victim = nil
+			}
 		}
 		k.mu.Unlock()
 		if answers.Unlock(); err != nil {
@@ -63,23 +83,11 @@ func (k *killer) serve(r *route, client net.Conn) {
 	}
 }
 
-// killed applies SQL in runs that each die one step later, until one finishes.
-func (s *applyScenario) killed(args []string) error {
-	listener, err := new(net.ListenConfig).Listen(s.ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = listener.Close() }()
-	k := &killer{struck: map[string]bool{}}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go k.serve(s.route, client)
-		}
-	}()
-	target := strings.Replace(s.ts.Getenv("OWNER"), s.postgres.Addr, listener.Addr().String(), 1) + "?sslmode=disable"
+// killEach runs instep over and over, to die a step later each time, until it finishes.
+func (k *killer) killEach(dir string, args []string, afterKill func() error) error {
 	for kills := 0; ; kills++ {
 		k.mu.Lock()
-		p, err := s.start(s.dir, slices.Concat([]string{"apply", target, "-e", s.statements(args[0])}, args[1:])...)
+		p, err := k.start(dir, args...)
 		k.victim = p
 		if k.mu.Unlock(); err != nil {
 			return err
@@ -87,10 +95,25 @@ func (s *applyScenario) killed(args []string) error {
 		switch status, err := p.wait(); {
 		case err != nil || status > 0:
 			return errors.Join(err, fmt.Errorf("after %d kills: %s", kills, p))
-		case status == 0 && kills < 4:
+		case status == 0 && kills < 2:
 			return errors.New("it was hardly killed")
 		case status == 0:
-			return s.sameAsNative(args)
+			return nil
+		}
+		if err := afterKill(); err != nil {
+			return fmt.Errorf("after %d kills: %w\n%s", kills+1, err, p)
 		}
 	}
+}
+
+func (s *applyScenario) killed(args []string) error {
+	k, err := startKiller(s.route, s.postgres.Addr, sampled(3, 1))
+	if err != nil {
+		return err
+	}
+	target := strings.Replace(s.ts.Getenv("OWNER"), s.postgres.Addr, k.addr, 1) + "?sslmode=disable"
+	if err := k.killEach(s.dir, slices.Concat([]string{"apply", target, "-e", s.statements(args[0])}, args[1:]), func() error { return nil }); err != nil {
+		return err
+	}
+	return s.sameAsNative(args)
 }

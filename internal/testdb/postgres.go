@@ -192,3 +192,15 @@ func (p *Postgres) Command(ctx context.Context, program string, args ...string) 
 	cmd.Env = append(withoutPostgresVariables(), "PGHOST="+host, "PGPORT="+port, "PGUSER=postgres", "PGSSLMODE=disable", "PGCLIENTENCODING=UTF8")
 	return cmd, nil
 }
+
+// Errors returns the last lines of the server's log that tell of an error in a worker of logical replication.
+func (p *Postgres) Errors() string {
+	text, _ := os.ReadFile(logPath(p.dir)) // it is only for a message
+	lines := strings.SplitAfter(string(text), "\n")
+	for i, line := range slices.Backward(lines) {
+		if strings.Contains(line, "logical replication") && strings.Contains(line, "exited with exit code") {
+			return strings.Join(lines[max(i-8, 0):i], "")
+		}
+	}
+	return ""
+}

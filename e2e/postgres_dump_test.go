@@ -1,0 +1,44 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"instep/internal/testdb"
+)
+
+// dump returns what pg_dump prints, less what differs from one run or version to the next.
+func dump(ctx context.Context, server *testdb.Postgres, args ...string) ([]string, error) {
+	cmd, err := server.Command(ctx, "pg_dump", append([]string{"--exclude-schema=instep"}, args...)...)
+	if err != nil {
+		return nil, err
+	}
+	text, err := cmd.Output()
+	return slices.DeleteFunc(slices.Collect(strings.Lines(string(text))), func(line string) bool {
+		return strings.HasPrefix(line, `\restrict`) || strings.HasPrefix(line, `\unrestrict`)
+	}), err
+}
+
+// sameLines compares two dumps, in which rows may be in another order.
+func sameLines(name string, lines []string, otherName string, others []string) error {
+	surplus := map[string]int{}
+	for _, line := range lines {
+		surplus[line]++
+	}
+	for _, line := range others {
+		surplus[line]--
+	}
+	var differences []string
+	for line, n := range surplus {
+		if n != 0 {
+			differences = append(differences, fmt.Sprintf("%+d %s", n, line))
+		}
+	}
+	if slices.Sort(differences); differences == nil {
+		return nil
+	}
+	shown := slices.Concat(differences[:min(len(differences), 8)], differences[max(len(differences)-8, min(len(differences), 8)):])
+	return fmt.Errorf("%s (+) and %s (-) differ in %d lines:\n%s", name, otherName, len(differences), strings.Join(shown, ""))
+}
