@@ -219,7 +219,7 @@ func (s *Source) survey(ctx context.Context) (c *catalog, err error) {
 }
 
 func (s *Source) wants(name schema.Name) bool {
-	ours := name.Schema == postgres.JournalSchema || strings.HasPrefix(name.Schema, postgres.WorkPrefix)
+	ours := name.Schema == postgres.JournalSchema || strings.HasPrefix(name.Schema, postgres.WorkPrefix) || strings.HasPrefix(name.Schema, postgres.CopyPrefix)
 	return name.Schema != "information_schema" && !ours && s.Patterns.Match(name)
 }
 
