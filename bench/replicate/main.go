@@ -1,10 +1,11 @@
-// Command replicate times instep run from Postgres to ClickHouse, and its peers in the same run.
+// Command replicate times instep run from Postgres to ClickHouse and to Postgres, and its peers in the same run.
 package main
 
 import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"instep/bench/harness"
 	"instep/internal/testdb"
@@ -27,10 +28,11 @@ type bench struct {
 type part func(*bench, context.Context, *source) error
 
 var parts = map[string]part{
-	"backlog":     (*bench).backlog,
-	"load":        (*bench).load,
-	"lag":         (*bench).lag,
-	"transaction": (*bench).transaction,
+	"backlog":      (*bench).backlog,
+	"subscription": (*bench).toPostgres,
+	"load":         (*bench).load,
+	"lag":          (*bench).lag,
+	"transaction":  (*bench).transaction,
 }
 
 func main() {
@@ -49,10 +51,12 @@ func (b *bench) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer b.postgres.Close()
-	if b.clickHouse, err = testdb.StartClickHouse(ctx); err != nil {
-		return err
+	if slices.ContainsFunc(b.parts, func(name string) bool { return name != "subscription" }) {
+		if b.clickHouse, err = testdb.StartClickHouse(ctx); err != nil {
+			return err
+		}
+		defer b.clickHouse.Close()
 	}
-	defer b.clickHouse.Close()
 	defer b.report.print(os.Stdout) // the parts that passed, even if a later one fails
 	for _, name := range b.parts {
 		progress("%s: preparing", name)

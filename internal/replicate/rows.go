@@ -135,7 +135,12 @@ func (f *follower) flush() error {
 	group.SetLimit(writers)
 	for i, t := range tables {
 		group.Go(func() error {
-			errs[i] = f.write(&t.pending)
+			if t.partial != nil && f.traits.Recalls && t.Phase == Streaming {
+				errs[i] = f.recall(&t.pending)
+			}
+			if errs[i] == nil {
+				errs[i] = f.write(&t.pending)
+			}
 			return nil
 		})
 	}

@@ -67,6 +67,9 @@ type Traits struct {
 	CommitEvery time.Duration
 	// CommitsWrites says that a commit costs so little that one follows each routine write.
 	CommitsWrites bool
+	// Recalls says that an Atomic sink reads rows by key so cheaply that the unchanged values which a
+	// log leaves out are taken from it.
+	Recalls bool
 }
 
 // Standing is a table at a commit.

@@ -121,7 +121,9 @@ func (s *Sink) resign() {
 }
 
 // Traits implements replicate.Sink.
-func (s *Sink) Traits() replicate.Traits { return replicate.Traits{Atomic: true, CommitsWrites: true} }
+func (s *Sink) Traits() replicate.Traits {
+	return replicate.Traits{Atomic: true, CommitsWrites: true, Recalls: true}
+}
 
 // own names a table in the copy's own schema.
 func (s *Sink) own(table string) string { return postgres.Ident(s.schema, table) }
