@@ -176,6 +176,7 @@ func (c *commit) alone(work func() error, on ...*generation) (fault, err error) 
 func (c *commit) committed() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.freshSize = 0
 	for _, g := range c.all {
 		switch outcome, changed := c.outcomes[g]; {
 		case changed && outcome == nil:
@@ -183,7 +184,7 @@ func (c *commit) committed() {
 		case changed:
 			outcome.stages, c.generations[g.id] = c.stages[g], outcome
 		default:
-			g.next, g.stages, g.unchecked = g.stored, c.stages[g], false
+			g.next, g.stages, g.fresh, g.unchecked = g.stored, c.stages[g], nil, false
 			clear(g.fills)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"instep/internal/change"
 	"instep/internal/postgres"
 	"instep/internal/replicate"
 	"instep/internal/schema"
@@ -30,6 +31,7 @@ type generation struct {
 	next   *layout // as stored, unless it has evolved
 	fills  fills
 	stages []*stage
+	fresh  *change.Batch
 	// unchecked has the next commit look at its table even if nothing has changed.
 	unchecked bool
 	// stuck is why it could not be dropped or renamed. That is tried again after a sweep.
@@ -179,6 +181,9 @@ func (s *Sink) Evolve(ctx context.Context, _, to *replicate.Generation, fill map
 	}
 	if g.unchecked = true; g.next.Table.Equal(to.Table) {
 		return nil
+	}
+	if err := s.spill(ctx, g); err != nil {
+		return blame(err)
 	}
 	next, err := s.layOut(ctx, to.Table, g.next)
 	if err != nil {

@@ -74,6 +74,9 @@ func (c *commit) update(r *relation, t *task) (aside []attachment, err error) {
 	if changes := c.changes(g); t.current && changes != "" {
 		err = c.apply(r, d, changes)
 	}
+	if t.current && g.fresh != nil && err == nil {
+		err = c.insertFresh(r, d, g.fresh)
+	}
 	if postgres.Code(err) == notNullViolation { // as when a value that the log left out could no longer be read
 		return nil, replicate.Reloadf("%s", postgres.Message(err))
 	}

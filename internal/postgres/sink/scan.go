@@ -84,6 +84,9 @@ func (s *Sink) declare(ctx context.Context, want *replicate.Generation, keys *ch
 	if !g.next.Table.Equal(want.Table) {
 		return "", nil, errMovedOn
 	}
+	if err := s.spill(ctx, g); err != nil {
+		return "", nil, err
+	}
 	sql, params, err := s.current(ctx, s.writer, g, keys)
 	if err != nil {
 		return "", nil, err

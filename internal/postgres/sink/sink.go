@@ -61,9 +61,10 @@ type Sink struct {
 	writer  *pgx.Conn // nil until the copy is claimed
 	epoch   uint32
 	// replica says that the session fires no ordinary trigger and enforces no foreign key.
-	replica  bool
-	stages   int
-	prepared *commit
+	replica   bool
+	stages    int
+	freshSize int
+	prepared  *commit
 }
 
 // querier is a pool, a session or a transaction.
@@ -117,7 +118,7 @@ func (s *Sink) resign() {
 		defer cancel()
 		_ = s.writer.Close(ctx) // the server ends the session either way
 	}
-	s.writer, s.prepared = nil, nil
+	s.writer, s.prepared, s.freshSize = nil, nil, 0
 }
 
 // Traits implements replicate.Sink.

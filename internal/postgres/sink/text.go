@@ -19,6 +19,8 @@ import (
 type copyText struct {
 	batch *change.Batch
 	wants func(change.Op) bool
+	// skip, unless it is nil, marks further rows to leave out.
+	skip []bool
 	// versioned puts the columns of changeColumns first.
 	versioned bool
 
@@ -30,7 +32,7 @@ type copyText struct {
 
 func (t *copyText) Read(p []byte) (int, error) {
 	for ; t.buffer.Len() < len(p) && t.row < t.batch.Len() && t.err == nil; t.row++ {
-		if t.wants(t.batch.Ops[t.row]) {
+		if t.wants(t.batch.Ops[t.row]) && (t.skip == nil || !t.skip[t.row]) {
 			t.buffer.Write(t.appendRow(t.buffer.AvailableBuffer()))
 		}
 	}

@@ -98,14 +98,25 @@ func load(ctx context.Context, conn *pgx.Conn, g *generation, b *change.Batch) e
 func (s *Sink) stage(ctx context.Context, g *generation, b *change.Batch) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if s.writer == nil {
-		return errUnclaimed
-	}
 	if !slices.ContainsFunc(b.Ops, change.Op.HasRow) {
 		return nil
 	}
 	if b.Table != g.next.Table && !b.Table.Equal(g.next.Table) {
 		return replicate.Reloadf("its rows are not of the version that its copy has")
+	}
+	if err := s.spill(ctx, g); err != nil {
+		return err
+	}
+	held := s.holdFresh(g, b)
+	if held != nil && g.fresh.Len() == b.Len() {
+		return nil
+	}
+	return s.stageRows(ctx, g, b, held)
+}
+
+func (s *Sink) stageRows(ctx context.Context, g *generation, b *change.Batch, skip []bool) error {
+	if s.writer == nil {
+		return errUnclaimed
 	}
 	if n := len(g.stages); n == 0 || !g.stages[n-1].layout.sameTable(g.next) {
 		s.stages++
@@ -117,12 +128,12 @@ func (s *Sink) stage(ctx context.Context, g *generation, b *change.Batch) error 
 	}
 	last := g.stages[len(g.stages)-1]
 	last.filled, last.size = true, last.size+b.Size()
-	return copyIn(ctx, s.writer, last.name, &copyText{batch: b, wants: change.Op.HasRow, versioned: true})
+	return copyIn(ctx, s.writer, last.name, &copyText{batch: b, wants: change.Op.HasRow, skip: skip, versioned: true})
 }
 
 // pending reports whether the generation has anything for the next commit.
 func (g *generation) pending() bool {
-	return g.next != g.stored || slices.ContainsFunc(g.stages, func(st *stage) bool { return st.filled })
+	return g.next != g.stored || g.fresh != nil || slices.ContainsFunc(g.stages, func(st *stage) bool { return st.filled })
 }
 
 // changes is a query for the changes that the generation's table lacks, in the columns of its next
