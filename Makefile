@@ -46,3 +46,4 @@ servers:
 	scripts/install-tools mysql
 	scripts/install-tools postgres
 	scripts/install-tools clickhouse
+	scripts/install-tools seaweedfs

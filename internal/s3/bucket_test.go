@@ -1,0 +1,46 @@
+package s3
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/minio/minio-go/v7/pkg/credentials"
+)
+
+func TestParse(t *testing.T) {
+	t.Setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:1")
+	for address, want := range map[string]string{
+		"s3://lake":       "s3://lake k http://127.0.0.1:1",
+		"S3://lake//a/b/": "s3://lake/a/b a/b/k http://127.0.0.1:1",
+		"s3://lake/a?endpoint=https://localhost:2/&region=x": "s3://lake/a a/k https://localhost:2",
+	} {
+		b, err := Parse(address)
+		if err != nil {
+			t.Fatalf("%s: %v", address, err)
+		}
+		if got := b.URL() + " " + b.Object("k") + " " + b.Client.EndpointURL().String(); got != want || b.Key(b.Object("k")) != "k" {
+			t.Errorf("%s is read as %s, not %s", address, got, want)
+		}
+	}
+	for _, address := range []string{
+		"s3:///a", "s3://key:s3cret@lake", "s3://localhost:9000/lake", "s3://lake?secret=s3cret", "s3://lake?endpoint=localhost:1",
+		"s3://lake?endpoint=http://key:s3cret@localhost", "s3://lake?endpoint=http://localhost/lake",
+	} {
+		if _, err := Parse(address); err == nil || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: %v", address, err)
+		}
+	}
+}
+
+func TestMetadataServiceCanBeTurnedOff(t *testing.T) {
+	for _, name := range []string{"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"} {
+		t.Setenv(name, "")
+	}
+	for disabled, want := range map[string]bool{"": true, "true": false, "TRUE": false} {
+		t.Setenv("AWS_EC2_METADATA_DISABLED", disabled)
+		if got := slices.ContainsFunc(providers(), func(p credentials.Provider) bool { _, is := p.(*credentials.IAM); return is }); got != want {
+			t.Errorf("with AWS_EC2_METADATA_DISABLED=%s the provider of roles is listed: %v", disabled, got)
+		}
+	}
+}
