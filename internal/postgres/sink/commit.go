@@ -86,7 +86,7 @@ func (c *commit) try(work func() error) error {
 func (c *commit) work() error {
 	for _, g := range c.unwanted {
 		fault, err := c.alone(func() error { return c.discard(g) }, g)
-		if g.stuck = fault; err != nil {
+		if g.undropped = fault; err != nil {
 			return err
 		}
 	}

@@ -2,10 +2,12 @@ package sink
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -19,6 +21,8 @@ import (
 
 // longestName is in bytes. Postgres cuts a longer one short without an error.
 const longestName = 63
+
+var systemColumns = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 
 // generation is a row of the table generations, with the work that waits for the next commit.
 type generation struct {
@@ -34,8 +38,9 @@ type generation struct {
 	fresh  *change.Batch
 	// unchecked has the next commit look at its table even if nothing has changed.
 	unchecked bool
-	// stuck is why it could not be dropped or renamed. That is tried again after a sweep.
-	stuck error
+	// undropped is why it could not be dropped, and stuck why it could not be renamed or rid of an
+	// excluded column while it was stale. Both are tried again after a sweep.
+	undropped, stuck error
 }
 
 func newGeneration(id string, oid uint32, l *layout) *generation {
@@ -146,6 +151,9 @@ func (s *Sink) layOut(ctx context.Context, t *schema.Table, before *layout) (*la
 	l := &layout{Table: t, Types: map[schema.ColumnID]string{}, At: before.At, Hidden: before.Hidden}
 	names := []string{s.home(t.Name).Schema, t.Name.Table}
 	for _, c := range t.Columns {
+		if slices.Contains(systemColumns, c.Name) {
+			return nil, replicate.Faultf("Postgres keeps the column name %s for itself; rename it in the source, or list %s.%[1]s in exclude_columns", c.Name, t.Name)
+		}
 		names = append(names, c.Name)
 		var was schema.Column
 		if i := before.Table.Index(c.ID); i >= 0 {
@@ -231,8 +239,12 @@ func (s *Sink) Sweep(ctx context.Context, _, _ []*replicate.Generation) error {
 	}
 	var left []error
 	for _, g := range s.generations {
-		if g.stuck != nil {
-			left, g.stuck = append(left, fmt.Errorf("%s: %s", g.stored.At, g.stuck.Error())), nil
+		if why := cmp.Or(g.undropped, g.stuck); why != nil {
+			left = append(left, fmt.Errorf("%s: %s", g.stored.At, why.Error()))
+		}
+		g.undropped, g.stuck = nil, nil
+		if err := s.dropIdleStage(ctx, g); err != nil {
+			return s.stateError(err)
 		}
 	}
 	if left == nil {

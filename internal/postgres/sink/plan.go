@@ -80,7 +80,7 @@ func (s *Sink) plan(tables []replicate.Standing) *plan {
 		// What users have built on a table that is gone passes to the one that has taken its name.
 		if i := slices.IndexFunc(p.tasks, func(t *task) bool { return t.to.At == g.stored.At && t.rows.stored.At != t.to.At }); i >= 0 {
 			p.tasks[i].over = g
-		} else if g.stuck == nil {
+		} else if g.undropped == nil {
 			p.unwanted = append(p.unwanted, g)
 		}
 	}

@@ -144,6 +144,7 @@ const (
 	uniqueViolation    = "23505"
 	exclusionViolation = "23P01"
 	readOnly           = "25006"
+	duplicateColumn    = "42701"
 	hasDependents      = "2BP01"
 )
 
@@ -163,7 +164,7 @@ func blame(err error) error {
 		return replicate.Reloadf("a table of its copy is gone: %s", e.Message)
 	case e.Code == postgres.InsufficientPrivilege:
 		return replicate.Faultf("its copy cannot be written: %s; %s", e.Message, seeCheck)
-	case postgres.Class(err) == postgres.ClassIntegrity || e.Code == hasDependents:
+	case postgres.Class(err) == postgres.ClassIntegrity || e.Code == hasDependents || e.Code == duplicateColumn:
 		return replicate.Faultf("what was added to its copy is in the way: %s; drop or change that in the copy", words(e))
 	}
 	return replicate.Faultf("its copy cannot be written: %s", words(e))

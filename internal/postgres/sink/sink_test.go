@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
+	"instep/internal/check"
 	"instep/internal/postgres"
 	"instep/internal/postgres/sink"
 	"instep/internal/replicate"
@@ -70,4 +72,20 @@ func (d *database) Open(ctx context.Context) (replicate.Sink, error) {
 func TestContract(t *testing.T) {
 	t.Parallel()
 	sinktest.Run(t, func(t *testing.T) sinktest.Copy { return newDatabase(t) })
+}
+
+// as has the sink connect as a role.
+func (d *database) as(role string) {
+	var err error
+	d.address, err = postgres.ParseAddress(strings.Replace(server.URL(d.name), "postgres@", role+":secret@", 1))
+	must(d.t, err)
+}
+
+func (d *database) check() []check.Finding {
+	s, err := sink.Open(d.t.Context(), sink.Config{Address: d.address, Owner: "shop/reporting"})
+	must(d.t, err)
+	defer s.Close()
+	findings, err := s.Check(d.t.Context())
+	must(d.t, err)
+	return findings
 }

@@ -20,6 +20,8 @@ type stage struct {
 	filled bool
 	// size is about the bytes that it has taken in since it was last truncated.
 	size int
+	// idle says that it has not been filled since the last sweep.
+	idle bool
 }
 
 // smallStage is the size up to which a stage is emptied by DELETE, which leaves the catalog alone.
@@ -168,4 +170,19 @@ func (g *generation) clearStages(version *layout) (statements []string, kept []*
 		}
 	}
 	return statements, kept
+}
+
+// dropIdleStage removes a stage that no change has used between two sweeps. Nothing vacuums a
+// temporary table, so one that stayed for good would lead its database to transaction ID wraparound.
+func (s *Sink) dropIdleStage(ctx context.Context, g *generation) error {
+	if len(g.stages) != 1 || g.stages[0].filled || s.writer == nil {
+		return nil
+	}
+	st := g.stages[0]
+	if !st.idle {
+		st.idle = true
+		return nil
+	}
+	g.stages = nil
+	return run(ctx, s.writer, "DROP TABLE "+st.name)
 }

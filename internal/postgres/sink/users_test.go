@@ -1,0 +1,163 @@
+package sink_test
+
+import (
+	"strings"
+	"testing"
+)
+
+// role makes a role that no other test has.
+func (d *database) role(name string) string {
+	name = d.name + "_" + name
+	d.sql("CREATE ROLE " + name + " LOGIN PASSWORD 'secret'")
+	return name
+}
+
+// attachments is a query for what users have added, in words that name no column of the source's.
+const attachments = `SELECT relname, relkind, relowner::regrole, coalesce(relacl, acldefault('r', relowner)), reloptions, obj_description(c.oid, 'pg_class'),
+	  (SELECT string_agg(attacl::text, ',') FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped),
+	  (SELECT string_agg(conname, ',' ORDER BY conname) FROM pg_constraint WHERE conrelid = c.oid AND contype <> 'n')
+	FROM pg_class c WHERE relnamespace = 'public'::regnamespace ORDER BY 1`
+
+func TestUsersObjectsSurvive(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL, b text, gone int); INSERT INTO t SELECT i, i, 'b' || i FROM generate_series(1, 3) i")
+	p.catchUp()
+	analyst := p.copy.role("analyst")
+	p.copy.sql(strings.ReplaceAll(`
+		ALTER TABLE t ADD note text NOT NULL DEFAULT 'new', ADD CONSTRAINT positive CHECK (a > 0); UPDATE t SET note = 'mine' WHERE id = 1;
+		CREATE UNIQUE INDEX by_a ON t (a); CREATE INDEX by_b ON t (lower(b)); COMMENT ON TABLE t IS 'ours'; GRANT SELECT, UPDATE (a) ON t TO @;
+		CREATE VIEW v WITH (security_barrier) AS SELECT id, a FROM t; COMMENT ON VIEW v IS 'a view'; GRANT SELECT ON v TO @ WITH GRANT OPTION;
+		CREATE MATERIALIZED VIEW total AS SELECT sum(a) FROM v; CREATE INDEX ON total (sum); ALTER MATERIALIZED VIEW total OWNER TO @;
+		ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT DELETE ON TABLES TO @`, "@", analyst))
+	before := p.copy.sql(attachments)
+	p.copy.sql("CREATE INDEX goes_with_its_column ON t (gone)")
+	for _, step := range []struct {
+		change string
+		loads  bool
+	}{
+		{"ALTER TABLE t DROP gone, ADD c int DEFAULT 7; ALTER TABLE t ALTER a TYPE bigint; ALTER TABLE t RENAME b TO bb; INSERT INTO t VALUES (4, 4)", false},
+		{"UPDATE t SET a = 3 - a WHERE id < 3; DELETE FROM t WHERE id = 4; INSERT INTO t VALUES (0, 4)", false},
+		{"ALTER TABLE t ALTER a TYPE bigint USING a + 1", true},
+		{"ALTER TABLE t ALTER a TYPE numeric(9, 1) USING a * 1.5, ALTER id TYPE bigint", true},
+		{"CREATE SCHEMA instep_work_1; CREATE TABLE instep_work_1.t (id bigint PRIMARY KEY, first int, bb text, a int NOT NULL); " +
+			"INSERT INTO instep_work_1.t SELECT id, 1, bb, a * 2 FROM t; DROP TABLE t; ALTER TABLE instep_work_1.t SET SCHEMA public", true},
+	} {
+		p.follows(step.change, step.loads)
+		p.copy.expect(attachments, before)
+		p.copy.expect("SELECT id, note FROM t WHERE note <> 'new'", "1 mine")
+		p.copy.expect("TABLE v ORDER BY id", p.source.sql("SELECT id, a FROM t ORDER BY id"))
+		p.copy.expect(strings.Replace(definition("t"), "ORDER", "AND attname <> 'note' ORDER", 1), p.source.sql(definition("t")))
+		p.verifies()
+	}
+	p.copy.expect("TABLE total", p.source.sql("SELECT sum(a) FROM t"))
+	p.follows("TRUNCATE t; INSERT INTO t VALUES (5, 5, 'five', 5)", false)
+	p.follows("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (bb)", true)
+	p.copy.expect(attachments, before)
+	p.copy.expect("SELECT id, first, bb, a, note FROM t", "5 5 five 5 new")
+
+	p.follows("CREATE TABLE later (id int PRIMARY KEY)", true)
+	p.copy.expect("SELECT has_table_privilege('"+analyst+"', 'later', 'DELETE')", "t")
+}
+
+func TestTableWithOnlyGrantsIsSwapped(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (1, 1)")
+	p.catchUp()
+	p.copy.sql("GRANT SELECT ON t TO " + p.copy.role("analyst"))
+	before, oid := p.copy.sql(attachments), p.copy.sql("SELECT 't'::regclass::oid")
+	p.follows("ALTER TABLE t ALTER a TYPE text USING a || '!'", true)
+	p.same("TABLE t")
+	p.copy.expect(attachments, before)
+	p.copy.expect("SELECT 't'::regclass::oid = "+oid, "f")
+}
+
+func TestNothingOfTheUsersIsDropped(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int, b int); INSERT INTO t VALUES (1, 1, 1); CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)")
+	p.catchUp()
+	p.copy.sql("CREATE VIEW on_a AS SELECT a FROM t; CREATE VIEW on_u AS TABLE u")
+
+	p.follows("ALTER TABLE t ADD wider bigint; UPDATE t SET wider = 2; ALTER TABLE t DROP a; ALTER TABLE t RENAME wider TO a; DROP TABLE u", false)
+	if !strings.Contains(p.told, "view public.on_u depends on table public.u") {
+		t.Fatal(p.told)
+	}
+	p.copy.expect("SELECT * FROM on_a, on_u", "2 1")
+	p.follows("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (5)", true)
+	p.copy.expect("TABLE on_u", "5")
+
+	p.source.sql("ALTER TABLE t DROP a")
+	p.fails("view public.on_a", "drop or change it")
+	p.copy.expect("TABLE on_a", "2")
+	p.copy.sql("DROP VIEW on_a")
+	p.catchUp()
+	p.same("TABLE t")
+}
+
+func TestUsersColumnIsNotTakenByANamesake(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE t ADD note text DEFAULT 'mine'")
+	p.source.sql("ALTER TABLE t ADD note text DEFAULT 'theirs'")
+	p.fails(`column "note"`, "drop or change that in the copy")
+	p.copy.sql("ALTER TABLE t RENAME note TO own")
+	p.catchUp()
+	p.copy.expect("TABLE t", "1 mine theirs")
+}
+
+func TestLoadedTableTakesADroppedOnesName(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int); CREATE TABLE shadow (id int PRIMARY KEY, a text); INSERT INTO shadow VALUES (1, 'new')")
+	p.catchUp()
+	p.copy.sql("CREATE VIEW v AS TABLE t")
+	p.follows("INSERT INTO shadow VALUES (2, 'last'); DROP TABLE t; ALTER TABLE shadow RENAME TO t", false)
+	p.copy.expect("TABLE v ORDER BY id", "1 new; 2 last")
+
+	p.follows("ALTER TABLE t RENAME TO old; CREATE TABLE t (id int PRIMARY KEY, a text); INSERT INTO t VALUES (3, 'newer')", true)
+	p.copy.expect("TABLE v", "3 newer")
+	p.verifies()
+}
+
+func TestForeignTableIsNeverOverwritten(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)")
+	const theirs = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (99)"
+	refused := func() {
+		t.Helper()
+		p.fails("public.t that instep did not make")
+		p.copy.expect("TABLE t", "99")
+	}
+	p.copy.sql(theirs)
+	refused()
+	p.same("TABLE u")
+
+	p.copy.sql("DROP TABLE t")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE t RENAME TO kept; " + theirs)
+	p.source.sql("INSERT INTO t VALUES (2)")
+	refused()
+
+	p.source.sql("DROP TABLE t; ALTER TABLE u RENAME TO t")
+	refused()
+	p.copy.expect("SELECT * FROM kept, u", "1 1")
+
+	p.follows("DROP TABLE t", false)
+	p.copy.expect("SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_tables WHERE schemaname = 'public'", "kept t")
+}
+
+func TestChangesByHandAreMended(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int, b int NOT NULL); CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE v (LIKE t INCLUDING ALL); INSERT INTO t VALUES (1, 2, 3)")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE t DROP a, DROP CONSTRAINT t_pkey; CREATE INDEX ON t (b); DROP TABLE u; INSERT INTO v VALUES (7, 0, 0)")
+	p.follows("INSERT INTO v SELECT i, i, i FROM generate_series(1, 100) i", true)
+	p.same(definition("t"))
+	p.verifies()
+}
+
+func TestRoleWithFewestPrivileges(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (1, 1)")
+	p.copy.as(p.copy.role("writer"))
+	p.fails("permission denied", "instep check")
+	for _, f := range p.copy.check() {
+		if _, grant, ok := strings.Cut(f.Advice, "run: "); ok && !f.Optional {
+			p.copy.sql(grant)
+		}
+	}
+	p.catchUp()
+	p.follows("ALTER TABLE t ALTER a TYPE text; CREATE SCHEMA other; ALTER TABLE t SET SCHEMA other", true)
+	p.verifies()
+}
