@@ -125,9 +125,13 @@ func (t *task) own() *generation {
 	return t.rows
 }
 
+func (c *commit) failed(t *task) bool {
+	return c.faults[t.table] != nil || !t.current && t.rows.stuck != nil
+}
+
 // step does part of a task, unless that has failed. A table that fails must not stay parked.
 func (c *commit) step(t *task, work func() error) error {
-	if c.faults[t.table] != nil || !t.current && t.rows.stuck != nil {
+	if c.failed(t) {
 		return nil
 	}
 	fault, err := c.alone(work, t.rows, t.over)

@@ -38,7 +38,7 @@ func TestLoadOfFormat1IsFinished(t *testing.T) {
 	d.restore("load_format_1.sql")
 	w := newWriter(d)
 	w.live = generationOf("1_1", idColumn, textColumn)
-	w.commit(true)
+	w.commit()
 	w.expect("TABLE t ORDER BY id", "1 loaded; 3 changed; 4 changed")
 }
 

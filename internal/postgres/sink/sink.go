@@ -77,11 +77,12 @@ type querier interface {
 // Open connects, and changes nothing.
 func Open(ctx context.Context, config Config) (*Sink, error) {
 	pool, err := config.Address.Pool(ctx, connections, config.Trace)
-	if postgres.Class(err) == postgres.ClassAuthorization || postgres.Code(err) == postgres.InsufficientPrivilege {
+	switch {
+	case postgres.Class(err) == postgres.ClassAuthorization || postgres.Code(err) == postgres.InsufficientPrivilege:
 		return nil, replicate.Fatal{Err: err}
-	} else if postgres.Code(err) == postgres.UnknownDatabase {
+	case postgres.Code(err) == postgres.UnknownDatabase:
 		return nil, replicate.Fatalf("%w\n  create the database, or correct the copy's URL", err)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	sum := sha256.Sum256([]byte(config.Owner))

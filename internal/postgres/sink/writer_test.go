@@ -53,14 +53,12 @@ func (w *writer) write(op change.Op, values ...schema.Value) error {
 	return w.sink.Write(w.t.Context(), w.live, b)
 }
 
-func (w *writer) commit(current bool) {
+func (w *writer) commit() {
 	w.t.Helper()
-	faults, err := w.sink.Prepare(w.t.Context(), change.Position{}, []replicate.Standing{{ID: "t", Shown: w.shown, Live: w.live, Current: current}})
+	faults, err := w.sink.Prepare(w.t.Context(), change.Position{}, []replicate.Standing{{ID: "t", Shown: w.shown, Live: w.live, Current: true}})
 	must(w.t, errors.Join(err, faults["t"]))
 	must(w.t, w.sink.Commit(w.t.Context(), replicate.Records{"kept": "yes"}))
-	if current {
-		w.shown = w.live
-	}
+	w.shown = w.live
 }
 
 func TestColumnsChangePlaces(t *testing.T) {
@@ -70,7 +68,7 @@ func TestColumnsChangePlaces(t *testing.T) {
 	w.live = generationOf("1_1", idColumn, a, b)
 	must(t, w.sink.Create(t.Context(), w.live))
 	must(t, w.write(change.Load, number(1), []byte("a"), []byte("b")))
-	w.commit(true)
+	w.commit()
 	w.sql(`CREATE INDEX by_a ON t (a, b); ALTER TABLE t ADD CONSTRAINT once UNIQUE (b); CREATE VIEW v AS SELECT a FROM t GROUP BY id;
 		CREATE TABLE mine (id int REFERENCES t); INSERT INTO mine VALUES (1); GRANT SELECT (a) ON t TO PUBLIC`)
 	before := w.sql(attachments)
@@ -79,7 +77,7 @@ func TestColumnsChangePlaces(t *testing.T) {
 	must(t, w.sink.Evolve(t.Context(), w.live, next, map[schema.ColumnID]schema.Value{4: []byte("fill")}))
 	w.live = next
 	must(t, w.write(change.Insert, nil, []byte("b2"), number(2), []byte("a2")))
-	w.commit(true)
+	w.commit()
 	w.expect("TABLE t ORDER BY id", "fill b 1 a; NULL b2 2 a2")
 	w.expect(definition("t"), "c text f f; b text f f; id integer t t; a text t f")
 	w.expect(attachments, before)
@@ -96,7 +94,7 @@ func TestNearestTypes(t *testing.T) {
 	must(t, w.sink.Create(t.Context(), w.live))
 	row := []schema.Value{number(1), {0x80}, []byte("-838:59:58.500"), []byte(`{"a": 1e100}`), []byte("x")}
 	must(t, w.write(change.Load, row...))
-	w.commit(true)
+	w.commit()
 	w.expect(definition("t"), "id integer t t; tiny smallint f f; lasts interval f f; doc json f f; body text f f")
 	w.expect("TABLE t", `1 -128 -838:59:58.5 {"a": 1e100} x`)
 	var got []string
@@ -123,10 +121,10 @@ func TestQuietTableKeepsNoTemporaryTable(t *testing.T) {
 	w := newWriter(newDatabase(t))
 	w.live = generationOf("1_1", idColumn)
 	must(t, w.sink.Create(t.Context(), w.live))
-	w.commit(true)
+	w.commit()
 	for id := range uint32(2) {
 		must(t, w.write(change.Insert, number(id)))
-		w.commit(true)
+		w.commit()
 		for _, left := range []string{"1", "0"} {
 			must(t, w.sink.Sweep(t.Context(), nil, nil))
 			w.expect("SELECT count(*) FROM pg_class WHERE relpersistence = 't' AND relkind = 'r'", left)
