@@ -98,7 +98,7 @@ func testChange(t *testing.T, plan itinerary, sections map[string][]string, turn
 	t.Logf("killed %d times in %d steps", c.striker.kills, len(c.striker.seen))
 }
 
-var condition = regexp.MustCompile(`^\[(!?)([a-z ]+)\] `)
+var condition = regexp.MustCompile(`^\[(!?)([a-z0-9 ]+)\] `)
 
 // applies takes the conditions off a line, and reports whether a route meets them.
 func applies(line string, plan itinerary) (rest string, met bool) {
