@@ -28,6 +28,9 @@ func setUpScript(env *testscript.Env, s scripted) {
 	env.Values[scriptKey{}] = s
 	env.Setenv("PATH", filepath.Dir(instep)+string(os.PathListSeparator)+env.Getenv("PATH"))
 	env.Setenv("HOME", env.WorkDir)
+	if caches, err := os.UserCacheDir(); err == nil { // or each scenario would compile the Postgres grammar
+		env.Setenv("XDG_CACHE_HOME", caches)
+	}
 	env.Setenv("XDG_CONFIG_HOME", filepath.Join(env.WorkDir, ".config"))
 }
 

@@ -1,4 +1,4 @@
-// Package syntax reads scripts with PostgreSQL's own grammar. Its first use takes about two seconds.
+// Package syntax reads scripts with PostgreSQL's own grammar. Its first use on a machine takes about two seconds.
 package syntax
 
 import (
@@ -27,6 +27,7 @@ type Statement struct {
 
 // Parse splits a script. An error begins with the line's number.
 func Parse(text string) ([]Statement, error) {
+	useCache()
 	tree, err := pgquery.Parse(text)
 	if e, ok := errors.AsType[*parser.Error](err); ok {
 		before := string([]rune(text)[:min(max(e.Cursorpos-1, 0), len([]rune(text)))])
@@ -92,6 +93,7 @@ func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (show
 
 // Deparse writes a statement.
 func Deparse(node *pg.Node) (string, error) {
+	useCache()
 	tree, err := pgquery.Parse("SELECT") // for its version
 	if err != nil {
 		return "", err
