@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"instep/internal/config"
 	"instep/internal/migrate"
 )
 
@@ -35,7 +36,7 @@ these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks 
 				return err
 			}
 			began := time.Now()
-			o := &observer{app: a, reporter: a.newReporter(), ask: !flags.yes, piped: c.piped}
+			o := &observer{app: a, reporter: a.newReporter(), ask: !flags.yes, piped: c.piped, pipeline: c.pipeline}
 			plan, err := migrate.Apply(cmd.Context(), c.open, c.sources, c.opts, o)
 			o.close()
 			if err != nil {
@@ -63,6 +64,7 @@ these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks 
 type observer struct {
 	*app
 	*reporter
+	pipeline   *config.Pipeline
 	ask, piped bool
 }
 
@@ -77,7 +79,7 @@ func (o *observer) Confirm(ctx context.Context, plan *migrate.Plan) error {
 	if !isTerminal(keyboard) || !isTerminal(o.stderr) {
 		return nil
 	}
-	if printPlan(o.stderr, plan); !o.ask {
+	if printPlan(o.stderr, plan, o.pipeline); !o.ask {
 		fmt.Fprintln(o.stderr)
 		return nil
 	}

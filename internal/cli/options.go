@@ -71,7 +71,7 @@ func (a *app) options(cmd *cobra.Command, f *changeFlags) (migrate.Options, erro
 		if err != nil {
 			return opts, fmt.Errorf("--replica: %w", err)
 		}
-		opts.Replicas = append(opts.Replicas, target.Address)
+		opts.Replicas = append(opts.Replicas, target.Source.Address)
 	}
 	if !cmd.Flags().Changed("defer-indexes") {
 		opts.DeferIndexes = len(opts.Replicas) == 0

@@ -19,7 +19,7 @@ import (
 type pipeline struct{ copies []*pipelineCopy }
 
 type pipelineCopy struct {
-	replicate.Copy
+	*replicate.Copy
 	openSource func(context.Context) (sourceEngine, error)
 	openSink   func(context.Context) (sinkEngine, error)
 }
@@ -82,8 +82,12 @@ func (a *app) readPipeline(path string, only []string, threads int) (*pipeline, 
 	return p, nil
 }
 
+func copyOf(file *config.Pipeline, c config.Copy) *replicate.Copy {
+	return &replicate.Copy{Name: c.Name, Tables: file.Tables, Mask: replicate.Mask{Exclude: c.ExcludeColumns, Text: c.TextColumns}}
+}
+
 func (a *app) buildCopy(file *config.Pipeline, c config.Copy, threads int) (_ *pipelineCopy, err error) {
-	built := &pipelineCopy{Copy: replicate.Copy{Name: c.Name, Tables: file.Tables, Mask: replicate.Mask{Exclude: c.ExcludeColumns, Text: c.TextColumns}}}
+	built := &pipelineCopy{Copy: copyOf(file, c)}
 	if built.openSource, err = a.sourceOf(file, c.Name, threads); err != nil {
 		return nil, err
 	}

@@ -8,10 +8,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"instep/internal/config"
 	"instep/internal/migrate"
 )
 
 const alreadyApplied = "nothing to do: this SQL has been applied, and its tables are as it left them (--again runs it anyway)"
+
+type planReport struct {
+	*migrate.Plan
+	Copies []copyPlan `json:"copies,omitempty"`
+}
 
 func (a *app) planCommand() *cobra.Command {
 	var flags changeFlags
@@ -46,9 +52,9 @@ It takes the same flags as apply, and exits 1 if apply would refuse.`,
 			case err != nil:
 				return err
 			case a.json:
-				printJSON(a.stdout, plan)
+				printJSON(a.stdout, planReport{plan, planCopies(c.pipeline, plan.Steps)})
 			default:
-				printPlan(a.stdout, plan)
+				printPlan(a.stdout, plan, c.pipeline)
 			}
 			return a.failOn(failOn, plan.Steps)
 		},
@@ -89,22 +95,23 @@ func (a *app) failOn(names []string, steps []migrate.Step) (err error) {
 // change is the checked arguments of plan or apply.
 type change struct {
 	input
-	open migrate.Opener
-	opts migrate.Options
+	pipeline *config.Pipeline
+	open     migrate.Opener
+	opts     migrate.Options
 }
 
 func (a *app) readChange(cmd *cobra.Command, flags *changeFlags, args []string) (c change, err error) {
 	if c.opts, err = a.options(cmd, flags); err != nil {
 		return c, err
 	}
-	if c.open, _, err = a.opener(args[0]); err != nil {
+	if c.open, c.pipeline, err = a.opener(args[0]); err != nil {
 		return c, err
 	}
 	c.input, err = a.readInput(cmd.Context(), args[1:], flags.inline)
 	return c, err
 }
 
-func printPlan(w io.Writer, plan *migrate.Plan) {
+func printPlan(w io.Writer, plan *migrate.Plan, p *config.Pipeline) {
 	if plan.Applied {
 		fmt.Fprintln(w, alreadyApplied)
 		return
@@ -142,4 +149,5 @@ func printPlan(w io.Writer, plan *migrate.Plan) {
 			field("note", note)
 		}
 	}
+	printCopyPlans(w, planCopies(p, plan.Steps))
 }

@@ -155,7 +155,7 @@ func withLongFlags(args []string) []string {
 
 // document lists what can be printed as JSON. Its fields are part of the interface.
 type document interface {
-	migrate.Event | *migrate.Plan | failure | statusReport | checkReport | steerReport |
+	migrate.Event | planReport | failure | statusReport | checkReport | steerReport |
 		replicate.Event | pipelineReport | verifyReport | detachReport
 }
 

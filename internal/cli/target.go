@@ -48,11 +48,11 @@ func (a *app) trace() func(string) {
 	return func(sql string) { log.Info("query", "sql", sql) }
 }
 
-// opener picks the engine for a target. It also returns the target's address.
-func (a *app) opener(arg string) (migrate.Opener, config.Target, error) {
+// opener picks the engine for a target. It also returns the target, as resolve gives it.
+func (a *app) opener(arg string) (migrate.Opener, *config.Pipeline, error) {
 	p, err := a.resolve(arg)
 	if err != nil {
-		return nil, config.Target{}, usageError{err}
+		return nil, nil, usageError{err}
 	}
 	var open migrate.Opener
 	switch p.Source.Scheme {
@@ -64,9 +64,9 @@ func (a *app) opener(arg string) (migrate.Opener, config.Target, error) {
 		err = fmt.Errorf("%s:// targets are not supported; this instep alters mysql:// and postgres://", p.Source.Scheme)
 	}
 	if err != nil {
-		return nil, p.Source, usageError{err}
+		return nil, p, usageError{err}
 	}
-	return open, p.Source, nil
+	return open, p, nil
 }
 
 func (a *app) mysqlOpener(p *config.Pipeline) (migrate.Opener, error) {
@@ -80,7 +80,7 @@ func (a *app) mysqlOpener(p *config.Pipeline) (migrate.Opener, error) {
 }
 
 func (a *app) postgresOpener(p *config.Pipeline) (_ migrate.Opener, err error) {
-	c := pgalter.Config{Wanted: replicate.Patterns(p.Tables).Match, Trace: a.trace()}
+	c := pgalter.Config{Wanted: replicate.Patterns(p.Tables).Match, Foresee: foresees(p), Trace: a.trace()}
 	if c.Address, err = postgres.ParseAddress(p.Source.Address); err != nil {
 		return nil, err
 	}

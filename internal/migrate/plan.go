@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"instep/internal/schema"
 )
 
 // Method is the way in which a statement is carried out.
@@ -38,6 +40,19 @@ type Step struct {
 	Blocking bool `json:"blocking,omitempty"`
 	// Commits says that it changes something, and ends a transaction.
 	Commits bool `json:"commits,omitempty"`
+	// Changes are what a copy of the tables will see of it, if the engine has been asked for that.
+	Changes []Change `json:"-"`
+}
+
+// Change is what a statement does to a table, as the source's stream will report it.
+type Change struct {
+	Table schema.Name
+	Rows  int64
+	// Before is nil for a new table, After for one that is dropped, and both if the change is not known.
+	Before, After *schema.Table
+	Evidence      schema.Evidence
+	// Problem says why the table cannot be copied afterwards.
+	Problem string
 }
 
 // Plan says what an apply would do.

@@ -10,6 +10,8 @@ type Evidence struct {
 	// Fill gives, for an added column, the one value that all earlier rows read as. An added
 	// column that is not in it may hold anything.
 	Fill map[ColumnID]Value
+	// SameFormulas says that each generated column has kept its expression, whatever identifies that now.
+	SameFormulas bool
 }
 
 // Effect is what a change does to the rows that a copy holds. Each includes those before it.
@@ -47,7 +49,7 @@ func Mean(from, to *Table, evidence Evidence) Meaning {
 	for _, c := range to.Columns {
 		var m Meaning
 		if i := from.Index(c.ID); i >= 0 {
-			m = meanKept(from.Columns[i], c)
+			m = meanKept(from.Columns[i], c, evidence)
 		} else if _, constant := evidence.Fill[c.ID]; c.ID <= from.LastID {
 			m = Meaning{Reload, "is now copied"}
 		} else if !constant || c.Formula != "" {
@@ -63,14 +65,14 @@ func Mean(from, to *Table, evidence Evidence) Meaning {
 	return meaning
 }
 
-func meanKept(from, to Column) Meaning {
+func meanKept(from, to Column, evidence Evidence) Meaning {
 	for id, label := range from.Labels {
 		if to.Labels[id] != label && from.Form == to.Form {
 			return Meaning{Reload, "has a renamed label"}
 		}
 	}
 	switch {
-	case to.Formula != "" && to.Formula != from.Formula:
+	case to.Formula != "" && to.Formula != from.Formula && !evidence.SameFormulas:
 		return Meaning{Reload, "has a new expression"}
 	case from.Type == to.Type && from.Form == to.Form:
 		return Meaning{Effect: Relabel}

@@ -66,6 +66,7 @@ func TestMean(t *testing.T) {
 		"added label":   {edits: []edit{func(t *Table) { t.Columns[mood].Labels["2"] = "glad" }}, effect: Relabel},
 		"renamed label": {edits: []edit{func(t *Table) { t.Columns[mood].Labels["1"] = "blue" }}, effect: Reload, why: "column mood has a renamed label"},
 		"new formula":   {edits: []edit{func(t *Table) { t.Columns[twice].Formula = "total * 3" }}, effect: Reload, why: "column twice has a new expression"},
+		"same formula":  {edits: []edit{func(t *Table) { t.Columns[twice].Formula = "2 * total" }}, evidence: Evidence{SameFormulas: true}, effect: Relabel},
 		"no formula":    {edits: []edit{func(t *Table) { t.Columns[twice].Formula = "" }}, effect: Relabel},
 	} {
 		to := sample()

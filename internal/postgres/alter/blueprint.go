@@ -29,6 +29,8 @@ type blueprint struct {
 	// Ordered says that the new key sorts as the old one does.
 	Ordered bool  `json:"ordered"`
 	Rows    int64 `json:"rows"`
+	// Meaning is missing in format 1 of the journal.
+	Meaning *meaning `json:"meaning,omitempty"`
 
 	// Indexes are built on the shadow after the copy. Orphans are queries that must then find no row.
 	Indexes []string `json:"indexes"`
@@ -74,6 +76,7 @@ func (p *planner) blueprint(ctx context.Context, live []relation, part part, bef
 	if err != nil {
 		return nil, err
 	}
+	b.Meaning = meaningOf(part, before, after, converted)
 	if err := b.chooseKey(ctx, p, before, after, converted); err != nil {
 		return nil, err
 	}

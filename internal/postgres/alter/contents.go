@@ -23,6 +23,8 @@ type column struct {
 	Modifier  int32
 	NotNull   bool
 	Generated bool
+	// Defaulted says that a row which does not give it might not get NULL.
+	Defaulted bool
 }
 
 // contents is a clone at one moment.
@@ -44,7 +46,8 @@ func (st *stage) contents(ctx context.Context, live []relation) (c contents, err
 		return c, err
 	}
 	return c, qualified(ctx, st, func() error {
-		rows, _ := st.Query(ctx, `SELECT attnum, attname::text, format_type(atttypid, atttypmod), atttypid, atttypmod, attnotnull, attgenerated <> ''
+		rows, _ := st.Query(ctx, `SELECT attnum, attname::text, format_type(atttypid, atttypmod), atttypid, atttypmod, attnotnull, attgenerated <> '',
+			  atthasdef OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid)
 			FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, oid) // CollectRows has the error
 		c.columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[column])
 		return err

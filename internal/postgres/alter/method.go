@@ -1,6 +1,7 @@
 package alter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,10 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 		Locks: fmt.Sprintf("those of the statement; each attempt waits at most %s", p.opts.LockTimeout)}}
 	if d.step.Blocking {
 		d.step.Notes = []string{"it has no online form, and holds its locks for as long as it runs"}
+	}
+	var err error
+	if d.step.Changes, err = p.foresee(ctx, part); err != nil {
+		return d, err
 	}
 	table := part.Altered()
 	switch {
@@ -127,14 +132,18 @@ func (p *planner) choose(ctx context.Context, oid uint32, part part, small bool,
 	if err != nil {
 		return err
 	}
+	seen, err := p.sight(ctx, tree[0], before)
+	if err != nil {
+		return err
+	}
 	effects, err := p.rehearse(ctx, part)
 	if err != nil {
 		return err
 	}
-	if err := p.remark(ctx, tree, before, &d.step); err != nil {
+	why := effects.slow()
+	if err := cmp.Or(p.remark(ctx, tree, before, &d.step), seen.conclude(ctx, part, why == rewrites, nil, &d.step)); err != nil {
 		return err
 	}
-	why := effects.slow()
 	forced := p.opts.Rebuild && part.Only(rebuildable...)
 	switch {
 	case forced:
@@ -160,6 +169,9 @@ func (p *planner) choose(ctx context.Context, oid uint32, part part, small bool,
 	d.step.Method, d.step.ExtraDisk = migrate.Rebuild, p.ownSize
 	d.step.Locks = fmt.Sprintf("none while copying; at the swap, exclusive on %s, its views and the tables of its foreign keys for a moment; each attempt waits at most %s",
 		d.step.Table, p.opts.LockTimeout)
-	_, err = p.blueprint(ctx, tree, part, before)
-	return err
+	b, err := p.blueprint(ctx, tree, part, before)
+	if err != nil {
+		return err
+	}
+	return seen.conclude(ctx, part, true, b.Meaning, &d.step)
 }

@@ -32,7 +32,9 @@ type Config struct {
 	Subscribers []postgres.Address
 	// Wanted says whether a new table may be published unasked.
 	Wanted func(schema.Name) bool
-	Trace  func(sql string)
+	// Foresee has the steps of a plan say what copies will see of them.
+	Foresee bool
+	Trace   func(sql string)
 }
 
 // Server implements migrate.Database.

@@ -13,6 +13,7 @@ import (
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
+	"instep/internal/postgres/source"
 )
 
 const (
@@ -40,6 +41,7 @@ type shadow struct {
 	horizon string
 	// enlisted and armed say that this process has prepared the subscriptions to the table, and the subscribers of it.
 	enlisted, armed bool
+	notice          *source.Notice
 }
 
 // capture starts the trigger. Its lock waits for the writers that it would miss.

@@ -38,7 +38,7 @@ const (
 	beforeSource turn = "before"
 	inStream     turn = "at"
 	afterSource  turn = "after"
-	takingBack turn = "undo"
+	takingBack   turn = "undo"
 )
 
 // way is how a subscriber runs a turn.

@@ -37,7 +37,7 @@ func (h *shadow) Swap(ctx context.Context, _ func(rebuild.Session) error) error 
 			return err
 		}
 	}
-	if err := h.awaitSnapshots(ctx); err != nil {
+	if err := cmp.Or(h.awaitSnapshots(ctx), h.readNotice(ctx)); err != nil {
 		return err
 	}
 	if stream := h.script.stream; stream != nil {
@@ -206,7 +206,7 @@ func (h *shadow) lock(ctx context.Context, a *attempt) error {
 func (h *shadow) replace(ctx context.Context, a *attempt) error {
 	oids := oidsOf(h.Tree)
 	var release, repoint, publish, defaults []string
-	var err error
+	announced, err := h.announce(ctx, a)
 	read := func(sql string, args ...any) (statements []string) {
 		if err == nil {
 			statements, err = postgres.Texts(ctx, a, sql, args...)
@@ -228,14 +228,14 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 			WHERE s.relkind = 'S' AND s.relnamespace = $1::text::regnamespace AND NOT EXISTS (SELECT FROM pg_class WHERE relname = s.relname AND relnamespace = p.defaclnamespace)`,
 			h.Tree[0].CloneSchema, postgres.Ident(h.Tree[0].Schema))
 		identities = read("SELECT s.oid || ' ' || s.oid::regclass::text "+sequences+" AND d.deptype = 'i'", oids, h.Gone)
-		// A copy's own publication takes the table in again by itself, if this role may not alter it.
+		// The announcement sees to a copy's publication that this role may not alter.
 		publish = read(`SELECT concat(format('ALTER PUBLICATION %I ADD TABLE ONLY %s', p.pubname, r.prrelid::regclass), `+h.script.publicationDetails()+`)
 			FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE r.prrelid = ANY ($1) AND pg_has_role(p.pubowner, 'usage') ORDER BY r.oid`, oids)
 		return err
 	}); err != nil {
 		return err
 	}
-	moves := slices.Concat(h.Unlink, release, []string{"DROP TRIGGER " + captureTrigger + " ON " + h.table(), "DROP INDEX IF EXISTS " + h.Schemas[0] + ".instep_by_old_key"})
+	moves := slices.Concat(announced.before, h.Unlink, release, []string{"DROP TRIGGER " + captureTrigger + " ON " + h.table(), "DROP INDEX IF EXISTS " + h.Schemas[0] + ".instep_by_old_key"})
 	var retired []string
 	for _, r := range h.Tree {
 		if old := r.CloneSchema + "_old"; !slices.Contains(retired, old) {
@@ -272,7 +272,7 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 	if err != nil {
 		return postgres.Explained(err)
 	}
-	return a.run(ctx, strings.Join(slices.Concat(inherit, repoint, []string{retire}, h.Late, publish, defaults,
+	return a.run(ctx, strings.Join(slices.Concat(inherit, repoint, []string{retire}, h.Late, publish, announced.after, defaults,
 		[]string{"DROP TABLE " + h.log(), "DROP FUNCTION " + h.function(), "DROP SCHEMA " + strings.Join(h.Schemas, ", ")}), "; "))
 }
 

@@ -64,6 +64,10 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 		unless(len(guarded) == 0, check.Finding{Name: "no policy hides rows", Problem: some("row-level security applies to ", guarded), SQL: "ALTER ROLE " + quoted + " BYPASSRLS;"}),
 		triggerFinding(in, super, quoted, !s.ownPublication() || mayCreate && len(foreign) == 0),
 	}
+	if in.whole && !in.swaps && !in.owned {
+		findings = append(findings, check.Finding{Name: "apply can announce a rebuild", Optional: true,
+			Problem: "the set-up is older than that, so a rebuilt table is loaded again", SQL: "BEGIN;\n" + swapSQL() + "COMMIT;"})
+	}
 	for _, name := range s.Publications {
 		found, err := s.publicationOIDs(ctx, []string{name})
 		if err != nil {

@@ -43,10 +43,13 @@ type definitions struct {
 	// rewrites are the relations rewritten by the statement that is about to be announced, and
 	// whether each was only cast.
 	rewrites map[uint32]bool
+	// lineage may be ahead of the stream.
+	lineage lineage
+	swap    *swap
 }
 
-func newDefinitions(s *Source, in installation, stored []change.Definition, afterGap bool) (*definitions, error) {
-	ds := &definitions{source: s, in: in, tables: map[uint32]*known{}, owners: map[uint32]*known{}, announced: map[uint32]uint64{}, rewrites: map[uint32]bool{}}
+func newDefinitions(s *Source, in installation, l lineage, stored []change.Definition, afterGap bool) (*definitions, error) {
+	ds := &definitions{source: s, in: in, lineage: l, tables: map[uint32]*known{}, owners: map[uint32]*known{}, announced: map[uint32]uint64{}, rewrites: map[uint32]bool{}}
 	for _, d := range stored {
 		k := &known{id: d.Table.ID, table: d.Table, problem: d.Problem, note: d.Note}
 		if err := json.Unmarshal(d.Note, k); err != nil {
@@ -85,11 +88,12 @@ func (ds *definitions) forget(oid uint32) {
 }
 
 func (ds *definitions) drop(h change.Handler, oid uint32) error {
-	if ds.tables[oid] == nil {
+	k := ds.tables[oid]
+	if k == nil {
 		return nil
 	}
 	ds.forget(oid)
-	return h.Drop(tableID(oid))
+	return h.Drop(k.id)
 }
 
 // doubt has a table described anew and reloaded.
@@ -107,6 +111,8 @@ type news struct {
 	Watch     string         `json:"watch"`
 	Tables    []*description `json:"tables"`
 	Dropped   []uint32       `json:"dropped"`
+	Swapping  *swap          `json:"swapping"`
+	Swapped   uint32         `json:"swapped"`
 }
 
 // authentic decodes a message if the triggers wrote it in this transaction.
@@ -129,7 +135,12 @@ func (ds *definitions) message(h change.Handler, content []byte, xid uint64) err
 	case n.Rewritten != 0:
 		ds.rewrites[n.Rewritten] = n.CastOnly
 		return nil
+	case n.Swapping != nil || n.Swapped != 0:
+		err := ds.endSwap(h, xid, ds.swap != nil && ds.swap.Heir == n.Swapped)
+		ds.swap = n.Swapping
+		return err
 	}
+	ds.absorb(&n)
 	for _, oid := range n.Dropped {
 		ds.announced[oid] = xid
 		if err := ds.drop(h, oid); err != nil {
@@ -148,25 +159,34 @@ func (ds *definitions) message(h change.Handler, content []byte, xid uint64) err
 	}
 	snapshot := parseVisibility(n.Snapshot)
 	for _, d := range n.Tables {
-		d.narrow(ds.source.publications())
-		ds.announced[d.OID] = xid
-		for _, l := range d.Leaves { // a survey from before an ATTACH has it as a table of its own
-			ds.announced[l.OID] = xid
-		}
-		// A transaction that began before the last change describes the table without that change.
-		if k := ds.tables[d.OID]; k != nil && k.XID != 0 && k.XID != xid && !snapshot.Sees(k.XID) {
-			k.Unsure = true
-			ds.doubt(h, k, "two transactions changed it at once")
-		} else if err := ds.define(h, d, sight{watch: n.Watch, xid: xid}); err != nil {
+		if err := ds.announce(h, d, snapshot, sight{watch: n.Watch, xid: xid}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// announce takes a description that the triggers have made in a snapshot.
+func (ds *definitions) announce(h change.Handler, d *description, snapshot visibility, by sight) error {
+	d.narrow(ds.source.publications())
+	ds.lineage.identify(d, snapshot)
+	ds.announced[d.OID] = by.xid
+	for _, l := range d.Leaves { // a survey from before an ATTACH has it as a table of its own
+		ds.announced[l.OID] = by.xid
+	}
+	// A transaction that began before the last change describes the table without that change.
+	if k := ds.tables[d.OID]; k != nil && k.XID != 0 && k.XID != by.xid && !snapshot.Sees(k.XID) {
+		k.Unsure = true
+		ds.doubt(h, k, "two transactions changed it at once")
+		return nil
+	}
+	return ds.define(h, d, by)
+}
+
 // surveyed applies a survey at its marker. It reports whether that has covered every table.
 func (ds *definitions) surveyed(h change.Handler, c *catalog, refusals map[uint32]string) (whole bool, err error) {
 	whole = true
+	ds.adoptLineage(c)
 	overtaken := func(oid uint32) bool {
 		xid, ok := ds.announced[oid]
 		if ok = ok && !c.snapshot.Sees(xid); ok && ds.tables[oid] != nil && ds.tables[oid].Unsure {
@@ -203,6 +223,22 @@ type sight struct {
 	xid uint64
 	// refusal says why the table could not be added to our publication.
 	refusal string
+	// notice is set if it has just replaced the table that is known.
+	notice *Notice
+}
+
+// makeWay drops a table that has lost its name to another unseen, as in a gap, and any that is at
+// odds with the other's lineage, as after a rebuild that went unannounced.
+func (ds *definitions) makeWay(h change.Handler, d *description, by sight) error {
+	for oid, other := range ds.tables {
+		if same := oid == d.OID; same != (other.id == d.tableID()) || !same && by.xid != 0 && other.name() == d.name() {
+			if err := ds.drop(h, oid); err != nil {
+				return err
+			}
+			ds.source.nudge()
+		}
+	}
+	return nil
 }
 
 func (ds *definitions) define(h change.Handler, d *description, by sight) error {
@@ -217,19 +253,16 @@ func (ds *definitions) define(h change.Handler, d *description, by sight) error 
 	if !s.wants(d.name()) || old == nil && !d.published() && !s.ownPublication() {
 		return ds.drop(h, d.OID)
 	}
-	if by.xid != 0 && (old == nil || old.name() != d.name()) {
-		for oid, other := range ds.tables {
-			if other.name() == d.name() { // it has lost the name unseen, as in a gap
-				if err := ds.drop(h, oid); err != nil {
-					return err
-				}
-			}
+	if old == nil || old.name() != d.name() || old.id != d.tableID() {
+		if err := ds.makeWay(h, d, by); err != nil {
+			return err
 		}
+		old = ds.tables[d.OID]
 	}
 	if !ds.watched() {
 		by.watch = ""
 	}
-	k := &known{description: *d, Watch: by.watch, id: tableID(d.OID), table: s.table(d), problem: cmp.Or(s.problem(d), by.refusal)}
+	k := &known{description: *d, Watch: by.watch, id: d.tableID(), table: s.table(d), problem: cmp.Or(s.problem(d), by.refusal)}
 	evidence := schema.Evidence{}
 	if old != nil {
 		evidence, k.XID = ds.evidence(old, k, by), old.XID

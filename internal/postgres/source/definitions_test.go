@@ -19,7 +19,7 @@ func (indifferent) Drop(schema.TableID) error                       { return nil
 // A survey can read the catalog before an ATTACH commits, and reach the stream after it.
 func TestOvertakenSurveyLeavesAPartitionToItsParent(t *testing.T) {
 	const parent, attached, xid = 20000, 20001, 100
-	ds, err := newDefinitions(&Source{}, installation{usable: true}, nil, false)
+	ds, err := newDefinitions(&Source{}, installation{usable: true}, lineage{}, nil, false)
 	if err != nil {
 		t.Fatal(err)
 	}

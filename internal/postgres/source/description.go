@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -27,6 +28,9 @@ type description struct {
 	Unfit        string            `json:"unfit,omitempty"`
 	Columns      []attribute       `json:"columns"`
 	Publications []membership      `json:"publications,omitempty"`
+	// Origin is the oid of its first ancestor, if apply has rebuilt it. See lineage.
+	Origin  uint32 `json:"origin,omitempty"`
+	Revived bool   `json:"revived,omitempty"`
 }
 
 type leaf struct {
@@ -73,6 +77,13 @@ type membership struct {
 
 func tableID(oid uint32) schema.TableID { return schema.TableID(strconv.FormatUint(uint64(oid), 10)) }
 
+func (d *description) tableID() schema.TableID {
+	if d.Revived {
+		return revivedPrefix + tableID(d.OID)
+	}
+	return tableID(cmp.Or(d.Origin, d.OID))
+}
+
 func (d *description) name() schema.Name { return schema.Name{Schema: d.Schema, Table: d.Name} }
 
 // relation is the table as a query's FROM names it. A table's children by inheritance are tables of their own.
@@ -114,7 +125,7 @@ func (d *description) listed(id schema.ColumnID) bool {
 
 // table gives the columns that the publications let through.
 func (s *Source) table(d *description) *schema.Table {
-	t := &schema.Table{ID: tableID(d.OID), Name: d.name(), Key: d.Key, LastID: d.LastColumn}
+	t := &schema.Table{ID: d.tableID(), Name: d.name(), Key: d.Key, LastID: d.LastColumn}
 	for _, a := range d.Columns {
 		if d.listed(a.ID) {
 			t.Columns = append(t.Columns, schema.Column{
@@ -176,23 +187,25 @@ type catalog struct {
 	snapshot visibility
 	watch    string
 	tables   []*description
+	lineage  lineage
 	text     string // all but the snapshot, for telling whether anything has changed
 }
 
 func (s *Source) describe(ctx context.Context, q querier, oids []uint32) (*catalog, error) {
 	c := &catalog{}
-	var snapshot string
-	err := q.QueryRow(ctx, "SELECT pg_current_snapshot()::text, ("+watchSQL+"), ("+describeSQL+")::text", oids, false).Scan(&snapshot, &c.watch, &c.text)
+	var snapshot, swaps string
+	err := q.QueryRow(ctx, "SELECT pg_current_snapshot()::text, ("+watchSQL+"), ("+describeSQL+")::text, ("+lineageSQL+")", oids, false).Scan(&snapshot, &c.watch, &c.text, &swaps)
 	if err == nil {
-		err = json.Unmarshal([]byte(c.text), &c.tables)
+		err = cmp.Or(json.Unmarshal([]byte(c.text), &c.tables), json.Unmarshal([]byte(swaps), &c.lineage))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the source's catalog: %w", err)
 	}
+	c.snapshot, c.text = parseVisibility(snapshot), c.watch+c.text+swaps
 	for _, d := range c.tables {
 		d.narrow(s.publications())
+		c.lineage.identify(d, c.snapshot)
 	}
-	c.snapshot, c.text = parseVisibility(snapshot), c.watch+c.text
 	return c, nil
 }
 
@@ -236,4 +249,14 @@ func (s *Source) Tables(ctx context.Context) ([]change.Definition, error) {
 		}
 	}
 	return tables, nil
+}
+
+// Describe gives a table as run would find it on a server of this version. The search_path must be empty.
+func Describe(ctx context.Context, q postgres.Querier, oid uint32, version int) (change.Definition, error) {
+	s := &Source{version: version}
+	c, err := s.describe(ctx, q, []uint32{oid})
+	if err != nil || len(c.tables) == 0 {
+		return change.Definition{}, err
+	}
+	return change.Definition{Table: s.table(c.tables[0]), Problem: s.problem(c.tables[0])}, nil
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strconv"
 
-	"instep/internal/postgres"
 	"instep/internal/schema"
 )
 
@@ -36,11 +35,16 @@ func (ds *definitions) evidence(old, next *known, by sight) schema.Evidence {
 	case altered(old, next, trusted, by.xid):
 		doubt = "it was rewritten while no event trigger was watching"
 	}
-	evidence := schema.Evidence{Doubt: doubt}
-	if trusted && by.xid != 0 && !rewritten {
-		evidence.Fill = fills(old, next)
+	switch {
+	case doubt != "" || by.xid == 0:
+	case by.notice != nil && !trusted:
+		doubt = "it was rebuilt, and no event trigger was watching before"
+	case by.notice != nil:
+		return by.notice.Evidence(next.table)
+	case trusted && !rewritten:
+		return schema.Evidence{Fill: fills(old, next)}
 	}
-	return evidence
+	return schema.Evidence{Doubt: doubt}
 }
 
 // partitionsChanged reports whether rows have come or gone with a partition.
@@ -82,15 +86,8 @@ func altered(old, next *known, trusted bool, announcer uint64) bool {
 func fills(old, next *known) map[schema.ColumnID]schema.Value {
 	fill := map[schema.ColumnID]schema.Value{}
 	for _, a := range next.Columns {
-		switch t := a.logicalType(); {
-		case a.ID <= old.LastColumn:
-		case a.Missing == nil:
-			fill[a.ID] = nil
-		default:
-			// One that cannot be encoded is left to a load, which names it.
-			if value, err := new(postgres.Parser).Parse(&t, append([]byte{}, *a.Missing...)); err == nil {
-				fill[a.ID] = value
-			}
+		if a.ID > old.LastColumn {
+			addFill(fill, a.ID, a.logicalType(), a.Missing)
 		}
 	}
 	return fill

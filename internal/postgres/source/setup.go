@@ -32,7 +32,12 @@ func sqlFile(name string) string {
 var describeSQL, watchSQL, publishSQL = sqlFile("describe"), sqlFile("watch"), sqlFile("publish")
 
 // setupSQL installs the event triggers, in place of any that are there.
-func setupSQL() string {
+func setupSQL() string { return script(sqlFile("setup") + sqlFile("swap")) }
+
+// swapSQL adds what a set-up lacks that is older than the announcing of rebuilds.
+func swapSQL() string { return script(sqlFile("swap")) }
+
+func script(source string) string {
 	var printing, text strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(postgres.Printing)) {
 		value := postgres.Printing[name]
@@ -41,7 +46,7 @@ func setupSQL() string {
 		}
 		printing.WriteString("\nSET " + name + " = " + value)
 	}
-	_ = template.Must(template.New("").Parse(sqlFile("setup"))).Execute(&text, map[string]string{ // it only fills in strings
+	_ = template.Must(template.New("").Parse(source)).Execute(&text, map[string]string{ // it only fills in strings
 		"Comment": fmt.Sprintf(setupComment, setupFormat), "Describe": describeSQL, "Watch": watchSQL, "Publish": publishSQL,
 		"OwnNames": postgres.CopyNames, "Prefix": newsPrefix, "Printing": printing.String(),
 	})
@@ -54,7 +59,9 @@ type installation struct {
 	whole, watching bool
 	// usable says that the role may read the secret and call publish.
 	usable bool
-	secret []byte
+	// swaps says that apply can announce a rebuild, and owned that the role could see to that.
+	swaps, owned bool
+	secret       []byte
 }
 
 func (s *Source) installation(ctx context.Context, q querier) (installation, error) {
@@ -64,10 +71,11 @@ func (s *Source) installation(ctx context.Context, q querier) (installation, err
 		SELECT coalesce(obj_description(n.oid, 'pg_namespace'), ''), (`+watchSQL+`),
 		  v.oid IS NOT NULL AND p.oid IS NOT NULL AND 3 = (
 		    SELECT count(*) FROM pg_event_trigger e JOIN pg_proc f ON f.oid = e.evtfoid WHERE f.pronamespace = n.oid AND f.proowner = n.nspowner),
-		  coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(v.oid, 'SELECT') AND has_function_privilege(p.oid, 'EXECUTE'), false)
+		  coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(v.oid, 'SELECT') AND has_function_privilege(p.oid, 'EXECUTE'), false),
+		  EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = 'swap'), coalesce(pg_has_role(n.nspowner, 'usage'), false)
 		FROM (SELECT) one LEFT JOIN pg_namespace n ON n.nspname = 'instep_stream'
 		LEFT JOIN pg_class v ON v.relnamespace = n.oid AND v.relname = 'secret' AND v.relispopulated
-		LEFT JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'publish'`).Scan(&comment, &watch, &in.whole, &in.usable)
+		LEFT JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'publish'`).Scan(&comment, &watch, &in.whole, &in.usable, &in.swaps, &in.owned)
 	if err != nil {
 		return in, err
 	}
@@ -95,7 +103,10 @@ func (s *Source) inSetupTurn(ctx context.Context, do func(pgx.Tx) error) error {
 // install sets up the event triggers if they are missing and the role may.
 func (s *Source) install(ctx context.Context) (in installation, notice string, err error) {
 	err = s.inSetupTurn(ctx, func(tx pgx.Tx) (err error) {
-		if in, err = s.installation(ctx, tx); err != nil || in.whole {
+		if in, err = s.installation(ctx, tx); err == nil && in.whole && in.owned && !in.swaps {
+			_, err = tx.Exec(ctx, swapSQL())
+		}
+		if err != nil || in.whole {
 			return err
 		}
 		if _, err = tx.Exec(ctx, setupSQL()); err == nil {

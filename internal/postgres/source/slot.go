@@ -118,7 +118,11 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (_ replica
 		}
 		now.confirmed = from.Order
 	}
-	definitions, err := newDefinitions(s, in, resume.Tables, fresh)
+	swaps, err := readLineage(ctx, s.pool)
+	if err != nil {
+		return nil, start, err
+	}
+	definitions, err := newDefinitions(s, in, swaps, resume.Tables, fresh)
 	if err != nil {
 		return nil, start, err
 	}

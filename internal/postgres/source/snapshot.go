@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,11 +48,15 @@ func (s *Source) Open(ctx context.Context, table *schema.Table) (replicate.Snaps
 }
 
 func (sn *snapshot) begin(ctx context.Context) error {
-	var before description
-	err := sn.conn.QueryRow(ctx, "SELECT c.oid, n.nspname, c.relname, c.relkind = 'p' FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $1::text::oid",
-		string(sn.table.ID)).Scan(&before.OID, &before.Schema, &before.Name, &before.Partitioned)
+	swaps, err := readLineage(ctx, sn.conn)
+	if err != nil {
+		return err
+	}
+	before := description{OID: swaps.oidOf(sn.table.ID)}
+	err = sn.conn.QueryRow(ctx, "SELECT n.nspname, c.relname, c.relkind = 'p' FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $1",
+		before.OID).Scan(&before.Schema, &before.Name, &before.Partitioned)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return sn.changed()
+		return sn.lost(ctx, before.OID)
 	} else if err != nil {
 		return err
 	}
@@ -63,8 +68,8 @@ func (sn *snapshot) begin(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
-	case len(c.tables) == 0:
-		return sn.changed()
+	case len(c.tables) == 0 || c.tables[0].tableID() != sn.table.ID:
+		return sn.lost(ctx, before.OID)
 	case c.tables[0].name() != before.name():
 		return replicate.ErrBusy // we have locked another table
 	}
@@ -76,7 +81,11 @@ func (sn *snapshot) begin(ctx context.Context) error {
 		FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE prrelid = $1 AND pubname = ANY ($2)`, before.OID, sn.source.publications()).Scan(&sn.filter)
 }
 
-func (sn *snapshot) changed() error {
+// lost says why a relation no longer has the table's rows. They may have just moved to its heir.
+func (sn *snapshot) lost(ctx context.Context, oid uint32) error {
+	if swaps, err := readLineage(ctx, sn.conn); err != nil || swaps.oidOf(sn.table.ID) != oid {
+		return cmp.Or(err, replicate.ErrBusy)
+	}
 	sn.source.nudge()
 	return replicate.ErrChanged
 }

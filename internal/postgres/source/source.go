@@ -26,7 +26,8 @@ import (
 )
 
 const (
-	oldestVersion = 150000
+	// OldestVersion is the first that can be followed.
+	OldestVersion = 150000
 	// spareConnections serve surveys, lookups and a keyless load, beside the chunks.
 	spareConnections = 6
 )
@@ -68,7 +69,7 @@ func Open(ctx context.Context, config Config) (*Source, error) {
 	err = pool.QueryRow(ctx, "SELECT current_database(), current_setting('server_version_num')::int, pg_is_in_recovery()").Scan(&s.database, &s.version, &standby)
 	switch {
 	case err != nil:
-	case s.version < oldestVersion:
+	case s.version < OldestVersion:
 		err = replicate.Fatalf("%s is version %d, and a source must be 15 or later", config.Address, s.version/10000)
 	case standby:
 		err = fmt.Errorf("%s is a standby; name the primary as the source", config.Address)
@@ -143,6 +144,10 @@ func (s *Source) mark(ctx context.Context, text string) (order uint64, err error
 // Settle implements replicate.Source. A transaction keeps its locks until others can see its commit.
 func (s *Source) Settle(ctx context.Context, table schema.TableID, waiting func(string)) error {
 	const patience = 2 * time.Second
+	swaps, err := readLineage(ctx, s.pool)
+	if err != nil {
+		return err
+	}
 	var writers []string
 	began, told := time.Now(), false
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
@@ -151,8 +156,8 @@ func (s *Source) Settle(ctx context.Context, table schema.TableID, waiting func(
 			SELECT array_agg(DISTINCT virtualtransaction), coalesce(string_agg(DISTINCT coalesce('the open transaction of pid ' || pid, 'a prepared transaction'), ', '), '')
 			FROM pg_locks
 			WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND granted
-			  AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND (relation = $1::text::oid OR pg_partition_root(relation) = $1::text::oid)
-			  AND ($2::text[] IS NULL OR virtualtransaction = ANY ($2))`, string(table), writers).Scan(&writers, &whom)
+			  AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND (relation = $1 OR pg_partition_root(relation) = $1)
+			  AND ($2::text[] IS NULL OR virtualtransaction = ANY ($2))`, swaps.oidOf(table), writers).Scan(&writers, &whom)
 		if err != nil || len(writers) == 0 {
 			return err
 		}

@@ -226,6 +226,9 @@ func (st *stream) handle(kind byte, message *fields, h change.Handler) error {
 		st.tx = st.readBegin(message)
 		h.Begin(change.Tx{ID: st.tx.XID, Order: st.tx.LSN, Time: time.UnixMicro(st.tx.Micros)})
 	case 'C':
+		if err := st.definitions.endSwap(h, st.tx.XID, false); err != nil {
+			return err
+		}
 		message.take(1 + 8)
 		st.completeAt(time.UnixMicro(st.tx.Micros))
 		st.order, st.history.Last, st.tx = message.uint64(), st.tx, witness{}

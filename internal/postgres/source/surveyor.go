@@ -66,6 +66,12 @@ type surveyor struct {
 
 func (v *surveyor) round() error {
 	s, began := v.source, time.Now()
+	// Read after the survey, these could include a shadow that has just been swapped in.
+	rows, _ := s.pool.Query(v.ctx, "SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1", s.name) // CollectRows has the error
+	listed, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+	if err != nil {
+		return err
+	}
 	c, err := s.survey(v.ctx)
 	if err != nil {
 		return err
@@ -74,7 +80,7 @@ func (v *surveyor) round() error {
 	refusals, unfinished := map[uint32]string{}, false
 	if s.ownPublication() {
 		var changed bool
-		if changed, unfinished, err = v.publish(c, refusals); err == nil && changed {
+		if changed, unfinished, err = v.publish(c, listed, refusals); err == nil && changed {
 			c, err = s.survey(v.ctx)
 		}
 	}
@@ -122,13 +128,8 @@ func (v *surveyor) send(c *catalog, refusals map[uint32]string) error {
 }
 
 // publish adds the tables that can be published, and removes any other.
-func (v *surveyor) publish(c *catalog, refusals map[uint32]string) (changed, unfinished bool, err error) {
+func (v *surveyor) publish(c *catalog, listed []uint32, refusals map[uint32]string) (changed, unfinished bool, err error) {
 	s := v.source
-	rows, _ := s.pool.Query(v.ctx, "SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1", s.name) // CollectRows has the error
-	listed, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
-	if err != nil {
-		return false, false, err
-	}
 	fit, actions := map[uint32]bool{}, map[uint32]publicationAction{}
 	for _, d := range c.tables {
 		if fit[d.OID] = d.Unfit == ""; fit[d.OID] && !slices.ContainsFunc(d.Publications, func(m membership) bool { return m.Listed }) {

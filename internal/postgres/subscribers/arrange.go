@@ -82,6 +82,8 @@ func (o *Orderer) divide() bool {
 func (it *item) mayPass(earlier *item) bool {
 	if it.class == whenever {
 		return false
+	} else if earlier.tolerable && it.subject != earlier.subject { // a default that was held back
+		return true
 	}
 	for _, t := range it.tables {
 		for _, other := range earlier.tables {

@@ -56,27 +56,6 @@ func adding(definition *pg.ColumnDef) *pg.AlterTableCmd {
 	return &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_AddColumn, Def: &pg.Node{Node: &pg.Node_ColumnDef{ColumnDef: definition}}}
 }
 
-func constraintOf(definition *pg.ColumnDef, types ...pg.ConstrType) *pg.Constraint {
-	for _, n := range definition.Constraints {
-		if slices.Contains(types, n.GetConstraint().GetContype()) {
-			return n.GetConstraint()
-		}
-	}
-	return nil
-}
-
-// isClock reports whether a constant is one that a date or a time reads as the present.
-func isClock(c *pg.A_Const) bool {
-	return slices.Contains([]string{"now", "today", "tomorrow", "yesterday"}, strings.ToLower(strings.TrimSpace(c.GetSval().GetSval())))
-}
-
-func isConstant(expression *pg.Node) bool {
-	if cast := expression.GetTypeCast(); cast != nil {
-		return isConstant(cast.Arg)
-	}
-	return expression.GetAConst() != nil && !isClock(expression.GetAConst())
-}
-
 // withDefault returns a column's definition with a constant for its default. Nil is NULL.
 func withDefault(definition *pg.ColumnDef, value *string) *pg.ColumnDef {
 	constant := &pg.A_Const{Isnull: value == nil}
@@ -98,13 +77,13 @@ func (o *Orderer) addColumn(ctx context.Context, t *table, c *pg.AlterTableCmd) 
 	if err != nil {
 		return err
 	}
-	expression := constraintOf(definition, pg.ConstrType_CONSTR_DEFAULT).GetRawExpr()
-	p.Name, p.NotNull = definition.Colname, constraintOf(definition, pg.ConstrType_CONSTR_NOTNULL, pg.ConstrType_CONSTR_PRIMARY) != nil
-	p.Bound = p.Bound || constraintOf(definition, pg.ConstrType_CONSTR_CHECK, pg.ConstrType_CONSTR_UNIQUE, pg.ConstrType_CONSTR_PRIMARY) != nil
+	expression := syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_DEFAULT).GetRawExpr()
+	p.Name, p.NotNull = definition.Colname, syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_NOTNULL, pg.ConstrType_CONSTR_PRIMARY) != nil
+	p.Bound = p.Bound || syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_CHECK, pg.ConstrType_CONSTR_UNIQUE, pg.ConstrType_CONSTR_PRIMARY) != nil
 	t.Columns = append(t.Columns, p.column)
 	restore := &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_ColumnDefault, Name: p.Name, Def: expression}
 	switch {
-	case t.fresh || isConstant(expression) || expression == nil && !p.computed && !p.varies:
+	case t.fresh || syntax.IsConstant(expression) || expression == nil && !p.computed && !p.varies:
 		return o.sendColumn(ctx, t, c, p.column)
 	case p.varies || !p.known || expression == nil:
 		return o.addVarying(ctx, t, c, p.column, restore)
@@ -139,10 +118,10 @@ func (o *Orderer) rewrite(clause, with, then *pg.AlterTableCmd) (err error) {
 // sendColumn adds a column on each subscriber that will get its values.
 func (o *Orderer) sendColumn(ctx context.Context, t *table, c *pg.AlterTableCmd, added column) error {
 	definition, class := c.Def.GetColumnDef(), before
-	filled := constraintOf(definition, pg.ConstrType_CONSTR_DEFAULT, pg.ConstrType_CONSTR_GENERATED) != nil
+	filled := syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_DEFAULT, pg.ConstrType_CONSTR_GENERATED) != nil
 	// The rows that are on their way might not meet its constraints.
-	if t.exact() || added.NotNull && !filled || constraintOf(definition, pg.ConstrType_CONSTR_CHECK, pg.ConstrType_CONSTR_PRIMARY) != nil ||
-		filled && constraintOf(definition, pg.ConstrType_CONSTR_UNIQUE) != nil {
+	if t.exact() || added.NotNull && !filled || syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_CHECK, pg.ConstrType_CONSTR_PRIMARY) != nil ||
+		filled && syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_UNIQUE) != nil {
 		class = at
 	}
 	it := o.add(class, t)
@@ -187,7 +166,7 @@ func (o *Orderer) addVarying(ctx context.Context, t *table, c *pg.AlterTableCmd,
 	definition := c.Def.GetColumnDef()
 	bare := withDefault(definition, nil)
 	bare.Constraints = bare.Constraints[len(bare.Constraints)-1:]
-	name, identity := postgres.Ident(added.Name), constraintOf(definition, pg.ConstrType_CONSTR_IDENTITY)
+	name, identity := postgres.Ident(added.Name), syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_IDENTITY)
 	var first, last string
 	if integer := serials[syntax.RelationOf(definition.TypeName.Names).Relname]; integer != "" {
 		sequence := postgres.Ident(t.Schema, t.Table+"_"+added.Name+"_seq")
@@ -207,7 +186,7 @@ func (o *Orderer) addVarying(ctx context.Context, t *table, c *pg.AlterTableCmd,
 	for _, constraint := range tableConstraints(definition) {
 		clauses = append(clauses, &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_AddConstraint, Def: &pg.Node{Node: &pg.Node_Constraint{Constraint: constraint}}})
 	}
-	if constraintOf(definition, pg.ConstrType_CONSTR_PRIMARY) != nil {
+	if syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_PRIMARY) != nil {
 		t.Key = append(t.Key, added.Name)
 	}
 	added.NotNull = false

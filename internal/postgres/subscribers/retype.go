@@ -64,7 +64,7 @@ func direction(from, to column) class {
 // repeatable reports whether an expression gives the same for a row on any server, under the pinned
 // settings. It goes by the functions' names, so an overload that is not counts against the others.
 func (o *Orderer) repeatable(ctx context.Context, expression *pg.Node) (bool, error) {
-	if len(syntax.Find[*pg.SQLValueFunction](expression)) > 0 || slices.ContainsFunc(syntax.Find[*pg.A_Const](expression), isClock) {
+	if len(syntax.Find[*pg.SQLValueFunction](expression)) > 0 || slices.ContainsFunc(syntax.Find[*pg.A_Const](expression), syntax.IsClock) {
 		return false, nil
 	}
 	names := []string{}

@@ -2,6 +2,7 @@ package syntax
 
 import (
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 	"google.golang.org/protobuf/proto"
@@ -63,4 +64,27 @@ func IsColumn(n *pg.Node, name string, integer bool) bool {
 		n = cast.Arg
 	}
 	return n.GetColumnRef() != nil && RelationOf(n.GetColumnRef().Fields).Relname == name
+}
+
+// ConstraintOf returns a column's first constraint of these types, or nil.
+func ConstraintOf(definition *pg.ColumnDef, types ...pg.ConstrType) *pg.Constraint {
+	for _, n := range definition.Constraints {
+		if slices.Contains(types, n.GetConstraint().GetContype()) {
+			return n.GetConstraint()
+		}
+	}
+	return nil
+}
+
+// IsClock reports whether a constant is one that a date or a time reads as the present.
+func IsClock(c *pg.A_Const) bool {
+	return slices.Contains([]string{"now", "today", "tomorrow", "yesterday"}, strings.ToLower(strings.TrimSpace(c.GetSval().GetSval())))
+}
+
+// IsConstant reports whether an expression is a literal that always means the same, or a cast of one.
+func IsConstant(expression *pg.Node) bool {
+	if cast := expression.GetTypeCast(); cast != nil {
+		return IsConstant(cast.Arg)
+	}
+	return expression.GetAConst() != nil && !IsClock(expression.GetAConst())
 }
