@@ -290,8 +290,8 @@ func (f *fleet) flows() error {
 }
 
 func (f *fleet) spread(args []string) error {
-	if err := f.exits("0", append([]string{"apply", "p.yaml", "--json"}, args...)...); err != nil {
-		return err
+	if err := f.exits("0", append([]string{"apply", "p.yaml", "--json", "--retry-for", "30s"}, args...)...); err != nil {
+		return errors.Join(err, f.checkWorkers())
 	}
 	return f.repeatOnTwin(args)
 }

@@ -138,6 +138,7 @@ func stepsOf(decisions []decision) []migrate.Step {
 // decide plans a transaction on one server, and returns the place of its one slow statement, or -1.
 // With errSplit it returns the decisions too.
 func (p *planner) decide(ctx context.Context, t transaction) (decisions []decision, slow int, err error) {
+	provisional := p.inexact // it is planned again when its turn comes
 	for _, part := range t.parts {
 		notes, err := p.spreader.add(ctx, part)
 		if err != nil {
@@ -158,7 +159,8 @@ func (p *planner) decide(ctx context.Context, t transaction) (decisions []decisi
 		decisions = append(decisions, d)
 	}
 	decisions[len(decisions)-1].step.Commits = t.changes()
-	if slow = slices.IndexFunc(decisions, func(d decision) bool { return d.slow }); slow < 0 {
+	if slow = slices.IndexFunc(decisions, func(d decision) bool { return d.slow }); slow < 0 ||
+		provisional && !slices.ContainsFunc(decisions, func(d decision) bool { return d.slow && d.step.Method != migrate.Undecided }) {
 		return decisions, slow, nil
 	}
 	for i, part := range t.parts {

@@ -104,7 +104,7 @@ func (sp *spreader) planInStream(ctx context.Context, s *spread, share subscribe
 	if err != nil {
 		return nil, err
 	}
-	slony := p.script.node.Slony()
+	slony, provisional := p.script.node.Slony(), p.inexact
 	err = p.tentatively(ctx, func() (keep bool, err error) {
 		err = decide(false)
 		return s.Ways[key].Method != migrate.Concurrent || source.Preparation != nil || slony, err
@@ -116,6 +116,7 @@ func (sp *spreader) planInStream(ctx context.Context, s *spread, share subscribe
 	switch w := s.Ways[key]; {
 	case err != nil:
 		return nil, err
+	case w.Method == migrate.Undecided && provisional:
 	case w.Method != "" && (w.Split || groups > 1 || slony || w.Method != migrate.Rebuild && (w.Method != migrate.Concurrent || source.Preparation == nil)):
 		return nil, fmt.Errorf("%s must make this transaction at one position of the stream, and that would keep a large table locked there\n"+
 			"  pass --split, or give its slow statements a transaction of their own", share.Server)

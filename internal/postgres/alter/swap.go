@@ -14,6 +14,7 @@ import (
 	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
 	"instep/internal/postgres/subscribers"
+	"instep/internal/postgres/syntax"
 	"instep/internal/wait"
 )
 
@@ -42,7 +43,14 @@ func (h *shadow) Swap(ctx context.Context, _ func(rebuild.Session) error) error 
 	}
 	if stream := h.script.stream; stream != nil {
 		return h.try(ctx, &h.Swapped, func(ctx context.Context, a *attempt) error {
-			return stream.rehearse(a, func() error { return h.exchange(ctx, a) })
+			return stream.rehearse(a, func() error {
+				for _, p := range h.transaction.parts[:h.state.Slow] {
+					if p.Kind() == syntax.Setting { // this session has had them, and the stream's has not
+						a.record(p.SQL)
+					}
+				}
+				return h.exchange(ctx, a)
+			})
 		})
 	}
 	if !h.armed {
