@@ -126,9 +126,9 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	a.stored = true
 	job := &Job{Run: run, Options: a.opts, journal: db, observe: a.observer.Observe}
 	if err := execute(ctx, script, job); err != nil {
-		return a.failed(ctx, db, script, job, err)
+		return errors.Join(job.flaw, a.failed(ctx, db, script, job, err))
 	}
-	return causeOf(ctx, finish(ctx, db, script, run))
+	return errors.Join(job.flaw, causeOf(ctx, finish(ctx, db, script, run)))
 }
 
 func (a *applier) refused(err error) error {

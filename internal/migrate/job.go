@@ -50,6 +50,8 @@ type Job struct {
 	Options Options
 	// Damage is set by an Undo that could not put everything back, and says how to mend it.
 	Damage string
+	// flaw is what is wrong with statements that have taken effect. See Flaw.
+	flaw error
 
 	journal Journal
 	observe func(Event)
@@ -210,4 +212,13 @@ func (j *Job) reload(ctx context.Context) error {
 	}
 	j.Run.Position = run.Position
 	return nil
+}
+
+// Flaw reports a fault in a statement that cannot be taken back. The script goes on, and then fails.
+func (j *Job) Flaw(err error) {
+	j.Tell(err.Error())
+	for j.parent != nil {
+		j = j.parent
+	}
+	j.flaw = errors.Join(j.flaw, err)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -26,6 +25,9 @@ type state struct {
 	// At most one of these is set. With none, it is a statement that cannot be in a transaction.
 	Preparation *preparation `json:"preparation,omitempty"`
 	Rebuild     *blueprint   `json:"rebuild,omitempty"`
+
+	// Invalid are the indexes that were so before a REINDEX CONCURRENTLY.
+	Invalid []uint32 `json:"invalid,omitzero"`
 
 	Spread *spread `json:"spread,omitempty"`
 }
@@ -224,37 +226,6 @@ func (a *attempt) reserveFor(ctx context.Context, p part) error {
 	return a.reserve(ctx, tables...)
 }
 
-// runAlone runs a statement that cannot commit together with the journal.
-func (sc *script) runAlone(ctx context.Context, conn *pgx.Conn, job *migrate.Job, p part, s *state, resumed bool) error {
-	sql := p.SQL
-	switch {
-	case !resumed || p.Node.GetVacuumStmt() != nil || p.Node.GetReindexStmt() != nil || p.Node.GetAlterSystemStmt() != nil:
-	case p.Node.GetDropStmt() != nil:
-		sql = "DROP INDEX CONCURRENTLY IF EXISTS " + syntax.Written(p.Dropped()[0])
-	default:
-		return fmt.Errorf("%w: %s", migrate.ErrUnknownOutcome, migrate.Abridge(p.Shown))
-	}
-	err := s.save(ctx, sc.pool, job)
-	if err == nil {
-		err = job.Enter(ctx, migrate.Executing, 0, 0)
-	}
-	if err == nil && p.Blocks() {
-		err = job.Retry(ctx, func() error {
-			err := postgres.ExecAll(ctx, conn, fmt.Sprintf("SET lock_timeout = %d", job.Options.LockTimeout.Milliseconds()), sql)
-			if postgres.Code(err) == postgres.LockNotAvailable {
-				return migrate.ErrBlocked
-			}
-			return err
-		}, wait.Sleep)
-	} else if err == nil {
-		err = sc.patiently(ctx, conn, job, sql)
-	}
-	if err != nil {
-		return err
-	}
-	return s.advance(ctx, sc.pool, job, true)
-}
-
 // Undo implements migrate.Database.
 func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	state, err := decodeState(job.Run.InFlight)
@@ -290,5 +261,5 @@ func (s *Server) undoHere(ctx context.Context, job *migrate.Job, state *state) e
 	case state.Preparation != nil:
 		return s.dismantle(ctx, conn, job, state.Preparation)
 	}
-	return nil
+	return s.dropReindexing(ctx, conn, job, state)
 }

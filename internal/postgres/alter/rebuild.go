@@ -206,18 +206,14 @@ func (s *Server) tidy(ctx context.Context, conn *pgx.Conn, job *migrate.Job, sta
 	if err := job.Enter(ctx, migrate.Tidying, 0, 0); err != nil {
 		return err
 	}
-	var invalid error
 	for _, sql := range state.Rebuild.Validate {
 		switch err := s.patiently(ctx, conn, job, sql); {
 		case err == nil:
 		case postgres.Passing(err):
 			return err
 		default:
-			invalid = fmt.Errorf("%s has its new definition, but a foreign key of it is NOT VALID: %w\n  mend the rows, then run: %s", state.Rebuild.Tree[0], err, sql)
+			job.Flaw(fmt.Errorf("%s has its new definition, but a foreign key of it is NOT VALID: %w\n  mend the rows, then run: %s", state.Rebuild.Tree[0], err, sql))
 		}
-	}
-	if invalid != nil {
-		job.Tell(invalid.Error())
 	}
 	if err := s.node.Unshield(ctx, state.Rebuild.Schemas, patience(job)); err != nil {
 		return err
