@@ -99,6 +99,15 @@ func (b *Batch) AppendKey(to []byte, row int, columns []int) []byte {
 	return to
 }
 
+// Clone returns a batch with the same rows and memory of its own.
+func (b *Batch) Clone() *Batch {
+	c := &Batch{Table: b.Table, Ops: slices.Clone(b.Ops), Versions: slices.Clone(b.Versions), Times: slices.Clone(b.Times), size: b.size}
+	for _, v := range b.Columns {
+		c.Columns = append(c.Columns, Vector{slices.Clone(v.Data), slices.Clone(v.Nulls), slices.Clone(v.ends), v.width})
+	}
+	return c
+}
+
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
 	b.Ops, b.Versions, b.Times, b.size = b.Ops[:0], b.Versions[:0], b.Times[:0], 0

@@ -42,6 +42,8 @@ type Definition struct {
 	Parts []schema.TableID `json:"parts,omitempty"`
 	// Pending says that the log does not hold its changes yet, but soon will.
 	Pending bool `json:"pending,omitempty"`
+	// Links are the foreign keys through which its rows change without a trace in the log.
+	Links []Link `json:"links,omitempty"`
 	// Note is the source's own. It is handed back on resuming.
 	Note json.RawMessage `json:"note,omitempty"`
 }
@@ -59,6 +61,8 @@ type Handler interface {
 	Truncate(schema.TableID) error
 	// Doubt says that the table's rows may have changed in a way that the stream cannot show.
 	Doubt(id schema.TableID, why string)
+	// Cascade says that a change to a parent's row may have changed rows of the table.
+	Cascade(schema.TableID, Cascade)
 	// Surveyed says that every wanted table that existed when the stream began has been defined.
 	Surveyed()
 

@@ -50,6 +50,13 @@ func (f Fatal) Unwrap() error { return f.Err }
 // Fatalf makes a Fatal.
 func Fatalf(format string, args ...any) error { return Fatal{fmt.Errorf(format, args...)} }
 
+// Ended is the loss of a stream between two transactions. It is passing, and what the stream has
+// delivered is committed first.
+type Ended struct{ Err error }
+
+func (e Ended) Error() string { return e.Err.Error() }
+func (e Ended) Unwrap() error { return e.Err }
+
 // Held says that another process feeds the copy.
 type Held struct{ Holder string }
 

@@ -54,6 +54,13 @@ type follower struct {
 	ordinal  uint64
 	replaced map[schema.Name]tableState // the tables that gave up a name in this transaction
 
+	suspected map[*table]*suspicion
+	children  map[schema.Name][]child // by parent, or nil if they must be worked out again
+	reading   map[*table]bool         // those that have rereads
+	asking    bool                    // when the stream will pass them
+	corrected uint32
+	restUntil time.Time // before which a routine commit must not cause another sweep for cascades
+
 	unwritten     []*table
 	unwrittenSize int
 	flushAt       time.Time
@@ -71,6 +78,7 @@ func newFollower(c *Copy, o Options) *follower {
 		pace: pace{rate: o.LoadRate}, wake: make(chan struct{}, 1),
 		tables: map[schema.TableID]*table{}, stale: map[*table]bool{}, touched: map[*table]bool{}, records: Records{},
 		ahead: map[schema.TableID]*schema.Table{}, replaced: map[schema.Name]tableState{},
+		suspected: map[*table]*suspicion{}, reading: map[*table]bool{},
 	}
 }
 
@@ -94,7 +102,11 @@ func (f *follower) run(ctx context.Context) error {
 
 func (f *follower) follow(ctx context.Context) error {
 	for {
-		if err := f.stream.Next(f.ctx, f.wake, f); err != nil {
+		if err := f.stream.Next(f.ctx, f.wake, f); is[Ended](err) && !f.inTx {
+			// The checkpoint must tell of every row, or a server that lacks some could pass for a successor.
+			f.forgoMoved()
+			return errors.Join(err, f.commit())
+		} else if err != nil {
 			return err
 		}
 		switch {
@@ -103,12 +115,21 @@ func (f *follower) follow(ctx context.Context) error {
 		case f.inTx:
 			continue
 		case ctx.Err() != nil:
+			if err := f.mend(false); err != nil {
+				return errors.Join(ctx.Err(), err)
+			}
 			return errors.Join(ctx.Err(), f.commit())
 		}
 		if err := f.between(); err != nil {
 			return err
 		}
 		if f.options.UntilCaughtUp && f.caughtUp() {
+			if err := f.mend(true); err != nil {
+				return err
+			}
+			if suspect, _ := f.needsMending(); suspect {
+				continue
+			}
 			if done, err := f.finish(); done || err != nil {
 				return err
 			}
@@ -161,14 +182,22 @@ func (f *follower) between() error {
 	if err := f.advanceLoads(now); err != nil {
 		return err
 	}
-	switch {
+	writes := (f.unwritten != nil || len(f.suspected) > 0) && now.After(f.flushAt)
+	commits := f.urgent || now.After(f.commitAt) || writes && f.traits.CommitsWrites
+	if commits && !f.urgent && now.Before(f.restUntil) {
+		_, sweep := f.needsMending()
+		commits = !sweep
+	}
+	if !writes && !commits {
+		return nil
+	}
+	if err := f.mend(commits); err != nil {
+		return err
+	}
+	switch f.expire(); {
 	case f.urgent:
 		return f.commit()
-	case now.After(f.commitAt):
-		return f.routineCommit()
-	case f.unwritten == nil || now.Before(f.flushAt):
-		return nil
-	case f.traits.CommitsWrites:
+	case commits:
 		return f.routineCommit()
 	}
 	return f.flush()

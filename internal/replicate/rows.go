@@ -121,7 +121,7 @@ func (f *follower) collect(t *table) error {
 	if t.Live == nil {
 		return nil
 	}
-	if f.unwritten == nil {
+	if f.unwritten == nil && len(f.suspected) == 0 {
 		f.flushAt = time.Now().Add(flushEvery)
 	}
 	t.to, t.rows, f.unwritten = t.Live, change.NewBatch(t.Live.Table), append(f.unwritten, t)
@@ -130,6 +130,9 @@ func (f *follower) collect(t *table) error {
 
 // flush writes all pending rows. A table whose rows cannot be written fails alone.
 func (f *follower) flush() error {
+	if err := f.trace(); err != nil {
+		return err
+	}
 	tables, errs := f.unwritten, make([]error, len(f.unwritten))
 	var group errgroup.Group
 	group.SetLimit(writers)

@@ -46,7 +46,8 @@ type Sink interface {
 	// nothing in either list needs.
 	Sweep(ctx context.Context, shown, hidden []*Generation) error
 	// Scan reads the current rows of a shown generation: those that have the keys of a batch's
-	// rows, or all if it is nil. The copy's writer also reads what it has not committed yet.
+	// rows, or all if it is nil. The copy's writer also reads what it has not committed yet, and
+	// generations that are not shown. The batch's table may have other columns as its key, for a cascade.
 	Scan(ctx context.Context, g *Generation, keys *change.Batch, emit Emit) error
 	Close()
 }

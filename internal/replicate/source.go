@@ -14,13 +14,17 @@ type Source interface {
 	// Follow sets up what is missing and starts the stream. It may return a Rewind.
 	Follow(context.Context, Resume) (Stream, Start, error)
 	// Now returns the order of a position after all that is committed. The stream soon reaches it.
+	// It needs the stream, and may wait for it.
 	Now(context.Context) (uint64, error)
+	// Horizon is Now for a process that has no stream: it returns a test of whether a copy's position
+	// is after all that is committed.
+	Horizon(context.Context) (passed func(change.Position) bool, err error)
 	// Settle waits for the transactions that are writing to a table, and tells once whom it waits for.
 	Settle(ctx context.Context, table schema.TableID, waiting func(whom string)) error
 	// Open takes a snapshot in which the table cannot change shape. It may return ErrBusy, and
 	// returns ErrChanged if the table is gone.
 	Open(context.Context, *schema.Table) (Snapshot, error)
-	// Tables describes the wanted tables as they are now.
+	// Tables describes the wanted tables as they are now. If only a stream can give them ids, theirs are empty.
 	Tables(context.Context) ([]change.Definition, error)
 	// Inspect reports on the copy's place in the source's log.
 	Inspect(ctx context.Context, at *change.Position) (Inspection, error)
@@ -75,7 +79,8 @@ type Snapshot interface {
 	Scan(context.Context, Chunk, Emit) error
 	// Lookup reads the rows that have the keys of a batch's rows. If the table no longer matches,
 	// a column that is gone reads as NULL, and a row that does not fit is left out. It returns
-	// ErrChanged if the key is another by now.
+	// ErrChanged if the key is another by now. A source that reports cascades must take the key of
+	// the batch's table, which may be a link's columns.
 	Lookup(ctx context.Context, keys *change.Batch, emit Emit) error
 	Close()
 }

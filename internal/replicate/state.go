@@ -60,12 +60,16 @@ type tableState struct {
 	Live  *Generation `json:"live,omitempty"`
 	Shown *Generation `json:"shown,omitempty"`
 	Load  loadState   `json:"load,omitzero"`
-	// Why and Since explain a phase other than Streaming.
+	// Why and Since explain a phase other than Streaming. Since also dates Suspect.
 	Why     string    `json:"why,omitempty"`
 	Since   time.Time `json:"since,omitzero"`
 	Failure string    `json:"failure,omitempty"`
 	// Rewound says that it keeps its rows from before the source was restored.
 	Rewound bool `json:"rewound,omitempty"`
+	// Suspect says that cascades may have left rows wrong, and Ahead that rows have been corrected
+	// from a later state of the source than the checkpoint's.
+	Suspect bool `json:"suspect,omitempty"`
+	Ahead   bool `json:"ahead,omitempty"`
 }
 
 type loadState struct {

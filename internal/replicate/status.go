@@ -89,6 +89,9 @@ func statusOf(t *tableState) TableStatus {
 	if s.Stale {
 		s.StaleFor = seconds(time.Since(t.Since))
 	}
+	if t.Suspect && !s.Stale {
+		s.Stale, s.StaleFor, s.Why = true, seconds(time.Since(t.Since)), "rows that a foreign key may have changed are yet to be read again"
+	}
 	if t.Failure != "" {
 		s.State, s.Why = Failed, t.Failure
 	}

@@ -22,6 +22,7 @@ type table struct {
 	backOff time.Duration
 	// committed is called once the table's record is stored.
 	committed func()
+	rereads   []*reread
 }
 
 // attempt is the progress of a load, or of the wait before it.
@@ -58,7 +59,7 @@ func (f *follower) adopt(stored *tableState, gap string) error {
 	t := &table{tableState: *stored}
 	t.Failure = ""
 	f.tables[t.Source.Table.ID] = t
-	if t.Phase != Streaming {
+	if f.resumeSuspicions(t); t.Phase != Streaming {
 		f.stale[t] = true
 	}
 	if t.Phase == Loading && len(t.Copied.Key) == 0 {
@@ -77,6 +78,9 @@ func (f *follower) adopt(stored *tableState, gap string) error {
 
 // Define implements change.Handler.
 func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
+	if err := f.trace(); err != nil { // under the names and the links that have held so far
+		return err
+	}
 	t := f.tables[d.Table.ID]
 	if t == nil {
 		t = &table{tableState: tableState{Source: d, Excluded: f.heritage(d.Table), Phase: Waiting, Why: "first load", Since: time.Now()}}
@@ -90,7 +94,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 		}
 	}
 	before, problemBefore := t.Copied, t.problem
-	t.Source = d
+	t.Source, f.children = d, nil
 	f.mask(t)
 	f.touched[t] = true
 	meaning := schema.Meaning{Effect: schema.Reload, Why: t.Why}
@@ -119,6 +123,8 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 		f.invalidate(t, meaning.Why)
 	case t.Phase != Streaming:
 		f.invalidate(t, "it changed during its load")
+	case t.Ahead && !sameNames(before, t.Copied):
+		f.invalidate(t, "it changed just after rows were read again for a foreign key")
 	default:
 		f.say(t, Streaming, "followed a schema change in place")
 	}
@@ -185,6 +191,9 @@ func (f *follower) remove(t *table) {
 	delete(f.tables, t.Source.Table.ID)
 	delete(f.stale, t)
 	delete(f.touched, t)
+	delete(f.suspected, t)
+	delete(f.reading, t)
+	f.children = nil
 	f.records[t.key()], f.urgent = "", true
 }
 

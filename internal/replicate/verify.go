@@ -115,11 +115,11 @@ func joined(first, second string) string {
 // catchUp returns the copy's state once it has all that the source has now, or at once if nothing
 // feeds it.
 func (v *verifier) catchUp(ctx context.Context) (*state, error) {
-	now, err := v.source.Now(ctx)
+	passed, err := v.source.Horizon(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return v.await(ctx, func(s *state) bool { return s.Position != nil && s.Position.Order >= now })
+	return v.await(ctx, func(s *state) bool { return s.Position != nil && passed(*s.Position) })
 }
 
 var errSlow = errors.New("the copy did not catch up in time; see instep status, or raise --wait")
@@ -177,7 +177,7 @@ func (v *verifier) table(ctx context.Context, name schema.Name, stored *state) (
 			continue
 		case t.Phase != Streaming || t.Shown == nil:
 			return Verdict{Result: Unverified, Why: "it is stale: " + statusOf(t).Why}, stored, nil
-		case !v.fed && (v.live[name] == nil || !v.live[name].Equal(t.Source.Table)):
+		case !v.fed && (v.live[name] == nil || !v.live[name].Describes(t.Source.Table)):
 			return Verdict{Result: Unverified, Why: otherDefinition}, stored, nil
 		}
 		c := &comparison{verifier: v, generation: t.Shown, emptyArrays: v.sink.Traits().NoNullArrays}

@@ -84,3 +84,19 @@ func (t *Table) Equal(o *Table) bool {
 				a.Form == b.Form && a.Formula == b.Formula && a.Unlogged == b.Unlogged && maps.Equal(a.Labels, b.Labels)
 		})
 }
+
+// Describes reports whether a table, as a catalog has it, is this version. If the catalog has no
+// ids to give, the table's is empty, and its columns are known by their places.
+func (t *Table) Describes(version *Table) bool {
+	if t.ID != "" || len(t.Columns) != len(version.Columns) {
+		return t.Equal(version)
+	}
+	same := Table{ID: version.ID, Name: t.Name, Columns: slices.Clone(t.Columns), LastID: version.LastID}
+	for i := range same.Columns {
+		same.Columns[i].ID = version.Columns[i].ID
+	}
+	for _, i := range t.KeyIndexes() {
+		same.Key = append(same.Key, same.Columns[i].ID)
+	}
+	return same.Equal(version)
+}

@@ -41,9 +41,11 @@ func Elements(array Value) iter.Seq[Value] {
 	}
 }
 
-// Int64 reads a signed number of 2, 4 or 8 bytes.
+// Int64 reads a signed number of 1, 2, 4 or 8 bytes.
 func (v Value) Int64() int64 {
 	switch len(v) {
+	case 1:
+		return int64(int8(v[0]))
 	case 2:
 		return int64(int16(binary.LittleEndian.Uint16(v)))
 	case 4:

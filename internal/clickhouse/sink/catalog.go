@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -59,23 +60,25 @@ type column struct {
 	inPartitionKey bool
 }
 
-func viewName(name schema.Name) string {
-	if name.Schema == "public" {
+func (s *Sink) viewName(name schema.Name) string {
+	if name.Schema == cmp.Or(s.Home, "public") {
 		return name.Table
 	}
 	return name.Schema + "_" + name.Table
 }
 
-func changesName(name schema.Name) string { return viewName(name) + "_instep_changes" }
+func (s *Sink) changesName(name schema.Name) string { return s.viewName(name) + "_instep_changes" }
 
-func generationName(g *replicate.Generation) string { return viewName(g.Born) + "_instep_" + g.ID }
+func (s *Sink) generationName(g *replicate.Generation) string {
+	return s.viewName(g.Born) + "_instep_" + g.ID
+}
 
 // storageName names the table that holds a generation's rows.
 func (s *Sink) storageName(g *replicate.Generation) string {
 	if s.Log {
-		return changesName(g.Table.Name)
+		return s.changesName(g.Table.Name)
 	}
-	return generationName(g)
+	return s.generationName(g)
 }
 
 // describer is object or readObject.

@@ -19,7 +19,7 @@ func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *sche
 			return replicate.Faultf("a log has a column %s of its own; rename the table's, or list %s.%s in exclude_columns", c.Name, t.Name, c.Name)
 		}
 	}
-	name, want := changesName(t.Name), label{Owner: s.Owner, Role: changesRole, Of: t.Name}
+	name, want := s.changesName(t.Name), label{Owner: s.Owner, Role: changesRole, Of: t.Name}
 	o, err := describe(ctx, name)
 	if err == nil {
 		err = s.owns(o, want)

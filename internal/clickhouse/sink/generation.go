@@ -22,13 +22,13 @@ type fills = map[schema.ColumnID]schema.Value
 
 // Create implements replicate.Sink.
 func (s *Sink) Create(ctx context.Context, g *replicate.Generation) error {
-	if err := s.mayMake(ctx, viewName(g.Table.Name), label{Role: viewRole, Of: g.Table.Name}); err != nil {
+	if err := s.mayMake(ctx, s.viewName(g.Table.Name), label{Role: viewRole, Of: g.Table.Name}); err != nil {
 		return err
 	}
 	if err := s.ensureChanges(ctx, s.readObject, g.Table, g, nil); err != nil || s.Log {
 		return blame(err)
 	}
-	name, partition := generationName(g), s.partitionKey(g.Table.Name)
+	name, partition := s.generationName(g), s.partitionKey(g.Table.Name)
 	if err := s.mayMake(ctx, name, label{Role: generationRole}); err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (s *Sink) Evolve(ctx context.Context, from, to *replicate.Generation, fill 
 	}
 	if from.Table.Name != to.Table.Name {
 		// Whoever reads the changes under the new name has not seen the table's rows.
-		if readers, err := s.readers(ctx, changesName(to.Table.Name)); err != nil {
+		if readers, err := s.readers(ctx, s.changesName(to.Table.Name)); err != nil {
 			return blame(err)
 		} else if s.Log || len(readers) > 0 {
 			return replicate.Reloadf("its changes begin anew under the name %s", to.Table.Name)

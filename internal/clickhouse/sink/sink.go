@@ -33,6 +33,8 @@ type Config struct {
 	Address clickhouse.Address
 	// Owner tells this copy's tables and state from those of any other in the database.
 	Owner string
+	// Home is the source's schema whose tables keep their bare names; by default public.
+	Home string
 	// Log keeps every change instead of the current rows.
 	Log bool
 	// PartitionBy gives a table's partition key, by schema.table or by the name alone.

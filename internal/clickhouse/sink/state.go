@@ -190,3 +190,10 @@ func (s *Sink) fence(ctx context.Context) error {
 	_, err := s.Requests(ctx)
 	return err
 }
+
+// claimed reports whether this is, or was, the copy's writer.
+func (s *Sink) claimed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.version != 0
+}

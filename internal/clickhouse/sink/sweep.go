@@ -26,12 +26,12 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation)
 		for _, id := range g.Excluded {
 			excluded[origin{Table: g.Table.ID, Column: id}] = true
 		}
-		for _, name := range []string{generationName(g), changesName(g.Table.Name)} {
+		for _, name := range []string{s.generationName(g), s.changesName(g.Table.Name)} {
 			users[name] = append(users[name], g)
 		}
 	}
 	for _, g := range shown {
-		users[viewName(g.Table.Name)] = append(users[viewName(g.Table.Name)], g)
+		users[s.viewName(g.Table.Name)] = append(users[s.viewName(g.Table.Name)], g)
 	}
 	// A view goes before the table that it reads.
 	order := []role{viewRole, changesRole, generationRole}
@@ -49,7 +49,7 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation)
 		}
 	}
 	for _, g := range shown { // someone may have dropped its view
-		if name := viewName(g.Table.Name); !slices.ContainsFunc(objects, func(o *object) bool { return o.name == name }) {
+		if name := s.viewName(g.Table.Name); !slices.ContainsFunc(objects, func(o *object) bool { return o.name == name }) {
 			s.forget(name)
 			faults = append(faults, s.Show(ctx, g))
 		}
@@ -85,7 +85,7 @@ func (s *Sink) dropColumns(ctx context.Context, o *object, users []*replicate.Ge
 	}
 	// The log of a name that the table has given up has a view that nothing would mend.
 	if len(clauses) > 0 && len(users) == 0 {
-		view, err := s.readObject(ctx, viewName(o.Of))
+		view, err := s.readObject(ctx, s.viewName(o.Of))
 		if err == nil && view.Owner == s.Owner {
 			err = s.drop(ctx, view.name)
 		}

@@ -19,7 +19,7 @@ import (
 
 // Show implements replicate.Sink.
 func (s *Sink) Show(ctx context.Context, g *replicate.Generation) error {
-	name := viewName(g.Table.Name)
+	name := s.viewName(g.Table.Name)
 	o, err := s.object(ctx, s.storageName(g))
 	if err != nil {
 		return blame(err)
@@ -51,14 +51,16 @@ type selection struct {
 	*schema.Table
 	from    string
 	stored  []column
+	names   []string
 	aliases []string
 }
 
 func (s *Sink) selection(o *object, t *schema.Table) (*selection, error) {
-	if _, err := o.storedNames(t); err != nil {
+	names, err := o.storedNames(t)
+	if err != nil {
 		return nil, err
 	}
-	sel, prefix := &selection{Table: t, from: s.db.Table(o.name)}, "_instep_"
+	sel, prefix := &selection{Table: t, from: s.db.Table(o.name), names: names}, "_instep_"
 	for slices.ContainsFunc(t.Columns, func(c schema.Column) bool { return strings.HasPrefix(c.Name, prefix) }) {
 		prefix += "_"
 	}
@@ -130,9 +132,9 @@ func (s *Sink) viewQuery(sel *selection) string {
 
 // Scan implements replicate.Sink.
 func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
-	if view, err := s.readObject(ctx, viewName(g.Table.Name)); err != nil {
+	if view, err := s.readObject(ctx, s.viewName(g.Table.Name)); err != nil {
 		return blame(err)
-	} else if view.Owner != s.Owner {
+	} else if view.Owner != s.Owner && !s.claimed() {
 		return replicate.Faultf("its view %s is missing from ClickHouse; instep run makes it again within a minute", view.name)
 	}
 	o, err := s.readObject(ctx, s.storageName(g))
@@ -144,13 +146,17 @@ func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.B
 		return err
 	}
 	query, filter := ch.Query{Settings: []ch.Setting{ch.SettingInt("max_block_size", 8192), ch.SettingInt("transform_null_in", 1)}}, ""
+	after := "1"
 	if keys != nil {
-		var names []string
-		for _, i := range sel.KeyIndexes() {
-			names = append(names, sel.stored[i].name)
+		for _, i := range keys.Table.KeyIndexes() {
 			query.ExternalData = append(query.ExternalData, proto.InputColumn{Name: sel.aliases[i], Data: encode(sel.Columns[i].Type, false, &keys.Columns[i])})
 		}
-		query.ExternalTable, filter = "_instep_keys", "("+list(names, clickhouse.Ident)+") IN _instep_keys"
+		query.ExternalTable, filter = "_instep_keys", "("+list(pick(sel.names, keys.Table.KeyIndexes()), clickhouse.Ident)+") IN _instep_keys"
+		if !slices.Equal(keys.Table.Key, sel.Key) { // a row counts only if its last version has the values
+			key := list(pick(sel.names, sel.KeyIndexes()), clickhouse.Ident)
+			filter = "(" + key + ") IN (SELECT " + key + " FROM " + sel.from + " WHERE " + filter + ")"
+			after = "(" + strings.Join(pick(sel.aliases, keys.Table.KeyIndexes()), ", ") + ") IN _instep_keys"
+		}
 	}
 	var stamps proto.ColUInt64
 	results, columns := proto.Results{{Data: &stamps}}, make([]*decoded, len(sel.Columns))
@@ -158,7 +164,7 @@ func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.B
 		columns[i] = &decoded{t: c.Type}
 		results = append(results, proto.ResultColumn{Data: columns[i]})
 		return "CAST(" + sel.aliases[i] + ", " + clickhouse.Literal(typeName(c.Type, true)) + ")"
-	}) + " FROM (" + s.current(sel, filter) + ")"
+	}) + " FROM (" + s.current(sel, filter) + ") WHERE " + after
 	var stopped error
 	values := make([]schema.Value, len(columns))
 	query.Result, query.OnResult = results, func(context.Context, proto.Block) error {

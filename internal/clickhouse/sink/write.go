@@ -46,15 +46,15 @@ func (s *Sink) Write(ctx context.Context, g *replicate.Generation, b *change.Bat
 	}
 	if !s.Log {
 		if rows := onlyRows(b); rows.Len() > 0 {
-			if err := s.insert(ctx, generationName(g), rows, b.Table.IsKey, generationColumns(rows)); err != nil {
+			if err := s.insert(ctx, s.generationName(g), rows, b.Table.IsKey, generationColumns(rows)); err != nil {
 				return err
 			}
 		}
-		if readers, err := s.readers(ctx, changesName(b.Table.Name)); err != nil || len(readers) == 0 {
+		if readers, err := s.readers(ctx, s.changesName(b.Table.Name)); err != nil || len(readers) == 0 {
 			return blame(err)
 		}
 	}
-	return s.insert(ctx, changesName(b.Table.Name), b, func(schema.ColumnID) bool { return false }, changesColumns(b))
+	return s.insert(ctx, s.changesName(b.Table.Name), b, func(schema.ColumnID) bool { return false }, changesColumns(b))
 }
 
 func (s *Sink) checkRanges(b *change.Batch) error {

@@ -59,6 +59,19 @@ func scanByKeys(s *subject) {
 	check(t, append(composite, mixed))
 }
 
+// scanByOtherColumns is how the children of a cascade are found, before their changes are committed.
+func scanByOtherColumns(s *subject) {
+	t := notes("t")
+	g := s.create(t, row{"1", "a"}, row{"2", "a"}, row{"3", "a"}, row{"4", "b"}, row{"5", "b"})
+	s.show(g)
+	s.write(g, s.next(change.Update, "2", "b"), s.next(change.Delete, "3"), s.next(change.Update, "4", "a"))
+	byNote := *t
+	byNote.Key = []schema.ColumnID{t.Columns[1].ID}
+	got, err := s.scan(g, batchOf(&byNote, event{row: row{"0", "a"}}))
+	s.must(err)
+	s.compare("Scan by another column", t, got, []row{{"1", "a"}, {"4", "a"}})
+}
+
 func scanStampsAndStops(s *subject) {
 	g := s.create(notes("t"), row{"1", "a"}, row{"2", "b"})
 	s.show(g)

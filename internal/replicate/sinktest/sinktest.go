@@ -68,6 +68,7 @@ func Run(t *testing.T, fresh func(*testing.T) Copy) {
 		{"sweep/names and generations", sweepKeepsWhatIsNeeded},
 		{"sweep/excluded values", sweepRemovesExcludedValues},
 		{"scan/by keys", scanByKeys},
+		{"scan/by other columns", scanByOtherColumns},
 		{"scan/stamps and stopping", scanStampsAndStops},
 		{"types/values", valuesRoundTrip},
 		{"types/fills", fillsRoundTrip},
