@@ -30,7 +30,7 @@ func (a *app) clickHouseSink(file *config.Pipeline, c config.Copy) (sinkOpener, 
 	address, err := clickhouse.ParseAddress(c.Target.Address)
 	return func(ctx context.Context) (sinkEngine, error) {
 		return chsink.Open(ctx, chsink.Config{
-			Address: address, Owner: file.Name + "/" + c.Name, Log: c.Mode == config.ModeLog, PartitionBy: c.PartitionBy, Trace: a.trace(),
+			Address: address, Owner: file.Name + "/" + c.Name, Home: homeOf(file), Log: c.Mode == config.ModeLog, PartitionBy: c.PartitionBy, Trace: a.trace(),
 		})
 	}, err
 }

@@ -3,7 +3,10 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
 	"fmt"
+	"io"
 	"time"
 )
 
@@ -74,6 +77,33 @@ func (c *Conn) Query(ctx context.Context, sql string) (rows []Row, err error) {
 		return err
 	})
 	return rows, err
+}
+
+// Scan runs a query and passes on its rows as they arrive. A value is nil, a number, or bytes that
+// are valid during the call. The session is of no use after a failure, since it may have been dropped.
+func (c *Conn) Scan(ctx context.Context, query string, each func([]driver.Value) error) error {
+	c.db.log(query)
+	ctx, drop := context.WithCancel(ctx)
+	defer drop()
+	return c.conn.Raw(func(conn any) error {
+		rows, err := conn.(driver.QueryerContext).QueryContext(ctx, query, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = rows.Close() }() // Next has reported any failure
+		values := make([]driver.Value, len(rows.Columns()))
+		for {
+			if err := rows.Next(values); errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if err := each(values); err != nil {
+				drop() // or closing the rows would read them all
+				return err
+			}
+		}
+	})
 }
 
 // Parse has the server parse one statement without running it.

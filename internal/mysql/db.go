@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"maps"
 	"strings"
 
 	driver "github.com/go-sql-driver/mysql"
@@ -51,21 +52,26 @@ func Open(ctx context.Context, address Address, trace func(sql string)) (*DB, er
 	if db.user, err = openPool(address, nil, 0); err != nil {
 		return nil, err
 	}
-	if db.own, err = openPool(address, neutral, 0); err != nil {
-		return nil, err
-	}
-	if db.pool, err = openPool(address, neutral, 4); err != nil {
-		return nil, err
-	}
 	// Not through the pool: another kind of server may refuse the neutral settings.
 	row, err := QueryRow(ctx, runner{db, db.user}, "SELECT VERSION(), @@lower_case_table_names")
 	if err != nil {
-		db.Close()
+		_ = db.user.Close() // it has no connection
 		return nil, fmt.Errorf("cannot connect to %s: %w", address, err)
 	}
 	var major, minor, patch int
 	_, _ = fmt.Sscanf(row.Text(0), "%d.%d.%d", &major, &minor, &patch) // a strange banner reads as too old
 	db.Banner, db.Version, db.foldsNames = row.Text(0), major*10000+minor*100+patch, row.Int(1) != 0
+	settings := maps.Clone(neutral)
+	if db.IsMariaDB() {
+		delete(settings, "max_execution_time")
+		settings["max_statement_time"] = "0"
+	}
+	if db.own, err = openPool(address, settings, 0); err != nil {
+		return nil, err
+	}
+	if db.pool, err = openPool(address, settings, 4); err != nil {
+		return nil, err
+	}
 	return db, nil
 }
 

@@ -25,6 +25,7 @@ const (
 	ErNeedsPrivilege  Code = 1227
 	ErUnsafeDefault   Code = 1674
 	ErNoSuchThread    Code = 1094
+	ErTableChanged    Code = 1412
 )
 
 // Groups of server errors.
@@ -33,6 +34,8 @@ var (
 	ErMissing = []Code{1049, 1146, 1305, 1347, 1360, 1539}
 	// ErDenied means that the account lacks a privilege.
 	ErDenied = []Code{1044, 1142, 1143, 1227, 1370, 1419}
+	// ErLogin means that the account or its database was refused.
+	ErLogin = []Code{1044, 1045, 1049, 1698}
 	// ErAlgorithm means that an ALTER cannot run with the ALGORITHM or LOCK that it asks for.
 	ErAlgorithm = []Code{1845, 1846, 1118, 4092, 4158}
 	// ErResource means a full disk, a read-only server, or a lack of memory or connections.

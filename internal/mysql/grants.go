@@ -2,9 +2,11 @@ package mysql
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
+	"instep/internal/check"
 	"instep/internal/mysql/syntax"
 )
 
@@ -66,6 +68,16 @@ func (g *Grants) Missing(schema string, privileges ...string) []string {
 	return slices.DeleteFunc(slices.Clone(privileges), func(p string) bool {
 		return holds(onSchema, p) || holds(g.global, p) && !holds(g.revoked[schema], p)
 	})
+}
+
+// Finding reports on privileges that are needed on a database, or with "" globally. On is how a GRANT names that.
+func (g *Grants) Finding(purpose, schema, on string, privileges ...string) check.Finding {
+	f := check.Finding{Name: "privileges for " + purpose}
+	if missing := strings.Join(g.Missing(schema, privileges...), ", "); missing != "" {
+		f.Problem = fmt.Sprintf("%s lacks %s on %s", g.Account, missing, on)
+		f.SQL = fmt.Sprintf("GRANT %s ON %s TO %s;", missing, on, g.Account)
+	}
+	return f
 }
 
 func holds(privileges []string, p string) bool {

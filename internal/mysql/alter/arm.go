@@ -48,7 +48,7 @@ func (h *shadow) armSQL(ctx context.Context) (string, error) {
 		}
 		statements = append(statements, create, neutralText)
 	}
-	return packet(append(statements, "RENAME TABLE "+h.table().SQL()+" TO "+h.Old.SQL()+", "+h.Shadow.SQL()+" TO "+h.table().SQL())...), nil
+	return packet(append(statements, "RENAME TABLE "+h.announcement().Comment()+" "+h.table().SQL()+" TO "+h.Old.SQL()+", "+h.Shadow.SQL()+" TO "+h.table().SQL())...), nil
 }
 
 // standInKeys returns the new table's foreign keys as they must be on and to the shadow.

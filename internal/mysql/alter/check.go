@@ -32,7 +32,7 @@ func (s *Server) Check(ctx context.Context) ([]check.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	blockers := privilegeFinding("naming the sessions that block a lock", grants, "performance_schema", "`performance_schema`.*", "SELECT")
+	blockers := grants.Finding("naming the sessions that block a lock", "performance_schema", "`performance_schema`.*", "SELECT")
 	blockers.Optional = true
 	return slices.Concat([]check.Finding{{Name: "MySQL " + s.db.Banner}}, findings, triggers, []check.Finding{blockers}), nil
 }
@@ -70,25 +70,16 @@ func (s *Server) readiness(ctx context.Context, schemas []string) ([]check.Findi
 	if err != nil {
 		return nil, nil, err
 	}
-	findings = append(findings, privilegeFinding("reading the binary log", grants, "", "*.*", globalPrivileges...))
+	findings = append(findings, grants.Finding("reading the binary log", "", "*.*", globalPrivileges...))
 	for _, schema := range schemas {
-		findings = append(findings, privilegeFinding("changing tables in "+schema, grants, schema, syntax.Ident(schema)+".*", schemaPrivileges...))
+		findings = append(findings, grants.Finding("changing tables in "+schema, schema, syntax.Ident(schema)+".*", schemaPrivileges...))
 	}
 	const purpose, homes = "instep's own databases", "`" + homeSchema + "%`.*"
-	home := privilegeFinding(purpose, grants, homeSchema, homes, homePrivileges...)
+	home := grants.Finding(purpose, homeSchema, homes, homePrivileges...)
 	if home.Problem == "" {
-		home = privilegeFinding(purpose, grants, scratchPrefix, homes, homePrivileges...)
+		home = grants.Finding(purpose, scratchPrefix, homes, homePrivileges...)
 	}
 	return append(findings, home), grants, nil
-}
-
-func privilegeFinding(purpose string, grants *mysql.Grants, schema, on string, privileges ...string) check.Finding {
-	f := check.Finding{Name: "privileges for " + purpose}
-	if missing := strings.Join(grants.Missing(schema, privileges...), ", "); missing != "" {
-		f.Problem = fmt.Sprintf("%s lacks %s on %s", grants.Account, missing, on)
-		f.SQL = fmt.Sprintf("GRANT %s ON %s TO %s;", missing, on, grants.Account)
-	}
-	return f
 }
 
 func (s *Server) settingFindings(ctx context.Context, schemas []string) ([]check.Finding, error) {
@@ -111,33 +102,11 @@ func (s *Server) settingFindings(ctx context.Context, schemas []string) ([]check
 	if values["log_bin"] != "ON" {
 		return findings, nil
 	}
-	logged, err := s.loggingFinding(ctx, append(slices.Clone(schemas), homeSchema), values["log_slave_updates"] == "OFF" || values["log_replica_updates"] == "OFF")
+	logged, err := binlog.Completeness(ctx, s.db, append(slices.Clone(schemas), homeSchema), values["log_slave_updates"] == "OFF" || values["log_replica_updates"] == "OFF")
 	if mysql.Is(err, mysql.ErDenied...) {
 		return findings, nil // reported with the privileges
 	}
 	return append(findings, logged), err
-}
-
-// loggingFinding looks for writes that would not reach the binary log.
-func (s *Server) loggingFinding(ctx context.Context, schemas []string, skipsReplicated bool) (check.Finding, error) {
-	f := check.Finding{Name: "every write is logged"}
-	only, ignored, err := binlog.Filters(ctx, s.db)
-	if err != nil {
-		return f, err
-	}
-	for _, schema := range schemas {
-		if slices.Contains(ignored, schema) || len(only) > 0 && !slices.Contains(only, schema) {
-			f.Problem, f.Advice = "the binary log leaves out database "+schema, "change binlog-do-db or binlog-ignore-db, and restart the server"
-		}
-	}
-	if !skipsReplicated {
-		return f, nil
-	}
-	channels, err := s.db.Channels(ctx)
-	if len(channels) > 0 {
-		f.Problem, f.Advice = "writes that this server replicates are not logged", "restart it with log_replica_updates"
-	}
-	return f, err
 }
 
 // triggerFindings says whether the account could make the database's triggers again.
@@ -159,7 +128,7 @@ func (s *Server) triggerFindings(ctx context.Context, grants *mysql.Grants) ([]c
 			privilege = "SET_USER_ID"
 		}
 		// SYSTEM_USER is needed to name an account that has it, such as root.
-		definers = privilegeFinding("keeping the triggers' definers", grants, "", "*.*", privilege, "SYSTEM_USER")
+		definers = grants.Finding("keeping the triggers' definers", "", "*.*", privilege, "SYSTEM_USER")
 		definers.Optional = len(grants.Missing("", privilege)) == 0
 	}
 	return []check.Finding{creating, definers}, nil

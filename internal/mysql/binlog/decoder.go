@@ -4,10 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"io"
-	"slices"
-	"time"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
@@ -16,26 +12,37 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-// Handler receives a log's events in order, with compressed transactions unpacked.
-// What it is given is valid only during the call.
-type Handler interface {
-	// Wants says whether a table's rows are worth decoding.
+// Listener receives a log's events in order, unparsed, with compressed transactions unpacked.
+type Listener interface {
+	// Wants says whether a table's maps and rows are worth passing on.
 	Wants(table syntax.Name) bool
-	Rows(table syntax.Name, rows *replication.RowsEvent) error
-	// Statement is DDL, transaction control, or a write logged as a statement.
-	Statement(sql, schema string, connection int64) error
-	// Prepared ends the rows of an XA transaction. Unless committed is set, a later XA COMMIT or
-	// XA ROLLBACK statement decides its fate.
-	Prepared(committed bool) error
-	// Opaque is an event that may change any table.
-	Opaque(what string) error
+	Event(Event) error
 	// Reached says that every event before the position has been handled.
 	Reached(Position)
 }
 
+// Event is an event of the log. It is valid only during the call that it is given to.
+type Event struct {
+	Type replication.EventType
+	// Raw is all of it, and Body lacks the header and the checksum.
+	Raw, Body []byte
+	// End is the position after it, or after the compressed transaction that holds it.
+	End Position
+}
+
+// Time is when the event's statement began, in seconds since 1970.
+func (e Event) Time() uint32 { return binary.LittleEndian.Uint32(e.Raw) }
+
+// ServerID is that of the server on which the event was first logged.
+func (e Event) ServerID() uint32 { return binary.LittleEndian.Uint32(e.Raw[serverAt:]) }
+
+// TableID is the number by which rows refer to their table's map.
+func (e Event) TableID() uint64 { return tableID(e.Body) }
+
 // The layout of an event's header.
 const (
 	typeAt     = 4
+	serverAt   = 5
 	sizeAt     = 9
 	nextAt     = 13
 	headerSize = replication.EventHeaderSize
@@ -43,22 +50,14 @@ const (
 	telltaleSize = headerSize + 6
 )
 
-// decoder reads just enough of each event to know whether the handler needs it. Most of the log
-// is the shadow table's own rows, which are skipped unparsed.
+// decoder reads just enough of each event to know whether the listener needs it. During a rebuild
+// most of the log is the shadow table's own rows, which are skipped unparsed.
 type decoder struct {
-	handler  Handler
-	parser   *replication.BinlogParser
+	listener Listener
 	at       Position
 	checksum bool
-	wanted   map[uint64]syntax.Name // by table id
+	unwished map[uint64]bool // by table id
 	zstd     *zstd.Decoder
-}
-
-func newDecoder(from Position, handler Handler) *decoder {
-	parser := replication.NewBinlogParser()
-	parser.SetTimestampStringLocation(time.UTC)
-	parser.SetIgnoreJSONDecodeError(true)
-	return &decoder{handler: handler, parser: parser, at: from, wanted: map[uint64]syntax.Name{}}
 }
 
 func (d *decoder) close() {
@@ -67,31 +66,38 @@ func (d *decoder) close() {
 	}
 }
 
-func (d *decoder) event(raw []byte) error {
+func (d *decoder) event(raw []byte) (err error) {
 	if len(raw) < headerSize {
 		return errors.New("an event is cut short")
 	}
-	next := uint64(binary.LittleEndian.Uint32(raw[nextAt:]))
-	switch replication.EventType(raw[typeAt]) {
-	case replication.HEARTBEAT_EVENT, replication.HEARTBEAT_LOG_EVENT_V2:
+	kind, next := replication.EventType(raw[typeAt]), binary.LittleEndian.Uint32(raw[nextAt:])
+	switch kind {
+	case replication.HEARTBEAT_LOG_EVENT_V2:
 		return nil
+	case replication.HEARTBEAT_EVENT: // tells how far the server has skipped
+		if bytes.HasPrefix(raw[headerSize:], []byte(d.at.File)) {
+			d.at.Offset = max(d.at.Offset, uint64(next))
+		}
 	case replication.ROTATE_EVENT:
-		return d.rotate(raw, next == 0)
-	case replication.TRANSACTION_PAYLOAD_EVENT:
-		if err := d.unpack(d.body(raw)); err != nil {
-			return err
-		}
+		err = d.rotate(raw, next == 0)
+	case replication.FORMAT_DESCRIPTION_EVENT, replication.MARIADB_START_ENCRYPTION_EVENT: // sent from wherever the reading starts
+		d.at.Offset = max(d.at.Offset, uint64(next))
+		err = d.dispatch(raw)
 	default:
-		if err := d.dispatch(raw); err != nil {
-			return err
+		if next != 0 {
+			// Headers hold 32 bits of the offset, and one large transaction can take a file past that.
+			d.at.Offset += uint64(next - uint32(d.at.Offset))
+		}
+		if kind == replication.TRANSACTION_PAYLOAD_EVENT {
+			err = d.unpack(d.body(raw))
+		} else {
+			err = d.dispatch(raw)
 		}
 	}
-	if next != 0 {
-		// Headers hold 32 bits of the offset, and one large transaction can take a file past that.
-		d.at.Offset += uint64(uint32(next) - uint32(d.at.Offset))
+	if err == nil {
+		d.listener.Reached(d.at)
 	}
-	d.handler.Reached(d.at)
-	return nil
+	return err
 }
 
 func (d *decoder) body(raw []byte) []byte {
@@ -110,69 +116,31 @@ func (d *decoder) rotate(raw []byte, madeUp bool) error {
 	if to := (Position{string(e.NextLogName), e.Position}); !madeUp || d.at.Before(to) {
 		d.at = to
 	}
-	d.handler.Reached(d.at)
 	return nil
 }
 
 func (d *decoder) dispatch(raw []byte) error {
-	switch kind := replication.EventType(raw[typeAt]); kind {
-	case replication.XA_PREPARE_LOG_EVENT:
-		return d.handler.Prepared(raw[headerSize] != 0)
-	case replication.EXECUTE_LOAD_QUERY_EVENT:
-		return d.handler.Opaque("a LOAD DATA logged as a statement")
-	case replication.INCIDENT_EVENT:
-		return d.handler.Opaque("changes that the server failed to log")
-	case replication.TABLE_MAP_EVENT:
+	kind := replication.EventType(raw[typeAt])
+	switch {
+	case kind == replication.FORMAT_DESCRIPTION_EVENT:
+		d.checksum = replication.BinlogChecksum(raw[len(raw)-replication.BinlogChecksumLength-1]) == replication.BINLOG_CHECKSUM_ALG_CRC32
+		clear(d.unwished)
+	case kind == replication.TABLE_MAP_EVENT:
 		id, name := tableMap(raw[headerSize:])
-		if !d.handler.Wants(name) {
-			delete(d.wanted, id)
+		if !d.listener.Wants(name) {
+			d.unwished[id] = true
 			return nil
 		}
-		d.wanted[id] = name
-	case replication.QUERY_EVENT, replication.FORMAT_DESCRIPTION_EVENT:
-	default:
-		if isRows(raw) && !d.unwanted(raw) {
-			return d.parse(raw)
-		}
+		delete(d.unwished, id)
+	case d.unwanted(raw):
 		return nil
 	}
-	return d.parse(bytes.Clone(raw)) // the parser keeps slices of table maps and format descriptions
-}
-
-func isRows(raw []byte) bool {
-	return slices.Contains([]replication.EventType{
-		replication.WRITE_ROWS_EVENTv1, replication.UPDATE_ROWS_EVENTv1, replication.DELETE_ROWS_EVENTv1,
-		replication.WRITE_ROWS_EVENTv2, replication.UPDATE_ROWS_EVENTv2, replication.DELETE_ROWS_EVENTv2,
-		replication.PARTIAL_UPDATE_ROWS_EVENT,
-	}, replication.EventType(raw[typeAt]))
+	return d.listener.Event(Event{Type: kind, Raw: raw, Body: d.body(raw), End: d.at})
 }
 
 // unwanted reports, from its first telltaleSize bytes, whether an event is rows of no interest.
 func (d *decoder) unwanted(raw []byte) bool {
-	if !isRows(raw) {
-		return false
-	}
-	_, wanted := d.wanted[tableID(raw[headerSize:])]
-	return !wanted
-}
-
-func (d *decoder) parse(raw []byte) error {
-	parsed, err := d.parser.Parse(raw)
-	if e, ok := errors.AsType[*replication.EventError](err); ok {
-		return fmt.Errorf("cannot decode a %s", e.Header.EventType) // its own text would show the row
-	} else if err != nil {
-		return err
-	}
-	switch e := parsed.Event.(type) {
-	case *replication.FormatDescriptionEvent:
-		d.checksum = e.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32
-		clear(d.wanted)
-	case *replication.QueryEvent:
-		return d.handler.Statement(string(e.Query), string(e.Schema), int64(e.SlaveProxyID))
-	case *replication.RowsEvent:
-		return d.handler.Rows(d.wanted[e.TableID], e)
-	}
-	return nil
+	return len(d.unwished) > 0 && RowsKind(replication.EventType(raw[typeAt])) != NotRows && d.unwished[tableID(raw[headerSize:])]
 }
 
 func tableID(body []byte) uint64 { return protocol.FixedLengthInt(body[:6]) }
@@ -181,67 +149,4 @@ func tableMap(body []byte) (uint64, syntax.Name) {
 	schema := body[9 : 9+int(body[8])]
 	rest := body[9+len(schema)+1:]
 	return tableID(body), syntax.Name{Schema: string(schema), Name: string(rest[1 : 1+int(rest[0])])}
-}
-
-// unpack handles the events of a compressed transaction one at a time, so that memory holds its
-// compressed form and one event, never the whole.
-func (d *decoder) unpack(body []byte) (err error) {
-	stream, err := d.decompress(body)
-	if err != nil {
-		return err
-	}
-	trailer := 0
-	if d.checksum {
-		trailer = replication.BinlogChecksumLength // inner events lack the checksum that the parser strips
-	}
-	event := make([]byte, telltaleSize)
-	for {
-		if _, err := io.ReadFull(stream, event[:headerSize]); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		size := max(int(binary.LittleEndian.Uint32(event[sizeAt:])), headerSize)
-		start := min(size, telltaleSize)
-		if _, err := io.ReadFull(stream, event[headerSize:start]); err != nil {
-			return err
-		}
-		if d.unwanted(event[:telltaleSize]) {
-			if _, err := io.CopyN(io.Discard, stream, int64(size-start)); err != nil {
-				return err
-			}
-			continue
-		}
-		event = slices.Grow(event[:start], size+trailer-start)[:size+trailer]
-		if _, err := io.ReadFull(stream, event[start:size]); err != nil {
-			return err
-		}
-		binary.LittleEndian.PutUint32(event[sizeAt:], uint32(len(event)))
-		if err := d.dispatch(event); err != nil {
-			return err
-		}
-	}
-}
-
-// decompress reads the payload's header, a list of type, length and value, and opens what follows.
-func (d *decoder) decompress(body []byte) (io.Reader, error) {
-	compressed := true
-	for body[0] != replication.OTW_PAYLOAD_HEADER_END_MARK {
-		field, value := body[0], body[2:2+int(body[1])]
-		if field == replication.OTW_PAYLOAD_COMPRESSION_TYPE_FIELD {
-			compressed = value[0] == replication.ZSTD
-		}
-		body = body[2+len(value):]
-	}
-	payload := bytes.NewReader(body[1:])
-	if !compressed {
-		return payload, nil
-	}
-	if d.zstd == nil {
-		var err error
-		if d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true)); err != nil {
-			return nil, err
-		}
-	}
-	return d.zstd, d.zstd.Reset(payload)
 }

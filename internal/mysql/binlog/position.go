@@ -1,4 +1,4 @@
-// Package binlog reads a MySQL server's binary log as a replica would.
+// Package binlog reads a MySQL or MariaDB server's binary log as a replica would.
 package binlog
 
 import (
@@ -11,8 +11,8 @@ import (
 
 // Position is a place in one server's binary log.
 type Position struct {
-	File   string
-	Offset uint64
+	File   string `json:"file"`
+	Offset uint64 `json:"offset"`
 }
 
 // Before reports whether p comes before other.
@@ -22,6 +22,11 @@ func (p Position) Before(other Position) bool {
 	}
 	return sequence(p.File) < sequence(other.File)
 }
+
+func (p Position) String() string { return p.File + ":" + strconv.FormatUint(p.Offset, 10) }
+
+// Rank is a number that grows along one server's log.
+func (p Position) Rank() uint64 { return uint64(sequence(p.File))<<38 + p.Offset }
 
 func sequence(file string) int {
 	n, _ := strconv.Atoi(file[strings.LastIndexByte(file, '.')+1:])
@@ -39,18 +44,18 @@ func End(ctx context.Context, db *mysql.DB) (Position, error) {
 	return Position{row.Text(0), offset}, err
 }
 
-// Filters returns the databases named by binlog-do-db and by binlog-ignore-db.
-func Filters(ctx context.Context, db *mysql.DB) (only, ignored []string, err error) {
-	row, err := status(ctx, db)
-	if err != nil {
-		return nil, nil, err
+// Files returns the end of each file that the server has kept, oldest first.
+func Files(ctx context.Context, db *mysql.DB) ([]Position, error) {
+	rows, err := db.Query(ctx, "SHOW BINARY LOGS")
+	files := make([]Position, len(rows))
+	for i, row := range rows {
+		files[i] = Position{row.Text(0), uint64(row.Int(1))}
 	}
-	comma := func(r rune) bool { return r == ',' }
-	return strings.FieldsFunc(row.Text(2), comma), strings.FieldsFunc(row.Text(3), comma), nil
+	return files, err
 }
 
 func status(ctx context.Context, db *mysql.DB) (mysql.Row, error) {
-	if db.Version < 80200 {
+	if db.Version < 80200 || db.IsMariaDB() {
 		return mysql.QueryRow(ctx, db, "SHOW MASTER STATUS")
 	}
 	return mysql.QueryRow(ctx, db, "SHOW BINARY LOG STATUS")

@@ -3,6 +3,7 @@ package binlog
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -13,17 +14,25 @@ import (
 	driver "github.com/go-sql-driver/mysql"
 
 	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
 )
 
 const (
-	heartbeat = 5 * time.Second
+	// heartbeat also bounds how long a reader is unaware of transactions that the server has skipped.
+	heartbeat = 250 * time.Millisecond
 	// silence is how long without even a heartbeat the server counts as gone.
-	silence = 12 * heartbeat
+	silence = time.Minute
 )
 
-// Read passes the log's events to the handler, from a position on, until the context ends or
-// something fails. The handler may block for as long as it likes.
-func Read(ctx context.Context, db *mysql.DB, from Position, handler Handler) error {
+// Start is where to begin reading: after a set of transactions if there is one, else at a position.
+type Start struct {
+	Position
+	After GTIDs
+}
+
+// Listen passes the log's events to the listener until the context ends or something fails.
+// The listener may block for as long as it likes.
+func Listen(ctx context.Context, db *mysql.DB, from Start, listener Listener) error {
 	cfg, err := transport(ctx, db)
 	if err != nil {
 		return err
@@ -36,7 +45,7 @@ func Read(ctx context.Context, db *mysql.DB, from Position, handler Handler) err
 	if err := requestDump(conn, from); err != nil {
 		return fmt.Errorf("%w: cannot request the binary log: %w", mysql.ErrLost, err)
 	}
-	d := newDecoder(from, handler)
+	d := &decoder{listener: listener, at: from.Position, unwished: map[uint64]bool{}}
 	defer d.close()
 	for in := (&inbox{decoder: d}); ; in.empty() {
 		if err := conn.ReadPacketTo(in); err != nil || len(in.packet) == 0 {
@@ -53,6 +62,14 @@ func Read(ctx context.Context, db *mysql.DB, from Position, handler Handler) err
 			return fmt.Errorf("%w: the server ended the binary log", mysql.ErrLost)
 		}
 	}
+}
+
+// Refusal returns the server's words if it cannot send its log from where it was asked to, or else "".
+func Refusal(err error) string {
+	if e, ok := errors.AsType[*protocol.MyError](err); ok && e.Code == protocol.ER_MASTER_FATAL_ERROR_READING_BINLOG {
+		return e.Message
+	}
+	return ""
 }
 
 // transport returns the settings to connect with. With tls=preferred that is whatever the
@@ -78,10 +95,9 @@ func dial(ctx context.Context, cfg *driver.Config) (conn *client.Conn, stop func
 			if err == nil {
 				context.AfterFunc(ctx, func() { _ = socket.Close() })
 			}
-			return socket, err
+			return patient{socket}, err
 		},
 		func(c *client.Conn) error {
-			c.ReadTimeout = silence
 			if cfg.TLS != nil {
 				c.SetTLSConfig(cfg.TLS)
 			}
@@ -93,19 +109,40 @@ func dial(ctx context.Context, cfg *driver.Config) (conn *client.Conn, stop func
 	return conn, stop, err
 }
 
-func requestDump(conn *client.Conn, from Position) error {
+// patient gives up on a socket that has been silent for too long. The client's own timeout would be
+// set anew for each event, which costs more than reading one.
+type patient struct{ net.Conn }
+
+func (p patient) Read(to []byte) (int, error) {
+	if err := p.SetReadDeadline(time.Now().Add(silence)); err != nil {
+		return 0, err
+	}
+	return p.Conn.Read(to)
+}
+
+func requestDump(conn *client.Conn, from Start) error {
 	// A long write timeout lets the handler hold the log back while an index is built.
-	_, err := conn.Execute(fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', "+
-		"@master_heartbeat_period = %[1]d, @source_heartbeat_period = %[1]d, net_write_timeout = 31536000", heartbeat.Nanoseconds()))
-	if err != nil {
+	settings := fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4, "+
+		"@master_heartbeat_period = %[1]d, @source_heartbeat_period = %[1]d, net_write_timeout = 31536000", heartbeat.Nanoseconds())
+	if set, ok := from.After.(mariaGTIDs); ok {
+		settings += ", @slave_connect_state = " + syntax.Literal(set.String())
+	}
+	if _, err := conn.Execute(settings); err != nil {
 		return err
 	}
+	const firstOffset = 4
 	// The server disconnects any other reader with the same id, so it must not be a replica's.
 	serverID := 1<<31 + rand.Uint32N(1<<30)
-	request := append(make([]byte, 4), protocol.COM_BINLOG_DUMP) // after room for the packet header
-	request = binary.LittleEndian.AppendUint32(request, uint32(from.Offset))
-	request = binary.LittleEndian.AppendUint16(request, 0)
-	request = binary.LittleEndian.AppendUint32(request, serverID)
+	request, le := make([]byte, 4), binary.LittleEndian // room for the packet header
+	if set, ok := from.After.(*mysqlGTIDs); ok {
+		encoded := set.settled().Encode()
+		request = le.AppendUint32(le.AppendUint16(append(request, protocol.COM_BINLOG_DUMP_GTID), 0), serverID)
+		request = le.AppendUint64(le.AppendUint32(request, 0), firstOffset) // in no named file
+		request = append(le.AppendUint32(request, uint32(len(encoded))), encoded...)
+	} else {
+		request = le.AppendUint32(append(request, protocol.COM_BINLOG_DUMP), uint32(max(from.Offset, firstOffset)))
+		request = append(le.AppendUint32(le.AppendUint16(request, 0), serverID), from.File...)
+	}
 	conn.ResetSequence()
-	return conn.WritePacket(append(request, from.File...))
+	return conn.WritePacket(request)
 }

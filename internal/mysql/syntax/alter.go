@@ -52,7 +52,7 @@ func ParseAlter(ts Tokens, schema string, mode Mode) *Alter {
 	case !ts.HasPrefix("ALTER", "TABLE"):
 		return nil
 	}
-	table, n := ts[2:].name(schema)
+	table, n := ts[2:].Name(schema)
 	a := &Alter{Table: table, schema: schema}
 	body := ts[2+n:]
 	// Partitioning follows the other clauses without a comma.
@@ -80,7 +80,7 @@ func ParseAlter(ts Tokens, schema string, mode Mode) *Alter {
 // indexAsAlter rewrites CREATE INDEX or DROP INDEX, whose INDEX keyword is token at.
 func indexAsAlter(ts Tokens, at int) string {
 	on := max(ts.Find("ON"), at)
-	_, n := ts[on+1:].name("")
+	_, n := ts[on+1:].Name("")
 	table, rest := ts[on+1:on+1+n], ts[on+1+n:]
 	clause := ts[:on].String()
 	if ts.HasPrefix("CREATE") {
@@ -102,7 +102,7 @@ func parseClause(ts Tokens) Clause {
 	case second.IsAny("PARTITION", "TABLESPACE") && partitionAction(ts) != OtherAction:
 		c.Action = partitionAction(ts)
 	case first.Is("CHANGE"):
-		names := ts[1:].skip("COLUMN")
+		names := ts[1:].Skip("COLUMN")
 		c.Action, c.Name, c.NewName = RenameColumn, names.At(0).Value(), names.At(1).Value()
 	case ts.HasPrefix("RENAME", "COLUMN"):
 		c.Action, c.Name, c.NewName = RenameColumn, ts.At(2).Value(), ts.At(4).Value()
@@ -115,11 +115,11 @@ func parseClause(ts Tokens) Clause {
 	case first.IsAny("DROP", "ALTER") && second.IsAny("CHECK", "CONSTRAINT"):
 		c.Action = ChangeCheck
 	case first.Is("DROP") && !second.IsAny("PRIMARY", "INDEX", "KEY"):
-		c.Action, c.Name = DropColumn, ts[1:].skip("COLUMN").At(0).Value()
+		c.Action, c.Name = DropColumn, ts[1:].Skip("COLUMN").At(0).Value()
 	case first.Is("ALGORITHM"):
-		c.Action, c.Name = Algorithm, strings.ToUpper(ts[1:].skip("=").At(0).Value())
+		c.Action, c.Name = Algorithm, strings.ToUpper(ts[1:].Skip("=").At(0).Value())
 	case first.Is("LOCK"):
-		c.Action, c.Name = Lock, strings.ToUpper(ts[1:].skip("=").At(0).Value())
+		c.Action, c.Name = Lock, strings.ToUpper(ts[1:].Skip("=").At(0).Value())
 	}
 	return c
 }
@@ -143,7 +143,7 @@ func renameTarget(clause Tokens) Tokens {
 	if !clause.HasPrefix("RENAME") || clause.At(1).IsAny("COLUMN", "INDEX", "KEY") {
 		return nil
 	}
-	return clause[1:].skip("TO").skip("AS").skip("=")
+	return clause[1:].Skip("TO").Skip("AS").Skip("=")
 }
 
 // Find returns the first clause with one of the actions.
@@ -181,7 +181,7 @@ func (a *Alter) NewName() Name {
 	if !ok {
 		return a.Table
 	}
-	name, _ := renameTarget(c.Tokens).name(a.schema)
+	name, _ := renameTarget(c.Tokens).Name(a.schema)
 	return name
 }
 
@@ -190,7 +190,7 @@ func (a *Alter) AutoIncrement() string {
 	value := ""
 	for _, c := range a.Clauses {
 		if i := c.Tokens.Find("AUTO_INCREMENT"); i >= 0 {
-			if next := c.Tokens[i+1:].skip("=").At(0); next.Kind == Word && isNumber(next.Text) {
+			if next := c.Tokens[i+1:].Skip("=").At(0); next.Kind == Word && isNumber(next.Text) {
 				value = next.Text
 			}
 		}

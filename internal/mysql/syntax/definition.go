@@ -45,7 +45,7 @@ type Definition struct {
 // ParseDefinition parses SHOW CREATE TABLE as printed with quoted names and an empty sql_mode.
 func ParseDefinition(sql string) Definition {
 	ts := Lex(sql, Mode{})
-	items, options := ts.from(max(ts.Find("("), 0)).parenthesised()
+	items, options := ts.From(max(ts.Find("("), 0)).Parenthesised()
 	var d Definition
 	for _, item := range items.List() {
 		switch {
@@ -58,12 +58,12 @@ func ParseDefinition(sql string) Definition {
 		case item.At(2).Is("CHECK"):
 			d.Checks = append(d.Checks, Item{item[1].Value(), item[2:].String()})
 		default:
-			d.ForeignKeys = append(d.ForeignKeys, Item{item.At(1).Value(), item.from(2).String()})
+			d.ForeignKeys = append(d.ForeignKeys, Item{item.At(1).Value(), item.From(2).String()})
 		}
 	}
 	if i := options.Find("AUTO_INCREMENT", "="); i >= 0 {
 		d.AutoIncrement, _ = strconv.ParseUint(options.At(i+2).Text, 10, 64)
-		options = slices.Concat(options[:i], options.from(i+3))
+		options = slices.Concat(options[:i], options.From(i+3))
 	}
 	d.Options = options.String()
 	return d

@@ -72,19 +72,23 @@ func (l *lexer) line() string {
 // versionMarker returns the length of the "/*!80023" at the cursor if this server runs the
 // comment that it opens, and otherwise 0.
 func (l *lexer) versionMarker() int {
-	rest, ok := strings.CutPrefix(l.rest(), "/*!")
+	opening := "/*!"
+	if l.mode.MariaDB && strings.HasPrefix(l.rest(), "/*M!") {
+		opening = "/*M!"
+	}
+	rest, ok := strings.CutPrefix(l.rest(), opening)
 	if !ok {
 		return 0
 	}
 	digits := len(rest) - len(strings.TrimLeft(rest, "0123456789"))
 	if digits < 5 {
-		return len("/*!")
+		return len(opening)
 	}
 	digits = min(digits, 6)
 	if version, _ := strconv.Atoi(rest[:digits]); l.mode.Version != 0 && version > l.mode.Version {
 		return 0
 	}
-	return len("/*!") + digits
+	return len(opening) + digits
 }
 
 func (l *lexer) scan() TokenKind {

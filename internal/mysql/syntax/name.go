@@ -40,8 +40,8 @@ func Literal(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
 }
 
-// name reads an optionally qualified name and returns how many tokens it took.
-func (ts Tokens) name(schema string) (Name, int) {
+// Name reads an optionally qualified name and returns how many tokens it took.
+func (ts Tokens) Name(schema string) (Name, int) {
 	switch {
 	case !ts.At(0).IsName():
 		return Name{}, 0
@@ -56,7 +56,7 @@ func (ts Tokens) Names(schema string) []Name {
 	var names []Name
 	seen := map[Name]bool{}
 	for i := range ts {
-		if name, n := ts[i:].name(schema); n > 0 && !seen[name] && !isNumber(ts[i].Text) {
+		if name, n := ts[i:].Name(schema); n > 0 && !seen[name] && !isNumber(ts[i].Text) {
 			seen[name] = true
 			names = append(names, name)
 		}
@@ -73,7 +73,7 @@ type Ref struct {
 }
 
 func (ts Tokens) refAt(i int, schema string) Ref {
-	name, n := ts.from(i).name(schema)
+	name, n := ts.From(i).Name(schema)
 	return Ref{Name: name, at: i, to: i + n}
 }
 

@@ -45,8 +45,8 @@ func KindOf(ts Tokens) Kind {
 }
 
 func kindOfSet(ts Tokens) Kind {
-	for _, item := range ts.from(1).List() {
-		target := item.skip("SESSION").skip("LOCAL").At(0)
+	for _, item := range ts.From(1).List() {
+		target := item.Skip("SESSION").Skip("LOCAL").At(0)
 		scope, _, _ := strings.Cut(strings.ToLower(target.Text), ".")
 		switch {
 		case target.IsAny("autocommit", "@@autocommit", "@@session.autocommit"), item.HasPrefix("TRANSACTION"):
@@ -108,12 +108,12 @@ func Objects(ts Tokens, schema string) []Object {
 		objects = append(objects, Object{"TABLE", ref.Name})
 	}
 	word, at := objectType(ts)
-	rest := ts.from(at+1).skip("IF", "EXISTS").skip("IF", "NOT", "EXISTS")
+	rest := ts.From(at+1).Skip("IF", "EXISTS").Skip("IF", "NOT", "EXISTS")
 	switch word {
 	case "DATABASE", "SCHEMA":
 		objects = append(objects, Object{"DATABASE", Name{Schema: rest.At(0).Value()}})
 	case "VIEW", "TRIGGER", "PROCEDURE", "FUNCTION", "EVENT":
-		name, _ := rest.name(schema)
+		name, _ := rest.Name(schema)
 		objects = append(objects, Object{word, name})
 	}
 	return objects
@@ -123,10 +123,10 @@ func Objects(ts Tokens, schema string) []Object {
 // tables: those that it changes, and, in order, all that it names outside a query.
 func TableRefs(ts Tokens, schema string) (written, all []Ref) {
 	word, at := objectType(ts)
-	at = len(ts) - len(ts.from(at+1).skip("IF", "EXISTS").skip("IF", "NOT", "EXISTS"))
+	at = len(ts) - len(ts.From(at+1).Skip("IF", "EXISTS").Skip("IF", "NOT", "EXISTS"))
 	switch {
 	case ts.HasPrefix("TRUNCATE"):
-		written = []Ref{ts.refAt(len(ts)-len(ts[1:].skip("TABLE")), schema)}
+		written = []Ref{ts.refAt(len(ts)-len(ts[1:].Skip("TABLE")), schema)}
 	case ts.HasPrefix("RENAME") && ts.At(1).IsAny("TABLE", "TABLES"):
 		written = ts.refList(2, schema)
 	case word == "INDEX":
@@ -152,7 +152,7 @@ func (ts Tokens) refList(at int, schema string) []Ref {
 func tableDefinitionRefs(ts Tokens, table Ref, schema string) (written, all []Ref) {
 	written = []Ref{table}
 	all = ts.references(table.Name)
-	if like := ts[table.to:].skip("("); like.HasPrefix("LIKE") {
+	if like := ts[table.to:].Skip("("); like.HasPrefix("LIKE") {
 		all = append(all, ts.refAt(len(ts)-len(like)+1, schema))
 	}
 	if i := ts.Find("WITH", "TABLE"); i >= 0 {

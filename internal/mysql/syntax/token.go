@@ -13,6 +13,8 @@ type Mode struct {
 	NoBackslashEscapes bool
 	// Version decides which /*!80023 ... */ comments are code. Zero means all of them.
 	Version int
+	// MariaDB makes /*M! ... */ comments code too.
+	MariaDB bool
 }
 
 // ModeOf returns the Mode of a session with the given sql_mode.
@@ -72,6 +74,30 @@ func (t Token) Value() string {
 	}
 	quote := t.Text[:1]
 	return strings.ReplaceAll(t.Text[1:len(t.Text)-1], quote+quote, quote)
+}
+
+// Unescaped returns the text that a string stands for.
+func (t Token) Unescaped(mode Mode) string {
+	if mode.NoBackslashEscapes || !strings.Contains(t.Text, `\`) {
+		return t.Value()
+	}
+	var b strings.Builder
+	for i := 1; i < len(t.Text)-1; i++ {
+		c := t.Text[i]
+		switch c {
+		case t.Text[0]:
+			i++
+		case '\\':
+			i++
+			if c = t.Text[i]; c == '%' || c == '_' {
+				b.WriteByte('\\')
+			} else if at := strings.IndexByte("0bnrtZ", c); at >= 0 {
+				c = "\x00\b\n\r\t\x1a"[at]
+			}
+		}
+		b.WriteByte(c)
+	}
+	return b.String()
 }
 
 func (t Token) end() int { return t.Start + len(t.Text) }
@@ -148,20 +174,20 @@ func (ts Tokens) List() []Tokens {
 	return items
 }
 
-// skip drops the keywords from the front, if they are all there.
-func (ts Tokens) skip(words ...string) Tokens {
+// Skip drops the keywords from the front, if they are all there.
+func (ts Tokens) Skip(words ...string) Tokens {
 	if ts.HasPrefix(words...) {
 		return ts[len(words):]
 	}
 	return ts
 }
 
-// from returns the tokens from i on, or none when i is past the end.
-func (ts Tokens) from(i int) Tokens { return ts[min(i, len(ts)):] }
+// From returns the tokens from i on, or none when i is past the end.
+func (ts Tokens) From(i int) Tokens { return ts[min(i, len(ts)):] }
 
-// parenthesised splits tokens that begin with "(" into what the parentheses hold and the rest.
-func (ts Tokens) parenthesised() (inside, rest Tokens) {
-	body := ts.from(1)
+// Parenthesised splits tokens that begin with "(" into what the parentheses hold and the rest.
+func (ts Tokens) Parenthesised() (inside, rest Tokens) {
+	body := ts.From(1)
 	if i := body.Find(")"); i >= 0 {
 		return body[:i], body[i+1:]
 	}

@@ -1,0 +1,100 @@
+package binlog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
+)
+
+// Handler receives a log's events in order, parsed. What it is given is valid only during the call.
+type Handler interface {
+	// Wants says whether a table's rows are worth decoding.
+	Wants(table syntax.Name) bool
+	Rows(table syntax.Name, rows *replication.RowsEvent) error
+	// Statement is DDL, transaction control, or a write logged as a statement.
+	Statement(sql, schema string, connection int64) error
+	// Prepared ends the rows of an XA transaction. Unless committed is set, a later XA COMMIT or
+	// XA ROLLBACK statement decides its fate.
+	Prepared(committed bool) error
+	// Opaque is an event that may change any table.
+	Opaque(what string) error
+	// Reached says that every event before the position has been handled.
+	Reached(Position)
+}
+
+// Read is Listen for a handler.
+func Read(ctx context.Context, db *mysql.DB, from Position, handler Handler) error {
+	return Listen(ctx, db, Start{Position: from}, parsing{handler, NewParser(db)})
+}
+
+// Parser parses events. It must be given each format description.
+type Parser struct{ *replication.BinlogParser }
+
+// NewParser returns a parser for the server's log.
+func NewParser(db *mysql.DB) Parser {
+	parser := replication.NewBinlogParser()
+	parser.SetTimestampStringLocation(time.UTC)
+	parser.SetIgnoreJSONDecodeError(true)
+	if db.IsMariaDB() {
+		parser.SetFlavor("mariadb")
+	}
+	return Parser{parser}
+}
+
+// Parse parses an event. Only rows share their memory with it.
+func (p Parser) Parse(e Event) (replication.Event, error) {
+	if RowsKind(e.Type) == NotRows {
+		e.Raw = bytes.Clone(e.Raw)
+	}
+	parsed, err := p.BinlogParser.Parse(e.Raw)
+	if _, ok := errors.AsType[*replication.EventError](err); ok {
+		return nil, fmt.Errorf("cannot decode a %s", e.Type) // its own text would show the row
+	} else if err != nil {
+		return nil, err
+	}
+	return parsed.Event, nil
+}
+
+// Opaque says what an event is if it may change any table, and otherwise returns "".
+func Opaque(kind replication.EventType) string {
+	switch kind {
+	case replication.EXECUTE_LOAD_QUERY_EVENT:
+		return "a LOAD DATA logged as a statement"
+	case replication.INCIDENT_EVENT:
+		return "changes that the server failed to log"
+	default:
+		return ""
+	}
+}
+
+type parsing struct {
+	Handler
+	parser Parser
+}
+
+func (p parsing) Event(e Event) error {
+	switch {
+	case e.Type == replication.XA_PREPARE_LOG_EVENT:
+		return p.Prepared(e.Body[0] != 0)
+	case Opaque(e.Type) != "":
+		return p.Opaque(Opaque(e.Type))
+	case e.Type == replication.QUERY_EVENT, e.Type == replication.FORMAT_DESCRIPTION_EVENT, e.Type == replication.TABLE_MAP_EVENT:
+	case RowsKind(e.Type) == NotRows:
+		return nil
+	}
+	parsed, err := p.parser.Parse(e)
+	switch e := parsed.(type) {
+	case *replication.QueryEvent:
+		return p.Statement(string(e.Query), string(e.Schema), int64(e.SlaveProxyID))
+	case *replication.RowsEvent:
+		return p.Rows(syntax.Name{Schema: string(e.Table.Schema), Name: string(e.Table.Table)}, e)
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package shape
+
+import (
+	"slices"
+
+	"instep/internal/change"
+	"instep/internal/mysql/syntax"
+	"instep/internal/schema"
+)
+
+// ForeignKey is a link whose own columns are known by name.
+type ForeignKey struct {
+	change.Link
+	Names []string
+}
+
+// Acts reports whether the key ever changes a row.
+func (k ForeignKey) Acts() bool { return k.OnDelete != "" || k.OnUpdate != "" }
+
+// ParseForeignKey reads a clause that has the word REFERENCES, of a table in a database.
+func ParseForeignKey(ts syntax.Tokens, database string) ForeignKey {
+	names := func(ts syntax.Tokens) (names []string) {
+		if at := ts.Find("("); at >= 0 {
+			inside, _ := ts[at:].Parenthesised()
+			for _, part := range inside.List() {
+				names = append(names, part.At(0).Value())
+			}
+		}
+		return names
+	}
+	action := func(event string) change.Action {
+		switch {
+		case ts.Find("ON", event, "CASCADE") >= 0:
+			return change.Follow
+		case ts.Find("ON", event, "SET") >= 0:
+			return change.SetNull
+		}
+		return ""
+	}
+	at := max(ts.Find("REFERENCES"), 0)
+	parent, _ := ts.From(at + 1).Name(database)
+	return ForeignKey{Names: names(ts[:at]), Link: change.Link{
+		Parent: schema.Name{Schema: parent.Schema, Table: parent.Name}, Referenced: names(ts[at:]), OnDelete: action("DELETE"), OnUpdate: action("UPDATE"),
+	}}
+}
+
+func (t *Table) addLink(k ForeignKey) {
+	for _, name := range k.Names {
+		if i := t.Named(name); i >= 0 {
+			k.Columns = append(k.Columns, t.Columns[i].ID)
+		}
+	}
+	if k.Acts() {
+		t.AddLink(k.Link)
+	}
+}
+
+// AddLink adds a link, unless the table has it. It reports whether it did.
+func (t *Table) AddLink(link change.Link) bool {
+	if slices.ContainsFunc(t.Links, link.Equal) {
+		return false
+	}
+	t.Links = append(t.Links, link)
+	return true
+}
+
+// dropStrayLinks removes the links of which a column is gone.
+func (t *Table) dropStrayLinks() {
+	t.Links = slices.DeleteFunc(t.Links, func(link change.Link) bool {
+		return slices.ContainsFunc(link.Columns, func(id schema.ColumnID) bool { return t.Index(id) < 0 })
+	})
+}

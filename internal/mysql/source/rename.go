@@ -1,0 +1,92 @@
+package source
+
+import (
+	"time"
+
+	"instep/internal/change"
+	"instep/internal/mysql/shape"
+	"instep/internal/mysql/value"
+	"instep/internal/schema"
+)
+
+// destinations works out where each table ends up, from names that are in pairs of old and new.
+func destinations(pairs []schema.Name) map[schema.Name]schema.Name {
+	origins := map[schema.Name]schema.Name{} // by present name
+	for i := 0; i+1 < len(pairs); i += 2 {
+		origin, moved := origins[pairs[i]]
+		if !moved {
+			origin = pairs[i]
+		}
+		delete(origins, pairs[i])
+		origins[pairs[i+1]] = origin
+	}
+	ends := map[schema.Name]schema.Name{}
+	for end, origin := range origins {
+		ends[origin] = end
+	}
+	return ends
+}
+
+// rename follows a RENAME TABLE. A copy follows the name: one that passes to a table which was not
+// being copied keeps its rows until that is loaded, or for good if a rebuild has announced the swap.
+func (st *stream) rename(s *statement, pairs []schema.Name, h change.Handler) error {
+	ts, ends := &st.tables, destinations(pairs)
+	err := st.editLinks(h, func(link change.Link) []change.Link {
+		if end, moved := ends[link.Parent]; moved {
+			link.Parent = end
+		}
+		return []change.Link{link}
+	})
+	if err != nil {
+		return err
+	}
+	if swap, ok := shape.Announced(s.sql); ok && len(pairs) == 4 && ts.byName[pairs[0]] != nil {
+		return st.swap(h, ts.byName[pairs[0]], ts.byName[pairs[2]], swap)
+	}
+	before := map[schema.Name]*table{}
+	for _, name := range pairs {
+		if t := ts.byName[name]; t != nil {
+			before[name] = t
+		}
+	}
+	var next []*table
+	for name, t := range before {
+		delete(ts.byName, name)
+		if end, moved := ends[name]; moved && st.source.wanted(end) {
+			next = append(next, t)
+		} else if err := ts.drop(h, t); err != nil {
+			return err
+		}
+	}
+	for _, t := range next {
+		t.name = ends[t.name]
+	}
+	for origin, end := range ends {
+		if before[origin] == nil && before[end] != nil {
+			heir := newTable(end, before[end].shape)
+			heir.unsure = "another table took its name"
+			next = append(next, heir)
+		}
+	}
+	for _, t := range next {
+		if err := ts.define(h, t, schema.Evidence{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// swap follows a rebuild by instep apply. Its shadow is copied only if the journal could not be read.
+func (st *stream) swap(h change.Handler, t, shadow *table, swap shape.Swap) error {
+	if shadow != nil {
+		if err := st.tables.drop(h, shadow); err != nil {
+			return err
+		}
+	}
+	after := shape.Parse(string(swap.Definition), t.name.Schema, st.source.maria)
+	if len(after.Columns) != len(swap.Sources) {
+		return st.lose(h, t, "another table took its name")
+	}
+	return st.settleOn(h, t, t.shape.Rebuilt(after, swap.Sources, swap.Recomputed),
+		value.Occasion{Now: time.UnixMicro(swap.Started), Precise: true, TimeZone: swap.TimeZone, LiteralZone: "+00:00", Listed: true})
+}

@@ -1,0 +1,77 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
+	"instep/internal/replicate"
+	"instep/internal/schema"
+)
+
+func sqlName(n schema.Name) syntax.Name { return syntax.Name{Schema: n.Schema, Name: n.Table} }
+
+// nameOf gives a name in the form in which the server compares it, which is how it is copied.
+func (s *Source) nameOf(n syntax.Name) schema.Name {
+	n = s.db.Fold(n)
+	return schema.Name{Schema: n.Schema, Table: n.Name}
+}
+
+func isInternal(database string) bool {
+	return slices.Contains([]string{"mysql", "sys", "information_schema", "performance_schema", "instep"}, database) ||
+		strings.HasPrefix(database, "instep_shadow_") || strings.HasPrefix(database, "instep_scratch_")
+}
+
+// isScaffold reports whether a name is one that instep, pt-online-schema-change, gh-ost or spirit
+// gives to a table of its own.
+func isScaffold(table string) bool {
+	if strings.Contains(table, "_instep_new_") || strings.Contains(table, "_instep_old_") {
+		return true
+	}
+	if !strings.HasPrefix(table, "_") {
+		return false
+	}
+	undated := strings.TrimRight(table, "_0123456789")
+	return strings.HasPrefix(table, "_spirit_") || slices.ContainsFunc([]string{"_new", "_old", "_gho", "_ghc", "_ghk", "_del", "_chkpnt"},
+		func(suffix string) bool { return strings.HasSuffix(undated, suffix) })
+}
+
+// covers reports whether a database may have wanted tables. A pattern reaches beyond the URL's
+// database only if it names one.
+func (s *Source) covers(database string) bool {
+	home := s.nameOf(syntax.Name{Schema: s.Address.Schema()}).Schema
+	return !isInternal(database) && (home == "" || database == home || slices.ContainsFunc(s.Patterns, func(pattern string) bool {
+		part, _, qualified := strings.Cut(pattern, ".")
+		return qualified && !strings.HasPrefix(pattern, "!") && replicate.Patterns{part + ".*"}.Match(schema.Name{Schema: database})
+	}))
+}
+
+func (s *Source) wanted(name schema.Name) bool {
+	if isInternal(name.Schema) || isScaffold(name.Table) || !s.Patterns.Match(name) {
+		return false
+	}
+	home := s.nameOf(syntax.Name{Schema: s.Address.Schema()}).Schema
+	return home == "" || name.Schema == home || slices.ContainsFunc(s.Patterns, func(pattern string) bool {
+		return strings.Contains(pattern, ".") && !strings.HasPrefix(pattern, "!") && replicate.Patterns{pattern}.Match(name)
+	})
+}
+
+// shadows lists the shadows of the rebuilds under way. Only the journal tells one that was given a
+// suffix from any other table.
+func (s *Source) shadows(ctx context.Context) ([]schema.Name, error) {
+	rows, err := s.db.Query(ctx, "SELECT in_flight FROM instep.apply_runs WHERE in_flight IS NOT NULL")
+	if mysql.Is(err, mysql.ErMissing...) || mysql.Is(err, mysql.ErDenied...) {
+		return nil, nil
+	}
+	var names []schema.Name
+	for _, row := range rows {
+		var state struct{ Rebuild *struct{ Shadow syntax.Name } }
+		if json.Unmarshal([]byte(row.Text(0)), &state) == nil && state.Rebuild != nil {
+			names = append(names, s.nameOf(state.Rebuild.Shadow))
+		}
+	}
+	return names, err
+}
