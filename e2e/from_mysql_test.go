@@ -108,8 +108,8 @@ func mysqlQuoted(name string) string { return "`" + strings.ReplaceAll(name, "`"
 func (c sourceColumn) inMySQL() string {
 	name := mysqlQuoted(c.name)
 	switch c.kind {
-	case "float4":
-		return "CAST(" + name + " + 0e0 AS CHAR)" // by itself it has only six digits
+	case "float4", "float8":
+		return name + " * 1e0" // by itself it has only six digits, or those that it was declared with
 	case "date":
 		return "NULLIF(CAST(" + name + " AS CHAR), '0000-00-00')"
 	case "timestamp", "timestamptz":

@@ -20,6 +20,7 @@ func sampled(some, all int) int {
 // dialects has the sources that share their SQL.
 var dialects = map[string][]string{
 	"postgres": {"postgres18", "postgres15"},
+	"mysql":    {"mysql", "mariadb", "mysql-no-gtid"},
 }
 
 // itineraries returns the routes of the nth case of a dialect: all of them, or else one, by turns.
