@@ -95,7 +95,7 @@ func sigkill(_ *proxy, p *process) { p.kill() }
 // the steps by turns.
 func TestStrikeAtEveryStep(t *testing.T) {
 	t.Parallel()
-	stride := sampled(4, 1)
+	stride := sampled(6, 1)
 	for turn, c := range []struct {
 		name, script string
 		strike       func(*proxy, *process)
@@ -109,7 +109,7 @@ func TestStrikeAtEveryStep(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			w, script := testWorld(t), fixture(t, c.script)
-			for n, step := 1+turn%stride, "start"; step != ""; n += stride {
+			for n, step := 1+2*turn%stride, "start"; step != ""; n += stride {
 				must(t, w.reset())
 				must(t, w.both(fixture(t, "setup.sql")))
 				must(t, w.startWriters(fixture(t, "writes.sql")))
@@ -164,7 +164,7 @@ func TestPacketsCutShort(t *testing.T) {
 		t.Run(c.script, func(t *testing.T) {
 			t.Parallel()
 			w, script := testWorld(t), fixture(t, c.script)
-			stride := sampled(3, 1)
+			stride := sampled(4, 1)
 			for packet, found := 1, true; found; packet++ {
 				for keep, more := 1+packet%stride, true; more; keep += stride {
 					must(t, w.reset())

@@ -44,6 +44,7 @@ import (
 //	replica start|sql SQL|same  a replica of the server, at $REPLICA
 //	expand FROM TO              copy a file, filling in $VARIABLES
 func TestScenarios(t *testing.T) {
+	t.Parallel()
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/mysql", Cmds: scriptCommands(scenarioCommands), RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {

@@ -32,10 +32,13 @@ func (m *MySQL) initializeMariaDB(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	out, err := exec.CommandContext(ctx, install, "--no-defaults", baseDir(install), "--datadir="+filepath.Join(m.dir, "data"), "--tmpdir="+m.dir,
-		"--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve", "--innodb-flush-method=nosync", "--debug-no-sync").CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("mariadb-install-db: %w\n%s", err, out)
-	}
-	return nil
+	data := filepath.Join(m.dir, "data")
+	return fromTemplate(install, data, func() error {
+		out, err := exec.CommandContext(ctx, install, "--no-defaults", baseDir(install), "--datadir="+data, "--tmpdir="+m.dir, "--auth-root-authentication-method=normal",
+			"--skip-test-db", "--skip-name-resolve", "--innodb-flush-method=nosync", "--debug-no-sync").CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("mariadb-install-db: %w\n%s", err, out)
+		}
+		return nil
+	})
 }

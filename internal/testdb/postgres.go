@@ -19,8 +19,9 @@ import (
 )
 
 // HastyPostgres are settings that trade durability against a power cut for speed. Tests use them.
-// synchronous_commit stays on, since without it Kill would lose acknowledged commits.
-var HastyPostgres = []string{"fsync=off", "full_page_writes=off", "dynamic_shared_memory_type=mmap"}
+// synchronous_commit stays on, since without it Kill would lose acknowledged commits. Autovacuum would
+// visit each of the hundreds of databases that tests leave, every minute.
+var HastyPostgres = []string{"fsync=off", "full_page_writes=off", "dynamic_shared_memory_type=mmap", "autovacuum=off"}
 
 var postgresSettings = []string{
 	"listen_addresses=127.0.0.1", "unix_socket_directories=", "wal_level=logical", "max_replication_slots=64", "max_wal_senders=64",

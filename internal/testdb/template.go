@@ -5,7 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 )
+
+// firstTurns has a mutex for each template, so that tests which start together wait for one to make it.
+var firstTurns sync.Map
 
 // fromTemplate fills a folder with what initialize would put there. That takes a server seconds, so
 // the first result is kept in the tool cache, for as long as the program stays the same.
@@ -15,6 +19,9 @@ func fromTemplate(program, dir string, initialize func() error) error {
 		return err
 	}
 	template := cached("templates", fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, program, info.Size(), info.ModTime().Unix()))))
+	turn, _ := firstTurns.LoadOrStore(template, new(sync.Mutex))
+	turn.(*sync.Mutex).Lock()
+	defer turn.(*sync.Mutex).Unlock()
 	if _, err := os.Stat(template); err == nil {
 		return os.CopyFS(dir, os.DirFS(template))
 	}
