@@ -179,6 +179,9 @@ func (sc *script) commit(ctx context.Context, conn *pgx.Conn, job *migrate.Job, 
 			if err := postgres.ExecAll(ctx, a, "SET CONSTRAINTS ALL IMMEDIATE; "+asConnected); err != nil {
 				return err
 			}
+			if err := a.checkKeysKept(ctx); err != nil {
+				return err
+			}
 			return s.advance(ctx, a, job, t.changes())
 		})
 	}, wait.Sleep)

@@ -181,7 +181,7 @@ func fitsBeside(p part, d decision, before bool, slow part, method migrate.Metho
 		return false
 	case !before:
 		// A rebuilt table's foreign keys are validated afterwards, by name.
-		return method != migrate.Rebuild || p.Node.GetRenameStmt() == nil && p.Node.GetAlterObjectSchemaStmt() == nil && !p.Has(pg.AlterTableType_AT_DropConstraint, pg.AlterTableType_AT_DropColumn)
+		return method != migrate.Rebuild || !p.Renames() && !p.Has(pg.AlterTableType_AT_DropConstraint, pg.AlterTableType_AT_DropColumn)
 	}
 	return p.Node.GetDropStmt().GetRemoveType() == pg.ObjectType_OBJECT_VIEW || p.Node.GetCommentStmt() != nil && method == migrate.Concurrent && slow.Altered() != nil
 }
@@ -211,6 +211,8 @@ func (p *planner) follow(ctx context.Context, part part) error {
 			sql = ""
 		} else if w := p.watched[oid]; w != nil {
 			w.unknown = true
+		} else if err := p.followIndexDrop(ctx, oid); err != nil {
+			return err
 		}
 	}
 	if n.GetAlterPublicationStmt() != nil || n.GetCreatePublicationStmt() != nil {

@@ -100,6 +100,9 @@ func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t
 	if err := st.strip(ctx, tree); err != nil {
 		return err
 	}
+	if err := sc.identifyShadow(ctx, st, b); err != nil {
+		return err
+	}
 	s.Rebuild = b
 	if err := postgres.ExecAll(ctx, st, fmt.Sprintf("CREATE TABLE %s AS SELECT %s FROM %s WITH NO DATA", b.log(), b.key("%[1]s"), b.table()),
 		"ALTER TABLE "+b.log()+" REPLICA IDENTITY FULL", b.captureFunction(false), "REVOKE ALL ON FUNCTION "+b.function()+" FROM PUBLIC"); err != nil {
@@ -144,11 +147,25 @@ func (st *stage) strip(ctx context.Context, tree []relation) error {
 			statements = append(statements, "DROP TABLE "+other[0].clone())
 		}
 	}
-	for _, r := range tree { // a publication FOR ALL TABLES must not refuse its deletes
-		statements = append(statements, "ALTER TABLE "+r.clone()+" REPLICA IDENTITY FULL")
-	}
 	return postgres.ExecAll(ctx, st, statements...)
 }
+
+// identifyShadow keeps a publication FOR ALL TABLES from refusing the shadow's deletes. Since Postgres
+// 18 a whole row is no identity if it has a generated column, and the copy must then bear an index.
+func (s *Server) identifyShadow(ctx context.Context, st *stage, b *blueprint) error {
+	indexed, err := postgres.Holds(ctx, st, `EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables)
+		AND EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = $1::text::regclass AND attgenerated <> '' AND NOT attisdropped)`, b.shadow())
+	for _, r := range b.Tree {
+		sql := "ALTER TABLE " + r.clone() + " REPLICA IDENTITY FULL"
+		if indexed && s.version >= 180000 && r.Kind == "r" {
+			sql = fmt.Sprintf("CREATE UNIQUE INDEX %[1]s ON %[2]s (%[3]s); ALTER TABLE %[2]s REPLICA IDENTITY USING INDEX %[1]s", r.identityIndex(), r.clone(), b.key("%[1]s"))
+		}
+		err = cmp.Or(err, postgres.ExecAll(ctx, st, sql))
+	}
+	return err
+}
+
+func (r relation) identityIndex() string { return fmt.Sprint("instep_identity_", r.OID) }
 
 func (b *blueprint) table() string    { return b.Tree[0].live() }
 func (b *blueprint) shadow() string   { return b.Tree[0].clone() }

@@ -343,8 +343,8 @@ func (sc *script) runWatched(ctx context.Context, a *attempt, p part) error {
 	}
 	after, err := sc.fleet.Fingerprints(ctx, a)
 	for _, table := range after {
-		if !slices.Contains(before, table) {
-			return fmt.Errorf("the statement at %s changes a replicated table in code that instep cannot pass on to the subscribers, to %s\n  write that change as a statement of its own", p.origin, migrate.Abridge(table))
+		if harm := table.Harm(before); harm != "" {
+			return fmt.Errorf("the statement at %s changes a replicated table in code that instep cannot pass on to the subscribers: %s %s\n  write that change as a statement of its own", p.origin, table.Table, harm)
 		}
 	}
 	return err

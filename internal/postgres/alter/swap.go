@@ -250,7 +250,7 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 			retired, moves = append(retired, old), append(moves, "CREATE SCHEMA "+old)
 		}
 		moves = append(moves, "ALTER TABLE "+r.live()+" SET SCHEMA "+r.CloneSchema+"_old", "ALTER TABLE "+r.clone()+" REPLICA IDENTITY DEFAULT",
-			"ALTER TABLE "+r.clone()+" SET SCHEMA "+postgres.Ident(r.Schema))
+			"DROP INDEX IF EXISTS "+r.CloneSchema+"."+r.identityIndex(), "ALTER TABLE "+r.clone()+" SET SCHEMA "+postgres.Ident(r.Schema))
 	}
 	if err := a.run(ctx, strings.Join(moves, "; ")); err != nil {
 		return err

@@ -67,14 +67,14 @@ func (p *planner) countEntries(ctx context.Context, w *watched) error {
 }
 
 // refusalOfWrites returns the server's objection to updating or deleting a table's rows, if a publication is the cause.
-func (p *planner) refusalOfWrites(ctx context.Context, oid uint32) (refusal, err error) {
-	statements, err := postgres.Texts(ctx, p, `SELECT unnest(ARRAY[format('EXPLAIN DELETE FROM ONLY %s', c.oid::regclass), format('EXPLAIN UPDATE ONLY %s SET %I = DEFAULT', c.oid::regclass, attname)])
+func (st *stage) refusalOfWrites(ctx context.Context, oid uint32) (refusal, err error) {
+	statements, err := postgres.Texts(ctx, st, `SELECT unnest(ARRAY[format('EXPLAIN DELETE FROM ONLY %s', c.oid::regclass), format('EXPLAIN UPDATE ONLY %s SET %I = DEFAULT', c.oid::regclass, attname)])
 		FROM pg_catalog.pg_class c, LATERAL (SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped LIMIT 1) any_column
 		WHERE relkind = 'r' AND (c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1::oid)))`, oid)
 	if err != nil {
 		return nil, err
 	}
-	switch err = p.attempt(ctx, func() error { return postgres.ExecAll(ctx, p, statements...) }); postgres.Code(err) {
+	switch err = st.attempt(ctx, func() error { return postgres.ExecAll(ctx, st, statements...) }); postgres.Code(err) {
 	case postgres.NotInState, postgres.InvalidColumnReference:
 		return err, nil
 	case "":
@@ -110,6 +110,52 @@ func (p *planner) checkWatched(ctx context.Context, born bool) error {
 		}
 	}
 	return nil
+}
+
+// followIndexDrop drops an index on the stage, if it is a published table's replica identity.
+func (p *planner) followIndexDrop(ctx context.Context, oid uint32) error {
+	type index struct {
+		Table  uint32
+		Schema uint32
+		Name   string
+	}
+	found, err := postgres.Rows[index](ctx, p, "SELECT indrelid, relnamespace, relname::text FROM pg_catalog.pg_index JOIN pg_catalog.pg_class ON oid = indexrelid WHERE oid = $1 AND indisreplident", oid)
+	if err != nil || len(found) == 0 {
+		return err
+	}
+	if err := p.watch(ctx, found[0].Table); err != nil || p.watched[found[0].Table] == nil {
+		return err
+	}
+	return postgres.ExecAll(ctx, p, "DROP INDEX IF EXISTS "+postgres.Ident(fmt.Sprint(p.prefix, found[0].Schema), found[0].Name)+" CASCADE")
+}
+
+// keyedSQL holds if the updates of the table c can be published.
+const keyedSQL = `(c.relreplident = 'f' OR EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate
+	AND CASE c.relreplident WHEN 'i' THEN indisreplident WHEN 'd' THEN indisprimary END))`
+
+// checkKeysKept fails a transaction that has taken the key from a published table in a way that the
+// stage could not follow, as in a DO block or under a new name.
+func (a *attempt) checkKeysKept(ctx context.Context) error {
+	type table struct {
+		OID  uint32
+		Name string
+	}
+	keyless, err := postgres.Rows[table](ctx, a, `SELECT c.oid, c.oid::regclass::text FROM pg_catalog.pg_class c WHERE relkind = 'r' AND NOT `+keyedSQL+` AND c.oid IN (
+		SELECT relation FROM pg_catalog.pg_locks WHERE pid = pg_catalog.pg_backend_pid() AND mode = 'AccessExclusiveLock')`)
+	for _, t := range keyless {
+		if had, err := postgres.Holds(ctx, a.server.pool, "SELECT "+keyedSQL+" FROM pg_catalog.pg_class c WHERE oid = $1", t.OID); err != nil {
+			return err
+		} else if !had {
+			continue
+		}
+		refusal, err := (&stage{Conn: a.Conn}).refusalOfWrites(ctx, t.OID)
+		if err != nil {
+			return err
+		} else if refusal != nil {
+			return unwritable(t.Name, refusal)
+		}
+	}
+	return postgres.Explained(err)
 }
 
 // followCreation makes a new table on the stage, without foreign keys, which would lock live tables.

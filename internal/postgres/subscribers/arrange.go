@@ -26,7 +26,20 @@ func (o *Orderer) arrange() error {
 			}
 		}
 	}
-	for _, it := range o.items {
+	for i, it := range o.items {
+		if it.statement.Node.GetCreateTableAsStmt() != nil {
+			return errors.New("the rows of CREATE TABLE AS would reach a subscriber before its table, since this transaction must be made at one position of the stream\n" +
+				"  create the table and then insert the rows, or pass --split")
+		}
+		if it.parent != nil && len(o.writes) > 0 { // in the stream its parent is still empty
+			if slices.ContainsFunc(o.items[i:], func(later *item) bool {
+				return later.statement.Renames() && (slices.Contains(later.tables, it.parent) || slices.Contains(later.tables, it.tables[0]))
+			}) {
+				return fmt.Errorf("a subscriber can get the foreign key to %s only after the commit, once it has copied that table, and a later statement renames something in those tables\n"+
+					"  add the foreign key last, or pass --split", it.parent.Name)
+			}
+			continue
+		}
 		if it.deferred {
 			continue
 		}
@@ -80,7 +93,8 @@ func (o *Orderer) divide() bool {
 
 // mayPass reports whether the item can be moved ahead of an earlier one.
 func (it *item) mayPass(earlier *item) bool {
-	if it.class == whenever {
+	modelled := func(t *table) bool { return slices.Contains(earlier.tables, t) || slices.Contains(earlier.models, t) }
+	if it.class == whenever || slices.ContainsFunc(it.models, modelled) || it.adds && earlier.adds && it.tables[0] == earlier.tables[0] {
 		return false
 	} else if earlier.tolerable && it.subject != earlier.subject { // a default that was held back
 		return true

@@ -20,6 +20,9 @@ func (o *Orderer) alterTable(ctx context.Context, st syntax.Statement) error {
 	} else if t == nil { // a view, a sequence or an index
 		return o.forward(ctx, whenever, st)
 	} else if len(t.replicas) == 0 && t.exposure == "" {
+		if st.Has(pg.AlterTableType_AT_SetLogged) {
+			return o.checkArrival(ctx, t, t.Schema, true)
+		}
 		return nil
 	}
 	early := []pg.AlterTableType{pg.AlterTableType_AT_AddColumn, pg.AlterTableType_AT_AlterColumnType, pg.AlterTableType_AT_DropColumn, pg.AlterTableType_AT_DropConstraint}
@@ -58,8 +61,7 @@ func (o *Orderer) clause(ctx context.Context, t *table, c *pg.AlterTableCmd) err
 		pg.AlterTableType_AT_AddIdentity, pg.AlterTableType_AT_SetIdentity, pg.AlterTableType_AT_DropIdentity:
 		class = after
 	case pg.AlterTableType_AT_DetachPartition:
-		class = after
-		o.refreshFor(t)
+		return o.detach(ctx, t, c)
 	case pg.AlterTableType_AT_AttachPartition, pg.AlterTableType_AT_SetUnLogged:
 		return o.refuseClause(ctx, t, c)
 	case pg.AlterTableType_AT_SetTableSpace, pg.AlterTableType_AT_ForceRowSecurity, pg.AlterTableType_AT_EnableAlwaysTrig, pg.AlterTableType_AT_EnableReplicaTrig,
@@ -70,7 +72,7 @@ func (o *Orderer) clause(ctx context.Context, t *table, c *pg.AlterTableCmd) err
 	}
 	it, err := o.send(ctx, class, t, c)
 	if it.tolerable = c.Def.GetReplicaIdentityStmt().GetIdentityType() == "f"; c.Subtype == pg.AlterTableType_AT_ReplicaIdentity {
-		t.Full = it.tolerable
+		t.Full, t.rekeyed = it.tolerable, t.rekeyed || !it.tolerable
 	}
 	return err
 }
@@ -113,6 +115,7 @@ func (o *Orderer) addConstraint(ctx context.Context, t *table, c *pg.AlterTableC
 	if constraint.Contype == pg.ConstrType_CONSTR_PRIMARY && !t.Full && t.Identity == "" {
 		class = at // the source begins to send updates by this key
 	}
+	t.rekeyed = t.rekeyed || constraint.Contype == pg.ConstrType_CONSTR_PRIMARY
 	it, err := o.send(ctx, class, t, c)
 	if err != nil || constraint.Pktable == nil {
 		return err
@@ -126,6 +129,8 @@ func (o *Orderer) addConstraint(ctx context.Context, t *table, c *pg.AlterTableC
 	}
 	if parent != nil && !parent.fresh && t.fresh { // the parent's key may be yet to come
 		it.tables = append(it.tables, parent)
+	} else if parent != nil && parent.fresh && !t.fresh {
+		it.parent = parent
 	}
 	return err
 }

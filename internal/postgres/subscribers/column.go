@@ -3,6 +3,7 @@ package subscribers
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -119,13 +120,27 @@ func (o *Orderer) rewrite(clause, with, then *pg.AlterTableCmd) (err error) {
 func (o *Orderer) sendColumn(ctx context.Context, t *table, c *pg.AlterTableCmd, added column) error {
 	definition, class := c.Def.GetColumnDef(), before
 	filled := syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_DEFAULT, pg.ConstrType_CONSTR_GENERATED) != nil
+	generated := syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_GENERATED) != nil
+	if generated && t.anyReplica(func(r *replica) bool { return r.Generated && !r.Listed }) {
+		return fmt.Errorf("the publication of %s sends generated columns, and a subscriber stops at one that it generates too\n  add column %s there as a plain one, by hand", t.Name, added.Name)
+	}
 	// The rows that are on their way might not meet its constraints.
 	if t.exact() || added.NotNull && !filled || syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_CHECK, pg.ConstrType_CONSTR_PRIMARY) != nil ||
 		filled && syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_UNIQUE) != nil {
 		class = at
 	}
+	if generated && !t.exact() { // it is never sent, and its expression may fail on a row that is on its way
+		class = after
+	}
+	// The row that its default refers to may be on its way too.
+	var foreignKeys []*pg.Constraint
+	if filled && !t.fresh {
+		foreignKeys = slices.DeleteFunc(tableConstraints(definition), func(c *pg.Constraint) bool { return c.Pktable == nil })
+		c = proto.CloneOf(c)
+		syntax.DropForeignKeys(c.Def, func(*pg.RangeVar) bool { return true })
+	}
 	it := o.add(class, t)
-	it.subject = added.Name
+	it.subject, it.adds = added.Name, true
 	for n, r := range t.replicas {
 		if r.Listed {
 			o.note("%s does not get column %s, since its publication lists the columns", n.Name, added.Name)
@@ -142,7 +157,16 @@ func (o *Orderer) sendColumn(ctx context.Context, t *table, c *pg.AlterTableCmd,
 		}
 		it.on[n] = p
 	}
+	for _, key := range foreignKeys {
+		if err := o.addConstraint(ctx, t, constraining(key)); err != nil {
+			return err
+		}
+	}
 	return nil
+}
+
+func constraining(c *pg.Constraint) *pg.AlterTableCmd {
+	return &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_AddConstraint, Def: &pg.Node{Node: &pg.Node_Constraint{Constraint: c}}}
 }
 
 // keepForeignKeys leaves in a definition only those to tables that the subscriber gets whole.
@@ -184,7 +208,7 @@ func (o *Orderer) addVarying(ctx context.Context, t *table, c *pg.AlterTableCmd,
 		clauses = append(clauses, &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_SetNotNull, Name: added.Name})
 	}
 	for _, constraint := range tableConstraints(definition) {
-		clauses = append(clauses, &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_AddConstraint, Def: &pg.Node{Node: &pg.Node_Constraint{Constraint: constraint}}})
+		clauses = append(clauses, constraining(constraint))
 	}
 	if syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_PRIMARY) != nil {
 		t.Key = append(t.Key, added.Name)

@@ -36,10 +36,10 @@ func (o *Orderer) createTable(ctx context.Context, st syntax.Statement) error {
 	unasked := map[string]bool{}
 	err := o.trace(t, func(n *Node) ([]carriage, error) { return o.destined(ctx, n, t, parent, unasked) }, func(l *Link, r *replica) (bool, error) {
 		r.Columns = slices.Clone(t.Columns)
-		a := o.adoption(l)
+		o.adoption(l)
 		for _, publication := range r.Publications {
 			if unasked[l.From.Name+" "+publication] {
-				a.Publish = append(a.Publish, Publishing{publication, t.Name})
+				o.joining = append(o.joining, joining{l, publication, t})
 				o.note("it is added to publication %s on %s, which has every other table of schema %s", publication, l.From.Name, t.Schema)
 			}
 		}
@@ -61,7 +61,48 @@ func (o *Orderer) createTable(ctx context.Context, st syntax.Statement) error {
 	if st.Node.GetCreateTableAsStmt() != nil {
 		o.writes = append(o.writes, o.place)
 	}
-	return o.sendTable(ctx, t, st)
+	it := o.add(before, t)
+	if it.models, err = o.modelsOf(ctx, st); err != nil {
+		return err
+	}
+	if parent != nil {
+		if diverts, err := o.hasDefault(ctx, parent, t); err != nil {
+			return err
+		} else if diverts {
+			it.class = at
+		}
+	}
+	return o.sendTable(ctx, it, t, st)
+}
+
+// modelsOf returns the tables that a new one takes its columns from.
+func (o *Orderer) modelsOf(ctx context.Context, st syntax.Statement) (models []*table, err error) {
+	node := st.Clone().Node
+	syntax.DropForeignKeys(node, func(*pg.RangeVar) bool { return true })
+	for _, name := range syntax.Find[*pg.RangeVar](node) {
+		if t, err := o.find(ctx, name); err != nil {
+			return nil, err
+		} else if t != nil {
+			models = append(models, t)
+		}
+	}
+	return models, nil
+}
+
+// joining is a new table that is to be added to a publication, for a subscriber.
+type joining struct {
+	link        *Link
+	publication string
+	table       *table
+}
+
+// settleJoining names the tables as the transaction leaves them.
+func (o *Orderer) settleJoining() {
+	for _, j := range o.joining {
+		if a := o.adoption(j.link); !j.table.dropped {
+			a.Publish = append(a.Publish, Publishing{j.publication, j.table.Name})
+		}
+	}
 }
 
 // sameSchema reports whether CREATE would make the table where an existing one of its name is.
@@ -70,8 +111,7 @@ func (o *Orderer) sameSchema(ctx context.Context, existing *table, relation *pg.
 	return same || err != nil // the stage's next statement reports it
 }
 
-func (o *Orderer) sendTable(ctx context.Context, t *table, st syntax.Statement) error {
-	it := o.add(before, t)
+func (o *Orderer) sendTable(ctx context.Context, it *item, t *table, st syntax.Statement) error {
 	for n := range t.replicas {
 		node := st.Clone().Node
 		if as := node.GetCreateTableAsStmt(); as != nil {
@@ -110,8 +150,7 @@ func (o *Orderer) destined(ctx context.Context, n *Node, t, parent *table, unask
 		Takes, Complete bool
 	}
 	rows, err := postgres.Rows[row](ctx, n.Pool, `SELECT pubname::text,
-		  puballtables OR EXISTS (SELECT FROM pg_depend own JOIN pg_depend other USING (classid, objid)
-		    WHERE (own.refclassid, own.refobjid) = (p.tableoid, p.oid) AND (other.refclassid, other.refobjid) = ('pg_namespace'::regclass, to_regnamespace($1))),
+		  puballtables OR `+takesSchemaSQL+`,
 		  pg_has_role(pubowner, 'usage') AND coalesce((SELECT bool_and(r.oid IS NOT NULL AND to_jsonb(r)->>'prattrs' IS NULL AND to_jsonb(r)->>'prqual' IS NULL)
 		    FROM pg_class c LEFT JOIN pg_publication_rel r ON (r.prpubid, r.prrelid) = (p.oid, c.oid)
 		    WHERE relnamespace = to_regnamespace($1) AND relkind IN ('r', 'p') AND NOT relispartition AND relpersistence = 'p'), false)

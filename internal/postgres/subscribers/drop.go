@@ -33,6 +33,9 @@ func (o *Orderer) drop(ctx context.Context, st syntax.Statement) error {
 			err = o.dropIndex(ctx, what.name, sql)
 		case drop.Behavior == pg.DropBehavior_DROP_CASCADE && slices.Contains([]kind{aType, aSchema, anExtension}, what.kind):
 			err = o.alterContainer(ctx, at, sql, what)
+		case what.kind == aFunction:
+			parsed, _ := syntax.Parse(sql) // it has just been written
+			err = o.alterFunction(ctx, parsed[0], what.name, what)
 		case what.kind != "":
 			parsed, _ := syntax.Parse(sql) // it has just been written
 			err = o.forward(ctx, whenever, parsed[0], what)
@@ -46,7 +49,8 @@ func (o *Orderer) drop(ctx context.Context, st syntax.Statement) error {
 
 // dropTables keeps a statement's tables together, since they may refer to each other.
 func (o *Orderer) dropTables(ctx context.Context, objects []*pg.Node, write func([]*pg.Node) (string, error)) error {
-	var tables []*table
+	var tables, parents []*table
+	class := after
 	shares := map[*Node][]*pg.Node{}
 	for _, dropped := range objects {
 		t, err := o.find(ctx, syntax.RelationOf(dropped.GetList().GetItems()))
@@ -54,6 +58,15 @@ func (o *Orderer) dropTables(ctx context.Context, objects []*pg.Node, write func
 			return err
 		} else if t == nil {
 			continue
+		}
+		parent, diverts, err := o.parentOf(ctx, t)
+		if err != nil {
+			return err
+		} else if parent != nil {
+			parents = append(parents, parent)
+		}
+		if diverts {
+			class = at
 		}
 		tables, t.dropped = append(tables, t), true
 		for n := range t.replicas {
@@ -67,7 +80,8 @@ func (o *Orderer) dropTables(ctx context.Context, objects []*pg.Node, write func
 			o.note("%s is first taken out of its Slony-I set", t.Name)
 		}
 	}
-	it := o.add(after, tables...)
+	it := o.add(class, tables...)
+	it.models = parents
 	for n, objects := range shares {
 		sql, err := write(objects)
 		if it.on[n] = (piece{sql: sql}); err != nil {

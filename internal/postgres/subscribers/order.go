@@ -1,9 +1,11 @@
 package subscribers
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -70,6 +72,8 @@ type item struct {
 	// tables are those whose rows it bears on, and subject the column, if it is only one.
 	tables  []*table
 	subject string
+	// models are the tables that it takes its shape from: a partition's parent, the table after LIKE.
+	models []*table
 	// statement is the source's. On each subscriber it becomes a clause of that ALTER TABLE, or other SQL.
 	statement syntax.Statement
 	on        map[*Node]piece
@@ -80,6 +84,10 @@ type item struct {
 	deferred bool
 	// preliminary says that it only prepares for another, and is not needed in the stream.
 	preliminary bool
+	// adds says that it adds a column, whose place depends on those added before it.
+	adds bool
+	// parent is the new table that its foreign key refers to, whose rows a subscriber copies after the commit.
+	parent *table
 }
 
 type piece struct {
@@ -111,6 +119,9 @@ type Orderer struct {
 	writes  []int // the places of its DML
 	adopt   map[*Link]*Adoption
 	notes   []string
+	// joining are the new tables that instep will publish, and doomed the partitions that it must also drop.
+	joining []joining
+	doomed  []doomed
 }
 
 // Script is what an Orderer needs to know of the whole.
@@ -131,8 +142,9 @@ func NewOrderer(fleet *Fleet, stage postgres.Querier, script Script) *Orderer {
 func (o *Orderer) reset() {
 	o.order = &Order{ID: strings.ToLower(rand.Text()[:12]), Rewritten: map[int]string{}}
 	o.place, o.items, o.resends, o.writes, o.adopt = -1, nil, nil, nil, map[*Link]*Adoption{}
-	for _, t := range o.named {
-		t.fresh = false
+	o.joining, o.doomed = nil, nil
+	for _, t := range slices.AppendSeq(slices.Clone(o.named), maps.Values(o.tables)) {
+		t.fresh, t.rekeyed = false, false
 	}
 }
 
@@ -180,10 +192,12 @@ func (o *Orderer) checkExposure(it *item) error {
 }
 
 // add records an item of the current statement. Anything that concerns only new tables is done
-// first: their rows are copied once the transaction is over.
+// first: their rows are copied once the transaction is over. But a subscriber stops even at a row
+// that it would discard, if it lacks the table or a column, so a name must outlast the rows that use it.
 func (o *Orderer) add(c class, tables ...*table) *item {
 	it := &item{place: o.place, class: c, tables: tables, statement: o.current, on: map[*Node]piece{}}
-	if len(tables) > 0 && !slices.ContainsFunc(tables, func(t *table) bool { return !t.fresh }) {
+	withdraws := o.current.Renames() || o.current.Node.GetDropStmt().GetRemoveType() == pg.ObjectType_OBJECT_TABLE || o.current.Has(pg.AlterTableType_AT_DropColumn)
+	if len(tables) > 0 && !slices.ContainsFunc(tables, func(t *table) bool { return !t.fresh }) && (!withdraws || len(o.writes) == 0) {
 		it.class = before
 	}
 	o.items = append(o.items, it)
@@ -195,16 +209,10 @@ func (o *Orderer) Finish(ctx context.Context) (*Order, error) {
 	defer o.reset()
 	o.items = slices.DeleteFunc(o.items, func(it *item) bool { return len(it.on) == 0 })
 	o.order.Writes = len(o.writes) > 0
-	if err := o.arrange(); err != nil {
+	if err := cmp.Or(o.arrange(), o.settleResends(), o.checkDoomed()); err != nil {
 		return nil, err
 	}
-	for _, r := range o.resends {
-		if !r.table.dropped && r.table.column(r.column) == nil {
-			return nil, fmt.Errorf("column %s of %s is renamed or dropped before its values can be sent to the subscribers\n  pass --split", r.column, r.table.Name)
-		} else if !r.table.dropped {
-			o.order.Resend = append(o.order.Resend, Resend{r.table.Name, r.column})
-		}
-	}
+	o.settleJoining()
 	for _, n := range o.fleet.Subscribers {
 		share, err := o.share(ctx, n)
 		if err != nil {

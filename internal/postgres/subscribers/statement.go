@@ -23,7 +23,7 @@ func (o *Orderer) classify(ctx context.Context, st syntax.Statement) error {
 		return nil
 	case len(st.Commands()) > 0:
 		return o.alterTable(ctx, st)
-	case n.GetRenameStmt() != nil || n.GetAlterObjectSchemaStmt() != nil:
+	case st.Renames():
 		return o.rename(ctx, st)
 	case n.GetDropStmt() != nil:
 		return o.drop(ctx, st)
@@ -37,6 +37,10 @@ func (o *Orderer) classify(ctx context.Context, st syntax.Statement) error {
 		return o.alterType(ctx, at, st.SQL, n.GetAlterTableStmt().Relation)
 	case n.GetIndexStmt().GetUnique():
 		return o.forward(ctx, after, st)
+	case n.GetCreateFunctionStmt().GetReplace():
+		return o.alterFunction(ctx, st, syntax.RelationOf(n.GetCreateFunctionStmt().Funcname))
+	case n.GetCreateExtensionStmt() != nil: // it may make tables, and fill them
+		return o.forward(ctx, before, st)
 	case n.GetCommentStmt() != nil:
 		return o.forward(ctx, whenever, st, objectOf(n.GetCommentStmt().Objtype, n.GetCommentStmt().Object))
 	case n.GetAlterOwnerStmt() != nil:
@@ -56,7 +60,7 @@ func (o *Orderer) classify(ctx context.Context, st syntax.Statement) error {
 	}
 	switch n.Node.(type) {
 	case *pg.Node_IndexStmt, *pg.Node_ViewStmt, *pg.Node_CreateTrigStmt, *pg.Node_CreatePolicyStmt, *pg.Node_AlterPolicyStmt, *pg.Node_RuleStmt, *pg.Node_CreateStatsStmt,
-		*pg.Node_CreateSeqStmt, *pg.Node_AlterSeqStmt, *pg.Node_AlterTableStmt, *pg.Node_CreateSchemaStmt, *pg.Node_CreateExtensionStmt, *pg.Node_CreateFunctionStmt,
+		*pg.Node_CreateSeqStmt, *pg.Node_AlterSeqStmt, *pg.Node_AlterTableStmt, *pg.Node_CreateSchemaStmt, *pg.Node_CreateFunctionStmt,
 		*pg.Node_CreateEnumStmt, *pg.Node_CreateDomainStmt, *pg.Node_CompositeTypeStmt, *pg.Node_CreateRangeStmt, *pg.Node_DefineStmt:
 		return o.forward(ctx, whenever, st)
 	}
@@ -153,15 +157,9 @@ func (o *Orderer) alterContainer(ctx context.Context, c class, sql string, conta
 	if err != nil {
 		return postgres.Explained(err)
 	}
-	var tables []*table
-	for _, name := range names {
-		t, err := o.load(ctx, name)
-		if err != nil {
-			return err
-		}
-		if len(t.replicas) > 0 || t.exposure != "" {
-			tables = append(tables, t)
-		}
+	tables, err := o.replicated(ctx, names)
+	if err != nil {
+		return err
 	}
 	if tables == nil && c == at {
 		c = whenever
@@ -177,12 +175,60 @@ func (o *Orderer) alterContainer(ctx context.Context, c class, sql string, conta
 			it.on[n] = piece{sql: sql}
 		}
 	}
-	// It locks none of them, so a row of the old meaning could commit after the signal.
+	if c == at && !cascades {
+		o.fence(tables)
+	}
+	return nil
+}
+
+// replicated returns those of some tables that have a replica.
+func (o *Orderer) replicated(ctx context.Context, names []schema.Name) (tables []*table, err error) {
+	for _, name := range names {
+		t, err := o.load(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if len(t.replicas) > 0 || t.exposure != "" {
+			tables = append(tables, t)
+		}
+	}
+	return tables, nil
+}
+
+// fence is for a statement that changes what the rows of some tables mean and does not lock them. A
+// row of the old meaning could otherwise commit after the signal.
+func (o *Orderer) fence(tables []*table) {
 	for _, t := range tables {
-		if c == at && !cascades && !t.dropped && !t.fresh {
+		if !t.dropped && !t.fresh && o.tables[t.Name] == t { // a table that was renamed is locked by that
 			o.order.Opening = append(o.order.Opening, "LOCK TABLE "+ident(t.Name)+" IN SHARE MODE")
 		}
 	}
+}
+
+// alterFunction takes the replacement or the drop of a function. That changes which rows a check
+// accepts, and what a generated column holds, if they call it.
+func (o *Orderer) alterFunction(ctx context.Context, st syntax.Statement, name *pg.RangeVar, named ...object) error {
+	names, err := postgres.Rows[schema.Name](ctx, o.stage, `WITH caller AS (
+		  SELECT classid, objid FROM pg_catalog.pg_proc f JOIN pg_catalog.pg_depend ON (refclassid, refobjid) = (f.tableoid, f.oid) WHERE proname = $1)
+		SELECT nspname::text, relname::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+		WHERE relkind IN ('r', 'p') AND NOT starts_with(nspname, $2) AND c.oid IN (
+		  SELECT coalesce(attrelid, conrelid) FROM caller JOIN pg_catalog.pg_constraint k ON (classid, objid) = (k.tableoid, k.oid)
+		    LEFT JOIN pg_catalog.pg_attribute ON atttypid = contypid AND contypid <> 0
+		  UNION SELECT adrelid FROM caller JOIN pg_catalog.pg_attrdef d ON (classid, objid) = (d.tableoid, d.oid)
+		    JOIN pg_catalog.pg_attribute ON (attrelid, attnum) = (adrelid, adnum) AND attgenerated <> '') ORDER BY 1, 2`, name.Relname, postgres.WorkPrefix)
+	if err != nil {
+		return postgres.Explained(err)
+	}
+	tables, err := o.replicated(ctx, names)
+	if err == nil {
+		err = o.forward(ctx, whenever, st, named...)
+	}
+	if err != nil || len(tables) == 0 {
+		return err
+	}
+	it := o.items[len(o.items)-1]
+	it.class, it.tables, it.tolerable = at, append(it.tables, tables...), false
+	o.fence(tables)
 	return nil
 }
 
@@ -213,6 +259,11 @@ func (o *Orderer) rename(ctx context.Context, st syntax.Statement) error {
 		return cmp.Or(checkSlonyKey(t, rename.Subname), o.forward(ctx, whenever, st, object{aConstraint, &pg.RangeVar{Relname: rename.Subname}}))
 	case kind == pg.ObjectType_OBJECT_TRIGGER || kind == pg.ObjectType_OBJECT_POLICY || kind == pg.ObjectType_OBJECT_RULE:
 		return o.forward(ctx, whenever, st)
+	}
+	if move != nil {
+		if err := o.checkArrival(ctx, t, move.Newschema, false); err != nil {
+			return err
+		}
 	}
 	it := o.add(at, t)
 	for n, r := range t.replicas {

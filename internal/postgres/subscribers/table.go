@@ -19,7 +19,9 @@ type table struct {
 	shape
 	// fresh says that the transaction in hand has made it, and dropped that the script has dropped it.
 	fresh, dropped bool
-	replicas       map[*Node]*replica
+	// rekeyed says that the transaction in hand has given it a primary key or an identity index.
+	rekeyed  bool
+	replicas map[*Node]*replica
 	// exposure names a replica of it that instep cannot change, if there is one.
 	exposure string
 	slony    []slonyTable
@@ -31,7 +33,7 @@ type shape struct {
 	// Identity names the index by which its rows are found, and Key that index's columns.
 	Identity    string
 	Key         []string
-	Full        bool // whole old rows are logged
+	Full        bool // whole old rows are logged, of it or of a partition
 	Partitioned bool
 }
 
@@ -57,6 +59,7 @@ type carriage struct {
 	Listed       bool     // a column list keeps new columns from it
 	Partial      bool     // it has only some of the rows
 	NoUpdates    bool
+	Generated    bool // it is sent the values of generated columns
 }
 
 // familySQL is the table $1 and those that inherit from it, or are its partitions.
@@ -66,19 +69,20 @@ const familySQL = `WITH RECURSIVE family (oid) AS (SELECT to_regclass($1)::oid U
 const kinSQL = familySQL + `, kin AS (TABLE family UNION SELECT relid::oid FROM pg_partition_ancestors(to_regclass($1)))`
 
 func readShape(ctx context.Context, q postgres.Querier, name schema.Name) (s shape, err error) {
-	err = q.QueryRow(ctx, `SELECT coalesce(max(x.relname::text), ''), array_agg(a.attname::text) FILTER (WHERE a.attname IS NOT NULL),
-		  coalesce(bool_or(c.relreplident = 'f'), false), coalesce(bool_or(c.relkind = 'p'), false)
+	err = q.QueryRow(ctx, familySQL+` SELECT coalesce(max(x.relname::text), ''), array_agg(a.attname::text) FILTER (WHERE a.attname IS NOT NULL),
+		  EXISTS (SELECT FROM family JOIN pg_catalog.pg_class USING (oid) WHERE relreplident = 'f'), coalesce(bool_or(c.relkind = 'p'), false)
 		FROM pg_catalog.pg_class c LEFT JOIN pg_catalog.pg_index i ON i.indrelid = c.oid AND i.indimmediate AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END
 		LEFT JOIN pg_catalog.pg_class x ON x.oid = i.indexrelid LEFT JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum = ANY (i.indkey)
 		WHERE c.oid = to_regclass($1)`, ident(name)).Scan(&s.Identity, &s.Key, &s.Full, &s.Partitioned)
 	if err != nil {
 		return s, err
 	}
-	s.Columns, err = postgres.Rows[column](ctx, q, `SELECT attname::text, atttypid, atttypmod, attnotnull, attidentity <> '' OR t.typtype = 'd'
-		  OR EXISTS (SELECT FROM pg_catalog.pg_depend d WHERE d.refclassid = 'pg_catalog.pg_class'::regclass AND (d.refobjid, d.refobjsubid) = (attrelid, attnum) AND (
-		    d.classid = 'pg_catalog.pg_constraint'::regclass AND d.objid IN (SELECT oid FROM pg_catalog.pg_constraint WHERE conrelid = attrelid AND contype NOT IN ('f', 'n'))
-		    OR d.classid = d.refclassid AND d.objid IN (SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = attrelid AND indisunique)))
-		FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, ident(name))
+	s.Columns, err = postgres.Rows[column](ctx, q, familySQL+` SELECT attname::text, atttypid, atttypmod, attnotnull, attidentity <> '' OR t.typtype = 'd'
+		  OR EXISTS (SELECT FROM family JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attname) = (family.oid, own.attname) WHERE a.attnotnull > own.attnotnull OR EXISTS (
+		    SELECT FROM pg_catalog.pg_depend d WHERE d.refclassid = 'pg_catalog.pg_class'::regclass AND (d.refobjid, d.refobjsubid) = (a.attrelid, a.attnum) AND (
+		      d.classid = 'pg_catalog.pg_constraint'::regclass AND d.objid IN (SELECT oid FROM pg_catalog.pg_constraint WHERE conrelid = a.attrelid AND contype NOT IN ('f', 'n'))
+		      OR d.classid = d.refclassid AND d.objid IN (SELECT indexrelid FROM pg_catalog.pg_index WHERE indrelid = a.attrelid AND indisunique))))
+		FROM pg_catalog.pg_attribute own JOIN pg_catalog.pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, ident(name))
 	return s, err
 }
 
@@ -177,7 +181,8 @@ func (o *Orderer) load(ctx context.Context, name schema.Name) (t *table, err err
 // carriages says how each publication of a server, but for those of instep's copies, carries a table.
 func carriages(ctx context.Context, q postgres.Querier, name schema.Name) ([]carriage, error) {
 	return postgres.Rows[carriage](ctx, q, kinSQL+`
-		SELECT ARRAY[p.pubname::text], coalesce(bool_or(to_jsonb(r)->>'prattrs' IS NOT NULL), false), coalesce(bool_or(to_jsonb(r)->>'prqual' IS NOT NULL), false) OR NOT p.pubinsert, NOT p.pubupdate
+		SELECT ARRAY[p.pubname::text], coalesce(bool_or(to_jsonb(r)->>'prattrs' IS NOT NULL), false), coalesce(bool_or(to_jsonb(r)->>'prqual' IS NOT NULL), false) OR NOT p.pubinsert, NOT p.pubupdate,
+		  coalesce(bool_or(to_jsonb(p)->>'pubgencols' = 's'), false)
 		FROM pg_catalog.pg_publication p LEFT JOIN pg_catalog.pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid IN (TABLE kin)
 		WHERE p.pubname !~ $2 AND (r.oid IS NOT NULL OR p.puballtables AND (SELECT relpersistence = 'p' FROM pg_catalog.pg_class WHERE oid = to_regclass($1)) OR EXISTS (
 		  SELECT FROM pg_catalog.pg_publication_tables t WHERE t.pubname = p.pubname AND format('%I.%I', t.schemaname, t.tablename) IN (
@@ -226,10 +231,10 @@ func combine(upstream carriage, ways []carriage, publications []string) carriage
 	c := carriage{Listed: true, Partial: true, NoUpdates: true}
 	for _, w := range ways {
 		if slices.Contains(publications, w.Publications[0]) {
-			c = carriage{append(c.Publications, w.Publications...), c.Listed && w.Listed, c.Partial && w.Partial, c.NoUpdates && w.NoUpdates}
+			c = carriage{append(c.Publications, w.Publications...), c.Listed && w.Listed, c.Partial && w.Partial, c.NoUpdates && w.NoUpdates, c.Generated || w.Generated}
 		}
 	}
-	return carriage{c.Publications, c.Listed || upstream.Listed, c.Partial || upstream.Partial, c.NoUpdates || upstream.NoUpdates}
+	return carriage{c.Publications, c.Listed || upstream.Listed, c.Partial || upstream.Partial, c.NoUpdates || upstream.NoUpdates, c.Generated}
 }
 
 func (o *Orderer) loadSlony(ctx context.Context, t *table) (err error) {

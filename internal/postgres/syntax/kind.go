@@ -158,3 +158,8 @@ func (s Statement) Constraints() []*pg.Constraint {
 	}
 	return constraints
 }
+
+// Renames reports whether the statement gives something another name or schema.
+func (s Statement) Renames() bool {
+	return s.Node.GetRenameStmt() != nil || s.Node.GetAlterObjectSchemaStmt() != nil
+}
