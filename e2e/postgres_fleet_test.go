@@ -24,7 +24,8 @@ import (
 
 // TestSubscribers runs testdata/subscribers/*.txtar. A scenario has four databases: a source, its
 // twin, and the subscribers near and far, of which near feeds far. Writers rewrite rows of every table
-// that has an id and an n, and some of their transactions hold near up. p.yaml lists the subscribers.
+// that has an id and an n, and some of their transactions hold near up: for a moment, or for as long as
+// its rig.beat has a row 0. p.yaml lists the subscribers.
 //
 //	servers VERSION SQL     make the databases, with that schema; the SQL's INSERTs go only to the source and the twin
 //	subscribe FOR [WITH]    publish on the source and on near, subscribe, and start the writers
@@ -146,7 +147,10 @@ func (f *fleet) makeMember(name string, m *member, schema string) (err error) {
 
 // rigSQL makes what the writers use. They cannot know the tables' names, which change under them.
 const rigSQL = `CREATE SCHEMA rig; CREATE TABLE rig.beat (id int PRIMARY KEY);
-	CREATE FUNCTION rig.brake() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.15) WHERE NEW.id < 0; RETURN NEW; END';
+	CREATE FUNCTION rig.brake() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN
+	  PERFORM pg_sleep(0.15) WHERE NEW.id < 0;
+	  WHILE NEW.id < 0 AND EXISTS (SELECT FROM rig.beat WHERE id = 0) LOOP PERFORM pg_sleep(0.05); END LOOP;
+	  RETURN NEW; END';
 	CREATE FUNCTION rig.churn(k int) RETURNS void LANGUAGE plpgsql AS $$
 	DECLARE t text; stored text; r jsonb;
 	BEGIN

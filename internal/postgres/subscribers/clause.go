@@ -15,11 +15,12 @@ import (
 // alterTable takes the clauses in the order in which the server runs them: drops, types, new columns, the rest.
 func (o *Orderer) alterTable(ctx context.Context, st syntax.Statement) error {
 	t, err := o.find(ctx, st.Altered())
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if t == nil { // a view, a sequence or an index
+	case t == nil: // a view, a sequence or an index
 		return o.forward(ctx, whenever, st)
-	} else if len(t.replicas) == 0 && t.exposure == "" {
+	case len(t.replicas) == 0 && t.exposure == "":
 		if st.Has(pg.AlterTableType_AT_SetLogged) {
 			return o.checkArrival(ctx, t, t.Schema, true)
 		}
@@ -112,7 +113,7 @@ func (o *Orderer) refuseClause(ctx context.Context, t *table, c *pg.AlterTableCm
 
 func (o *Orderer) addConstraint(ctx context.Context, t *table, c *pg.AlterTableCmd) error {
 	constraint, class := c.Def.GetConstraint(), after
-	if constraint.Contype == pg.ConstrType_CONSTR_PRIMARY && !t.Full && t.Identity == "" {
+	if constraint.Contype == pg.ConstrType_CONSTR_PRIMARY && t.keyless() {
 		class = at // the source begins to send updates by this key
 	}
 	t.rekeyed = t.rekeyed || constraint.Contype == pg.ConstrType_CONSTR_PRIMARY

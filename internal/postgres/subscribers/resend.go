@@ -24,7 +24,7 @@ func (o *Orderer) resend(ctx context.Context, t *table, name, why string) error 
 		SELECT 'the table has a rule on UPDATE' FROM pg_rewrite WHERE ev_class IN (TABLE family) AND ev_type = '2'
 		UNION ALL SELECT format('its check %I is NOT VALID, and may refuse a row that is written again', conname) FROM pg_constraint WHERE conrelid IN (TABLE family) AND contype = 'c' AND NOT convalidated
 		UNION ALL SELECT 'row-level security is forced on it, and the role lacks BYPASSRLS' FROM family WHERE row_security_active(oid)`, ident(t.Name))
-	obstacle := ""
+	var obstacle string
 	switch {
 	case err != nil:
 		return err
@@ -32,7 +32,7 @@ func (o *Orderer) resend(ctx context.Context, t *table, name, why string) error 
 		obstacle = "Slony-I sends only values that change"
 	case t.exact() || t.anywhere(func(s *shape) bool { return slices.Contains(s.Key, name) }):
 		obstacle = "a subscriber would need that column to find the rows"
-	case t.anyReplica(func(r *replica) bool { return r.NoUpdates }) || t.Identity == "" && !t.Full:
+	case t.anyReplica(func(r *replica) bool { return r.NoUpdates }) || t.keyless():
 		obstacle = "the table's updates are not published"
 	case len(hindrances) > 0:
 		obstacle = hindrances[0]

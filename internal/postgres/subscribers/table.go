@@ -93,6 +93,9 @@ func (s *shape) column(name string) *column {
 	return nil
 }
 
+// keyless reports whether the table, or a partition of it, may have nothing by which to send an update.
+func (s *shape) keyless() bool { return s.Identity == "" && (!s.Full || s.Partitioned) }
+
 // shapes returns the table on every server that has it.
 func (t *table) shapes() []*shape {
 	all := []*shape{&t.shape}
