@@ -38,6 +38,7 @@ bench-pgalter:
 bench-replicate:
 	scripts/install-tools postgres 18
 	scripts/install-tools clickhouse
+	scripts/install-tools mysql
 	go run ./bench/replicate $(BENCH)
 
 # Slony comes before Postgres, since it brings version 15.

@@ -1,4 +1,4 @@
-// Command replicate times instep run from Postgres to ClickHouse and to Postgres, and its peers in the same run.
+// Command replicate times instep run from Postgres to ClickHouse and to Postgres and from MySQL to ClickHouse, and its peers in the same run.
 package main
 
 import (
@@ -24,15 +24,16 @@ type bench struct {
 	report     report
 }
 
-// part is one experiment. It is given an empty orders table in a database of its own.
-type part func(*bench, context.Context, *source) error
+// part is one experiment.
+type part func(*bench, context.Context) error
 
 var parts = map[string]part{
-	"backlog":      (*bench).backlog,
-	"subscription": (*bench).toPostgres,
-	"load":         (*bench).load,
-	"lag":          (*bench).lag,
-	"transaction":  (*bench).transaction,
+	"backlog":      onPostgres((*bench).backlog),
+	"subscription": onPostgres((*bench).toPostgres),
+	"load":         onPostgres((*bench).load),
+	"lag":          onPostgres((*bench).lag),
+	"transaction":  onPostgres((*bench).transaction),
+	"mysql":        (*bench).fromMySQL,
 }
 
 func main() {
@@ -60,23 +61,26 @@ func (b *bench) run(ctx context.Context) (err error) {
 	defer b.report.print(os.Stdout) // the parts that passed, even if a later one fails
 	for _, name := range b.parts {
 		progress("%s: preparing", name)
-		if err := b.runPart(ctx, name); err != nil {
+		if err := parts[name](b, ctx); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func (b *bench) runPart(ctx context.Context, name string) error {
-	s, err := newSource(ctx, b.postgres, name)
-	if err != nil {
-		return err
+// onPostgres gives an experiment an empty orders table in a database of its own.
+func onPostgres(experiment func(*bench, context.Context, *source) error) part {
+	return func(b *bench, ctx context.Context) error {
+		s, err := newSource(ctx, b.postgres, "shop")
+		if err != nil {
+			return err
+		}
+		defer s.db.Close()
+		if err := experiment(b, ctx, s); err != nil {
+			return err
+		}
+		return s.drop(ctx)
 	}
-	defer s.db.Close()
-	if err := parts[name](b, ctx, s); err != nil {
-		return err
-	}
-	return s.drop(ctx)
 }
 
 func progress(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }

@@ -19,9 +19,9 @@ type options struct {
 }
 
 func parseOptions() (o options, err error) {
-	names := flag.String("parts", "backlog,load,lag,transaction,subscription", "the parts to run, separated by commas")
+	names := flag.String("parts", "backlog,load,lag,transaction,subscription,mysql", "the parts to run, separated by commas")
 	flag.IntVar(&o.rounds, "rounds", 3, "how often each part runs; the median is reported")
-	flag.IntVar(&o.changes, "changes", 1_000_000, "backlog, subscription: changes to drain")
+	flag.IntVar(&o.changes, "changes", 1_000_000, "backlog, subscription, mysql: changes to drain")
 	flag.IntVar(&o.rows, "rows", 1_000_000, "load: rows in the table")
 	flag.IntVar(&o.rate, "rate", 5000, "lag: changes a second")
 	flag.DurationVar(&o.duration, "duration", 20*time.Second, "lag: how long the writer runs")

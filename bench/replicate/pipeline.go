@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,7 +19,7 @@ const (
 		coalesce(sum(total) * 100, 0)::bigint, coalesce(sum(length(status)), 0), coalesce(sum(length(reference)), 0),
 		coalesce(sum(floor(extract(epoch FROM placed_at))), 0), count(*) FILTER (WHERE paid)) FROM orders`
 	mirrorSums = `SELECT count(), sum(id), sum(customer_id), sum(quantity), toInt64(sum(total) * 100), sum(length(status)),
-		sum(length(reference)), sum(toUnixTimestamp(placed_at)), countIf(paid) FROM %s`
+		sum(length(reference)), sum(toUnixTimestamp(placed_at)), countIf(paid != 0) FROM %s`
 )
 
 // pipeline mirrors a source, with instep's default settings, into a ClickHouse database of its own name.
@@ -26,14 +27,18 @@ type pipeline struct {
 	name       string
 	file       string
 	instep     string
-	source     *source
+	source     *sql.DB
+	sums       string // the query for them in the source
 	clickHouse *testdb.ClickHouse
 }
 
 func (b *bench) newPipeline(s *source, round int) (*pipeline, error) {
-	name := fmt.Sprintf("%s_%d", s.name, round)
-	p := &pipeline{name: name, file: filepath.Join(b.Dir, name+".yaml"), instep: b.Instep, source: s, clickHouse: b.clickHouse}
-	text := fmt.Sprintf("name: %s\nsource: %s\ncopies:\n  mirror:\n    url: %s\n", name, b.postgres.URL(s.name), b.clickHouse.URL(name))
+	return b.pipelineFrom(fmt.Sprintf("%s_%d", s.name, round), b.postgres.URL(s.name), s.db, sourceSums)
+}
+
+func (b *bench) pipelineFrom(name, url string, source *sql.DB, sums string) (*pipeline, error) {
+	p := &pipeline{name: name, file: filepath.Join(b.Dir, name+".yaml"), instep: b.Instep, source: source, sums: sums, clickHouse: b.clickHouse}
+	text := fmt.Sprintf("name: %s\nsource: %s\ncopies:\n  mirror:\n    url: %s\n", name, url, b.clickHouse.URL(name))
 	return p, os.WriteFile(p.file, []byte(text), 0o600)
 }
 
@@ -51,7 +56,7 @@ func (p *pipeline) catchUp(ctx context.Context) (harness.Usage, error) {
 // slow the next round.
 func (p *pipeline) finish(ctx context.Context) error {
 	var want string
-	if err := p.source.db.QueryRowContext(ctx, sourceSums).Scan(&want); err != nil {
+	if err := p.source.QueryRowContext(ctx, p.sums).Scan(&want); err != nil {
 		return err
 	}
 	row, err := p.clickHouse.Query(ctx, fmt.Sprintf(mirrorSums, p.view()))

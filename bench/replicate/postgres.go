@@ -61,7 +61,7 @@ func (b *bench) toPostgres(ctx context.Context, s *source) error {
 // newRival loads both copies, and stops them.
 func (b *bench) newRival(ctx context.Context, s *source, server *testdb.Postgres, round int) (r *rival, err error) {
 	name := "copy_" + strconv.Itoa(round)
-	r = &rival{pipeline: &pipeline{name: name, file: filepath.Join(b.Dir, name+".yaml"), instep: b.Instep, source: s}}
+	r = &rival{pipeline: &pipeline{name: name, file: filepath.Join(b.Dir, name+".yaml"), instep: b.Instep}}
 	if r.copy, err = newSource(ctx, server, name); err != nil {
 		return nil, err
 	}
