@@ -9,7 +9,13 @@ import (
 
 // trace is step 1 of following cascades: it carries suspicions down to the children's children.
 func (f *follower) trace() error {
-	for again := len(f.suspected) > 0; again; {
+	if len(f.suspected) == 0 {
+		return nil
+	}
+	if err := f.endFlush(); err != nil { // each row is then in hand or in the copy
+		return err
+	}
+	for again := true; again; {
 		again = false
 		for t, s := range f.suspected {
 			if s.fresh {

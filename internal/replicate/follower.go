@@ -63,6 +63,8 @@ type follower struct {
 
 	unwritten     []*table
 	unwrittenSize int
+	writing       *writing
+	spares        []*change.Batch
 	flushAt       time.Time
 	commitAt      time.Time
 	sweepAt       time.Time

@@ -4,15 +4,13 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"instep/internal/change"
 	"instep/internal/schema"
 )
 
 const (
-	// flushSize bounds the rows in memory, whatever the size of a transaction.
-	flushSize = 16 << 20
+	// flushSize bounds the rows in hand, whatever the size of a transaction. As many again may be on their way to the sink.
+	flushSize = 8 << 20
 	// flushEvery trades the delay before a change is visible against the number of small writes.
 	flushEvery = 200 * time.Millisecond
 	// writers is how many tables are written at once.
@@ -87,7 +85,7 @@ func (f *follower) Row(id schema.TableID, decoder change.Decoder) error {
 	}
 	f.copy.Stats.Changes.Add(1)
 	if f.unwrittenSize >= flushSize {
-		return f.flush()
+		return f.beginFlush()
 	}
 	return nil
 }
@@ -124,51 +122,6 @@ func (f *follower) collect(t *table) error {
 	if f.unwritten == nil && len(f.suspected) == 0 {
 		f.flushAt = time.Now().Add(flushEvery)
 	}
-	t.to, t.rows, f.unwritten = t.Live, change.NewBatch(t.Live.Table), append(f.unwritten, t)
+	t.to, t.rows, f.unwritten = t.Live, f.batchFor(t.Live.Table), append(f.unwritten, t)
 	return nil
-}
-
-// flush writes all pending rows. A table whose rows cannot be written fails alone.
-func (f *follower) flush() error {
-	if err := f.trace(); err != nil {
-		return err
-	}
-	tables, errs := f.unwritten, make([]error, len(f.unwritten))
-	var group errgroup.Group
-	group.SetLimit(writers)
-	for i, t := range tables {
-		group.Go(func() error {
-			if t.partial != nil && f.traits.Recalls && t.Phase == Streaming {
-				errs[i] = f.recall(&t.pending)
-			}
-			if errs[i] == nil {
-				errs[i] = f.write(&t.pending)
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // the errors are in errs
-	f.unwritten, f.unwrittenSize = nil, 0
-	for i, t := range tables {
-		t.pending = pending{}
-		if err := f.blame(t, errs[i]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (f *follower) write(p *pending) error {
-	var missed error
-	if p.partial != nil {
-		if missed = f.complete(p); missed != nil && !f.traits.History {
-			return missed
-		}
-	}
-	if p.rows.Len() > 0 {
-		if err := f.sink.Write(f.ctx, p.to, p.rows); err != nil {
-			return err
-		}
-	}
-	return missed
 }
