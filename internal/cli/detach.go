@@ -27,7 +27,7 @@ func (a *app) detachCommand() *cobra.Command {
 		Use:   "detach PIPELINE",
 		Short: "Remove slots, publications and triggers from the source, and keep the copies' data",
 		Long: "Detach needs only the source, and --copy may name a copy that the file no longer has.\n" +
-			"A later run loads every table again.",
+			"On Postgres a later run loads every table again. MySQL keeps nothing for a copy.",
 		Example: "  instep detach shop.yaml --copy analytics",
 		Args:    pipelineThen(),
 		RunE: func(cmd *cobra.Command, args []string) error {
