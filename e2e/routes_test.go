@@ -12,10 +12,10 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-var scenarioHeader = regexp.MustCompile(`(?m)^# From (one of )?(.+) to (.+)\.$`)
+var scenarioHeader = regexp.MustCompile(`(?m)^# From (one of |the first of )?(.+) to (.+)\.$`)
 
 // TestRoutes runs testdata/routes/*.txtar. Each has a line such as one of these, and p.yaml has the
-// copies of those sinks. "one of" takes the sources by turns, unless all are asked for.
+// copies of those sinks. Unless all are asked for, "one of" takes the sources by turns, and "the first of" only that.
 //
 //	# From mysql, mariadb to clickhouse, postgres.
 //	# From one of postgres15, postgres18 to every sink.
@@ -70,6 +70,9 @@ func scenarioRoutes(t *testing.T, file string, n int) (plans []itinerary) {
 	sources, to := strings.Split(header[2], ", "), strings.Split(header[3], ", ")
 	if header[3] == "every sink" {
 		to = slices.Sorted(maps.Keys(sinks))
+	}
+	if header[1] == "the first of " {
+		n = 0
 	}
 	if header[1] != "" && !everything {
 		sources = sources[n%len(sources):][:1]

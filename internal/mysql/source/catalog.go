@@ -134,6 +134,9 @@ func (s *Source) addIndirectLinks(ctx context.Context, c catalog) error {
 			if between == nil {
 				continue
 			}
+			if len(between.Columns) == 0 && t.Unfit == "" {
+				t.Unfit = "cascades may reach it through " + near.Parent.String() + ", which cannot be read; grant SELECT on that, or leave this one out of tables"
+			}
 			for _, far := range between.Links {
 				var columns []string
 				for _, id := range far.Columns {

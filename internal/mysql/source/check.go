@@ -13,6 +13,9 @@ import (
 	"instep/internal/schema"
 )
 
+// showsKeys is the setting that shows generated invisible primary keys.
+const showsKeys = "show_gipk_in_create_table_and_information_schema"
+
 // Check reports on the settings, the privileges and the tables.
 func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 	findings, grants, err := s.readiness(ctx)
@@ -43,6 +46,16 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 			findings = append(findings, check.Finding{Name: "table " + name.String(), Problem: problem, Advice: advice})
 		}
 	}
+	names, err := s.listTables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if isScaffold(name.Table) && s.chosen(name) {
+			findings = append(findings, check.Finding{Name: "table " + name.String(), Optional: true,
+				Problem: "it is not copied, since it is named like the table of a tool that alters tables online", Advice: "if it is yours, rename it"})
+		}
+	}
 	retention, err := s.retention(ctx)
 	return slices.Concat([]check.Finding{{Name: "the source is " + s.db.Banner}}, findings, retention), err
 }
@@ -54,7 +67,7 @@ func (s *Source) readiness(ctx context.Context) ([]check.Finding, *mysql.Grants,
 		return nil, nil, err
 	}
 	values, err := s.db.Variables(ctx, "log_bin", "binlog_format", "binlog_row_image", "binlog_row_metadata", "binlog_row_value_options", "gtid_mode",
-		"log_slave_updates", "log_replica_updates", "basedir")
+		"log_slave_updates", "log_replica_updates", "basedir", showsKeys)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -79,6 +92,9 @@ func (s *Source) readiness(ctx context.Context) ([]check.Finding, *mysql.Grants,
 			gtids.Problem, gtids.Advice, gtids.Optional = "gtid_mode is "+values["gtid_mode"]+", so a copy cannot follow a failover", "turn GTIDs on", true
 		}
 		findings = append(findings, gtids)
+	}
+	if values[showsKeys] == "OFF" {
+		findings = append(findings, s.setting(values, showsKeys, "ON", "the log has columns that the catalog hides"))
 	}
 	if findings[0].Problem != "" || logged.Problem != "" {
 		return findings, grants, nil

@@ -61,7 +61,7 @@ func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *
 		}
 	case from.After != nil:
 		if st.place.Server != s.server {
-			resume.Tell("the source is another server now; going on by GTID")
+			resume.Tell("the source is another server now; going on by GTID; if run was killed as the last one lost transactions, run instep verify")
 		}
 		st.place.Server, st.place.Position, st.place.Born, st.place.Seeking = s.server, binlog.Position{}, 0, true
 	}

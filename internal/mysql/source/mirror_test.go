@@ -102,14 +102,16 @@ func (m *mirror) follow(resume replicate.Resume) error {
 	return err
 }
 
-func (m *mirror) catchUp() {
+func (m *mirror) catchUp() { m.catchUpWith(m) }
+
+func (m *mirror) catchUpWith(h change.Handler) {
 	m.Helper()
 	ctx, cancel := context.WithTimeout(m.Context(), 3*time.Minute)
 	defer cancel()
 	passed, err := m.source.Horizon(ctx)
 	m.must(err)
 	for !m.surveyed || m.definition.Pending || !passed(m.stream.Position()) {
-		m.must(m.stream.Next(ctx, nil, m))
+		m.must(m.stream.Next(ctx, nil, h))
 	}
 }
 

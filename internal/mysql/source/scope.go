@@ -49,8 +49,11 @@ func (s *Source) covers(database string) bool {
 	}))
 }
 
-func (s *Source) wanted(name schema.Name) bool {
-	if isInternal(name.Schema) || isScaffold(name.Table) || !s.Patterns.Match(name) {
+func (s *Source) wanted(name schema.Name) bool { return !isScaffold(name.Table) && s.chosen(name) }
+
+// chosen reports whether the URL and the patterns take in a table.
+func (s *Source) chosen(name schema.Name) bool {
+	if isInternal(name.Schema) || !s.Patterns.Match(name) {
 		return false
 	}
 	home := s.nameOf(syntax.Name{Schema: s.Address.Schema()}).Schema

@@ -24,7 +24,7 @@ import (
 	"instep/internal/replicate"
 )
 
-// The first versions whose table maps name their columns, and that instep has been run against.
+// The first versions whose table maps name their columns, and that have all that the queries here use.
 const (
 	oldestMySQL   = 80017
 	oldestMariaDB = 100500
