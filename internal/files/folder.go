@@ -1,0 +1,178 @@
+package files
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// Folder is a store on a local disk.
+type Folder struct {
+	root string
+
+	mu       sync.Mutex
+	unsynced map[string]bool // the folders that have new entries
+}
+
+// NewFolder returns the store at an absolute path, which need not exist yet.
+func NewFolder(root string) *Folder { return &Folder{root: root, unsynced: map[string]bool{}} }
+
+// URL implements Store.
+func (f *Folder) URL() string { return "file://" + filepath.ToSlash(f.root) }
+
+func (f *Folder) path(key string) string { return filepath.Join(f.root, filepath.FromSlash(key)) }
+
+// Open implements Store.
+func (f *Folder) Open(_ context.Context, key string) (File, error) { return os.Open(f.path(key)) }
+
+// Read implements Store.
+func (f *Folder) Read(_ context.Context, key string) ([]byte, error) { return os.ReadFile(f.path(key)) }
+
+// List implements Store.
+func (f *Folder) List(_ context.Context, folder string) (entries []Entry, err error) {
+	err = fs.WalkDir(os.DirFS(f.root), folder, func(key string, d fs.DirEntry, err error) error {
+		if err == nil && !d.IsDir() {
+			var info fs.FileInfo
+			if info, err = d.Info(); err == nil {
+				entries = append(entries, Entry{key, info.Size(), info.ModTime()})
+			}
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	})
+	return entries, err
+}
+
+// Make makes the store's own folder.
+func (f *Folder) Make() error {
+	if err := f.makeFolder(f.root); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+func (f *Folder) makeFolder(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := f.makeFolder(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unsynced[filepath.Dir(path)] = true
+	return nil
+}
+
+// finished notes the folders that lead to a file. All count, since a process that made one may have
+// been killed before it synced.
+func (f *Folder) finished(path string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for path != f.root {
+		path = filepath.Dir(path)
+		f.unsynced[path] = true
+	}
+}
+
+// Sync implements Store.
+func (f *Folder) Sync() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for path := range f.unsynced {
+		folder, err := os.Open(path)
+		if err == nil {
+			err = errors.Join(folder.Sync(), folder.Close())
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		delete(f.unsynced, path)
+	}
+	return nil
+}
+
+// Create implements Store.
+func (f *Folder) Create(_ context.Context, key string) (Upload, error) {
+	path := f.path(key)
+	if err := f.makeFolder(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	return &folderUpload{bufio.NewWriter(file), file, f}, nil
+}
+
+type folderUpload struct {
+	*bufio.Writer
+	file   *os.File
+	folder *Folder
+}
+
+func (u *folderUpload) Finish(context.Context) error {
+	u.folder.finished(u.file.Name())
+	return errors.Join(u.Flush(), u.file.Sync(), u.file.Close())
+}
+
+func (u *folderUpload) Abandon() {
+	u.file.Close()
+	_ = os.Remove(u.file.Name()) // else a sweep will
+}
+
+// Write implements Store.
+func (f *Folder) Write(ctx context.Context, key string, data []byte) error {
+	upload, err := f.Create(ctx, key)
+	if err != nil {
+		return err
+	}
+	_, _ = upload.Write(data) // Finish reports it
+	return upload.Finish(ctx)
+}
+
+// Copy implements Store.
+func (f *Folder) Copy(ctx context.Context, from, to string) error {
+	source, err := os.Open(f.path(from))
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	upload, err := f.Create(ctx, to)
+	if err != nil {
+		return err
+	}
+	if _, err := io.Copy(upload, source); err != nil {
+		upload.Abandon()
+		return err
+	}
+	return upload.Finish(ctx)
+}
+
+// Delete implements Store. It also removes the folders that it empties.
+func (f *Folder) Delete(_ context.Context, keys []string) error {
+	folders := map[string]bool{}
+	for _, key := range keys {
+		if err := os.Remove(f.path(key)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		folders[filepath.Dir(f.path(key))] = true
+	}
+	for path := range folders {
+		// A namespace's folder stays, since another process may be about to make a table in it.
+		for filepath.Dir(path) != f.root && path != f.root && os.Remove(path) == nil {
+			path = filepath.Dir(path)
+		}
+	}
+	return nil
+}
