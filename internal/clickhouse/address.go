@@ -17,7 +17,9 @@ import (
 // Address is a server, an account and a database.
 type Address struct {
 	Database string
-	options  ch.Options
+	// Named says that the URL gives the database, which is otherwise "default".
+	Named   bool
+	options ch.Options
 }
 
 // ParseAddress reads a clickhouse:// URL, whose options are those of ClickHouse's Go driver.
@@ -51,7 +53,13 @@ func ParseAddress(address string) (Address, error) {
 	for key, value := range parsed.Settings {
 		options.Settings = append(options.Settings, ch.Setting{Key: key, Value: fmt.Sprint(value), Important: true})
 	}
-	return Address{Database: cmp.Or(parsed.Auth.Database, "default"), options: options}, nil
+	return Address{Database: cmp.Or(parsed.Auth.Database, "default"), Named: parsed.Auth.Database != "", options: options}, nil
+}
+
+// Within returns an address on whose connections a bare name is one of the database's, which must exist.
+func (a Address) Within() Address {
+	a.options.Database = a.Database
+	return a
 }
 
 func (a Address) String() string { return "ClickHouse at " + a.options.Address }

@@ -1,0 +1,82 @@
+package syntax
+
+import (
+	"slices"
+	"strings"
+)
+
+// Verb is what a command of an ALTER does to a column.
+type Verb int
+
+// The verbs.
+const (
+	Other Verb = iota // it names no column in this way
+	Modify
+	Rename
+	Drop
+	Clear
+)
+
+var verbs = map[string]Verb{"MODIFY COLUMN": Modify, "ALTER COLUMN": Modify, "RENAME COLUMN": Rename, "DROP COLUMN": Drop, "CLEAR COLUMN": Clear}
+
+// Command is one command of an ALTER, or of a mutation.
+type Command struct {
+	Tokens Tokens
+	Verb   Verb
+	Column string
+	// To is the new name of a column that is renamed.
+	To string
+}
+
+// ReadCommand reads a command, which may be in brackets.
+func ReadCommand(ts Tokens) Command {
+	if inside := ts.Inside(); inside != nil {
+		ts = inside
+	}
+	c := Command{Tokens: ts}
+	for keywords, verb := range verbs {
+		if rest, found := ts.Cut(keywords); found {
+			c.Verb = verb
+			if c.Column, rest = rest.Skip("IF EXISTS").Column(); verb == Rename {
+				c.To, _ = rest.Skip("TO").Column()
+			}
+		}
+	}
+	return c
+}
+
+// Covers reports whether the command names a column, or the Nested structure that it belongs to.
+func (c Command) Covers(column string) bool {
+	return c.Verb != Other && (column == c.Column || strings.HasPrefix(column, c.Column+"."))
+}
+
+// unsteady are the beginnings of the names of functions whose result depends on when or where they run.
+var unsteady = []string{
+	"now", "today", "yesterday", "current", "utctimestamp", "utc_timestamp", "rand", "generateuuid", "generateulid", "generatesnowflake", "generateserial",
+	"fuzzbits", "arrayshuffle", "arraypartialshuffle", "arrayrandomsample", "rownumberin", "blocknumber", "blocksize", "hostname", "fqdn", "uptime", "serveruuid",
+	"getmacro", "dictget", "dicthas", "dictisin", "joinget", "file",
+}
+
+// Unrepeatable says what may give the command another result when it runs later or elsewhere, or returns "".
+func (c Command) Unrepeatable() string {
+	for i, t := range c.Tokens {
+		name := strings.ToLower(t.Value)
+		switch after := c.Tokens[i+1:]; {
+		case t.Kind == Word && after.At(0).Is("(") && slices.ContainsFunc(unsteady, func(prefix string) bool { return strings.HasPrefix(name, prefix) }):
+			return "calls " + t.Value + "()"
+		case t.Is("FROM") && c.Tokens[:i].has("SELECT"), t.Is("IN") && namesTable(after):
+			return "reads a table"
+		}
+	}
+	return ""
+}
+
+func (ts Tokens) has(keyword string) bool {
+	return slices.ContainsFunc(ts, func(t Token) bool { return t.Is(keyword) })
+}
+
+// namesTable reports whether the right side of an IN is a table, which the server prints with its database.
+func namesTable(ts Tokens) bool {
+	ts = ts.Skip("(")
+	return ts.At(0).IsName() && ts.At(1).Is(".") && strings.TrimLeft(ts[0].Value, "0123456789") != ""
+}
