@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"instep/internal/clickhouse/backup"
 	"instep/internal/migrate"
 	"instep/internal/replicate"
 )
@@ -132,6 +133,7 @@ Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage or config.`
 	root.AddCommand(a.planCommand(), a.applyCommand(), a.statusCommand(), a.checkCommand())
 	root.AddCommand(a.steerCommands()...)
 	root.AddCommand(a.runCommand(), a.verifyCommand(), a.resyncCommand(), a.detachCommand())
+	root.AddCommand(a.backupCommand())
 	return root
 }
 
@@ -156,7 +158,8 @@ func withLongFlags(args []string) []string {
 // document lists what can be printed as JSON. Its fields are part of the interface.
 type document interface {
 	migrate.Event | planReport | failure | statusReport | checkReport | steerReport |
-		replicate.Event | pipelineReport | verifyReport | detachReport
+		replicate.Event | pipelineReport | verifyReport | detachReport |
+		createReport | restoreReport | backupList | backupVerifyReport | backup.Removal
 }
 
 func printJSON[T document](w io.Writer, value T) {

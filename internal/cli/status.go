@@ -8,12 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	chalter "instep/internal/clickhouse/alter"
 	"instep/internal/config"
 	"instep/internal/migrate"
 )
 
 type statusReport struct {
 	Applies []applyStatus `json:"applies"`
+	// Mutations are ClickHouse's unfinished ones, whoever began them.
+	Mutations []chalter.Mutation `json:"mutations,omitzero"`
 }
 
 type applyStatus struct {
@@ -35,7 +38,7 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status TARGET",
 		Short: "Show unfinished applies, or the lag and state of a pipeline's copies",
-		Long: "Status lists the unfinished applies in the target's database, or on the whole\nserver if the target names none.\n\n" +
+		Long: "Status lists the unfinished applies in the target's database, or on the whole\nserver if the target names none. On ClickHouse it also lists the unfinished mutations.\n\n" +
 			"For a pipeline it shows each copy and table, whether or not run is running.",
 		Example: "  instep status mysql://root@db1/shop\n  instep status production --json\n  instep status shop.yaml --max-lag 1m --max-retained 10GB",
 		Args:    targetThen(0),
@@ -62,6 +65,11 @@ func (a *app) applyStatus(ctx context.Context, db migrate.Database, _ []string) 
 	report := statusReport{Applies: []applyStatus{}}
 	for _, run := range runs {
 		report.Applies = append(report.Applies, statusOf(run))
+	}
+	if server, ok := db.(*chalter.Database); ok {
+		if report.Mutations, err = server.Mutations(ctx); err != nil {
+			return err
+		}
 	}
 	if a.json {
 		printJSON(a.stdout, report)
@@ -104,5 +112,11 @@ func printStatus(w io.Writer, report statusReport) {
 		line(s.Paused && s.Throttled == "", "paused until instep resume")
 		line(s.Held && s.Phase != migrate.Holding, "it will wait for instep cutover")
 		line(s.State == interrupted, "run the same command again to resume, or instep abort to give up")
+	}
+	for _, m := range report.Mutations {
+		fmt.Fprintf(w, "%s: mutation %s, %s\n  %s of %s rows, %s left\n", m.Table, m.ID, migrate.Abridge(m.Command), grouped(m.Rows), grouped(m.Total), count(int(m.PartsLeft), "part"))
+		if m.Failure != "" {
+			fmt.Fprintf(w, "  stuck: %s\n  mend the cause, or end it with: %s\n", m.Failure, m.Kill())
+		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"instep/internal/clickhouse"
+	chalter "instep/internal/clickhouse/alter"
 	"instep/internal/config"
 	"instep/internal/migrate"
 	"instep/internal/mysql"
@@ -60,8 +62,10 @@ func (a *app) opener(arg string) (migrate.Opener, *config.Pipeline, error) {
 		open, err = a.mysqlOpener(p)
 	case "postgres", "postgresql":
 		open, err = a.postgresOpener(p)
+	case "clickhouse":
+		open, err = a.clickHouseOpener(p)
 	default:
-		err = fmt.Errorf("%s:// targets are not supported; this instep alters mysql:// and postgres://", p.Source.Scheme)
+		err = fmt.Errorf("%s:// targets are not supported; this instep alters mysql://, postgres:// and clickhouse://", p.Source.Scheme)
 	}
 	if err != nil {
 		return nil, p, usageError{err}
@@ -95,6 +99,13 @@ func (a *app) postgresOpener(p *config.Pipeline) (_ migrate.Opener, err error) {
 		c.Subscribers = append(c.Subscribers, address)
 	}
 	return func(ctx context.Context) (migrate.Database, error) { return asDatabase(pgalter.Open(ctx, c)) }, nil
+}
+
+func (a *app) clickHouseOpener(p *config.Pipeline) (migrate.Opener, error) {
+	address, err := clickhouse.ParseAddress(p.Source.Address)
+	return func(ctx context.Context) (migrate.Database, error) {
+		return asDatabase(chalter.Open(ctx, address, a.trace()))
+	}, err
 }
 
 // asDatabase keeps a nil pointer out of the interface.

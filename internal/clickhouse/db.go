@@ -46,7 +46,7 @@ func (db *DB) Do(ctx context.Context, q ch.Query) error {
 	}
 	client, err := db.pool.Acquire(ctx)
 	if err != nil {
-		return fmt.Errorf("cannot connect to %s: %w", db.Address, plain(err))
+		return ConnectionError{fmt.Errorf("cannot connect to %s: %w", db.Address, plain(err))}
 	}
 	if err = client.Do(ctx, q); err == nil {
 		client.Release()
@@ -56,8 +56,13 @@ func (db *DB) Do(ctx context.Context, q ch.Query) error {
 	if err = plain(err); Code(err) != 0 {
 		return err
 	}
-	return fmt.Errorf("%s: %w", db.Address, err)
+	return ConnectionError{fmt.Errorf("%s: %w", db.Address, err)}
 }
+
+// ConnectionError says that a query got no answer, so it may have run or not.
+type ConnectionError struct{ error }
+
+func (e ConnectionError) Unwrap() error { return e.error }
 
 // Exec runs a statement that gives no rows.
 func (db *DB) Exec(ctx context.Context, sql string) error { return db.Do(ctx, ch.Query{Body: sql}) }

@@ -8,6 +8,9 @@ import (
 	"instep/internal/wait"
 )
 
+// MutationFailure is, in system.mutations, why a mutation is failing. One that was only interrupted, as by STOP MERGES, is not.
+const MutationFailure = "if(is_done OR startsWith(latest_fail_reason, 'Code: 236.'), '', latest_fail_reason)"
+
 // UnfinishedError says that a table has a mutation that is failing or still running.
 type UnfinishedError struct{ Table, ID, Command, Failure string }
 
@@ -21,14 +24,19 @@ func (e UnfinishedError) Error() string {
 // AwaitMutations returns once a table has no unfinished mutation. Queuing one behind another can
 // leave both failing for ever.
 func (db *DB) AwaitMutations(ctx context.Context, table string, patience time.Duration) error {
+	return db.AwaitMutationsOf(ctx, Name{db.Database, table}, patience)
+}
+
+// AwaitMutationsOf is AwaitMutations for a table in any database.
+func (db *DB) AwaitMutationsOf(ctx context.Context, table Name, patience time.Duration) error {
 	for deadline, pause := time.Now().Add(patience), 5*time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		rows, err := db.Strings(ctx, "SELECT mutation_id, command, latest_fail_reason FROM system.mutations WHERE NOT is_done AND database = "+
-			Literal(db.Database)+" AND table = "+Literal(table)+" ORDER BY create_time LIMIT 1")
+		rows, err := db.Strings(ctx, "SELECT mutation_id, command, "+MutationFailure+" AS failure FROM system.mutations WHERE NOT is_done AND "+table.Where()+
+			" ORDER BY failure = '', create_time LIMIT 1")
 		if err != nil || len(rows) == 0 {
 			return err
 		}
 		if m := rows[0]; m[2] != "" || time.Now().After(deadline) {
-			return UnfinishedError{db.Database + "." + table, m[0], m[1], m[2]}
+			return UnfinishedError{table.String(), m[0], m[1], m[2]}
 		}
 		if err := wait.Sleep(ctx, pause); err != nil {
 			return err

@@ -167,6 +167,7 @@ func (f *Folder) Delete(_ context.Context, keys []string) error {
 			return err
 		}
 		folders[filepath.Dir(f.path(key))] = true
+		f.finished(f.path(key))
 	}
 	for path := range folders {
 		// A namespace's folder stays, since another process may be about to make a table in it.

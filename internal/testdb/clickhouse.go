@@ -28,7 +28,8 @@ var clickHouseClient = &http.Client{Transport: &http.Transport{DisableKeepAlives
 
 // ClickHouse is a running server: chDB's build, set up to behave as a stock one.
 // Its users are default, without a password, and guarded, with the password s3cret.
-// CREATE USER fails, since this build has nowhere to store one.
+// CREATE USER fails, since this build has nowhere to store one. Its storage policy tiered has the
+// disks default and cold.
 type ClickHouse struct {
 	Addr     string // host:port of the native protocol
 	HTTPAddr string // host:port
@@ -100,7 +101,7 @@ func (c *ClickHouse) Start(ctx context.Context) error {
 	cmd := exec.Command(c.launcher, c.library, "--config-file="+filepath.Join(c.dir, "config.xml"), "--path="+data, "--log-level=warning",
 		"--listen_host=127.0.0.1", "--tcp_port="+port, "--http_port="+httpPort, "--queries-file", filepath.Join(c.dir, "start.sql"))
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, log, log
-	cmd.Env = []string{"TERM=xterm", "TZ=UTC", "HOME=" + c.dir, "AWS_EC2_METADATA_DISABLED=true"}
+	cmd.Env = []string{"TERM=xterm", "TZ=UTC", "HOME=" + c.dir, "COLD_DISK=" + filepath.Join(c.dir, "cold") + "/", "AWS_EC2_METADATA_DISABLED=true"}
 	ready := func(ctx context.Context) error {
 		_, err := c.Query(ctx, "SELECT 1") // HTTP is the last to listen
 		return err
@@ -119,6 +120,9 @@ func (c *ClickHouse) Close() {
 	c.Kill()
 	_ = os.RemoveAll(c.dir)
 }
+
+// Dir holds the server's disks: data and cold.
+func (c *ClickHouse) Dir() string { return c.dir }
 
 // URL is the default user's address for a database.
 func (c *ClickHouse) URL(database string) string {

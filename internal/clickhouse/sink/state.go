@@ -77,6 +77,9 @@ func (s *Sink) Claim(ctx context.Context) (uint32, replicate.Records, error) {
 	if err != nil {
 		return 0, nil, err
 	}
+	if records[restoreKey] != "" {
+		return 0, nil, replicate.Fatalf("a restore of %s is unfinished\n  let instep backup restore finish, or run it again; or drop %[1]s.%s to load every table anew", s.Address.Database, stateTable)
+	}
 	if epoch++; epoch > math.MaxUint32 {
 		return 0, nil, replicate.Fatalf("%s.%s is damaged: it has no epoch left", s.Address.Database, stateTable)
 	}

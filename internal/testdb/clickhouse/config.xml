@@ -10,6 +10,13 @@
     <!-- clickhouse-local makes this database an Overlay. The usual one is in data/metadata. -->
     <default_database>_local</default_database>
 
+    <storage_configuration>
+        <disks><cold><path from_env="COLD_DISK"/></cold></disks>
+        <policies>
+            <tiered><volumes><hot><disk>default</disk></hot><cold><disk>cold</disk></cold></volumes></tiered>
+        </policies>
+    </storage_configuration>
+
     <!-- chDB's pools have one or two threads. -->
     <background_pool_size>16</background_pool_size>
     <background_common_pool_size>8</background_common_pool_size>

@@ -1,0 +1,194 @@
+package alter
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ClickHouse/ch-go"
+
+	"instep/internal/clickhouse"
+	"instep/internal/clickhouse/syntax"
+)
+
+// trace is what shows, after a crash, that a statement has run. Its numbers are stored.
+type trace int
+
+const (
+	onlyLogged trace = iota // nothing but the query log
+	cataloged               // a changed definition, or a new mutation
+	harmless                // nothing, and it can run twice
+)
+
+// statement is one statement of a script.
+type statement struct {
+	text   string
+	tokens syntax.Tokens
+	// table is the one that it alters or mutates, if any. Named are all that it changes.
+	table    clickhouse.Name
+	tableAt  int // the token at which its name begins
+	named    []clickhouse.Name
+	commands []syntax.Command // of an ALTER
+	trace    trace
+	// sets are the settings of a SET, and settings those of all earlier ones.
+	sets, settings []ch.Setting
+}
+
+func (s *statement) isSet() bool { return s.tokens.Begins("SET") }
+
+func (s *statement) defines() bool {
+	return s.tokens.Begins("CREATE", "DROP", "RENAME", "EXCHANGE", "ATTACH", "DETACH", "REPLACE", "UNDROP")
+}
+
+var nouns = []string{"TABLES", "TABLE", "MATERIALIZED VIEW", "VIEW", "DICTIONARIES", "DICTIONARY"}
+
+// readStatement finds what a statement names. A bare name is the given database's.
+func readStatement(text string, ts syntax.Tokens, database string) (*statement, error) {
+	s := &statement{text: text, tokens: ts}
+	after := ts[1:].Skip("OR REPLACE")
+	noun := slices.IndexFunc(nouns, func(noun string) bool { return after.Begins(noun) })
+	if noun >= 0 {
+		after = after.Skip(nouns[noun]).Skip("IF NOT EXISTS").Skip("IF EXISTS")
+	}
+	switch {
+	case ts.Begins("USE", "BEGIN", "COMMIT", "ROLLBACK", "START TRANSACTION", "CREATE TEMPORARY", "SET ROLE"):
+		return nil, errors.New("each statement runs in a session of its own, so this one would have no effect\n  remove it; name the database in the URL, or before each table")
+	case s.isSet():
+		return s, s.readSet()
+	case ts.Begins("ALTER TABLE"):
+		s.readAlter(after, database)
+	case ts.Begins("DELETE FROM"):
+		s.readTable(ts[2:], database)
+	case ts.Begins("UPDATE"):
+		s.readTable(ts[1:], database)
+	case ts.Begins("CREATE INDEX", "DROP INDEX") && ts.Index("ON") > 0:
+		s.readTable(ts[ts.Index("ON")+1:], database)
+		s.trace = cataloged
+	case ts.Begins("INSERT INTO", "TRUNCATE") && !ts.Begins("INSERT INTO FUNCTION", "TRUNCATE DATABASE", "TRUNCATE ALL"):
+		s.readNames(after.Skip("INTO").Skip("TABLE").Skip("IF EXISTS"), database)
+	case s.defines() && noun >= 0:
+		s.readNames(after, database)
+		s.trace = cataloged
+	case ts.Begins("SELECT", "WITH", "SHOW", "OPTIMIZE", "SYSTEM", "GRANT", "REVOKE", "CHECK"), s.defines() && ts.Index("IF NOT EXISTS", "IF EXISTS", "OR REPLACE") >= 0:
+		s.trace = harmless
+	}
+	if s.table.Table != "" {
+		s.named = append(s.named, s.table)
+	}
+	return s, nil
+}
+
+func (s *statement) readTable(ts syntax.Tokens, database string) (rest syntax.Tokens) {
+	s.tableAt = len(s.tokens) - len(ts)
+	s.table, rest, _ = ts.Name(database)
+	return rest
+}
+
+// readNames reads a name, or several as in a RENAME, an EXCHANGE or a DROP.
+func (s *statement) readNames(ts syntax.Tokens, database string) {
+	for {
+		name, rest, found := ts.Name(database)
+		if found {
+			s.named = append(s.named, name)
+		}
+		if !found || !rest.Begins(",", "TO", "AND") || s.tokens.Begins("CREATE") {
+			return
+		}
+		ts = rest[1:]
+	}
+}
+
+func (s *statement) readAlter(ts syntax.Tokens, database string) {
+	if ts = s.readTable(ts, database); ts.Begins("ON CLUSTER") && len(ts) > 2 {
+		ts = ts[3:]
+	}
+	s.trace = cataloged
+	for _, piece := range ts.Split(",") {
+		c := syntax.ReadCommand(piece)
+		if s.commands = append(s.commands, c); movesParts(c) {
+			s.trace = onlyLogged
+		}
+	}
+}
+
+// movesParts reports whether a command acts on the parts at once, and perhaps on another table or on files.
+func movesParts(c syntax.Command) bool {
+	return c.Tokens.Begins("ATTACH", "DETACH", "DROP PARTITION", "DROP PART", "DROP DETACHED", "MOVE", "REPLACE", "FETCH", "FREEZE", "UNFREEZE", "FORGET")
+}
+
+func (s *statement) readSet() error {
+	for _, piece := range s.tokens[1:].Split(",") {
+		if len(piece) < 3 || !piece[0].IsName() || !piece[1].Is("=") {
+			return errors.New("a SET must have the form SET name = value")
+		}
+		value := piece[2].Value
+		if len(piece) > 3 {
+			value = s.of(piece[2:])
+		}
+		s.sets = append(s.sets, ch.Setting{Key: piece[0].Value, Value: value, Important: true})
+	}
+	return nil
+}
+
+// of returns the text of some of the statement's tokens.
+func (s *statement) of(ts syntax.Tokens) string {
+	if len(ts) == 0 {
+		return ""
+	}
+	start := s.tokens[0].Start
+	return s.text[ts[0].Start-start : ts[len(ts)-1].End-start]
+}
+
+// secretive are the words after which any string may be a password or a key.
+var secretive = []string{
+	"IDENTIFIED", "PASSWORD", "COLLECTION", "MySQL", "PostgreSQL", "MaterializedPostgreSQL", "MongoDB", "Redis", "ODBC", "JDBC", "S3", "S3Queue", "s3Cluster", "GCS",
+	"AzureBlobStorage", "AzureQueue", "Iceberg", "IcebergS3", "DeltaLake", "DataLakeCatalog", "Kafka", "RabbitMQ", "NATS", "remote", "remoteSecure", "disk", "encrypt", "decrypt",
+}
+
+// shown gives the statement on one line, without passwords.
+func (s *statement) shown() string {
+	var text []byte
+	hide := false
+	for i, t := range s.tokens {
+		if i > 0 && t.Start > s.tokens[i-1].End {
+			text = append(text, ' ')
+		}
+		if hide && t.Kind == syntax.String {
+			text = append(text, "'[HIDDEN]'"...)
+		} else {
+			text = append(text, s.of(s.tokens[i:i+1])...)
+		}
+		next := s.tokens.At(i + 1)
+		hide = hide || (next.Is("(") || next.Kind == syntax.String || s.table.Table == "") && slices.ContainsFunc(secretive, t.Is)
+	}
+	return string(text)
+}
+
+// drops describes the data that is gone afterwards.
+func (s *statement) drops() []string {
+	drops := []string{}
+	switch {
+	case s.tokens.Begins("DELETE"):
+		return append(drops, "the rows that it matches")
+	case s.tokens.Begins("DROP TABLE", "TRUNCATE", "CREATE OR REPLACE TABLE", "REPLACE TABLE") && len(s.named) > 0:
+		for _, name := range s.named {
+			drops = append(drops, "every row of "+name.String())
+		}
+	case s.tokens.Begins("DROP DATABASE", "TRUNCATE"):
+		return append(drops, "every row of the database")
+	}
+	for _, c := range s.commands {
+		switch {
+		case c.Verb == syntax.Drop:
+			drops = append(drops, "column "+c.Column)
+		case c.Verb == syntax.Clear:
+			drops = append(drops, "the values of column "+c.Column)
+		case c.Tokens.Begins("DELETE"):
+			drops = append(drops, "the rows that it matches")
+		case c.Tokens.Begins("DROP PARTITION", "DROP PART", "DROP DETACHED", "REPLACE PARTITION"):
+			drops = append(drops, "the rows of "+s.of(c.Tokens[1:]))
+		case c.Tokens.Begins("MODIFY TTL", "MATERIALIZE TTL"):
+			drops = append(drops, "what the TTL expires")
+		}
+	}
+	return drops
+}

@@ -1,0 +1,153 @@
+package backup
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"instep/internal/clickhouse"
+)
+
+// victimVariable has the test binary run a victim and exit.
+const victimVariable = "INSTEP_TEST_VICTIM"
+
+// victim is a create, or with Into a restore, that sends itself SIGKILL just before one of its steps.
+type victim struct {
+	URL, Store, Into string
+	Replace          bool
+	Step             int64
+}
+
+func runVictim(text string) error {
+	var v victim
+	if err := json.Unmarshal([]byte(text), &v); err != nil {
+		return err
+	}
+	address, err := clickhouse.ParseAddress(v.URL)
+	if err != nil {
+		return err
+	}
+	store, err := OpenStore(v.Store)
+	if err != nil {
+		return err
+	}
+	var steps atomic.Int64
+	step := func(counts bool) {
+		if counts && steps.Add(1) == v.Step {
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL) // it does not return
+			select {}
+		}
+	}
+	at := Server{Address: address, Trace: func(sql string) { step(!strings.HasPrefix(sql, "SELECT")) }}
+	opts := Options{Threads: 1, Warn: func(string) {}, Progress: func(int64, int64) { step(v.Into != "") }}
+	if v.Into != "" {
+		_, err = store.Restore(context.Background(), at, "b", RestoreOptions{Options: opts, Into: v.Into, Replace: v.Replace})
+		return err
+	}
+	store.files = gated{store.files, func(name string) error {
+		step(!strings.HasPrefix(name, "list"))
+		return nil
+	}}
+	_, err = store.Create(context.Background(), at, "b", CreateOptions{Options: opts})
+	return err
+}
+
+// killed reports whether the victim had as many steps.
+func (w *world) killed(v victim) bool {
+	w.Helper()
+	v.URL, v.Store = server.URL(w.db), w.dir
+	text, err := json.Marshal(v)
+	w.must(err)
+	cmd := exec.CommandContext(w.Context(), os.Args[0])
+	cmd.Env = append(os.Environ(), victimVariable+"="+string(text))
+	out, err := cmd.CombinedOutput()
+	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.Exited()) {
+		w.Fatalf("step %d: %v\n%s", v.Step, err, out)
+	}
+	return err != nil
+}
+
+// It runs alone, since it looks at all that is frozen.
+func TestKilledCreate(t *testing.T) {
+	w := newWorld(t)
+	w.sixRows("t", compact)
+	resumed := false
+	for step := int64(1); w.killed(victim{Step: step}); step++ {
+		if w.states() == "b complete" {
+			_, err := w.tryCreate("b", CreateOptions{})
+			w.fails(err, "already exists")
+		} else {
+			created := w.create("b")
+			resumed = resumed || created.Added > 0 && created.Added < created.Bytes
+			w.lists("b complete")
+		}
+		w.sound()
+		w.unfrozen()
+		w.must(revoke(t.Context(), w.store, "b"))
+		if left := w.glob("*/*"); len(left) > 0 {
+			t.Fatalf("step %d: %q are left", step, left)
+		}
+	}
+	if !resumed {
+		t.Fatal("no create went on with the uploads of a killed one")
+	}
+}
+
+func TestKilledRestore(t *testing.T) {
+	t.Parallel()
+	for name, replace := range map[string]bool{"new": false, "replace": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			w.sql("CREATE TABLE $db.t (id UInt8, x UInt8) ENGINE = MergeTree ORDER BY id", "SYSTEM STOP MERGES $db.t",
+				"CREATE MATERIALIZED VIEW $db.mv ENGINE = MergeTree ORDER BY id AS SELECT id FROM $db.t", "INSERT INTO $db.t VALUES (1, 10)")
+			w.queue("UPDATE x = x + 1 WHERE 1")
+			w.create("b")
+			w.settle("t")
+			for step := int64(1); ; step++ {
+				if replace && step == 1 {
+					w.restore("b")
+				}
+				if replace {
+					w.sql("INSERT INTO $to.t VALUES (2, 50)")
+				}
+				if !w.killed(victim{Into: w.to, Replace: replace, Step: step}) {
+					if step < 10 {
+						t.Fatalf("it has only %d steps", step)
+					}
+					return
+				}
+				if replace { // each is whole, as it was or as it will be
+					w.expect("SELECT (SELECT sum(x) FROM $to.t) IN (11, 61), (SELECT sum(id) FROM $to.mv) IN (1, 3)", "1\t1")
+				}
+				w.must(w.tryRestore("b", RestoreOptions{Replace: replace}))
+				w.same("t", "mv")
+				w.expect("SELECT count() FROM system.tables WHERE database = '$to'", "3")
+				if w.tidy(w.to); !replace {
+					w.sql("DROP DATABASE $to")
+				}
+			}
+		})
+	}
+}
+
+func TestOneRestoreAtATime(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sixRows("t", compact)
+	w.create("b")
+	var second error
+	w.trace = func(sql string) {
+		if strings.HasPrefix(sql, "RENAME") {
+			_, second = w.store.Restore(t.Context(), Server{Address: w.at("").Address}, "b", RestoreOptions{Options: w.options(), Into: w.to})
+		}
+	}
+	w.restore("b")
+	w.fails(second, "another restore to $to is running")
+}

@@ -1,0 +1,150 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"instep/internal/files"
+	"instep/internal/s3"
+)
+
+// format numbers the store's layout, its documents and its pieces.
+const format = 1
+
+// The store's folders.
+const (
+	partsFolder   = "parts"
+	backupsFolder = "backups"
+	runningFolder = "running"
+	sweepsFolder  = "sweeps"
+)
+
+// medium is a folder or a bucket.
+type medium interface {
+	URL() string
+	Put(ctx context.Context, key string, fill func(io.Writer) error) error
+	Stream(ctx context.Context, key string) (io.ReadCloser, error)
+	Read(ctx context.Context, key string) ([]byte, error)
+	List(ctx context.Context, folder string) ([]files.Entry, error)
+	Delete(ctx context.Context, keys []string) error
+	Sync() error
+}
+
+// Store holds backups.
+type Store struct{ files medium }
+
+// OpenStore reads a folder's path, or a file:// or s3:// URL. It touches nothing.
+func OpenStore(address string) (*Store, error) {
+	path := address
+	switch scheme, _, isURL := strings.Cut(address, "://"); {
+	case !isURL:
+	case strings.EqualFold(scheme, "s3"):
+		bucket, err := s3.Parse(address)
+		return &Store{&files.Bucket{Bucket: bucket}}, err
+	default:
+		u, err := url.Parse(address)
+		if err != nil || u.Scheme != "file" || u.Host != "" && u.Host != "localhost" || u.RawQuery+u.Fragment != "" {
+			return nil, errors.New("a store is a folder, file:///folder or s3://bucket/prefix")
+		}
+		path = u.Path
+	}
+	if path == "" {
+		return nil, errors.New("the store's folder is not named")
+	}
+	path, err := filepath.Abs(path)
+	return &Store{files.NewFolder(path)}, err
+}
+
+func (s *Store) String() string { return s.files.URL() }
+
+// document lists what is stored as JSON.
+type document interface{ manifest | draft | doomed }
+
+// envelope is what every release can read of a document.
+type envelope struct {
+	Format int             `json:"format"`
+	SHA256 string          `json:"sha256"` // of the body, without the spaces between its tokens
+	Body   json.RawMessage `json:"body"`
+}
+
+// newerError says that a later release has written a document.
+type newerError struct {
+	url    string
+	format int
+}
+
+func (e newerError) Error() string {
+	return fmt.Sprintf("%s has format %d, and this instep knows up to %d; use a newer instep", e.url, e.format, format)
+}
+
+func digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+// nonce returns 16 characters that no other call does.
+func nonce() string { return strings.ToLower(rand.Text()[:16]) }
+
+func write[D document](ctx context.Context, s *Store, key string, d *D) error {
+	body, err := json.Marshal(d)
+	if err != nil {
+		return err
+	}
+	return s.files.Put(ctx, key, func(w io.Writer) error { return json.NewEncoder(w).Encode(envelope{format, digest(body), body}) })
+}
+
+// read returns an fs.ErrNotExist for a document that is not there.
+func read[D document](ctx context.Context, s *Store, key string) (*D, error) {
+	data, err := s.files.Read(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	var e envelope
+	if err = json.Unmarshal(data, &e); e.Format > format {
+		return nil, newerError{s.url(key), e.Format}
+	}
+	d, body := new(D), bytes.NewBuffer(data[:0])
+	if err == nil {
+		err = json.Compact(body, e.Body)
+	}
+	if err == nil && digest(body.Bytes()) != e.SHA256 {
+		err = errChecksum
+	}
+	if err == nil {
+		err = json.Unmarshal(e.Body, d)
+	}
+	if m, ok := any(d).(*manifest); ok && err == nil {
+		err = m.validate()
+	}
+	if err != nil {
+		return nil, damagedError{s.url(key), err}
+	}
+	return d, nil
+}
+
+func (s *Store) url(key string) string { return s.files.URL() + "/" + key }
+
+var errChecksum = errors.New("its checksum is wrong")
+
+// damagedError says that a file could be read, and is not as it was written.
+type damagedError struct {
+	url   string
+	cause error
+}
+
+func (e damagedError) Error() string { return e.url + " is corrupt: " + e.cause.Error() }
+
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}

@@ -1,0 +1,248 @@
+package backup
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"instep/internal/testdb"
+)
+
+func (w *world) states() string {
+	w.Helper()
+	list, err := w.store.List(w.Context())
+	w.must(err)
+	var states []string
+	for _, s := range list {
+		states = append(states, s.Name+" "+string(s.State))
+	}
+	return strings.Join(states, ", ")
+}
+
+func (w *world) lists(want string) {
+	w.Helper()
+	if got := w.states(); got != want {
+		w.Fatalf("the store has %q, and not %q", got, want)
+	}
+}
+
+// faultsOf verifies a backup, or all.
+func (w *world) faultsOf(name string) (faults string) {
+	w.Helper()
+	verdicts, err := w.store.Verify(w.Context(), name, w.options())
+	w.must(err)
+	for _, v := range verdicts {
+		faults += strings.Join(v.Faults, "\n")
+	}
+	return faults
+}
+
+func (w *world) sound() {
+	w.Helper()
+	if faults := w.faultsOf(""); faults != "" {
+		w.Fatal(faults)
+	}
+}
+
+func (w *world) stored(folder string) int {
+	w.Helper()
+	entries, err := w.store.files.List(w.Context(), folder)
+	w.must(err)
+	return len(entries)
+}
+
+func (w *world) lifeOfBackups() {
+	w.sixRows("t", wide)
+	first := w.create("one")
+	w.sql("INSERT INTO $db.t VALUES (1, 6, 10, 'new')")
+	second := w.create("two")
+	if first.Added != first.Bytes || second.Added != second.Bytes-first.Bytes || w.stored(partsFolder) != 4 {
+		w.Fatalf("got %+v and then %+v", first, second)
+	}
+	w.sql("ALTER TABLE $db.t DROP PARTITION 2")
+	if third := w.create("three"); third.Added != 0 {
+		w.Fatalf("got %+v", third)
+	}
+	w.lists("one complete, two complete, three complete")
+	removal, err := w.store.Delete(w.Context(), "one")
+	if w.must(err); removal.Freed != 0 {
+		w.Fatalf("got %+v", removal)
+	}
+	removal, err = w.store.Prune(w.Context(), 1)
+	if w.must(err); fmt.Sprint(removal.Backups) != "[two]" || w.stored(partsFolder) != 3 {
+		w.Fatalf("got %+v", removal)
+	}
+	w.sound()
+	w.restore("three")
+	w.same("t")
+	_, err = w.store.Delete(w.Context(), "one")
+	w.fails(err, "has no backup one")
+	entries, err := w.store.files.List(w.Context(), partsFolder)
+	w.must(err)
+	w.must(w.store.files.Delete(w.Context(), []string{entries[0].Key}))
+	w.fails(w.tryRestore("three", RestoreOptions{Replace: true}), entries[0].Key+" is missing")
+	_, err = w.store.Delete(w.Context(), "three")
+	if w.must(err); w.stored(partsFolder)+w.stored(backupsFolder)+w.stored(runningFolder)+w.stored(sweepsFolder) != 0 {
+		w.Fatal("the store is not empty")
+	}
+}
+
+func TestFolder(t *testing.T) {
+	t.Parallel()
+	newWorld(t).lifeOfBackups()
+}
+
+func TestS3(t *testing.T) {
+	w := newWorld(t)
+	bucket, err := testdb.StartS3(t.Context())
+	w.must(err)
+	defer bucket.Close()
+	for _, variable := range bucket.Env() {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	w.store, err = OpenStore(bucket.URL("some/prefix"))
+	w.must(err)
+	w.lifeOfBackups()
+}
+
+func TestPartOfSeveralPieces(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sql("CREATE TABLE $db.t (id UInt64, s String CODEC(NONE)) ENGINE = MergeTree ORDER BY id", "INSERT INTO $db.t SELECT number, repeat(toString(number % 10), 100000) FROM numbers(700)")
+	if w.create("b"); w.stored(partsFolder) != 2 {
+		t.Fatalf("the part is in %d pieces", w.stored(partsFolder))
+	}
+	w.restore("b")
+	w.expect("CHECK TABLE $to.t SETTINGS check_query_single_value_result = 1", "1")
+	w.expect("SELECT sum(cityHash64(*)) FROM $to.t", w.sql("SELECT sum(cityHash64(*)) FROM $db.t"))
+}
+
+func TestDamage(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sixRows("a", compact)
+	// The last table can be staged only once the others are in place.
+	w.sql("CREATE DICTIONARY $db.d (id UInt64, s String) PRIMARY KEY id SOURCE(CLICKHOUSE(DB '$db' TABLE 'a')) LAYOUT(DIRECT())",
+		"CREATE TABLE $db.z (id UInt64, s String DEFAULT dictGet('@db.d', 's', id)) ENGINE = MergeTree ORDER BY id", "INSERT INTO $db.z VALUES (1, '')")
+	w.create("b")
+	w.restore("b")
+	w.sql("TRUNCATE TABLE $to.a")
+	_, m, err := w.store.find(t.Context(), "b")
+	w.must(err)
+	for _, o := range []*object{m.Objects[0], m.Objects[2]} {
+		path := filepath.Join(w.dir, o.Parts[0].Pieces[0].Key)
+		whole, err := os.ReadFile(path)
+		w.must(err)
+		other, err := os.ReadFile(filepath.Join(w.dir, m.Objects[0].Parts[1].Pieces[0].Key))
+		w.must(err)
+		flip := func(at int) []byte { return append(append(bytes.Clone(whole[:at]), whole[at]^1), whole[at+1:]...) }
+		for _, damaged := range [][]byte{flip(0), flip(12), flip(len(whole) - 30), flip(len(whole) - 1), whole[:len(whole)-20], append(bytes.Clone(whole), 0), {}, other, nil} {
+			want := " is corrupt"
+			if w.must(os.WriteFile(path, damaged, 0o600)); damaged == nil {
+				want = " is missing"
+				w.must(os.Remove(path))
+			}
+			if faults := w.faultsOf("b"); !strings.Contains(faults, "part "+o.Parts[0].Name+" of "+o.name().String()) || !strings.Contains(faults, want) {
+				t.Fatalf("verify says %q", faults)
+			}
+			if len(damaged) == 0 || bytes.Equal(damaged, flip(len(whole)-30)) {
+				w.fails(w.tryRestore("b", RestoreOptions{Replace: true}), path+want, "no table was made or replaced")
+				w.expect("SELECT count() FROM $to.a", "0")
+			}
+		}
+		// A later backup does not share a piece that has been cut short.
+		w.must(os.WriteFile(path, whole[:100], 0o600))
+		if w.create(o.Name); w.faultsOf(o.Name) != "" {
+			t.Fatal(w.faultsOf(o.Name))
+		}
+		w.must(os.WriteFile(path, whole, 0o600))
+	}
+	w.tidy(w.to)
+
+	path := w.glob("backups/b~*")[0]
+	text, err := os.ReadFile(path)
+	w.must(err)
+	w.must(os.WriteFile(path, bytes.Replace(text, []byte("UInt64"), []byte("UInt32"), 1), 0o600))
+	w.fails(w.tryRestore("b", RestoreOptions{Replace: true}), "is corrupt: its checksum is wrong")
+	_, err = w.store.Delete(t.Context(), "a")
+	w.fails(err, "unknown which parts backup b needs", "nothing was removed")
+	w.lists("a complete, z complete, b unreadable")
+	_, err = w.store.Delete(t.Context(), "b")
+	w.must(err)
+	w.sound()
+}
+
+func TestPartThatTheServerRefuses(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sixRows("t", compact)
+	w.must(os.Truncate(w.sql("SELECT min(path) FROM system.parts WHERE database = '$db'")+"data.bin", 5))
+	w.create("b")
+	w.fails(w.tryRestore("b", RestoreOptions{}), "has refused its part", "1_1_1_0")
+	w.expect("SHOW DATABASES LIKE '$to'", "")
+}
+
+func TestPathsStayInside(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sixRows("t", compact)
+	for i, c := range []struct {
+		change func(*part)
+		want   string
+	}{
+		{func(p *part) { p.Name = "../../x_1_1_0" }, "is not the name of a part"},
+		{func(p *part) { p.Name = "/tmp/x_1_1_0" }, "is not the name of a part"},
+		{func(p *part) { p.Pieces[0].Key = "parts/../../" + p.Pieces[0].Key }, "is not the name of a file in the store"},
+		{func(p *part) {
+			at, _ := readPieceKey(p.Pieces[0].Key)
+			w.must(os.WriteFile(filepath.Join(w.dir, "outside"), []byte("x"), 0o600))
+			var packed bytes.Buffer
+			w.must(pack(&packed, at, filepath.Join(w.dir, partsFolder), []segment{{Path: "../outside", Size: 1}}))
+			p.Pieces[0] = piece{at.newKey(), int64(packed.Len())}
+			w.must(w.store.files.Put(t.Context(), p.Pieces[0].Key, func(to io.Writer) error { _, err := packed.WriteTo(to); return err }))
+		}, "its list of files is wrong"},
+	} {
+		name := fmt.Sprint("b", i)
+		w.create(name)
+		w.edit(name, func(m *manifest) { c.change(m.Objects[0].Parts[0]) })
+		w.fails(w.tryRestore(name, RestoreOptions{}), c.want)
+	}
+	for _, name := range []string{"", "../up", "a/b", ".", "a~b", strings.Repeat("x", 129)} {
+		if CheckName(name) == nil {
+			t.Errorf("the name %q is accepted", name)
+		}
+	}
+}
+
+// The fixture was written by the first release, and is never made again.
+func TestFormat1(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.must(os.CopyFS(w.dir, os.DirFS("testdata/format1")))
+	w.lists("first complete, killed incomplete")
+	w.sound()
+	w.restore("first")
+	w.expect("SELECT groupArray(y), (SELECT sum(n) FROM $to.counts) FROM (SELECT y FROM $to.t ORDER BY id)", "[11,11,10]\t3")
+	removal, err := w.store.Delete(t.Context(), "killed")
+	if w.must(err); removal.Freed == 0 || w.stored(sweepsFolder) != 0 {
+		t.Fatalf("got %+v", removal)
+	}
+	w.sound()
+
+	path := w.glob("backups/*")[0]
+	text, err := os.ReadFile(path)
+	w.must(err)
+	w.must(os.WriteFile(path, bytes.Replace(text, []byte(`"format":1`), []byte(`"format":2`), 1), 0o600))
+	const refusal = "has format 2, and this instep knows up to 1"
+	w.fails(w.tryRestore("first", RestoreOptions{}), refusal)
+	_, err = w.tryCreate("next", CreateOptions{})
+	w.fails(err, refusal)
+	_, err = w.store.Delete(t.Context(), "first")
+	w.fails(err, refusal)
+	w.lists("first unreadable")
+}
