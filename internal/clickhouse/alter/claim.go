@@ -1,6 +1,7 @@
 package alter
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,8 +23,10 @@ import (
 // when it cannot send the next row. Others see it in system.processes.
 const (
 	claimPrefix = "instep apply "
-	// claimPatience is many times what the server takes to notice that a holder has been killed.
-	claimPatience = 3 * time.Second
+	// aliveRows is many times what the server sends to a holder that has been killed, before it notices.
+	aliveRows = 20
+	// claimPatience bounds the wait for a holder that neither goes nor is sent more rows.
+	claimPatience = 20 * time.Second
 	pollEvery     = 50 * time.Millisecond
 )
 
@@ -34,12 +37,14 @@ type claim struct {
 	Run    string   `json:"run"`
 	Tables []string `json:"tables"`
 	Holder string   `json:"holder"`
+
+	rows int64 // sent so far
 }
 
 func (d *Database) claims(ctx context.Context) (claims []claim, err error) {
-	rows, err := d.db.Strings(ctx, "SELECT Settings['log_comment'] FROM system.processes WHERE startsWith(query_id, "+clickhouse.Literal(claimPrefix)+")")
+	rows, err := d.db.Strings(ctx, "SELECT Settings['log_comment'], toString(read_rows) FROM system.processes WHERE startsWith(query_id, "+clickhouse.Literal(claimPrefix)+")")
 	for _, row := range rows {
-		if c := (claim{}); json.Unmarshal([]byte(row[0]), &c) == nil {
+		if c := (claim{rows: number(row[1])}); json.Unmarshal([]byte(row[0]), &c) == nil {
 			claims = append(claims, c)
 		}
 	}
@@ -49,7 +54,7 @@ func (d *Database) claims(ctx context.Context) (claims []claim, err error) {
 // Claim implements migrate.Database.
 func (d *Database) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
 	host, _ := os.Hostname()
-	ours := claim{runID, tables, fmt.Sprintf("process %d on %s", os.Getpid(), host)}
+	ours := claim{Run: runID, Tables: tables, Holder: fmt.Sprintf("process %d on %s", os.Getpid(), host)}
 	if err := d.awaitRivals(ctx, ours, false); err != nil {
 		return ctx, err
 	}
@@ -72,6 +77,7 @@ func (d *Database) Claim(ctx context.Context, runID string, tables []string) (co
 }
 
 func (d *Database) awaitRivals(ctx context.Context, ours claim, held bool) error {
+	first := map[string]int64{}
 	for deadline := time.Now().Add(claimPatience); ; {
 		claims, err := d.claims(ctx)
 		at := slices.IndexFunc(claims, func(c claim) bool {
@@ -80,11 +86,14 @@ func (d *Database) awaitRivals(ctx context.Context, ours claim, held bool) error
 			}
 			return slices.ContainsFunc(c.Tables, func(t string) bool { return slices.Contains(ours.Tables, t) })
 		})
-		switch {
-		case err != nil || at < 0:
+		if err != nil || at < 0 {
 			return err
-		case time.Now().After(deadline):
-			return fmt.Errorf("another apply of %s is running, as %s\n  wait for it, or end it with instep abort", strings.Join(claims[at].Tables, ", "), claims[at].Holder)
+		}
+		rival := claims[at]
+		if rows, seen := first[rival.Run]; !seen {
+			first[rival.Run] = rival.rows
+		} else if rival.rows > rows+aliveRows || time.Now().After(deadline) {
+			return fmt.Errorf("another apply of %s is running, as %s\n  wait for it, or end it with instep abort", cmp.Or(strings.Join(rival.Tables, ", "), "this script"), rival.Holder)
 		}
 		if err := wait.Sleep(ctx, pollEvery); err != nil {
 			return err

@@ -116,7 +116,7 @@ func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, dig
 	if err := s.write(ctx, f.QueryID+savedSuffix, map[string]fields{job.Run.ID: {inFlightField: encode(*f)}}); err != nil {
 		return nil, err
 	}
-	failure := s.send(ctx, f.QueryID, st.text, st.settings)
+	failure := s.send(ctx, f.QueryID, st.sent(), st.settings)
 	if failure != nil && clickhouse.Code(failure) == 0 {
 		return nil, failure
 	}

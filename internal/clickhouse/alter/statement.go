@@ -35,6 +35,14 @@ type statement struct {
 
 func (s *statement) isSet() bool { return s.tokens.Begins("SET") }
 
+// sent keeps a query's rows on the server, since the driver cannot read every type.
+func (s *statement) sent() string {
+	if s.tokens.Begins("SELECT", "WITH") && s.tokens.Index("INSERT INTO") < 0 {
+		return "INSERT INTO FUNCTION null() " + s.text
+	}
+	return s.text
+}
+
 func (s *statement) defines() bool {
 	return s.tokens.Begins("CREATE", "DROP", "RENAME", "EXCHANGE", "ATTACH", "DETACH", "REPLACE", "UNDROP")
 }

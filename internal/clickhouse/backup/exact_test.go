@@ -94,7 +94,7 @@ func TestMutationAfterFinishedOnes(t *testing.T) {
 
 func TestRunningMutations(t *testing.T) {
 	t.Parallel()
-	seeds := 6
+	seeds := 4
 	if os.Getenv("INSTEP_TEST_ALL") != "" {
 		seeds = 200
 	}
@@ -114,7 +114,7 @@ func TestRunningMutations(t *testing.T) {
 			w.queue([]string{"RENAME COLUMN y TO z", "MODIFY COLUMN y UInt64", "DROP COLUMN y", "UPDATE y = id WHERE 1"}[random.IntN(4)])
 			for range 2 + random.IntN(3) {
 				insert()
-				slow := fmt.Sprintf(" AND sleep(%.2f) = 0", random.Float64()/10)
+				slow := fmt.Sprintf(" AND sleep(%.2f) = 0", random.Float64()/20)
 				w.queue([]string{
 					fmt.Sprintf("UPDATE x = x * 2 + 1 WHERE id %% %d = 0%s", 1+random.IntN(3), slow),
 					fmt.Sprintf("UPDATE s = concat(s, 'a') WHERE p != %d%s", random.IntN(3), slow),

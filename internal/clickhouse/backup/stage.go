@@ -208,6 +208,7 @@ func (h *host) checkLoaded(ctx context.Context, table clickhouse.Name) error {
 }
 
 func (r *restorer) awaitMutations(ctx context.Context, it *item, table clickhouse.Name) error {
+	_ = r.Exec(ctx, "SYSTEM START MERGES "+table.SQL()) // it only wakes the table's scheduler
 	for told := false; ; told = true {
 		err := r.AwaitMutationsOf(ctx, table, 10*time.Second)
 		unfinished, ok := errors.AsType[clickhouse.UnfinishedError](err)

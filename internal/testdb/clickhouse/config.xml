@@ -17,6 +17,8 @@
         </policies>
     </storage_configuration>
 
+    <backups><allowed_path from_env="HOME"/></backups>
+
     <!-- chDB's pools have one or two threads. -->
     <background_pool_size>16</background_pool_size>
     <background_common_pool_size>8</background_common_pool_size>
