@@ -3,7 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # With a C compiler at hand, Go would build a C library that instep does not use.
 export CGO_ENABLED = 0
 
-.PHONY: build demo test lint bench bench-alter bench-pgalter bench-replicate servers
+.PHONY: build demo test lint bench bench-alter bench-pgalter bench-replicate bench-backup servers
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X instep/internal/cli.version=$(VERSION)' -o bin/instep ./cmd/instep
@@ -18,11 +18,12 @@ test: servers
 lint:
 	$$(scripts/install-tools lint) run ./...
 
-# One after the other, even under make -j. All take BENCH='-rows N -rounds N'.
+# One after the other, even under make -j. All take BENCH='-rounds N'.
 bench:
 	$(MAKE) bench-alter
 	$(MAKE) bench-pgalter
 	$(MAKE) bench-replicate
+	$(MAKE) bench-backup
 
 # Pass options as in: make bench-alter BENCH='-rows 100000 -rounds 1'
 bench-alter:
@@ -40,6 +41,10 @@ bench-replicate:
 	scripts/install-tools clickhouse
 	scripts/install-tools mysql
 	go run ./bench/replicate $(BENCH)
+
+bench-backup:
+	scripts/install-tools clickhouse
+	go run ./bench/backup $(BENCH)
 
 # Slony comes before Postgres, since it brings version 15.
 servers:

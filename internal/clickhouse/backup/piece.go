@@ -174,8 +174,18 @@ func pack(w io.Writer, at slot, dir string, segments []segment) error {
 }
 
 // unpack gives each segment of a piece to a function, which must read it all. What that has
-// read can be trusted only if unpack succeeds.
-func (s *Store) unpack(ctx context.Context, p piece, each func(segment, io.Reader) error) error {
+// read can be trusted only if unpack succeeds. After a broken connection it starts again.
+func (s *Store) unpack(ctx context.Context, p piece, each func(segment, io.Reader) error) (err error) {
+	const tries = 4
+	for range tries {
+		if err = s.unpackOnce(ctx, p, each); !is[brokenError](err) || ctx.Err() != nil {
+			break
+		}
+	}
+	return err
+}
+
+func (s *Store) unpackOnce(ctx context.Context, p piece, each func(segment, io.Reader) error) error {
 	stream, err := s.files.Stream(ctx, p.Key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return missingError(s.url(p.Key))
@@ -191,7 +201,7 @@ func (s *Store) unpack(ctx context.Context, p piece, each func(segment, io.Reade
 	decoder := json.NewDecoder(io.LimitReader(hashed, maxHeaderSize))
 	var segments []segment
 	if err := decoder.Decode(&segments); source.failure != nil {
-		return source.failure
+		return brokenError{s.url(p.Key), source.failure}
 	} else if err != nil || !fit(segments, p.Size-checksumSize-decoder.InputOffset()-1) {
 		return damaged(errors.New("its list of files is wrong"))
 	}
@@ -206,7 +216,7 @@ func (s *Store) unpack(ctx context.Context, p piece, each func(segment, io.Reade
 	}
 	switch sum := hash.Sum128().Bytes(); {
 	case source.failure != nil:
-		return fmt.Errorf("cannot read %s: %w", s.url(p.Key), source.failure)
+		return brokenError{s.url(p.Key), source.failure}
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return damaged(errors.New("it is too short"))
 	case err == nil && !bytes.Equal(tail, sum[:]):
@@ -238,6 +248,14 @@ func (w *endWatcher) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+type brokenError struct {
+	url   string
+	cause error
+}
+
+func (e brokenError) Error() string { return "cannot read " + e.url + ": " + e.cause.Error() }
+func (e brokenError) Unwrap() error { return e.cause }
 
 type missingError string
 

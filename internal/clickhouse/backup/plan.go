@@ -133,6 +133,9 @@ func (r *restorer) admit(ctx context.Context, items []*item) (admitted []*item, 
 		case it.storage().Unsaved != "" && !it.isState():
 			r.warnf("%s stays as it is, since its rows are not in the backup: %s", it.to, it.storage().Unsaved)
 			continue
+		case it.definition().HidesSecret() && it.storage().hasParts():
+			return nil, fmt.Errorf("the definition of %s has a password or a key that is not in the backup, so replacing it would lose that\n"+
+				"  restore it --into another database, and move its rows with ALTER TABLE ... REPLACE PARTITION", it.to)
 		case it.definition().HidesSecret():
 			r.warnf("%s stays as it is, since its password or key is not in the backup", it.to)
 			continue

@@ -2,12 +2,15 @@ package backup
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"testing/iotest"
 
 	"instep/internal/testdb"
 )
@@ -175,6 +178,33 @@ func TestDamage(t *testing.T) {
 	_, err = w.store.Delete(t.Context(), "b")
 	w.must(err)
 	w.sound()
+}
+
+// flaky breaks off the first reading of each file.
+type flaky struct {
+	medium
+	seen *sync.Map
+}
+
+func (f flaky) Stream(ctx context.Context, key string) (io.ReadCloser, error) {
+	stream, err := f.medium.Stream(ctx, key)
+	if _, again := f.seen.LoadOrStore(key, true); again || err != nil {
+		return stream, err
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(io.LimitReader(stream, 900), iotest.ErrReader(io.ErrUnexpectedEOF)), stream}, nil
+}
+
+func TestBrokenDownload(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sixRows("t", wide)
+	w.create("b")
+	w.store.files = flaky{w.store.files, &sync.Map{}}
+	w.restore("b")
+	w.same("t")
 }
 
 func TestPartThatTheServerRefuses(t *testing.T) {

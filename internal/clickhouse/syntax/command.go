@@ -66,6 +66,8 @@ func (c Command) Unrepeatable() string {
 			return "calls " + t.Value + "()"
 		case t.Is("FROM") && c.Tokens[:i].has("SELECT"), t.Is("IN") && namesTable(after):
 			return "reads a table"
+		case t.hidden():
+			return "has a key that the server hides"
 		}
 	}
 	return ""

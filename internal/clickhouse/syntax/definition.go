@@ -102,5 +102,7 @@ func (d Definition) insert(text string, before ...string) Definition {
 
 // HidesSecret reports whether the server has left a password or a key out.
 func (d Definition) HidesSecret() bool {
-	return slices.ContainsFunc(d.tokens(), func(t Token) bool { return t.Kind == String && strings.Contains(t.Value, "[HIDDEN]") })
+	return slices.ContainsFunc(d.tokens(), Token.hidden)
 }
+
+func (t Token) hidden() bool { return t.Kind == String && strings.Contains(t.Value, "[HIDDEN]") }
