@@ -96,8 +96,8 @@ func (a *app) rootCommand() *cobra.Command {
 and keeps ClickHouse and Postgres copies of either right through any schema change.
 Both resume wherever they were stopped.
 
-A TARGET is a URL (mysql:// or postgres://user:password@host/database), a Go MySQL DSN
-(user:password@(host)/database), a name in the connections file, or a PIPELINE.
+A TARGET is a URL (mysql://, postgres:// or clickhouse://user:password@host/database), a Go
+MySQL DSN (user:password@(host)/database), a name in the connections file, or a PIPELINE.
 A PIPELINE is a YAML file that names a source and its copies.
 
 Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage or config.`,

@@ -110,10 +110,17 @@ func TestKilledRestore(t *testing.T) {
 			w.queue("UPDATE x = x + 1 WHERE 1")
 			w.create("b")
 			w.settle("t")
-			for step := int64(1); ; step++ {
-				if replace && step == 1 {
-					w.restore("b")
-				}
+			// Between them the two cases take each step, and with INSTEP_TEST_ALL each does.
+			first, stride := int64(1), int64(2)
+			if os.Getenv("INSTEP_TEST_ALL") != "" {
+				stride = 1
+			} else if replace {
+				first = 2
+			}
+			if replace {
+				w.restore("b")
+			}
+			for step := first; ; step += stride {
 				if replace {
 					w.sql("INSERT INTO $to.t VALUES (2, 50)")
 				}
