@@ -1,0 +1,133 @@
+package lake
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"instep/internal/change"
+	"instep/internal/lake/catalog"
+	"instep/internal/schema"
+)
+
+// Rows gives rows that fit a version of a schema.
+type Rows func(s *Schema, each func(row []schema.Value) error) error
+
+// Append adds rows to a table that no copy owns, all or none, and returns how many they were. If the
+// table has a key, a row replaces any that has its key.
+func (l *Lake) Append(ctx context.Context, name schema.Name, rows Rows) (count int64, _ *Table, err error) {
+	t, err := l.unowned(ctx, name)
+	if err != nil {
+		return 0, nil, err
+	}
+	w := t.Writer()
+	defer w.Close()
+	batch := change.NewBatch(t.Schema().Table())
+	err = rows(t.Schema(), func(row []schema.Value) error {
+		count++
+		if batch.Add(change.Insert, change.Version{}, time.Time{}, row); batch.Size() < groupSize {
+			return nil
+		}
+		defer batch.Reset()
+		return w.Apply(ctx, batch)
+	})
+	if err == nil {
+		err = w.Apply(ctx, batch)
+	}
+	if err == nil {
+		err = w.do(ctx, func() error { return w.resolve(ctx) })
+	}
+	if err != nil {
+		w.discard(ctx)
+		return 0, nil, err
+	}
+	added := slices.DeleteFunc(slices.Clone(w.data), func(f *file) bool { return f.snapshot != 0 })
+	committed, err := w.commitAppend(ctx, t, added)
+	return count, committed, err
+}
+
+// commitAppend commits, and if another writer was first, offers the same files to the table as that
+// has left it. It cannot if they are of an earlier schema, or may have been swept.
+func (w *Writer) commitAppend(ctx context.Context, base *Table, added []*file) (*Table, error) {
+	next, err := w, w.CommitAlone(ctx, base.Name, Fence{})
+	for i := 0; errors.Is(err, catalog.ErrConflict) && i < 5*attempts; i++ {
+		var t *Table
+		switch t, err = w.lake.unowned(ctx, base.Name); {
+		case err != nil:
+		case t.Schema().Version != base.Schema().Version:
+			err = Mismatch{base.Schema().Version, t.Schema()}
+		case t.meta.UUID != base.meta.UUID || t.meta.number(sweptProperty) != base.meta.number(sweptProperty):
+			err = fmt.Errorf("%s was swept for unused files meanwhile; run the same command again", base.Name)
+		default:
+			next = t.Writer()
+			if err = next.do(ctx, func() error { return next.addFiles(ctx, added) }); err == nil {
+				err = next.CommitAlone(ctx, base.Name, Fence{})
+			}
+			next.Close()
+			continue
+		}
+		w.discard(ctx)
+	}
+	return &next.Table, err
+}
+
+// addFiles takes rows that have been written already, as if they were applied in their order.
+func (w *Writer) addFiles(ctx context.Context, added []*file) error {
+	keyed := len(w.Schema().Key) > 0
+	w.unresolved = keyed
+	w.versions.reset(w.next)
+	for _, f := range added {
+		f = &file{key: f.key, rows: f.rows, size: f.size, version: f.version, stats: f.stats, indexed: keyed}
+		if w.data = append(w.data, f); !keyed {
+			continue
+		}
+		if err := w.indexFile(ctx, &w.noted, f, true); err != nil {
+			return err
+		}
+		for range f.rows {
+			if err := w.versions.add(change.Version{}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Maintain does the compaction and the sweep that are due for a table that no copy owns. If another
+// writer commits meanwhile, it leaves them to that one.
+func (t *Table) Maintain(ctx context.Context) error {
+	w := t.Writer()
+	defer w.Close()
+	_, err := w.CompactSome(ctx, fileSize*2)
+	if err == nil {
+		err = w.CommitAlone(ctx, t.Name, Fence{})
+	}
+	if err == nil && w.SweepDue() {
+		_, err = w.Sweep(ctx, w.Retention(), Fence{}, nil)
+	}
+	if errors.Is(err, catalog.ErrConflict) {
+		return nil
+	}
+	return err
+}
+
+// Update runs a change that ends in a commit. If another writer was first, it begins again from there.
+func (l *Lake) Update(ctx context.Context, name schema.Name, change func(*Writer) error) error {
+	for range 3 {
+		t, err := l.Table(ctx, name)
+		if err != nil {
+			return err
+		}
+		w := t.Writer()
+		if err = change(w); !errors.Is(err, catalog.ErrConflict) {
+			if w.Close(); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			return nil
+		}
+		w.discard(ctx)
+	}
+	return fmt.Errorf("%s: %w\n  nothing was changed; whatever writes to it also compacts and expires it", name, catalog.ErrConflict)
+}

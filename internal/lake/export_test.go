@@ -1,0 +1,15 @@
+package lake
+
+import (
+	"time"
+
+	"instep/internal/files"
+)
+
+// WrapStore puts another store between the lake and its own.
+func (l *Lake) WrapStore(wrap func(files.Store) files.Store) { l.store = wrap(l.store) }
+
+// Surviving returns the snapshots that have not expired at a time.
+func Surviving(all []Snapshot, now time.Time, retention time.Duration) []Snapshot {
+	return surviving(all, now, retention)
+}

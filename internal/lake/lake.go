@@ -1,0 +1,234 @@
+package lake
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"instep/internal/files"
+	"instep/internal/lake/catalog"
+	"instep/internal/s3"
+	"instep/internal/schema"
+)
+
+// catalogFile is the embedded catalog's name in a lake's folder.
+const catalogFile = "instep-catalog.db"
+
+// parallelReads hides the latency of S3 where many small files are read.
+const parallelReads = 16
+
+// Migrations counts the steps by which this process has brought stored metadata up to date.
+var Migrations atomic.Int64
+
+// Location says where a lake is.
+type Location struct {
+	folder string
+	bucket *s3.Bucket
+	server *catalog.Server
+}
+
+// Locate reads a folder, file:// or s3://, and the URL of a catalog in Postgres, which may be empty.
+// A relative path starts at the folder base. It touches nothing.
+func Locate(address, catalogURL, base string) (l Location, err error) {
+	if catalogURL != "" {
+		if l.server, err = catalog.ParseServer(catalogURL); err != nil {
+			return l, err
+		}
+	}
+	scheme, path, isURL := strings.Cut(address, "://")
+	switch scheme = strings.ToLower(scheme); {
+	case !isURL:
+		path = address
+	case scheme == "s3":
+		if l.bucket, err = s3.Parse(address); err == nil && l.server == nil {
+			err = errors.New("a lake on S3 needs a catalog in Postgres\n  give its URL as catalog: in the pipeline file, or with --catalog")
+		}
+		return l, err
+	case scheme != "file":
+		return l, errors.New("a lake is a folder, file:///folder or s3://bucket/prefix")
+	default:
+		if local, ok := strings.CutPrefix(path, "localhost/"); ok {
+			path = "/" + local
+		}
+		if path, err = url.PathUnescape(path); err != nil {
+			return l, errors.New("the lake's URL has a % that begins no escape; write it as %25")
+		}
+	}
+	if path == "" {
+		return l, errors.New("the lake's folder is not named")
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(base, path)
+	}
+	if l.folder, err = filepath.Abs(path); err == nil && filepath.Dir(l.folder) == l.folder {
+		err = errors.New("the root folder cannot be a lake")
+	}
+	return l, err
+}
+
+func (l Location) store() files.Store {
+	if l.bucket != nil {
+		return &files.Bucket{Bucket: l.bucket}
+	}
+	return files.NewFolder(l.folder)
+}
+
+// String is the lake's URL.
+func (l Location) String() string { return l.store().URL() }
+
+// Remote reports whether the lake is on S3.
+func (l Location) Remote() bool { return l.bucket != nil }
+
+// Exists reports false for a folder in which no lake has been made.
+func (l Location) Exists() bool {
+	if l.server != nil {
+		return true
+	}
+	_, err := os.Stat(filepath.Join(l.folder, catalogFile))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Lake is an open lake. It is safe for concurrent use.
+type Lake struct {
+	At Location
+	// Catalog gives a copy its records. Tables change only through Commit.
+	Catalog *catalog.Catalog
+	store   files.Store
+}
+
+// Open opens a lake for writing. It makes one that is missing, and migrates an older one.
+func Open(ctx context.Context, at Location) (*Lake, error) {
+	if at.bucket == nil {
+		if err := files.NewFolder(at.folder).Make(); err != nil {
+			return nil, fmt.Errorf("cannot make the lake's folder: %w", err)
+		}
+	}
+	l, err := open(ctx, at, at.store(), false)
+	if err != nil {
+		return nil, err
+	}
+	steps, err := l.Catalog.Migrate(ctx)
+	if Migrations.Add(int64(steps)); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// OpenReadOnly opens a lake whose files and catalog refuse every write. One that is missing is empty.
+func OpenReadOnly(ctx context.Context, at Location) (*Lake, error) {
+	return open(ctx, at, files.ReadOnly(at.store()), true)
+}
+
+func open(ctx context.Context, at Location, store files.Store, readOnly bool) (_ *Lake, err error) {
+	l := &Lake{At: at, store: store}
+	if at.server != nil {
+		l.Catalog, err = at.server.Open(ctx, store.URL(), readOnly)
+	} else {
+		l.Catalog, err = catalog.Embedded(ctx, filepath.Join(at.folder, catalogFile), readOnly)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := l.Catalog.Check(ctx); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// Close ends the connection to the catalog.
+func (l *Lake) Close() { l.Catalog.Close() }
+
+// ErrNoTable says that the catalog has no table of a name.
+var ErrNoTable = errors.New("the lake has no such table")
+
+// Table returns a table as it is now.
+func (l *Lake) Table(ctx context.Context, name schema.Name) (*Table, error) {
+	location, err := l.Catalog.Table(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if location == "" {
+		return nil, fmt.Errorf("%s: %w", name, ErrNoTable)
+	}
+	t := l.load(ctx, name, location)
+	return t, t.Err
+}
+
+// Tables returns all tables, by name. One that cannot be read has its Err set.
+func (l *Lake) Tables(ctx context.Context) ([]*Table, error) {
+	locations, err := l.Catalog.Tables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names := slices.SortedFunc(maps.Keys(locations), func(a, b schema.Name) int { return cmp.Compare(a.String(), b.String()) })
+	tables := make([]*Table, len(names))
+	return tables, inParallel(ctx, len(names), func(ctx context.Context, i int) error {
+		tables[i] = l.load(ctx, names[i], locations[names[i]])
+		return ctx.Err()
+	})
+}
+
+func inParallel(ctx context.Context, n int, each func(ctx context.Context, i int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelReads)
+	for i := range n {
+		group.Go(func() error { return each(ctx, i) })
+	}
+	return group.Wait()
+}
+
+// keyOf finds a file in the lake, wherever the lake was when the location was written: a copy of a
+// lake must never reach into the original. Every key is namespace/table/part/file.
+func keyOf(location string) (string, error) {
+	const depth = 4
+	parts := strings.Split(location, "/")
+	if len(parts) > depth {
+		if key := strings.Join(parts[len(parts)-depth:], "/"); fs.ValidPath(key) {
+			return key, nil
+		}
+	}
+	return "", Damage{location, errors.New("it is not where instep keeps files")}
+}
+
+func (l *Lake) locationOf(key string) string { return l.store.URL() + "/" + key }
+
+// Damage is a file that is missing, or is not as it was written.
+type Damage struct {
+	Location string
+	Err      error
+}
+
+func (d Damage) Error() string {
+	if errors.Is(d.Err, fs.ErrNotExist) {
+		return "the file " + d.Location + " is missing"
+	}
+	return fmt.Sprintf("the file %s is damaged: %v", d.Location, d.Err)
+}
+
+func (d Damage) Unwrap() error { return d.Err }
+
+// missing marks the one error of the store that will not pass.
+func (l *Lake) missing(key string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return Damage{l.locationOf(key), err}
+	}
+	return err
+}
+
+func (l *Lake) read(ctx context.Context, key string) ([]byte, error) {
+	data, err := l.store.Read(ctx, key)
+	return data, l.missing(key, err)
+}
