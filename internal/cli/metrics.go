@@ -13,6 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"instep/internal/lake"
 )
 
 // serveMetrics serves /metrics and /healthz until stop is called.
@@ -23,6 +25,9 @@ func serveMetrics(ctx context.Context, address string, p *pipeline) (stop func()
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Namespace: "instep", Name: "lake_migrations_total", Help: "The steps by which a lake's stored metadata was brought up to date.",
+	}, func() float64 { return float64(lake.Migrations.Load()) }))
 	for _, c := range p.copies {
 		registry.MustRegister(c.metrics()...)
 	}

@@ -133,7 +133,7 @@ Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage or config.`
 	root.AddCommand(a.planCommand(), a.applyCommand(), a.statusCommand(), a.checkCommand())
 	root.AddCommand(a.steerCommands()...)
 	root.AddCommand(a.runCommand(), a.verifyCommand(), a.resyncCommand(), a.detachCommand())
-	root.AddCommand(a.backupCommand())
+	root.AddCommand(a.lakeCommand(), a.backupCommand())
 	return root
 }
 
@@ -159,7 +159,8 @@ func withLongFlags(args []string) []string {
 type document interface {
 	migrate.Event | planReport | failure | statusReport | checkReport | steerReport |
 		replicate.Event | pipelineReport | verifyReport | detachReport |
-		createReport | restoreReport | backupList | backupVerifyReport | backup.Removal
+		createReport | restoreReport | backupList | backupVerifyReport | backup.Removal |
+		lakeDocument
 }
 
 func printJSON[T document](w io.Writer, value T) {

@@ -8,6 +8,8 @@ import (
 	"instep/internal/clickhouse"
 	chsink "instep/internal/clickhouse/sink"
 	"instep/internal/config"
+	"instep/internal/lake"
+	lakesink "instep/internal/lake/sink"
 	"instep/internal/mysql"
 	"instep/internal/postgres"
 	pgsink "instep/internal/postgres/sink"
@@ -17,13 +19,19 @@ type sinkOpener = func(context.Context) (sinkEngine, error)
 
 // sinkOf chooses the engine that stores a copy.
 func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
+	if isLake(c) {
+		return lakeSink(file, c)
+	}
+	if c.Catalog != (config.Target{}) || c.Retention != 0 || c.CommitEvery != 0 {
+		return nil, errors.New("catalog, retention and commit_every are only for a lake; remove them")
+	}
 	switch c.Target.Scheme {
 	case "clickhouse":
 		return a.clickHouseSink(file, c)
 	case "postgres", "postgresql":
 		return a.postgresSink(file, c)
 	}
-	return nil, fmt.Errorf("a %s:// copy is not supported; this instep copies to clickhouse:// and postgres://", c.Target.Scheme)
+	return nil, fmt.Errorf("a %s:// copy is not supported; this instep copies to clickhouse://, postgres://, file:// and s3://", c.Target.Scheme)
 }
 
 func (a *app) clickHouseSink(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
@@ -54,4 +62,23 @@ func (a *app) postgresSink(file *config.Pipeline, c config.Copy) (_ sinkOpener, 
 		settings.Home = origin.Schema()
 	}
 	return func(ctx context.Context) (sinkEngine, error) { return pgsink.Open(ctx, settings) }, nil
+}
+
+func isLake(c config.Copy) bool { return c.Target.Scheme == "file" || c.Target.Scheme == "s3" }
+
+func lakeConfig(file *config.Pipeline, c config.Copy) (settings lakesink.Config, err error) {
+	switch {
+	case c.Mode == config.ModeLog:
+		return settings, errors.New("mode: log is not supported in a lake; use mode: mirror, whose earlier states instep lake scan --as-of reads")
+	case len(c.PartitionBy) > 0:
+		return settings, errors.New("partition_by is not supported in a lake; remove it")
+	}
+	settings = lakesink.Config{Owner: file.Name + "/" + c.Name, Retention: c.Retention, CommitEvery: c.CommitEvery}
+	settings.Location, err = lake.Locate(c.Target.Address, c.Catalog.Address, file.Folder)
+	return settings, err
+}
+
+func lakeSink(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
+	settings, err := lakeConfig(file, c)
+	return func(ctx context.Context) (sinkEngine, error) { return lakesink.Open(ctx, settings) }, err
 }

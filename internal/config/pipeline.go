@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -15,7 +16,9 @@ const maxPipelineSize = 1 << 20
 
 // Pipeline is a source and everything that is kept in step with it.
 type Pipeline struct {
-	Name   string
+	Name string
+	// Folder is the file's, at which relative paths start.
+	Folder string
 	Source Target
 	// SourceAt is the "file:line" of the source's URL, for messages.
 	SourceAt string
@@ -42,6 +45,9 @@ type Copy struct {
 	ExcludeColumns, TextColumns []string
 	// PartitionBy maps "schema.table" to an expression.
 	PartitionBy map[string]string
+	// Catalog, Retention and CommitEvery are for a lake. Each is zero if it is not given.
+	Catalog                Target
+	Retention, CommitEvery time.Duration
 	// At is the "file:line" of the copy's URL, for messages.
 	At string
 }
@@ -77,7 +83,7 @@ func ReadPipeline(path string) (*Pipeline, error) {
 }
 
 func (d *document) pipeline() (*Pipeline, error) {
-	var p Pipeline
+	p := Pipeline{Folder: filepath.Dir(d.path)}
 	err := d.fields(d.root, "a pipeline", []field{
 		{"name", func(n *yaml.Node) (err error) {
 			if p.Name, err = d.text(n, "name"); err != nil {
@@ -155,6 +161,9 @@ func (d *document) copy(e entry) (Copy, error) {
 			return err
 		}},
 		{"partition_by", func(n *yaml.Node) (err error) { c.PartitionBy, err = d.partitions(n); return err }},
+		{"catalog", func(n *yaml.Node) (err error) { c.Catalog, err = d.target(n, "catalog"); return err }},
+		{"retention", func(n *yaml.Node) (err error) { c.Retention, err = d.duration(n, "retention"); return err }},
+		{"commit_every", func(n *yaml.Node) (err error) { c.CommitEvery, err = d.duration(n, "commit_every"); return err }},
 	})
 	if err == nil && c.At == "" {
 		err = d.errorf(e.key, "copy %s has no url\n  add url: below its name, indented further", e.shown())

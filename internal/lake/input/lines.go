@@ -1,0 +1,94 @@
+package input
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"instep/internal/lake"
+	"instep/internal/lake/values"
+	"instep/internal/schema"
+)
+
+const longestLine = 64 << 20
+
+func readLines(ctx context.Context, name string, from io.Reader, s *lake.Schema, each func([]schema.Value) error) error {
+	lines := bufio.NewScanner(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(make([]byte, 1<<16), longestLine)
+	p := lineParser{s, places(s), make([]schema.Value, len(s.Columns)), make([]bool, len(s.Columns))}
+	number := 1
+	for ; lines.Scan(); number++ {
+		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff"))) // joined files have several marks
+		if len(line) == 0 {
+			continue
+		}
+		if err := p.parse(line); err != nil {
+			return fmt.Errorf("%s: line %d: %w", name, number, err)
+		}
+		if err := cmp.Or(ctx.Err(), each(p.row)); err != nil {
+			return err
+		}
+	}
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return fmt.Errorf("%s: line %d: it is longer than the limit of %d MB", name, number, longestLine>>20)
+	} else if err != nil {
+		return fmt.Errorf("cannot read %s: %w", name, err)
+	}
+	return nil
+}
+
+type lineParser struct {
+	schema *lake.Schema
+	places map[string]int
+	row    []schema.Value
+	given  []bool
+}
+
+func notAnObject(why error) error {
+	return fmt.Errorf("it is not one JSON object (%w); give JSON Lines, with an object on each line, or Parquet", why)
+}
+
+// parse goes by tokens, since a map would hide a column that is given twice.
+func (p *lineParser) parse(line []byte) error {
+	if !utf8.Valid(line) {
+		return errors.New("it is not UTF-8 text; save the file as UTF-8")
+	}
+	if !json.Valid(line) {
+		return notAnObject(json.Unmarshal(line, new(json.RawMessage)))
+	}
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	if first, _ := decoder.Token(); first != json.Delim('{') { // the line is valid
+		return notAnObject(errors.New("it does not begin with {"))
+	}
+	clear(p.row)
+	clear(p.given)
+	var raw json.RawMessage
+	for decoder.More() {
+		key, err := decoder.Token()
+		if err := cmp.Or(err, decoder.Decode(&raw)); err != nil {
+			return notAnObject(err)
+		}
+		name := key.(string)
+		i, known := p.places[name]
+		switch {
+		case !known:
+			return unknown(p.schema, name)
+		case p.given[i]:
+			return misfit(name, errTwice)
+		}
+		if p.row[i], err = values.ParseJSON(p.schema.Columns[i].Type, raw); err != nil {
+			return misfit(name, err)
+		}
+		p.given[i] = true
+	}
+	return checkNulls(p.schema, p.row)
+}
