@@ -3,7 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # With a C compiler at hand, Go would build a C library that instep does not use.
 export CGO_ENABLED = 0
 
-.PHONY: build demo test lint bench bench-alter bench-pgalter bench-replicate bench-backup servers
+.PHONY: build demo test lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X instep/internal/cli.version=$(VERSION)' -o bin/instep ./cmd/instep
@@ -24,6 +24,7 @@ bench:
 	$(MAKE) bench-pgalter
 	$(MAKE) bench-replicate
 	$(MAKE) bench-backup
+	$(MAKE) bench-lake
 
 # Pass options as in: make bench-alter BENCH='-rows 100000 -rounds 1'
 bench-alter:
@@ -46,6 +47,12 @@ bench-backup:
 	scripts/install-tools clickhouse
 	go run ./bench/backup $(BENCH)
 
+bench-lake:
+	scripts/install-tools postgres 18
+	scripts/install-tools clickhouse
+	scripts/install-tools pyiceberg
+	go run ./bench/lake $(BENCH)
+
 # Slony comes before Postgres, since it brings version 15.
 servers:
 	scripts/install-tools mariadb percona slony
@@ -53,3 +60,4 @@ servers:
 	scripts/install-tools postgres
 	scripts/install-tools clickhouse
 	scripts/install-tools seaweedfs
+	scripts/install-tools pyiceberg

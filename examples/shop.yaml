@@ -1,6 +1,6 @@
 # A pipeline: one source, and the copies that instep keeps equal to it. `make demo` runs this file.
 #
-#   export POSTGRES_URL=postgres://app:secret@db1/shop CLICKHOUSE_ADDR=ch1:9000
+#   export POSTGRES_URL=postgres://app:secret@db1/shop CLICKHOUSE_ADDR=ch1:9000 LAKE=/var/lib/lake
 #   instep check examples/shop.yaml
 #   instep run examples/shop.yaml
 #
@@ -35,5 +35,13 @@ copies:
     url: clickhouse://default@${CLICKHOUSE_ADDR}/shop_history
     # log keeps every change, with its operation and position.
     mode: log
+    exclude_columns: ["public.customers.password_hash"]
+    text_columns: ["public.customers.member_until"]
+
+  archive:
+    # An Iceberg lake, in a folder that is made on first use. One on s3:// needs a catalog: too.
+    url: file://${LAKE}
+    # How long each table's earlier states can be read.
+    retention: 30d
     exclude_columns: ["public.customers.password_hash"]
     text_columns: ["public.customers.member_until"]

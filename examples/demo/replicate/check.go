@@ -10,10 +10,12 @@ import (
 	"instep/internal/wait"
 )
 
+const totalsQuery = "SELECT concat_ws(' ', count(*), sum(id), sum(total)) FROM orders"
+
 // check shows the view, and tests it without instep's help. The application must have stopped.
 func (d *demo) check(ctx context.Context) error {
 	var totals string
-	if err := d.shop.QueryRowContext(ctx, "SELECT concat_ws(' ', count(*), sum(id), sum(total)) FROM orders").Scan(&totals); err != nil {
+	if err := d.shop.QueryRowContext(ctx, totalsQuery).Scan(&totals); err != nil {
 		return err
 	}
 	const look = "SELECT * FROM shop.orders ORDER BY id LIMIT 5"

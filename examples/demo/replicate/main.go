@@ -1,5 +1,5 @@
-// Command replicate copies a busy shop from a throw-away Postgres to a throw-away ClickHouse, through
-// schema changes and a kill -9, and checks the result. Run it from the repository's root.
+// Command replicate copies a busy shop from a throw-away Postgres to a throw-away ClickHouse and a
+// lake, through schema changes and a kill -9, and checks the result. Run it from the repository's root.
 package main
 
 import (
@@ -53,8 +53,12 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer shop.Close()
-	variables := []string{"POSTGRES_URL=" + postgres.URL("shop"), "CLICKHOUSE_ADDR=" + clickHouse.Addr}
+	lake, err := clickHouse.NewFolder()
+	if err != nil {
+		return err
+	}
+	variables := []string{"POSTGRES_URL=" + postgres.URL("shop"), "CLICKHOUSE_ADDR=" + clickHouse.Addr, "LAKE=" + lake}
 	fmt.Printf("\n$ export %s\n", strings.Join(variables, " "))
-	d := &demo{instep: instep{path: binary, variables: variables}, shop: shop, clickHouse: clickHouse}
+	d := &demo{instep: instep{path: binary, variables: variables}, shop: shop, clickHouse: clickHouse, lake: lake}
 	return d.play(ctx)
 }

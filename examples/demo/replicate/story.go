@@ -20,6 +20,9 @@ type demo struct {
 	instep     instep
 	shop       *sql.DB
 	clickHouse *testdb.ClickHouse
+	lake       string
+	// before is a moment at which the lake had the orders, and none of the changes.
+	before time.Time
 }
 
 func (d *demo) play(ctx context.Context) error {
@@ -62,12 +65,18 @@ func (d *demo) play(ctx context.Context) error {
 		return stats.Err
 	}
 	fmt.Printf("\nMeanwhile the application committed %d transactions. It has now stopped.\n", stats.Commits)
-	return d.check(ctx)
+	if err := d.check(ctx); err != nil {
+		return err
+	}
+	return d.lookBack(ctx)
 }
 
 // beforeTheKill returns just after a change that instep has had no time to finish following.
 func (d *demo) beforeTheKill(ctx context.Context) error {
 	if err := d.awaitColumn(ctx, "id", "Int32"); err != nil {
+		return err
+	}
+	if err := d.awaitLake(ctx); err != nil {
 		return err
 	}
 	if err := d.alter(ctx, "ADD COLUMN currency text NOT NULL DEFAULT 'EUR'", "RENAME COLUMN state TO status"); err != nil {
