@@ -42,8 +42,8 @@ type Session struct {
 	ANSIQuotes, NoBackslashEscapes, Strict bool
 	// Exotic says that its sql_mode gives types or literals other meanings, such as Oracle's.
 	Exotic bool
-	// Collation is the id of a collation of the statement's character set.
-	Collation int
+	// Collation is the id of a collation of the statement's character set, and Literals of the one that its strings are put in.
+	Collation, Literals int
 	// TimeZone is empty unless the statement used it.
 	TimeZone string
 	// Fraction is that of the second in which the statement began, if it used it and HasFraction.
@@ -88,7 +88,7 @@ func (q Query) Session(mariaDB bool) (s Session) {
 		case modeCode:
 			s.setMode(binary.LittleEndian.Uint64(value), mariaDB)
 		case charsetCode:
-			s.Collation = int(binary.LittleEndian.Uint16(value))
+			s.Collation, s.Literals = int(binary.LittleEndian.Uint16(value)), int(binary.LittleEndian.Uint16(value[2:]))
 		case timeZoneCode, catalogCode:
 			if size = 1 + int(value[0]); code == timeZoneCode {
 				s.TimeZone = string(value[1:size])
@@ -120,8 +120,8 @@ func (s *Session) setMode(mode uint64, mariaDB bool) {
 	const (
 		realAsFloat, ansiQuotes, oracle, maxDB = 1 << 0, 1 << 2, 1 << 9, 1 << 12
 		noBackslashEscapes, strict             = 1 << 20, 1<<21 | 1<<22
-		emptyIsNull                            = 1 << 32
+		padsChars, emptyIsNull                 = 1 << 31, 1 << 32
 	)
 	s.ANSIQuotes, s.NoBackslashEscapes, s.Strict = mode&ansiQuotes != 0, mode&noBackslashEscapes != 0, mode&strict != 0
-	s.Exotic = mode&realAsFloat != 0 || mariaDB && mode&(oracle|maxDB|emptyIsNull) != 0
+	s.Exotic = mode&(realAsFloat|padsChars) != 0 || mariaDB && mode&(oracle|maxDB|emptyIsNull) != 0
 }

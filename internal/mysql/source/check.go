@@ -44,6 +44,9 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 	for _, name := range c.names() {
 		if problem, advice, _ := strings.Cut(c[name].Unfit, "; "); problem != "" {
 			findings = append(findings, check.Finding{Name: "table " + name.String(), Problem: problem, Advice: advice})
+		} else if t := c[name]; t.Key == nil && t.Links != nil {
+			findings = append(findings, check.Finding{Name: "table " + name.String(), Optional: true, Advice: "add a primary key",
+				Problem: "it has no key, so each cascade from " + t.Links[0].Parent.String() + " loads it again, and frequent ones keep it stale"})
 		}
 	}
 	names, err := s.listTables(ctx)

@@ -21,6 +21,8 @@ type event struct {
 	time, server uint32
 	body         []byte
 	end          binlog.Position
+	// private says that a statement used something that only its session has, such as a temporary table.
+	private bool
 	// table describes the rows that follow a table's map. It is nil if the map cannot be parsed.
 	table *replication.TableMapEvent
 }
@@ -74,7 +76,9 @@ func (p *mapParser) forget() error {
 
 // convert returns an event that still shares its body with the reader.
 func (p *mapParser) convert(e binlog.Event) (event, error) {
-	converted := event{kind: e.Type, time: e.Time(), server: e.ServerID(), body: e.Body, end: e.End}
+	const flagsAt = 17
+	converted := event{kind: e.Type, time: e.Time(), server: e.ServerID(), body: e.Body, end: e.End,
+		private: uint16(e.Raw[flagsAt])&replication.LOG_EVENT_THREAD_SPECIFIC_F != 0}
 	switch e.Type {
 	case replication.FORMAT_DESCRIPTION_EVENT:
 		p.format = binlog.Event{Type: e.Type, Raw: bytes.Clone(e.Raw)}
@@ -127,8 +131,9 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// Wants implements binlog.Listener. Any table may be a parent, or be renamed before its rows are handled.
-func (in *inbox) Wants(table syntax.Name) bool { return !isScaffold(table.Name) }
+// Wants implements binlog.Listener. Any table may be a parent, even one that is named like another
+// tool's, or be renamed before its rows are handled.
+func (in *inbox) Wants(table syntax.Name) bool { return !isOwn(table.Name) }
 
 // Event implements binlog.Listener.
 func (in *inbox) Event(e binlog.Event) error {

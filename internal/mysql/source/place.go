@@ -11,7 +11,6 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/mysql/binlog"
-	"instep/internal/mysql/syntax"
 	"instep/internal/replicate"
 )
 
@@ -134,26 +133,14 @@ func (s *Source) checkFile(ctx context.Context, at place) (kept bool, err error)
 	return true, err
 }
 
-var errEnough = errors.New("enough of the log has been read")
-
 // peek has the server start sending its log, and returns when the first file was begun.
 func (s *Source) peek(ctx context.Context, from binlog.Start) (born uint32, err error) {
-	err = binlog.Listen(ctx, s.db, from, listenerFunc(func(e binlog.Event) error {
+	err = s.readSome(ctx, from, func(e binlog.Event) error {
 		if e.Type != replication.FORMAT_DESCRIPTION_EVENT {
 			return nil
 		}
 		born = e.Time()
 		return errEnough
-	}))
-	if errors.Is(err, errEnough) {
-		err = nil
-	}
+	})
 	return born, err
 }
-
-// listenerFunc takes the events that the stream takes.
-type listenerFunc func(binlog.Event) error
-
-func (f listenerFunc) Wants(table syntax.Name) bool { return !isScaffold(table.Name) }
-func (f listenerFunc) Event(e binlog.Event) error   { return f(e) }
-func (f listenerFunc) Reached(binlog.Position)      {}

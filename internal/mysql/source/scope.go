@@ -25,14 +25,16 @@ func isInternal(database string) bool {
 		strings.HasPrefix(database, "instep_shadow_") || strings.HasPrefix(database, "instep_scratch_")
 }
 
+// isOwn reports whether a name is one that apply gives to a shadow, or to the table that it replaces.
+func isOwn(table string) bool {
+	return strings.Contains(table, "_instep_new_") || strings.Contains(table, "_instep_old_")
+}
+
 // isScaffold reports whether a name is one that instep, pt-online-schema-change, gh-ost or spirit
 // gives to a table of its own.
 func isScaffold(table string) bool {
-	if strings.Contains(table, "_instep_new_") || strings.Contains(table, "_instep_old_") {
-		return true
-	}
-	if !strings.HasPrefix(table, "_") {
-		return false
+	if !strings.HasPrefix(table, "_") || isOwn(table) {
+		return isOwn(table)
 	}
 	undated := strings.TrimRight(table, "_0123456789")
 	return strings.HasPrefix(table, "_spirit_") || slices.ContainsFunc([]string{"_new", "_old", "_gho", "_ghc", "_ghk", "_del", "_chkpnt"},

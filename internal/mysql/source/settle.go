@@ -44,7 +44,7 @@ func (s *Source) settle(ctx context.Context, waiting func(string)) (binlog.Posit
 		return end, err
 	}
 	var committers []int64
-	for began, pause := time.Now(), time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	for began := time.Now(); ; {
 		whom := "a commit"
 		var settled bool
 		if s.maria {
@@ -66,7 +66,8 @@ func (s *Source) settle(ctx context.Context, waiting func(string)) (binlog.Posit
 			waiting(whom)
 			waiting = nil
 		}
-		if err := wait.Sleep(ctx, pause); err != nil {
+		// A busy session is nearly always committing, so it takes many looks to catch each between two commits.
+		if err := wait.Sleep(ctx, min(time.Millisecond+time.Since(began)/32, 100*time.Millisecond)); err != nil {
 			return end, err
 		}
 	}

@@ -1,8 +1,6 @@
 package source
 
 import (
-	"slices"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -11,7 +9,6 @@ import (
 	"instep/internal/mysql/shape"
 	"instep/internal/mysql/syntax"
 	"instep/internal/mysql/value"
-	"instep/internal/schema"
 )
 
 // statement is one of the log, as its session meant it.
@@ -53,25 +50,51 @@ func (st *stream) read(q binlog.Query, began uint32) (*statement, error) {
 		s.puzzle = "an ALTER TABLE that was logged in two phases"
 	case !utf8.ValidString(s.sql):
 		s.puzzle = "DDL with bytes that are no text"
+	case st.recodes(s):
+		s.puzzle = "DDL with text that the server took into another character set"
 	}
 	return s, nil
 }
 
-func (s *statement) occasion() value.Occasion {
-	zone := s.session.TimeZone
-	return value.Occasion{Mode: s.dialect.Mode, Now: s.began, Precise: s.session.HasFraction, TimeZone: zone, LiteralZone: zone}
+// recodes reports whether a string may not stand for the characters that the client wrote: the
+// connection's character set may lack them, or an introducer may have given their bytes another.
+func (st *stream) recodes(s *statement) bool {
+	client, connection := st.collations[s.session.Collation], st.collations[s.session.Literals]
+	for i, t := range s.tokens {
+		if t.Kind != syntax.String || utf8.RuneCountInString(t.Text) == len(t.Text) {
+			continue
+		}
+		before := s.tokens.At(i - 1)
+		if before.Kind == syntax.Word && before.Text[0] == '_' && shape.Charset(before.Text[1:]) != client || connection != client && connection != "utf8mb4" {
+			return true
+		}
+	}
+	return false
 }
 
-func (st *stream) statement(q binlog.Query, began uint32, h change.Handler) error {
-	s, err := st.read(q, began)
+func (s *statement) isDDL() bool {
+	return s.tokens.At(0).IsAny("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE")
+}
+
+func (s *statement) occasion() value.Occasion {
+	zone := s.session.TimeZone
+	return value.Occasion{Mode: s.dialect.Mode, Now: s.began, Precise: s.session.HasFraction, TimeZone: zone, LiteralZone: zone, Lax: !s.session.Strict}
+}
+
+func (st *stream) statement(q binlog.Query, e *event, h change.Handler) error {
+	s, err := st.read(q, e.time)
 	if err != nil {
 		return err
 	}
+	if e.private && s.tokens.HasPrefix("TRUNCATE") { // a session that logs statements logs those too
+		s.puzzle = "a TRUNCATE that may have been of a temporary table of its name"
+	}
 	switch first := s.tokens.At(0); {
-	case first.Kind == syntax.End, first.IsAny("XA", "SAVEPOINT", "RELEASE", "GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "SET", "INSTALL", "UNINSTALL"):
+	case first.Kind == syntax.End, first.IsAny("XA", "SAVEPOINT", "RELEASE", "GRANT", "REVOKE", "FLUSH", "OPTIMIZE", "SET", "INSTALL", "UNINSTALL"):
+	case first.Is("ANALYZE") && s.tokens.At(1).IsAny("TABLE", "TABLES"): // MariaDB's ANALYZE UPDATE runs the update
 	case first.Is("ROLLBACK"):
 		st.doubtWritten(h, rolledBack)
-	case first.IsAny("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"):
+	case s.isDDL():
 		st.reach = nil
 		return st.ddl(s, h)
 	case first.Is("REPAIR"):
@@ -82,62 +105,6 @@ func (st *stream) statement(q binlog.Query, began uint32, h change.Handler) erro
 		}
 	default:
 		return st.write(s, h)
-	}
-	return nil
-}
-
-// reach is the names through which a statement may write to other tables than it names: those of
-// views, of routines and of tables with triggers. They are in lower case and without their
-// database, which errs on the safe side.
-type reach struct {
-	indirect map[string]bool
-	// blind are the databases whose triggers the account cannot see.
-	blind map[string]bool
-}
-
-func (st *stream) readReach() (*reach, error) {
-	db := st.source.db
-	rows, err := db.Query(st.ctx, "SELECT table_name FROM information_schema.views WHERE table_schema NOT IN ('sys', 'mysql')"+
-		" UNION SELECT event_object_table FROM information_schema.triggers WHERE event_object_schema NOT IN ('sys', 'mysql')"+
-		" UNION SELECT routine_name FROM information_schema.routines WHERE routine_schema NOT IN ('sys', 'mysql')")
-	if err != nil {
-		return nil, err
-	}
-	r := &reach{indirect: map[string]bool{}, blind: map[string]bool{}}
-	for _, row := range rows {
-		r.indirect[strings.ToLower(row.Text(0))] = true
-	}
-	grants, err := db.Grants(st.ctx)
-	if err != nil {
-		return nil, err
-	}
-	for name := range st.tables.byName {
-		r.blind[name.Schema] = len(grants.Missing(name.Schema, "TRIGGER", "EXECUTE")) > 0
-	}
-	return r, nil
-}
-
-// write handles a write that was logged as a statement, without its rows.
-func (st *stream) write(s *statement, h change.Handler) (err error) {
-	if st.reach == nil {
-		if st.reach, err = st.readReach(); err != nil {
-			return err
-		}
-	}
-	why := "a write was logged as a statement, without its rows (the session's binlog_format was not ROW): " + strings.ToUpper(s.tokens[0].Text) + " ..."
-	var names []schema.Name
-	for i := range s.tokens {
-		if name, n := s.tokens[i:].Name(s.database); n > 0 && !s.tokens.At(i-1).Is(".") {
-			names = append(names, st.source.nameOf(name))
-		}
-	}
-	if slices.ContainsFunc(names, func(n schema.Name) bool {
-		return !isInternal(n.Schema) && st.reach.indirect[strings.ToLower(n.Table)] || st.reach.blind[n.Schema]
-	}) {
-		st.doubtAll(h, why)
-	}
-	for _, name := range names {
-		st.doubtWithChildren(h, name, why)
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func (st *stream) run(ctx context.Context, from binlog.Start, first *survey) {
 	st.ctx, st.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	st.block, st.inbox.ctx, st.inbox.parser, st.row.ctx = &block{}, st.ctx, newMapParser(st.source), st.ctx
 	for _, task := range []func() error{
-		func() error { return binlog.Listen(st.ctx, st.source.db, from, st.inbox) },
+		func() error { return st.source.listen(st.ctx, from, st.inbox) },
 		func() error { return st.keepSurveying(first) },
 		st.keepProbing,
 	} {

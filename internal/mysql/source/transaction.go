@@ -73,7 +73,7 @@ func (st *stream) content(e *event, h change.Handler) error {
 		if err != nil {
 			return err
 		}
-		return st.statement(q, e.time, h)
+		return st.statement(q, e, h)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package source
 
 import (
 	"bytes"
-	"errors"
 	"slices"
 
 	"github.com/go-mysql-org/go-mysql/replication"
@@ -115,7 +114,7 @@ func (st *stream) commitXA(xid string, h change.Handler) error {
 
 func (st *stream) reread(p *prepared, h change.Handler) error {
 	parser := newMapParser(st.source)
-	err := binlog.Listen(st.ctx, st.source.db, binlog.Start{Position: p.From}, listenerFunc(func(raw binlog.Event) error {
+	return st.source.readSome(st.ctx, binlog.Start{Position: p.From}, func(raw binlog.Event) error {
 		e, err := parser.convert(raw)
 		if err != nil {
 			return err
@@ -123,9 +122,5 @@ func (st *stream) reread(p *prepared, h change.Handler) error {
 			return errEnough
 		}
 		return st.content(&e, h)
-	}))
-	if errors.Is(err, errEnough) {
-		return nil
-	}
-	return err
+	})
 }

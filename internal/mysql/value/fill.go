@@ -24,6 +24,8 @@ type Occasion struct {
 	TimeZone, LiteralZone string
 	// Listed says that defaults are as the catalog prints them, which rounds floats and replaces some characters.
 	Listed bool
+	// Lax says that a default in parentheses is cut to fit its column. MySQL checks only a plain one.
+	Lax bool
 }
 
 // Fill returns what the rows that were there before read as in a new column. It knows only literals
@@ -34,6 +36,9 @@ func (cs *Charsets) Fill(ctx context.Context, added shape.Added, o Occasion) (v 
 	ts := added.Default
 	if c.LengthBytes() > 0 && ts.At(0).Kind == syntax.String && !o.MariaDB { // in a lax sql_mode MySQL ignores it
 		ts = nil
+	}
+	if o.Lax && ts.HasPrefix("(") {
+		return nil, false, nil
 	}
 	for ts.HasPrefix("(") && ts.At(len(ts)-1).Is(")") {
 		ts = ts[1 : len(ts)-1]

@@ -33,7 +33,15 @@ const (
 	jsonOpaque = 15
 )
 
-// appendJSON prints a stored document exactly as the server does, since a load reads that text.
+// printedJSON escapes the line breaks that the server prints in a long binary value, which JSON does not allow.
+func printedJSON(text []byte) []byte {
+	if bytes.IndexByte(text, '\n') < 0 {
+		return text
+	}
+	return bytes.ReplaceAll(text, []byte("\n"), []byte(`\n`))
+}
+
+// appendJSON prints a stored document exactly as printedJSON has it from the server, since a load reads that text.
 func appendJSON(to, stored []byte) (_ []byte, err error) {
 	if len(stored) == 0 { // what old rows have in a new NOT NULL column
 		return append(to, "null"...), nil
@@ -145,7 +153,7 @@ func appendJSONOpaque(to []byte, code byte, data []byte) []byte {
 		to = fmt.Appendf(to, "base64:type%d:", code)
 		for i, line := range slices.Collect(slices.Chunk(data, bytesPerLine)) {
 			if i > 0 {
-				to = append(to, '\n')
+				to = append(to, `\n`...)
 			}
 			to = base64.StdEncoding.AppendEncode(to, line)
 		}

@@ -58,7 +58,9 @@ func (e *Encoder) printed(ctx context.Context, c *Codec, text []byte) (schema.Va
 	switch c.family {
 	case shape.Text, shape.Enum:
 		return e.text(ctx, c, text)
-	case shape.Bytes, shape.Opaque, shape.JSON, shape.Time:
+	case shape.JSON:
+		return printedJSON(text), nil
+	case shape.Bytes, shape.Opaque, shape.Time:
 		return text, nil
 	case shape.Integer, shape.Bit: // the driver leaves those above the range of int64 as text
 		if n, err := strconv.ParseUint(string(text), 10, 64); err == nil {

@@ -1,0 +1,39 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"instep/internal/mysql/binlog"
+	"instep/internal/replicate"
+)
+
+// TestListenFromTop checks the way to an offset above 4 GB against the server's own way to a lower one.
+func TestListenFromTop(t *testing.T) {
+	for name, server := range servers {
+		t.Run(name, func(t *testing.T) {
+			m := newMirror(t, server, "top", "FLUSH BINARY LOGS; CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+			m.must(m.follow(replicate.Resume{}))
+			from, err := binlog.End(t.Context(), m.source.db)
+			m.must(err)
+			m.exec("INSERT INTO t VALUES (2); FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")
+			var events []string
+			note := listenerFunc(func(e binlog.Event) error {
+				if events = append(events, fmt.Sprint(e.Type, e.End)); e.Type == replication.XID_EVENT && e.End.File != from.File {
+					return errEnough
+				}
+				return nil
+			})
+			m.must(m.source.readSome(t.Context(), binlog.Start{Position: from}, note))
+			want := events
+			events = nil
+			if err := m.source.listenFromTop(t.Context(), from, note); !errors.Is(err, errEnough) || !slices.Equal(events, want) {
+				t.Errorf("it gives %v and the error %v, and the server %v", events, err, want)
+			}
+		})
+	}
+}
