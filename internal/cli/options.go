@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,6 +34,7 @@ func (f *changeFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.Again, "again", false, "run SQL that has already been applied")
 	flags.BoolVar(&f.Split, "split", false, "on Postgres, commit each statement of a file by itself")
 	flags.BoolVar(&f.KeepOld, "keep-old", false, "keep the old table after the swap")
+	flags.StringVar((*string)(&f.Capture), "capture", string(migrate.ByEither), "the `way` to learn of changed rows on MySQL and MariaDB: binlog, triggers, or auto")
 	flags.StringVar(&f.Suffix, "suffix", "", "name the shadow table by adding `text` to the table's name")
 	flags.IntVar(&f.Threads, "threads", 4, "how many chunks are copied at once")
 	flags.IntVarP(&f.MaxChunkRows, "chunk-rows", "r", 0, "the most rows in a chunk (default: sized by time)")
@@ -63,6 +65,8 @@ func (a *app) options(cmd *cobra.Command, f *changeFlags) (migrate.Options, erro
 		return opts, usageError{fmt.Errorf("--threads must be from 1 to %d", maxThreads)}
 	case opts.MaxChunkRows < 1 && cmd.Flags().Changed("chunk-rows"):
 		return opts, usageError{errors.New("--chunk-rows (-r) must be at least 1")}
+	case !slices.Contains([]migrate.Capture{migrate.ByEither, migrate.ByBinlog, migrate.ByTriggers}, opts.Capture):
+		return opts, usageError{fmt.Errorf("--capture takes binlog, triggers or auto, and not %q", opts.Capture)}
 	case opts.MaxLag < 0:
 		return opts, usageError{errors.New("--max-lag cannot be negative")}
 	}

@@ -28,6 +28,7 @@ type Options struct {
 	Split   bool // allow several commits for a file that would be one transaction
 	KeepOld bool // keep the table that a swap replaces
 
+	Capture      Capture
 	Suffix       string // if set, the shadow's name is the table's plus this
 	Threads      int
 	MaxChunkRows int
@@ -42,6 +43,16 @@ type Options struct {
 
 	IgnoredSlots []string // replication slots whose readers need no schema change
 }
+
+// Capture is how a rebuild learns of changed rows, where the server has a choice.
+type Capture string
+
+// The ways.
+const (
+	ByEither   Capture = "auto"
+	ByBinlog   Capture = "binlog"
+	ByTriggers Capture = "triggers"
+)
 
 // LoadLimit throttles the copy while a server status variable is above Max.
 type LoadLimit struct {

@@ -24,7 +24,7 @@ func (db *DB) Exists(ctx context.Context, name syntax.Name) (bool, error) {
 // Table reads a table from the catalog. It returns nil if no base table has the name.
 func (db *DB) Table(ctx context.Context, name syntax.Name) (*Table, error) {
 	rows, err := db.Query(ctx, "SELECT /*+ SET_VAR(information_schema_stats_expiry = 0) */ table_schema, table_name, engine, table_rows, "+
-		"data_length + index_length FROM information_schema.tables"+whereTable(name)+" AND table_type = 'BASE TABLE'")
+		"data_length + index_length FROM information_schema.tables"+whereTable(name)+" AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')")
 	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
@@ -65,13 +65,17 @@ func (db *DB) Columns(ctx context.Context, name syntax.Name) ([]Column, error) {
 		"FROM information_schema.columns"+whereTable(name)+" ORDER BY ordinal_position")
 	columns := make([]Column, len(rows))
 	for i, row := range rows {
-		extra := row.Text(9)
+		extra, hasDefault := row.Text(9), !row.IsNull(8)
 		computed := strings.Contains(extra, "DEFAULT_GENERATED")
-		now := computed && strings.HasPrefix(row.Text(8), "CURRENT_TIMESTAMP")
+		if db.IsMariaDB() { // it shows a default as SQL
+			ts := syntax.Lex(row.Text(8), syntax.Mode{})
+			hasDefault, computed = hasDefault && row.Text(8) != "NULL", ts.Contains("(") || ts.At(0).Kind == syntax.QuotedName
+		}
+		now := computed && strings.HasPrefix(strings.ToUpper(row.Text(8)), "CURRENT_TIMESTAMP") && !strings.Contains(row.Text(8), " ")
 		columns[i] = Column{
 			Name: row.Text(0), Base: row.Text(1), Type: row.Text(2), Charset: row.Text(3), Collation: row.Text(4),
 			Length: row.Int(5), Scale: row.Int(6), Nullable: row.Bool(7),
-			HasDefault: !row.IsNull(8), DefaultNow: now, DefaultExpr: computed && !now,
+			HasDefault: hasDefault, DefaultNow: now, DefaultExpr: computed && !now,
 			Generated:     strings.Contains(extra, " GENERATED"),
 			Virtual:       strings.Contains(extra, "VIRTUAL GENERATED"),
 			AutoIncrement: strings.Contains(extra, "auto_increment"),
@@ -81,7 +85,7 @@ func (db *DB) Columns(ctx context.Context, name syntax.Name) ([]Column, error) {
 }
 
 func (db *DB) indexes(ctx context.Context, name syntax.Name) ([]Index, error) {
-	rows, err := db.Query(ctx, "SELECT index_name, non_unique, index_type, is_visible, sub_part, column_name "+
+	rows, err := db.Query(ctx, "SELECT index_name, non_unique, index_type, "+db.Either("is_visible", "IF(ignored = 'NO', 'YES', 'NO')")+", sub_part, column_name "+
 		"FROM information_schema.statistics"+whereTable(name)+" ORDER BY index_name, seq_in_index")
 	var indexes []Index
 	for _, row := range rows {
@@ -110,7 +114,7 @@ func (db *DB) Parents(ctx context.Context, name syntax.Name) ([]ForeignKey, erro
 	indexes, err := db.indexes(ctx, name)
 	keys := make([]ForeignKey, len(rules))
 	for i, rule := range rules {
-		fk := ForeignKey{Name: rule.Text(0), OnDelete: rule.Text(1), OnUpdate: rule.Text(2)}
+		fk := ForeignKey{Name: rule.Text(0), OnDelete: rule.Text(1), OnUpdate: rule.Text(2), Spelled: db.IsMariaDB()}
 		for _, part := range parts {
 			if part.Text(0) == fk.Name {
 				fk.Child, fk.Columns = syntax.Name{Schema: part.Text(1), Name: part.Text(2)}, append(fk.Columns, part.Text(3))
@@ -159,7 +163,11 @@ func (db *DB) ForeignKeys(ctx context.Context, name syntax.Name) ([]ForeignKey, 
 // cannot see. It needs PROCESS.
 func (db *DB) AllChildren(ctx context.Context, name syntax.Name) ([]syntax.Name, error) {
 	path := db.Fold(name).Schema + "/" + db.Fold(name).Name
-	rows, err := db.Query(ctx, "SELECT DISTINCT for_name, ref_name FROM information_schema.innodb_foreign WHERE ref_name = "+syntax.Literal(path))
+	decoded := func(column string) string { // MariaDB spells them as file names
+		const part = "CONVERT(CONVERT(CAST(SUBSTRING_INDEX(%s, '/', %d) AS BINARY) USING filename) USING utf8mb4)"
+		return db.Either(column, "CONCAT("+fmt.Sprintf(part, column, 1)+", '/', "+fmt.Sprintf(part, column, -1)+")")
+	}
+	rows, err := db.Query(ctx, "SELECT DISTINCT "+decoded("for_name")+", "+decoded("ref_name")+" FROM "+db.InnoDB("foreign")+" WHERE "+decoded("ref_name")+" = "+syntax.Literal(path))
 	var names []syntax.Name
 	for _, row := range rows {
 		if schema, table, _ := strings.Cut(row.Text(0), "/"); db.foldsNames || row.Text(1) == path {
@@ -167,6 +175,11 @@ func (db *DB) AllChildren(ctx context.Context, name syntax.Name) ([]syntax.Name,
 		}
 	}
 	return names, err
+}
+
+// InnoDB names one of the views of InnoDB's dictionary: tables, indexes or foreign.
+func (db *DB) InnoDB(view string) string {
+	return "information_schema." + db.Either("innodb_", "innodb_sys_") + view
 }
 
 // TriggerNames lists a table's triggers in firing order. Without the TRIGGER privilege it finds none.
@@ -196,6 +209,9 @@ func (db *DB) Triggers(ctx context.Context, name syntax.Name) ([]Trigger, error)
 		}
 		t := Trigger{Name: row.Text(0), When: row.Text(1), Definer: row.Text(2), SQLMode: shown.Text(1), Charset: shown.Text(3), Collation: shown.Text(4)}
 		t.Body = []byte(syntax.TriggerBody(shown.Text(2), t.Mode()))
+		if db.IsMariaDB() {
+			t.Head = []byte(strings.TrimSuffix(shown.Text(2), string(t.Body)))
+		}
 		triggers = append(triggers, t)
 	}
 	return triggers, err
@@ -203,6 +219,9 @@ func (db *DB) Triggers(ctx context.Context, name syntax.Name) ([]Trigger, error)
 
 // Histograms maps a table's columns that have a histogram to the clause that would make it again.
 func (db *DB) Histograms(ctx context.Context, name syntax.Name) (map[string]string, error) {
+	if db.IsMariaDB() { // its own are kept by the table's name
+		return nil, nil
+	}
 	rows, err := db.Query(ctx, `SELECT column_name, histogram->>'$."number-of-buckets-specified"', histogram->>'$."auto-update"' `+
 		"FROM information_schema.column_statistics"+where("schema_name", "table_name", name))
 	clauses := map[string]string{}

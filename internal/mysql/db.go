@@ -109,6 +109,14 @@ func (db *DB) Close() {
 // IsMariaDB reports whether the server is MariaDB.
 func (db *DB) IsMariaDB() bool { return strings.Contains(db.Banner, "MariaDB") }
 
+// Either picks the SQL for this kind of server.
+func (db *DB) Either(mySQL, mariaDB string) string {
+	if db.IsMariaDB() {
+		return mariaDB
+	}
+	return mySQL
+}
+
 // Fold returns the name in the form in which the server compares it.
 func (db *DB) Fold(name syntax.Name) syntax.Name {
 	if db.foldsNames {

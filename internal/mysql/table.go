@@ -56,7 +56,8 @@ const (
 	Temporal
 	Year
 	Bit
-	Enum // and SET
+	Enum    // and SET
+	Printed // MariaDB's UUID and addresses, which are written as text and stored otherwise
 )
 
 // Family returns the family of the column's type.
@@ -80,6 +81,8 @@ func (c Column) Family() Family {
 		return Bit
 	case "enum", "set":
 		return Enum
+	case "uuid", "inet4", "inet6":
+		return Printed
 	}
 	return Other
 }
@@ -143,6 +146,8 @@ type ForeignKey struct {
 	OnUpdate      string      `json:"on_update"`
 	// Indexes are those of the child that are Supporting it.
 	Indexes []string `json:"indexes"`
+	// Spelled says that NO ACTION must be written out, since the server's default is RESTRICT.
+	Spelled bool `json:"spelled,omitempty"`
 }
 
 // ActsOnDelete reports whether deleting a parent changes its children.
@@ -157,10 +162,10 @@ func acts(rule string) bool { return rule != "RESTRICT" && rule != "NO ACTION" }
 func (fk ForeignKey) Add() string {
 	sql := "ADD CONSTRAINT " + syntax.Ident(fk.Name) + " FOREIGN KEY (" + syntax.Idents(fk.Columns) + ") REFERENCES " +
 		fk.Parent.SQL() + " (" + syntax.Idents(fk.ParentColumns) + ")"
-	if fk.OnDelete != "NO ACTION" {
+	if fk.OnDelete != "NO ACTION" || fk.Spelled {
 		sql += " ON DELETE " + fk.OnDelete
 	}
-	if fk.OnUpdate != "NO ACTION" {
+	if fk.OnUpdate != "NO ACTION" || fk.Spelled {
 		sql += " ON UPDATE " + fk.OnUpdate
 	}
 	return sql
@@ -175,6 +180,8 @@ type Trigger struct {
 	Charset   string `json:"charset"`
 	Collation string `json:"collation"`
 	Body      []byte `json:"body"` // in Charset
+	// Head is all that precedes the body, where the server keeps that as it was written.
+	Head []byte `json:"head,omitempty"`
 }
 
 // Mode is how the body is to be read.

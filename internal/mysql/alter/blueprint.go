@@ -72,7 +72,7 @@ func design(s *rebuildState) (*blueprint, error) {
 func (b *blueprint) chooseKey(s *rebuildState) error {
 	for _, prefix := range []bool{false, true} {
 		for _, index := range s.Before.Indexes {
-			if !index.Unique || !index.Visible || index.Prefix != prefix {
+			if !index.Unique || !index.BTree || !index.Visible || index.Prefix != prefix {
 				continue
 			}
 			if b.key = s.identifies(index); b.key != nil {
@@ -121,12 +121,16 @@ func (b *blueprint) chooseAddress(s *rebuildState) error {
 }
 
 // addressColumns gives the definitions of the virtual columns that the shadow needs.
-func (b *blueprint) addressColumns(c *change) []syntax.Item {
+func (b *blueprint) addressColumns(c *rebuildState) []syntax.Item {
 	var items []syntax.Item
+	kind := "VIRTUAL"
+	if c.Settings.MariaDB { // there they outlast the RENAME
+		kind += " INVISIBLE"
+	}
 	for i, old := range b.key {
 		if now, _ := c.target(old.Name); now.Name != b.address[i] {
 			items = append(items, syntax.Item{Name: b.address[i],
-				SQL: syntax.Ident(b.address[i]) + " " + old.FullType() + " AS (" + restored(syntax.Ident(now.Name), old, now) + ") VIRTUAL"})
+				SQL: syntax.Ident(b.address[i]) + " " + old.FullType() + " AS (" + restored(syntax.Ident(now.Name), old, now) + ") " + kind})
 		}
 	}
 	return items

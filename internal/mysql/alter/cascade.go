@@ -165,15 +165,15 @@ func (s *session) sweep(ctx context.Context) iter.Seq2[[]rebuild.Key, error] {
 	})
 	return func(yield func([]rebuild.Key, error) bool) {
 		began := time.Now()
-		if !s.lockedUntil.IsZero() && began.Add(s.capture.sweepTime).After(s.lockedUntil) {
+		if !s.lockedUntil.IsZero() && began.Add(s.sweepTime).After(s.lockedUntil) {
 			s.lockedUntil = began // the writers need not wait for what cannot finish in time
 		}
-		defer func() { s.capture.sweepTime = time.Since(began) }()
+		defer func() { s.sweepTime = time.Since(began) }()
 		for r, more := (rebuild.Range{}), true; more; r.After, more = r.Through, r.Through != "" {
 			var keys []rebuild.Key
 			err := s.keepDeadline(ctx)
 			if err == nil {
-				r.Through, err = s.Boundary(ctx, r.After, min(pageRows, s.Traits().MaxChunkRows))
+				r.Through, err = s.boundary(ctx, r.After, min(pageRows, s.maxChunkRows()))
 			}
 			if err == nil {
 				_, keys, err = s.compare(ctx, func(ks keyset) string { return ks.within(r) }, columns)

@@ -86,5 +86,5 @@ func (s *session) duplicate(ctx context.Context, c collision) error {
 		return err
 	}
 	return fmt.Errorf("rows %s and %s of %s collide under the new definition: %s\n  remove the duplicates and run the same command again",
-		s.Describe(ctx, c.blocker), s.Describe(ctx, c.key), s.table(), s.explain(err))
+		s.describe(ctx, c.blocker), s.describe(ctx, c.key), s.table(), s.explain(err))
 }

@@ -17,8 +17,7 @@ import (
 // scope gives the condition for the rows being compared, on any table that has their key.
 type scope func(keyset) string
 
-// Compare implements rebuild.Session.
-func (s *session) Compare(ctx context.Context, r rebuild.Range) (int64, []rebuild.Key, error) {
+func (s *session) compareRange(ctx context.Context, r rebuild.Range) (int64, []rebuild.Key, error) {
 	rows, differing, err := s.compare(ctx, func(ks keyset) string { return ks.within(r) }, s.fills)
 	if mysql.IsRefusal(err) {
 		// A row has just come that cannot be converted. Replaying its key will name it.
@@ -27,8 +26,7 @@ func (s *session) Compare(ctx context.Context, r rebuild.Range) (int64, []rebuil
 	return rows, differing, err
 }
 
-// Recompare implements rebuild.Session.
-func (s *session) Recompare(ctx context.Context, keys []rebuild.Key) ([]rebuild.Key, error) {
+func (s *session) recompare(ctx context.Context, keys []rebuild.Key) ([]rebuild.Key, error) {
 	_, differing, err := s.compare(ctx, func(ks keyset) string { return ks.in(keys) }, s.fills)
 	if mysql.IsRefusal(err) {
 		return keys, nil
@@ -56,8 +54,8 @@ func (s *session) compare(ctx context.Context, in scope, columns []fill) (rows i
 	result, err := s.conn.Query(ctx, "SELECT "+source.expr()+", "+address[0].ref+" IS NULL, NULL FROM "+s.fromSource("")+
 		" LEFT JOIN "+s.fromShadow("")+" ON "+source.joins(address)+
 		" WHERE "+in(source)+" AND ("+address[0].ref+" IS NULL OR NOT ("+equal+"))"+
-		" UNION ALL SELECT NULL, (SELECT COUNT(*) FROM "+s.fromSource(sourceAlias)+" WHERE "+in(newKeyset("instep_source", s.key))+"),"+
-		" (SELECT COUNT(*) FROM "+s.fromShadow(shadowAlias)+" WHERE "+in(source.on("instep_shadow", s.address))+")")
+		" UNION ALL SELECT NULL, (SELECT COUNT(*) FROM "+s.fromSource(s.sourceAlias())+" WHERE "+in(newKeyset(s.sourceAlias(), s.key))+"),"+
+		" (SELECT COUNT(*) FROM "+s.fromShadow(s.shadowAlias())+" WHERE "+in(source.on(s.shadowAlias(), s.address))+")")
 	if err != nil {
 		return 0, nil, err
 	}

@@ -58,6 +58,8 @@ func (s *rebuildState) converted(ref string, from, to mysql.Column) string {
 	}
 	isLong := strings.HasSuffix(to.Base, "text") || strings.HasSuffix(to.Base, "blob") || to.Base == "json"
 	switch {
+	case s.Settings.MariaDB && isLong && !keepsValues(from, to): // from a column it would cut the value without a word
+		return "CONCAT(" + ref + ")"
 	case from.Base == to.Base || from.Family() == mysql.Other && from.Base != "json":
 		return ref
 	case isLong && from.Family() != mysql.Text && from.Family() != mysql.Bytes:
@@ -114,6 +116,8 @@ func implicitDefault(c mysql.Column, zeroDates bool) string {
 		return "CAST('null' AS JSON)"
 	case c.Base == "enum":
 		return "1"
+	case c.Family() == mysql.Printed:
+		return syntax.Literal(map[string]string{"uuid": "00000000-0000-0000-0000-000000000000", "inet4": "0.0.0.0", "inet6": "::"}[c.Base])
 	case c.Family() == mysql.Other, !zeroDates && (c.Base == "date" || c.Base == "datetime"):
 		return ""
 	case slices.Contains([]mysql.Family{mysql.Text, mysql.Bytes}, c.Family()):

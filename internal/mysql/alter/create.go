@@ -13,32 +13,48 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-func (e *execution) startRebuild(ctx context.Context, r *rehearsal) error {
+// startRebuild carries out the rehearsed statements, which are the next of the script.
+func (e *execution) startRebuild(ctx context.Context, rehearsals []*rehearsal) error {
 	if err := e.job.Enter(ctx, migrate.Preparing, 0, 0); err != nil {
 		return err
 	}
-	h := e.shadowFor(e.job, inFlight{Advance: e.advance, Rebuild: newState(r, e.job.Options.Suffix, e.job.Options.KeepOld)})
 	now, err := mysql.QueryRow(ctx, e.conn, "SELECT ROUND(UNIX_TIMESTAMP(NOW(6)) * 1000000) LIMIT 1")
 	if err != nil {
 		return err
 	}
-	h.Started = now.Int(0)
-	if err := errors.Join(h.saveState(ctx), h.resetAdmin(ctx)); err != nil {
+	units, states := e.units[e.job.Run.Done:][:len(rehearsals)], make([]*rebuildState, len(rehearsals))
+	for i, r := range rehearsals {
+		states[i] = newState(r, e.job.Options.Suffix, e.job.Options.KeepOld)
+		if states[i].Started = now.Int(0); r.whyTriggers != "" {
+			e.job.Tell(r.whyTriggers)
+		}
+	}
+	if len(states) > 1 || states[0].byTriggers() || e.db.IsMariaDB() {
+		if err := e.raiseFormat(ctx); err != nil {
+			return err
+		}
+	}
+	c := e.crewFor(e.job, inFlight{Advance: units[len(units)-1].advance, Rebuild: states[0], Others: states[1:]})
+	if err := c.saveState(ctx); err != nil {
 		return err
 	}
-	if err := h.create(ctx, e.conn, e.alter); mysql.Is(err, mysql.ErUnsafeDefault) {
-		return fmt.Errorf("the server refuses this change to %s: %s\n  add the column without its default, then set the default, then fill the old rows", h.table(), mysql.Message(err))
-	} else if err != nil {
-		return fmt.Errorf("cannot create the shadow of %s: %w", h.table(), err)
+	for i, h := range c.members {
+		if err = c.resetAdmin(ctx); err == nil {
+			err = h.create(ctx, e.conn, units[i].alter)
+		}
+		if mysql.Is(err, mysql.ErUnsafeDefault) {
+			return fmt.Errorf("the server refuses this change to %s: %s\n  add the column without its default, then set the default, then fill the old rows", h.table(), mysql.Message(err))
+		} else if err != nil {
+			return fmt.Errorf("cannot create the shadow of %s: %w", h.table(), err)
+		}
 	}
-	if err := h.Save(ctx, rebuild.Checkpoint{}); err != nil {
+	if err := c.Save(ctx, rebuild.Checkpoint{}); err != nil {
 		return err
 	}
-	h.Built = true
-	if err := h.saveState(ctx); err != nil {
+	if err := c.record(ctx, func(s *rebuildState) { s.Built = true }); err != nil {
 		return err
 	}
-	return h.run(ctx, rebuild.Checkpoint{})
+	return c.run(ctx, rebuild.Checkpoint{})
 }
 
 // create makes the empty shadow. It has no foreign keys or triggers until the swap.
@@ -84,14 +100,21 @@ func (h *shadow) create(ctx context.Context, user *mysql.Conn, a *syntax.Alter) 
 	return setChecks(ctx, h.db, h.admin, h.at, h.shadowChecks())
 }
 
+// forBareCopy takes out of a statement the constraints that a copy of the table lacks: its foreign
+// keys, and on MySQL its checks.
+func forBareCopy(a *syntax.Alter, t *mysql.Table, s settings) *syntax.Alter {
+	return a.WithHints("").Without(func(c syntax.Clause) bool {
+		named := func(name string) bool { return strings.EqualFold(name, c.Name) }
+		kept := slices.ContainsFunc(t.Indexes, func(i mysql.Index) bool { return i.Unique && named(i.Name) }) ||
+			s.MariaDB && slices.ContainsFunc(t.Definition.Checks, func(check syntax.Item) bool { return named(check.Name) })
+		return c.Action == syntax.DropForeignKey || c.Action == syntax.ChangeCheck || c.Action == syntax.DropConstraint && !kept
+	})
+}
+
 // alterShadow runs the user's statement on the shadow, less the constraints that it lacks.
 // A new foreign key stays in, pointing nowhere, for the sake of the index that comes with it.
 func (h *shadow) alterShadow(ctx context.Context, user *mysql.Conn, a *syntax.Alter) error {
-	a = a.WithHints("").Without(func(c syntax.Clause) bool {
-		isIndex := slices.ContainsFunc(h.Before.Indexes, func(i mysql.Index) bool { return i.Unique && strings.EqualFold(i.Name, c.Name) })
-		return c.Action == syntax.DropForeignKey || c.Action == syntax.ChangeCheck || c.Action == syntax.DropConstraint && !isIndex
-	})
-	if len(a.Clauses) == 0 {
+	if a = forBareCopy(a, h.Before, h.Settings); len(a.Clauses) == 0 {
 		return nil
 	}
 	sql := a.SQL(h.at, func(syntax.Name) syntax.Name { return h.at.Sibling("instep_nowhere_" + h.Token) })

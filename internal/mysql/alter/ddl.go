@@ -28,10 +28,10 @@ func createSchemaLike(ctx context.Context, db *mysql.DB, conn *mysql.Conn, name,
 	return err
 }
 
-// setChecks replaces an empty table's CHECK constraints. CREATE TABLE LIKE renames them.
+// setChecks replaces an empty table's CHECK constraints. CREATE TABLE LIKE renames them on MySQL.
 func setChecks(ctx context.Context, db *mysql.DB, conn *mysql.Conn, table syntax.Name, checks []syntax.Item) error {
 	now, err := db.Definition(ctx, table)
-	if err != nil || slices.Equal(now.Checks, checks) {
+	if err != nil || slices.Equal(now.Checks, checks) || db.IsMariaDB() {
 		return err
 	}
 	var drops, adds []string
@@ -110,11 +110,19 @@ func dropKeysSQL(keys []mysql.ForeignKey) []string {
 // createTriggerSQL gives the statements that create a trigger under the settings that it had.
 // They leave those settings on, and end in the body.
 func createTriggerSQL(ctx context.Context, db *mysql.DB, t mysql.Trigger, name string, table syntax.Name, precedes, body string) (string, error) {
-	head := "CREATE DEFINER = " + mysql.Account(t.Definer) + " TRIGGER " + table.Sibling(name).SQL() + " " + t.When + " ON " + table.SQL() + " FOR EACH ROW "
+	head, written := " TRIGGER "+table.Sibling(name).SQL()+" "+t.When+" ON "+table.SQL()+" FOR EACH ROW ", t.Head != nil && name == t.Name
+	switch {
+	case written:
+		head = string(t.Head)
+	case t.Definer != "":
+		head = "CREATE DEFINER = " + mysql.Account(t.Definer) + head
+	default:
+		head = "CREATE" + head
+	}
 	if precedes != "" {
 		head += "PRECEDES " + syntax.Ident(precedes) + " "
 	}
-	if !strings.HasPrefix(t.Charset, "utf8") && strings.ContainsFunc(head, func(r rune) bool { return r > '~' }) {
+	if !written && !strings.HasPrefix(t.Charset, "utf8") && strings.ContainsFunc(head, func(r rune) bool { return r > '~' }) {
 		row, err := mysql.QueryRow(ctx, db, "SELECT CAST(CONVERT("+syntax.Literal(head)+" USING "+syntax.Ident(t.Charset)+") AS BINARY)")
 		if err != nil {
 			return "", err

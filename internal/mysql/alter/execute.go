@@ -44,7 +44,7 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 	}
 	switch {
 	case state.Rebuild != nil:
-		if err := s.shadowFor(job, state).resume(ctx); !errors.Is(err, errStartOver) {
+		if err := s.crewFor(job, state).resume(ctx); !errors.Is(err, errStartOver) {
 			return err
 		}
 	case state.Direct != nil:
@@ -71,8 +71,8 @@ func (e *execution) alterTable(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.method != migrate.Rebuild {
-		if err := e.alterDirectly(ctx, r); !errors.Is(err, errNeedsRebuild) {
+	if r[0].method != migrate.Rebuild {
+		if err := e.alterDirectly(ctx, r[0]); !errors.Is(err, errNeedsRebuild) {
 			return err
 		}
 		e.job.Options.Rebuild = true
@@ -85,7 +85,7 @@ func (e *execution) alterTable(ctx context.Context) error {
 }
 
 // rehearseNow decides the method from the table as it is, whatever the plan foresaw.
-func (e *execution) rehearseNow(ctx context.Context) (*rehearsal, error) {
+func (e *execution) rehearseNow(ctx context.Context) ([]*rehearsal, error) {
 	p, err := e.newPlanner(ctx, e.job.Run.Done, e.job.Options)
 	if err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func (e *execution) rehearseNow(ctx context.Context) (*rehearsal, error) {
 	if p.settings, err = readSettings(ctx, e.conn); err != nil {
 		return nil, err
 	}
-	return p.rehearse(ctx, e.unit)
+	return p.rehearseNext(ctx, e.units[e.job.Run.Done:])
 }
 
 func (e *execution) alterDirectly(ctx context.Context, r *rehearsal) error {

@@ -14,14 +14,19 @@ import (
 
 // The swap locks the table and the shadow under these names too, since a statement under
 // LOCK TABLES needs a lock for each time that it names a table.
-const (
-	sourceAlias = " AS instep_source"
-	shadowAlias = " AS instep_shadow"
-)
+func (h *shadow) sourceAlias() string { return "instep_source_" + h.Token }
+func (h *shadow) shadowAlias() string { return "instep_shadow_" + h.Token }
+
+func as(alias string) string {
+	if alias == "" {
+		return ""
+	}
+	return " AS " + alias
+}
 
 // temp returns an empty temporary table, made on first use from a list of columns and a query for more.
 func (s *session) temp(ctx context.Context, name, columns, query string) (string, error) {
-	table := syntax.Name{Schema: homeSchema, Name: name}.SQL()
+	table := syntax.Name{Schema: homeSchema, Name: name + "_" + s.Token}.SQL()
 	if slices.Contains(s.temps, name) {
 		return table, mysql.Run(ctx, s.conn, "DELETE FROM "+table)
 	}
@@ -77,7 +82,7 @@ func (s *session) checkConversion(ctx context.Context, keys string) error {
 		return err
 	}
 	return fmt.Errorf("the new types would change the key of row %s of %s, so instep could not follow that row\n"+
-		"  give such rows keys that convert exactly, or use the server's own ALTER TABLE", s.Describe(ctx, changed[0]), s.table())
+		"  give such rows keys that convert exactly, or use the server's own ALTER TABLE", s.describe(ctx, changed[0]), s.table())
 }
 
 // validated returns the new foreign keys that the server would check against the rows.
@@ -94,7 +99,7 @@ func (s *session) checkReferences(ctx context.Context, condition string) error {
 	for _, fk := range s.validated() {
 		parent, alias := fk.Parent.SQL(), ""
 		if fk.Parent == s.table() {
-			parent, alias = "instep_source", sourceAlias
+			parent, alias = s.sourceAlias(), s.sourceAlias()
 		}
 		current, matches := s.sourceKey().joins(s.shadowKey()), []string{}
 		for i, name := range fk.Columns {
@@ -112,13 +117,13 @@ func (s *session) checkReferences(ctx context.Context, condition string) error {
 			matches = append(matches, parent+"."+syntax.Ident(referenced)+" = "+child)
 		}
 		orphans, err := s.keys(ctx, s.shadowKey(), s.fromShadow("")+" STRAIGHT_JOIN "+s.fromSource("")+" ON "+current+" WHERE "+condition+
-			" AND NOT EXISTS (SELECT 1 FROM "+fk.Parent.SQL()+alias+" WHERE "+strings.Join(matches, " AND ")+") LIMIT 1")
+			" AND NOT EXISTS (SELECT 1 FROM "+fk.Parent.SQL()+as(alias)+" WHERE "+strings.Join(matches, " AND ")+") LIMIT 1")
 		if err != nil {
 			return err
 		}
 		if len(orphans) > 0 {
 			return fmt.Errorf("row %s of %s has no parent in %s, which foreign key %s requires\n  mend such rows and run the same command again",
-				s.Describe(ctx, orphans[0]), s.table(), fk.Parent, fk.Name)
+				s.describe(ctx, orphans[0]), s.table(), fk.Parent, fk.Name)
 		}
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 )
 
 // addressSQL gives the statements that add and drop a table's address columns and index.
-func (b *blueprint) addressSQL(c *change, table syntax.Name, indexes []mysql.Index) (add, drop []string) {
+func (b *blueprint) addressSQL(c *rebuildState, table syntax.Name, indexes []mysql.Index) (add, drop []string) {
 	if b.addressIndex != addressName {
 		return nil, nil
 	}
@@ -43,7 +43,7 @@ func (h *shadow) ensureAddress(ctx context.Context) error {
 	if err != nil || now == nil {
 		return err
 	}
-	add, _ := h.addressSQL(&h.change, h.at, now.Indexes)
+	add, _ := h.addressSQL(h.rebuildState, h.at, now.Indexes)
 	if slices.ContainsFunc(now.Indexes, func(i mysql.Index) bool { return i.Name == addressName }) {
 		return nil
 	}
@@ -55,9 +55,9 @@ func (h *shadow) ensureAddress(ctx context.Context) error {
 	return h.ddl(ctx, add[1], h.at)
 }
 
-// BuildIndexes implements rebuild.Shadow. It also has the server sample the shadow, so that the
+// buildIndexes builds those that were deferred. It also has the server sample the shadow, so that the
 // first queries after the swap are not planned for an empty table.
-func (h *shadow) BuildIndexes(ctx context.Context) error {
+func (h *shadow) buildIndexes(ctx context.Context) error {
 	now, err := h.db.Definition(ctx, h.at)
 	if err != nil {
 		return err

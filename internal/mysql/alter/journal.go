@@ -13,15 +13,16 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-// journalFormat numbers the journal's tables together with all the JSON that they hold.
-const journalFormat = 1
+// journalFormat numbers the journal's tables together with all the JSON that they hold. A journal
+// stays at format 1 until it gets a rebuild that captures by triggers, or has several tables.
+const journalFormat = 2
 
 // homeSchema holds the journal. Scratch schemas have names that begin with it.
 const homeSchema = "instep"
 
 // What changes every second is kept apart from the rest, because the binary log repeats a
 // whole row for each update.
-var createJournal = fmt.Sprintf(`CREATE DATABASE IF NOT EXISTS instep CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
+const createJournal = `CREATE DATABASE IF NOT EXISTS instep CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
 USE instep;
 CREATE TABLE IF NOT EXISTS apply_runs (
   id CHAR(32) PRIMARY KEY, status VARCHAR(16) NOT NULL, about LONGBLOB NOT NULL,
@@ -31,7 +32,7 @@ CREATE TABLE IF NOT EXISTS apply_runs (
 CREATE TABLE IF NOT EXISTS apply_progress (
   id CHAR(32) PRIMARY KEY, progress BLOB NOT NULL, checkpoint BLOB, beat BIGINT NOT NULL DEFAULT 0) ENGINE = InnoDB;
 CREATE TABLE IF NOT EXISTS apply_format (version INT PRIMARY KEY) ENGINE = InnoDB;
-INSERT IGNORE INTO apply_format VALUES (%d)`, journalFormat)
+INSERT IGNORE INTO apply_format VALUES (1)`
 
 // journal implements migrate.Journal.
 type journal struct {
@@ -93,6 +94,10 @@ func (j *journal) create(ctx context.Context) error {
 	}
 	j.exists = true
 	return nil
+}
+
+func (j *journal) raiseFormat(ctx context.Context) error {
+	return j.write(ctx, fmt.Sprintf("INSERT IGNORE INTO instep.apply_format VALUES (%d)", journalFormat))
 }
 
 func (j *journal) Run(ctx context.Context, id string) (*migrate.Run, error) {

@@ -70,7 +70,7 @@ func (ks keyset) expr() string {
 			return "CAST(" + c.ref + " AS UNSIGNED)"
 		case mysql.Float:
 			return c.ref + " + 0e0"
-		case mysql.Temporal:
+		case mysql.Temporal, mysql.Printed:
 			return c.ref
 		default:
 			return c.ref + " + 0" // without ZEROFILL
@@ -181,7 +181,7 @@ func (ks keyset) literals(key rebuild.Key) []string {
 			values[i] = "_" + c.Charset + " X'" + values[i][1:] + "'"
 		case mysql.Bytes:
 			values[i] = "X'" + values[i][1:] + "'"
-		case mysql.Temporal:
+		case mysql.Temporal, mysql.Printed:
 			values[i] = "'" + values[i] + "'"
 		default:
 		}
@@ -262,7 +262,7 @@ func (ks keyset) joins(other keyset) string {
 
 // maxBytes bounds the length of a Key.
 func (ks keyset) maxBytes() int {
-	const longestIndexKey, longestNumber = 3072, 32
+	const longestIndexKey, longestNumber = 3072, 48
 	n := 0
 	for _, c := range ks {
 		n += longestNumber + 2*int(min(4*c.Length, longestIndexKey))

@@ -108,8 +108,8 @@ func (s *Server) storageIDs(ctx context.Context, name syntax.Name) (string, erro
 		}, name)
 	}
 	path := pattern(name.Schema) + "/" + pattern(name.Name)
-	row, err := mysql.QueryRow(ctx, s.db, fmt.Sprintf("SELECT SUM(CRC32(CONCAT(name, table_id))) FROM information_schema.innodb_tables "+
-		"WHERE name LIKE '%s' OR name LIKE '%[1]s#%%'", path))
+	row, err := mysql.QueryRow(ctx, s.db, fmt.Sprintf("SELECT SUM(CRC32(CONCAT(name, table_id))) FROM %[2]s "+
+		"WHERE name LIKE '%[1]s' OR name LIKE '%[1]s#%%'", path, s.db.InnoDB("tables")))
 	switch {
 	case mysql.Is(err, mysql.ErDenied...):
 		return "", nil

@@ -20,6 +20,9 @@ func newState(r *rehearsal, suffix string, keepOld bool) *rebuildState {
 	if s.Shadow = table.Sibling(stem + "_instep_new_" + s.Token); suffix != "" {
 		s.Shadow = table.Sibling(table.Name + suffix)
 	}
+	if r.triggers {
+		s.Log = table.Sibling(stem + "_instep_new_" + s.Token + "_keys")
+	}
 	if len(s.sharedChecks()) > 0 {
 		s.Private = homeSchema + "_shadow_" + s.Token
 	}
@@ -38,7 +41,7 @@ func renamedWith(constraint, infix string, from, to syntax.Name) string {
 // shadowChecks returns the checks under the names that will be right after the swap.
 func (s *rebuildState) shadowChecks() []syntax.Item {
 	checks := slices.Clone(s.After.Definition.Checks)
-	for i := range checks {
+	for i := 0; i < len(checks) && !s.Settings.MariaDB; i++ {
 		checks[i].Name = renamedWith(checks[i].Name, "_chk_", s.Before.Name, s.Shadow)
 	}
 	slices.SortFunc(checks, byName)
@@ -53,8 +56,12 @@ func byName(a, b syntax.Item) int { return strings.Compare(a.Name, b.Name) }
 
 // sharedChecks returns the table's checks whose names the shadow needs too. A name is unique in
 // its schema, and an enforced check cannot be added or renamed without copying the table. So such
-// a shadow is built in another schema, and the table gives the names up during the swap.
+// a shadow is built in another schema, and the table gives the names up during the swap. On
+// MariaDB each table has names of its own.
 func (s *rebuildState) sharedChecks() []syntax.Item {
+	if s.Settings.MariaDB {
+		return nil
+	}
 	wanted := s.shadowChecks()
 	return slices.DeleteFunc(slices.Clone(s.Before.Definition.Checks), func(old syntax.Item) bool {
 		return !slices.ContainsFunc(wanted, func(c syntax.Item) bool { return strings.EqualFold(c.Name, old.Name) })

@@ -1,6 +1,7 @@
 package alter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -29,18 +30,20 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 		lastAlter--
 	}
 	steps := []migrate.Step{}
+	var rehearsed []*rehearsal // of the next statements
+	for _, s := range state.rebuilds() {
+		rehearsed = append(rehearsed, &rehearsal{change: s.change, settings: s.Settings, triggers: s.byTriggers(), method: migrate.Rebuild, why: "it resumes an interrupted rebuild"})
+	}
 	for i := run.Done; i < len(s.units); i++ {
 		u, st := s.units[i], s.statements[i]
 		step := migrate.Step{Origin: st.Origin, SQL: st.SQL, Table: st.Table, Method: migrate.AsWritten, Drops: []string{}}
 		switch {
-		case i == run.Done && state.Rebuild != nil:
-			p.describe(&step, u.alter, &rehearsal{change: state.Rebuild.change, settings: state.Rebuild.Settings,
-				method: migrate.Rebuild, why: "it resumes an interrupted rebuild"})
+		case len(rehearsed) > 0:
 		case u.alter != nil && !exact:
 			step.Method, step.Locks = migrate.Undecided, p.briefLock("the table")
 			step.Why = "what the table will look like depends on an earlier statement"
 		case u.alter != nil:
-			err = p.planAlter(ctx, &step, u)
+			rehearsed, err = p.planAlter(ctx, s.units[i:])
 		default:
 			describePlain(&step, u, p)
 			if exact && i < lastAlter {
@@ -50,24 +53,23 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", st.Origin, err)
 		}
-		step.Commits = !u.rollback && slices.ContainsFunc(u.parts, func(p part) bool { return p.kind != syntax.Session })
+		if len(rehearsed) > 0 {
+			p.describe(&step, u.alter, rehearsed[0])
+			rehearsed = rehearsed[1:]
+		}
+		step.Commits = len(rehearsed) == 0 && !u.rollback && slices.ContainsFunc(u.parts, func(p part) bool { return p.kind != syntax.Session })
 		step.Blocking = step.Blocking || u.alter != nil && u.alter.Has(syntax.Maintenance)
 		steps = append(steps, step)
 	}
 	return steps, nil
 }
 
-func (p *planner) planAlter(ctx context.Context, step *migrate.Step, u unit) (err error) {
+func (p *planner) planAlter(ctx context.Context, units []unit) (_ []*rehearsal, err error) {
 	if p.settings, err = readSettings(ctx, p.session); err != nil {
-		return err
+		return nil, err
 	}
-	r, err := p.rehearse(ctx, u)
-	if err != nil {
-		return err
-	}
-	p.live = false
-	p.describe(step, u.alter, r)
-	return nil
+	defer func() { p.live = false }()
+	return p.rehearseNext(ctx, units)
 }
 
 // simulate repeats on the copies what a unit does to tables, and reports whether it could.
@@ -182,6 +184,9 @@ func (p *planner) describe(step *migrate.Step, a *syntax.Alter, r *rehearsal) {
 	step.ExtraDisk = r.Before.Bytes
 	step.Locks = "none while copying; at the swap, " + p.briefLock(strings.Join(names, ", "))
 	step.Notes = []string{"the copy writes about as much to the binary log as the table has data"}
+	if r.triggers {
+		step.Notes = append(step.Notes, cmp.Or(r.whyTriggers, "changes are captured by triggers")+"; making and dropping each takes a brief lock")
+	}
 	if n, m := len(r.Before.Triggers), len(r.After.ForeignKeys()); n+m > 0 {
 		step.Notes = append(step.Notes, fmt.Sprintf("the swap carries over the triggers (%d) and foreign keys (%d); writers wait for some %d quick DDL statements",
 			n, m, 2+4*n+3*(len(neighbours(r.change))-1)))

@@ -23,8 +23,10 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 		return fmt.Errorf("cannot rebuild %s from engine %s to %s: the result must be InnoDB, and the source InnoDB or MyISAM", table, r.Before.Engine, r.After.Engine)
 	case r.Before.Definition.HasOption("DATA", "DIRECTORY"):
 		return fmt.Errorf("cannot rebuild %s: a shadow would not keep its DATA DIRECTORY\n  use the server's own ALTER TABLE", table)
+	case r.Before.Definition.HasOption("VERSIONING") || r.After.Definition.HasOption("VERSIONING"):
+		return fmt.Errorf("cannot rebuild %s: a shadow would not get the history of a system-versioned table\n  use the server's own ALTER TABLE", table)
 	case !r.settings.LogBin:
-		return fmt.Errorf("cannot rebuild %s with sql_log_bin off: a rebuild works through the binary log", table)
+		return fmt.Errorf("cannot rebuild %s with sql_log_bin off: a rebuild is always logged\n  take that SET out of the script", table)
 	case utf8.RuneCountInString(s.Shadow.Name) > maxNameLength:
 		return fmt.Errorf("the shadow's name %s is longer than %d characters\n  use a shorter --suffix, or none", s.Shadow.Name, maxNameLength)
 	}
@@ -37,10 +39,13 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 	if err != nil {
 		return err
 	}
-	if err := p.requireReady(ctx, neighbours(r.change)); err != nil {
+	if err := p.chooseCapture(ctx, r, b); err != nil {
 		return err
 	}
-	if err := p.checkChildren(ctx, s); err != nil {
+	if err := p.requireReady(ctx, neighbours(r.change), r.triggers); err != nil {
+		return err
+	}
+	if err := p.checkChildren(ctx, s, r.triggers); err != nil {
 		return err
 	}
 	for _, limit := range p.opts.MaxLoad {
@@ -57,7 +62,7 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 }
 
 // checkChildren refuses if the account cannot see every table that refers to this one.
-func (p *planner) checkChildren(ctx context.Context, s *rebuildState) error {
+func (p *planner) checkChildren(ctx context.Context, s *rebuildState, triggers bool) error {
 	table := s.Before.Name
 	all, err := p.db.AllChildren(ctx, table)
 	if err != nil {
@@ -76,7 +81,7 @@ func (p *planner) checkChildren(ctx context.Context, s *rebuildState) error {
 	if err != nil {
 		return err
 	}
-	return p.requireReady(ctx, locked)
+	return p.requireReady(ctx, locked, triggers)
 }
 
 // checkHiddenKey refuses a table with a primary key that the server made and does not show.
@@ -101,7 +106,7 @@ func (p *planner) checkConstraintNames(ctx context.Context, s *rebuildState) err
 		wanted = append(wanted, "('FOREIGN KEY', "+syntax.Literal(name)+")")
 	}
 	for _, check := range s.After.Definition.Checks {
-		if !slices.Contains(s.Before.Definition.Checks, check) {
+		if !slices.Contains(s.Before.Definition.Checks, check) && !s.Settings.MariaDB {
 			wanted = append(wanted, "('CHECK', "+syntax.Literal(check.Name)+")")
 		}
 	}
@@ -137,7 +142,7 @@ func (p *planner) checkNumbering(ctx context.Context, s *rebuildState) error {
 // rehearseSwap tries on the copy what the swap must do in a moment and without fail.
 func (p *planner) rehearseSwap(ctx context.Context, s *rebuildState, b *blueprint) error {
 	conn, table := p.box.conn, p.box.inside(s.Before.Name)
-	add, drop := b.addressSQL(&s.change, table, s.After.Indexes)
+	add, drop := b.addressSQL(s, table, s.After.Indexes)
 	if err := runAll(ctx, conn, slices.Concat(add, drop)...); mysql.IsRefusal(err) {
 		return fmt.Errorf("cannot follow the rows of %s through this change to its key (%s): %w\n  use the server's own ALTER TABLE",
 			s.Before.Name, strings.Join(newKeyset("", b.key).names(), ", "), p.box.translate(err))
@@ -148,6 +153,7 @@ func (p *planner) rehearseSwap(ctx context.Context, s *rebuildState, b *blueprin
 		return err
 	}
 	for _, trigger := range s.Before.Triggers {
+		trigger.Head = nil // it names the real table
 		create, err := createTriggerSQL(ctx, p.db, trigger, trigger.Name, table, "", string(trigger.Body))
 		if err != nil {
 			return err

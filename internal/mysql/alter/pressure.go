@@ -20,9 +20,9 @@ type replica struct {
 	db      *mysql.DB // nil until it has been reached
 }
 
-func (h *shadow) newReplicas() ([]*replica, error) {
-	replicas := make([]*replica, len(h.job.Options.Replicas))
-	for i, text := range h.job.Options.Replicas {
+func (c *crew) newReplicas() ([]*replica, error) {
+	replicas := make([]*replica, len(c.job.Options.Replicas))
+	for i, text := range c.job.Options.Replicas {
 		address, err := mysql.ParseAddress(text)
 		if err != nil {
 			return nil, fmt.Errorf("replica %d: %w", i+1, err)
@@ -32,21 +32,21 @@ func (h *shadow) newReplicas() ([]*replica, error) {
 	return replicas, nil
 }
 
-func (h *shadow) closeReplicas() {
-	for _, r := range h.replicas {
+func (c *crew) closeReplicas() {
+	for _, r := range c.replicas {
 		if r.db != nil {
 			r.db.Close()
 		}
 	}
 }
 
-// Pressure implements rebuild.Shadow. What cannot be read counts as too high.
-func (h *shadow) Pressure(ctx context.Context) string {
+// Pressure implements rebuild.Shadow. What cannot be read counts as too higc.
+func (c *crew) Pressure(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, pressureTimeout)
 	defer cancel()
-	opts := h.job.Options
-	for _, r := range h.replicas {
-		lag, err := r.lag(ctx, h.trace)
+	opts := c.job.Options
+	for _, r := range c.replicas {
+		lag, err := r.lag(ctx, c.trace)
 		switch {
 		case err != nil:
 			return fmt.Sprintf("cannot read the lag of replica %s: %v", r.address, err)
@@ -55,7 +55,7 @@ func (h *shadow) Pressure(ctx context.Context) string {
 		}
 	}
 	for _, limit := range opts.MaxLoad {
-		value, err := h.load(ctx, limit.Variable)
+		value, err := c.load(ctx, limit.Variable)
 		switch {
 		case err != nil:
 			return err.Error()

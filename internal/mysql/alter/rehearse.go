@@ -26,6 +26,9 @@ type rehearsal struct {
 	hints    string // make the server refuse to do more than the method promises
 	why      string
 	empty    bool // the method was chosen because the table has no rows
+	// triggers says that they capture a rebuild's changes, and whyTriggers why, unless they were asked for.
+	triggers    bool
+	whyTriggers string
 }
 
 // planner rehearses a script's statements in order.
@@ -126,11 +129,7 @@ func (p *planner) rehearse(ctx context.Context, u unit) (*rehearsal, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if r.After, err = p.box.table(ctx, a.NewName()); err != nil {
-		return nil, err
-	}
-	r.trace(a)
-	if err := r.checkTriggers(); err != nil {
+	if err := p.readResult(ctx, a, r); err != nil {
 		return nil, err
 	}
 	switch {
@@ -152,6 +151,14 @@ func (p *planner) rehearse(ctx context.Context, u unit) (*rehearsal, error) {
 		return r, p.precheck(ctx, a, r)
 	}
 	return r, nil
+}
+
+func (p *planner) readResult(ctx context.Context, a *syntax.Alter, r *rehearsal) (err error) {
+	if r.After, err = p.box.table(ctx, a.NewName()); err != nil {
+		return err
+	}
+	r.trace(a)
+	return r.checkTriggers()
 }
 
 // before returns the table as the statement will find it.

@@ -177,7 +177,7 @@ func (b *sandbox) table(ctx context.Context, name syntax.Name) (*mysql.Table, er
 // indexIDs identifies the indexes in the sandbox. An ALTER that makes a new one has read rows.
 // It returns nil without the PROCESS privilege.
 func (b *sandbox) indexIDs(ctx context.Context) ([]string, error) {
-	rows, err := b.db.Query(ctx, "SELECT index_id FROM information_schema.innodb_indexes JOIN information_schema.innodb_tables t USING (table_id) "+
+	rows, err := b.db.Query(ctx, "SELECT index_id FROM "+b.db.InnoDB("indexes")+" JOIN "+b.db.InnoDB("tables")+" t USING (table_id) "+
 		"WHERE t.name LIKE '"+scratchPrefix+b.token+"%'")
 	if mysql.Is(err, mysql.ErDenied...) {
 		return nil, nil

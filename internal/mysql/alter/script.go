@@ -149,6 +149,7 @@ func (l *loader) readMode(ctx context.Context) error {
 	row, err := mysql.QueryRow(ctx, l.conn, "SELECT @@sql_mode")
 	if err == nil {
 		l.mode = syntax.ModeOf(row.Text(0), l.db.Version)
+		l.mode.MariaDB = l.db.IsMariaDB()
 	}
 	return err
 }
@@ -265,6 +266,9 @@ func (l *loader) single(p part, ts syntax.Tokens) (unit, error) {
 	u := unit{parts: []part{p}, kind: p.kind, alter: syntax.ParseAlter(ts, p.schema, p.mode)}
 	if u.alter == nil && ts.HasPrefix("OPTIMIZE") {
 		return u, errors.New("this could block writes for long\n  write OPTIMIZE TABLE and one table in each statement, and it is done online")
+	}
+	if u.alter == nil && len(written) > 0 && (ts.HasPrefix("ALTER") || ts.HasPrefix("CREATE", "OR") && ts.Find("TABLE") < 0) {
+		return u, errors.New("this has no online form\n  write it without IGNORE, which deletes rows, and without OR REPLACE")
 	}
 	if u.alter != nil {
 		if u.alter.Table.Schema == "" {

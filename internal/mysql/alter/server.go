@@ -1,4 +1,4 @@
-// Package alter applies schema changes to MySQL: it is the engine behind package migrate and the
+// Package alter applies schema changes to MySQL and MariaDB: it is the engine behind package migrate and the
 // dialect behind package rebuild.
 //
 // It never works out what an ALTER means. It rehearses the statement on empty copies of the
@@ -14,8 +14,11 @@ import (
 	"instep/internal/mysql"
 )
 
-// minVersion is the first that allows temporary tables inside transactions under GTIDs.
-const minVersion = 80013
+const (
+	// minVersion is the first that allows temporary tables inside transactions under GTIDs.
+	minVersion = 80013
+	minMariaDB = 101100
+)
 
 // errNotReady marks a setting or privilege that has been lost since a rebuild began.
 var errNotReady = errors.New("cannot resume")
@@ -35,9 +38,9 @@ func Open(ctx context.Context, address mysql.Address, trace func(sql string)) (*
 		return nil, unreachable{err}
 	case err != nil:
 		return nil, err
-	case db.IsMariaDB() || db.Version < minVersion:
+	case db.Version < minVersion || db.IsMariaDB() && db.Version < minMariaDB:
 		db.Close()
-		return nil, fmt.Errorf("%s runs %s, and instep needs MySQL 8.0.13 or later", address, db.Banner)
+		return nil, fmt.Errorf("%s runs %s, and instep needs MySQL 8.0.13 or MariaDB 10.11, or later", address, db.Banner)
 	}
 	return &Server{journal: &journal{db: db}, db: db, trace: trace}, nil
 }
@@ -76,7 +79,7 @@ func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 		return err
 	}
 	if state.Rebuild != nil {
-		return s.shadowFor(job, state).undo(ctx)
+		return s.crewFor(job, state).undo(ctx)
 	}
 	applied, err := s.tookEffect(ctx, state.Direct)
 	switch {

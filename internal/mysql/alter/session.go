@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,38 +17,48 @@ import (
 // rows, and they can meet in the gaps of a unique index.
 const maxDeadlocks = 20
 
-// session implements rebuild.Session.
+// session works on one table and its shadow.
 type session struct {
 	*shadow
-	conn  *mysql.Conn
+	*line
 	temps []string // the temporary tables made so far
+}
 
-	// lockedUntil is set while the session holds the swap's locks, to when it must let go.
+// line is a connection that the sessions of a crew's members share.
+type line struct {
+	conn     *mysql.Conn
+	settings string // as enter has last made them
+	// lockedUntil is set while it holds the swap's locks, to when it must let go.
 	lockedUntil time.Time
 }
 
-// Session implements rebuild.Shadow.
-func (h *shadow) Session(ctx context.Context) (rebuild.Session, error) { return h.openSession(ctx) }
-
-func (h *shadow) openSession(ctx context.Context) (*session, error) {
-	conn, err := h.db.Conn(ctx)
-	if err != nil {
-		return nil, err
+// prepare chooses READ COMMITTED, under which INSERT ... SELECT reads a snapshot and locks no row
+// that it reads. That cannot be logged as a statement.
+func (l *line) prepare(ctx context.Context) error {
+	row, err := mysql.QueryRow(ctx, l.conn, "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")
+	if err == nil && row.Bool(0) {
+		err = mysql.Run(ctx, l.conn, "SET binlog_format = 'ROW'")
 	}
-	s, err := h.sessionOn(ctx, conn)
-	if err != nil {
-		conn.Close()
+	if err == nil {
+		err = l.conn.Prefer(ctx, "range_optimizer_max_mem_size = 0")
 	}
-	return s, err
+	if err != nil {
+		return err
+	}
+	return mysql.Run(ctx, l.conn, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SET unique_checks = 1, sql_auto_is_null = 0")
 }
 
-func (h *shadow) sessionOn(ctx context.Context, conn *mysql.Conn) (*session, error) {
-	// Under READ COMMITTED, INSERT ... SELECT reads a snapshot and locks no row that it reads.
-	return &session{shadow: h, conn: conn}, mysql.Run(ctx, conn, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "+
-		"SET range_optimizer_max_mem_size = 0, unique_checks = 1, sql_auto_is_null = 0, sql_mode = "+syntax.Literal(h.sqlMode)+", time_zone = "+syntax.Literal(h.timeZone))
+// enter gives the connection the settings under which the member's rows are converted.
+func (s *session) enter(ctx context.Context) error {
+	settings := "SET sql_mode = " + syntax.Literal(s.sqlMode) + ", time_zone = " + syntax.Literal(s.timeZone)
+	if settings == s.settings {
+		return nil
+	}
+	s.settings = settings
+	return mysql.Run(ctx, s.conn, settings)
 }
 
-func (s *session) Close() { s.conn.Close() }
+func (h *shadow) position() int { return slices.Index(h.members, h) }
 
 // sourceKey is the table's key, and shadowKey the shadow's address.
 func (h *shadow) sourceKey() keyset { return newKeyset(h.table().SQL(), h.key) }
@@ -55,11 +66,11 @@ func (h *shadow) shadowKey() keyset { return h.sourceKey().on(h.at.SQL(), h.addr
 
 // The index is forced so that a stale estimate never turns a chunk into a scan.
 func (h *shadow) fromSource(alias string) string {
-	return h.table().SQL() + alias + " FORCE INDEX (" + syntax.Ident(h.keyIndex) + ")"
+	return h.table().SQL() + as(alias) + " FORCE INDEX (" + syntax.Ident(h.keyIndex) + ")"
 }
 
 func (h *shadow) fromShadow(alias string) string {
-	return h.at.SQL() + alias + " FORCE INDEX (" + syntax.Ident(h.addressIndex) + ")"
+	return h.at.SQL() + as(alias) + " FORCE INDEX (" + syntax.Ident(h.addressIndex) + ")"
 }
 
 func column(table syntax.Name, name string) string { return table.SQL() + "." + syntax.Ident(name) }
@@ -69,8 +80,7 @@ func (s *session) keys(ctx context.Context, ks keyset, rest string) ([]rebuild.K
 	return ks.parseRows(rows), err
 }
 
-// Boundary implements rebuild.Session.
-func (s *session) Boundary(ctx context.Context, after rebuild.Key, n int) (rebuild.Key, error) {
+func (s *session) boundary(ctx context.Context, after rebuild.Key, n int) (rebuild.Key, error) {
 	ks := s.sourceKey()
 	keys, err := s.keys(ctx, ks, fmt.Sprintf("%s WHERE %s ORDER BY %s LIMIT 1 OFFSET %d", s.fromSource(""), ks.within(rebuild.Range{After: after}), ks.list(), n-1))
 	if len(keys) == 0 {
@@ -107,16 +117,21 @@ func (s *session) transact(ctx context.Context, work func() error) error {
 	}
 }
 
-// insertSQL copies the rows that meet the condition. The number fills a new AUTO_INCREMENT column.
-func (s *session) insertSQL(condition, number string) string {
-	var columns, values []string
-	for _, f := range s.fills {
+// filling gives the columns that an insert names, and their values for a row of the table.
+func (h *shadow) filling(row string) (columns, values []string) {
+	for _, f := range h.fills {
 		value := f.constant
 		if value == "" {
-			value = s.converted(column(s.table(), f.from.Name), f.from, f.to)
+			value = h.converted(row+"."+syntax.Ident(f.from.Name), f.from, f.to)
 		}
 		columns, values = append(columns, f.to.Name), append(values, value)
 	}
+	return columns, values
+}
+
+// insertSQL copies the rows that meet the condition. The number fills a new AUTO_INCREMENT column.
+func (s *session) insertSQL(condition, number string) string {
+	columns, values := s.filling(s.table().SQL())
 	if s.numbered != "" {
 		columns, values = append(columns, s.numbered), append(values, number)
 	}
@@ -124,8 +139,7 @@ func (s *session) insertSQL(condition, number string) string {
 		" FROM " + s.fromSource("") + " WHERE " + condition
 }
 
-// Copy implements rebuild.Session.
-func (s *session) Copy(ctx context.Context, r rebuild.Range) (rows int64, parked []rebuild.Key, err error) {
+func (s *session) copy(ctx context.Context, r rebuild.Range) (rows int64, parked []rebuild.Key, err error) {
 	condition := s.sourceKey().within(r)
 	err = s.transact(ctx, func() error {
 		number, err := s.nextNumbers(ctx)
@@ -153,7 +167,7 @@ func (s *session) replayRange(ctx context.Context, r rebuild.Range) (rows int64,
 		if err != nil || len(keys) == 0 {
 			return rows, parked, err
 		}
-		more, err := s.Replay(ctx, keys, rebuild.Range{})
+		more, err := s.replay(ctx, keys, rebuild.Range{})
 		if err != nil {
 			return 0, nil, err
 		}
@@ -193,8 +207,7 @@ func (s *session) keptNumbers(ctx context.Context, condition string) (string, er
 	return sql + " END", nil
 }
 
-// Replay implements rebuild.Session.
-func (s *session) Replay(ctx context.Context, keys []rebuild.Key, r rebuild.Range) ([]rebuild.Key, error) {
+func (s *session) replay(ctx context.Context, keys []rebuild.Key, r rebuild.Range) ([]rebuild.Key, error) {
 	if err := s.keepDeadline(ctx); err != nil {
 		return nil, err
 	}
@@ -221,11 +234,11 @@ func (s *session) Replay(ctx context.Context, keys []rebuild.Key, r rebuild.Rang
 	case len(keys) == 1:
 		return nil, s.badRow(ctx, keys[0], err)
 	}
-	first, err := s.Replay(ctx, keys[:len(keys)/2], r)
+	first, err := s.replay(ctx, keys[:len(keys)/2], r)
 	if err != nil {
 		return nil, err
 	}
-	second, err := s.Replay(ctx, keys[len(keys)/2:], r)
+	second, err := s.replay(ctx, keys[len(keys)/2:], r)
 	return append(first, second...), err
 }
 
@@ -246,7 +259,7 @@ func (s *session) badRow(ctx context.Context, key rebuild.Key, cause error) erro
 		return err
 	}
 	return fmt.Errorf("row %s of %s does not fit the new definition: %s\n  mend such rows and run the same command again",
-		s.Describe(ctx, key), s.table(), s.explain(cause))
+		s.describe(ctx, key), s.table(), s.explain(cause))
 }
 
 // explain gives a server's message about the shadow as if it were about the table.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"instep/internal/migrate"
 	"instep/internal/mysql"
@@ -16,6 +17,15 @@ type inFlight struct {
 	Advance advance       `json:"advance"`
 	Direct  *directState  `json:"direct,omitempty"`
 	Rebuild *rebuildState `json:"rebuild,omitempty"`
+	// Others are the rebuilds of the next statements, which are swapped together with it.
+	Others []*rebuildState `json:"others,omitempty"`
+}
+
+func (f inFlight) rebuilds() []*rebuildState {
+	if f.Rebuild == nil {
+		return nil
+	}
+	return append([]*rebuildState{f.Rebuild}, f.Others...)
 }
 
 // advance is the run's position once the statement is done.
@@ -52,6 +62,11 @@ type rebuildState struct {
 	Old     syntax.Name `json:"old"`
 	KeepOld bool        `json:"keep_old,omitempty"`
 
+	// Log, if set, is the table to which triggers write the changed keys. Otherwise the binary log is read.
+	Log syntax.Name `json:"log,omitzero"`
+	// Hooked are the schemas, beside the table's, that may have such triggers.
+	Hooked []string `json:"hooked,omitempty"`
+
 	Built   bool `json:"built,omitempty"`   // the empty shadow was complete
 	Armed   bool `json:"armed,omitempty"`   // a swap has been attempted
 	Swapped bool `json:"swapped,omitempty"` // recorded before Old, the other proof, is dropped
@@ -78,6 +93,7 @@ type settings struct {
 	UTC              bool   `json:"utc"`
 	ForeignKeyChecks bool   `json:"foreign_key_checks"`
 	LogBin           bool   `json:"log_bin"`
+	MariaDB          bool   `json:"mariadb,omitempty"`
 }
 
 func decodeInFlight(data []byte) (inFlight, error) {
@@ -86,7 +102,10 @@ func decodeInFlight(data []byte) (inFlight, error) {
 		return state, nil
 	}
 	err := json.Unmarshal(data, &state)
-	if r := state.Rebuild; err == nil && state.Direct == nil && (r == nil || r.Before == nil || r.After == nil || len(r.Sources) != len(r.After.Columns)) {
+	partial := func(r *rebuildState) bool {
+		return r == nil || r.Before == nil || r.After == nil || len(r.Sources) != len(r.After.Columns)
+	}
+	if err == nil && state.Direct == nil && (state.Rebuild == nil || slices.ContainsFunc(state.rebuilds(), partial)) {
 		err = errors.New("parts are missing")
 	}
 	if err != nil {

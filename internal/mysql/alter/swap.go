@@ -16,7 +16,7 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-// The swap, all under LOCK TABLES:
+// The swap on MySQL, all under LOCK TABLES:
 //
 //  1. Drain the last changes.
 //  2. Arm: give the shadow a stand-in for each trigger and foreign key, under temporary names,
@@ -61,22 +61,38 @@ func lockSet(ctx context.Context, db *mysql.DB, c change) ([]syntax.Name, error)
 	return existing, nil
 }
 
-// lock makes one attempt at the swap's locks on the admin connection.
-func (h *shadow) lock(ctx context.Context, other syntax.Name, aliases ...string) error {
-	tables, err := lockSet(ctx, h.db, h.change)
-	if err != nil {
-		return err
+// lock makes one attempt at the swap's locks on the admin connection. More gives a member's further
+// tables, and those that it needs under other names.
+func (c *crew) lock(ctx context.Context, more func(*shadow) (tables []syntax.Name, aliases []string)) error {
+	var tables []syntax.Name
+	var locks []string
+	for _, h := range c.members {
+		own, err := lockSet(ctx, c.db, h.change)
+		if err != nil {
+			return err
+		}
+		further, aliases := more(h)
+		for _, table := range append(own, further...) {
+			if !slices.Contains(tables, table) {
+				tables, locks = append(tables, table), append(locks, table.SQL()+" WRITE")
+			}
+		}
+		locks = append(locks, aliases...)
 	}
-	tables = append(tables, other)
-	for _, table := range tables {
-		aliases = append(aliases, table.SQL()+" WRITE")
+	sql := fmt.Sprintf("SET wait_timeout = %.0f; LOCK TABLES %s", (lockedIdle + c.job.Options.LockTimeout).Seconds(), strings.Join(locks, ", "))
+	return retryable(c.locker.Try(ctx, c.admin, sql, tables))
+}
+
+// drainLocks are what a member's replay needs under LOCK TABLES.
+func (h *shadow) drainLocks() (tables []syntax.Name, aliases []string) {
+	if tables = []syntax.Name{h.at}; h.byTriggers() {
+		tables = append(tables, h.Log)
 	}
-	sql := fmt.Sprintf("SET wait_timeout = %.0f; LOCK TABLES %s", (lockedIdle + h.job.Options.LockTimeout).Seconds(), strings.Join(aliases, ", "))
-	return retryable(h.locker.Try(ctx, h.admin, sql, tables))
+	return tables, []string{h.table().SQL() + as(h.sourceAlias()) + " READ", h.at.SQL() + as(h.shadowAlias()) + " READ"}
 }
 
 // keepDeadline lets the writers go once the drain has kept them waiting for the lock timeout.
-func (s *session) keepDeadline(ctx context.Context) error {
+func (s *line) keepDeadline(ctx context.Context) error {
 	if s.lockedUntil.IsZero() || time.Now().Before(s.lockedUntil) {
 		return nil
 	}
@@ -85,96 +101,107 @@ func (s *session) keepDeadline(ctx context.Context) error {
 }
 
 // Swap implements rebuild.Shadow.
-func (h *shadow) Swap(ctx context.Context, drain func(rebuild.Session) error) (err error) {
-	if err := errors.Join(h.checkUnchanged(ctx), h.checkAncestry(ctx)); err != nil {
-		return err
-	}
-	if err := h.checkShadow(ctx); err != nil {
-		return err
-	}
-	if !h.Armed {
-		h.Armed = true
-		if err := h.saveState(ctx); err != nil {
+func (c *crew) Swap(ctx context.Context, drain func(rebuild.Session) error) error {
+	for _, check := range []func(*shadow, context.Context) error{(*shadow).checkUnchanged, (*shadow).checkAncestry, (*shadow).checkShadow} {
+		if err := c.each(ctx, check); err != nil {
 			return err
 		}
 	}
-	arm, err := h.armSQL(ctx)
+	if !c.members[0].Armed {
+		if err := c.record(ctx, func(s *rebuildState) { s.Armed = true }); err != nil {
+			return err
+		}
+	}
+	if c.db.IsMariaDB() {
+		return c.swapOverBridge(ctx, drain)
+	}
+	arm, err := c.armSQL(ctx)
 	if err != nil {
 		return err
 	}
-	tidy, err := h.tidySQL(ctx, h.afterRename())
-	if err != nil {
-		return err
+	packets := []string{arm}
+	for _, h := range c.members {
+		tidy, err := h.tidySQL(ctx, h.afterRename())
+		if err != nil {
+			return err
+		}
+		packets[0], packets = packet(packets[0], tidy[0]), append(packets, tidy[1:]...)
 	}
+	return c.drainThen(ctx, drain, packets)
+}
+
+// drainThen takes the swap's locks, drains, and sends the packets.
+func (c *crew) drainThen(ctx context.Context, drain func(rebuild.Session) error, packets []string) error {
 	sent := false
-	err = h.locked(ctx, func(s *session) error {
+	err := c.locked(ctx, func(s sessions) error {
 		if err := drain(s); err != nil {
 			return err
 		}
-		if s.lockedUntil.IsZero() {
-			return blocked{fmt.Errorf("the last changes to %s take longer than --lock-timeout to replay", h.table())}
+		if s[0].lockedUntil.IsZero() {
+			return blocked{fmt.Errorf("the last changes to %s take longer than --lock-timeout to replay", c.subject())}
 		}
-		first, err := h.finalSQL(ctx)
-		if err != nil {
-			return err
+		first := []string{neutralText, "SET foreign_key_checks = 0"}
+		for _, h := range c.members {
+			counter, err := h.finalSQL(ctx)
+			if err != nil {
+				return err
+			}
+			first = append(first, counter)
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		sent = true
-		tidy[0] = packet(neutralText, "SET foreign_key_checks = 0", first, arm, tidy[0])
-		return h.send(context.WithoutCancel(ctx), tidy)
+		sent, packets[0] = true, packet(append(first, packets[0])...)
+		return c.send(context.WithoutCancel(ctx), packets)
 	})
 	if sent && mysql.Is(err, mysql.ErLockTimeout, mysql.ErDeadlock) {
-		return blocked{fmt.Errorf("the swap of %s had to wait: %w", h.table(), err)}
+		return blocked{fmt.Errorf("the swap of %s had to wait: %w", c.subject(), err)}
 	}
 	return err
 }
 
 // locked runs work on the admin connection with the swap's locks held.
-func (h *shadow) locked(ctx context.Context, work func(*session) error) (err error) {
+func (c *crew) locked(ctx context.Context, work func(sessions) error) (err error) {
 	defer func() {
-		if reset := h.resetAdmin(context.WithoutCancel(ctx)); reset != nil {
+		if reset := c.resetAdmin(context.WithoutCancel(ctx)); reset != nil {
 			err = reset
 		}
 		if errors.Is(err, migrate.ErrBlocked) || mysql.Is(err, mysql.ErLockTimeout, mysql.ErDeadlock) {
-			if failed := h.ensureAddress(ctx); failed != nil {
+			if failed := c.each(ctx, (*shadow).ensureAddress); failed != nil {
 				err = failed
 			}
 		}
 	}()
-	s, err := h.sessionOn(ctx, h.admin)
+	s, err := c.sessionsOn(ctx, c.admin)
 	if err != nil {
 		return err
 	}
-	if err := h.lock(ctx, h.at, h.table().SQL()+sourceAlias+" READ", h.at.SQL()+shadowAlias+" READ"); err != nil {
+	if err := c.lock(ctx, (*shadow).drainLocks); err != nil {
 		return err
 	}
-	s.lockedUntil = time.Now().Add(h.job.Options.LockTimeout)
+	s[0].lockedUntil = time.Now().Add(c.job.Options.LockTimeout)
 	return work(s)
 }
 
 // send runs the swap's packets. If one fails, it goes back or on while the locks are still held.
-func (h *shadow) send(ctx context.Context, packets []string) error {
+func (c *crew) send(ctx context.Context, packets []string) error {
 	var err error
 	for i := 0; i < len(packets) && err == nil; i++ {
-		err = runAll(ctx, h.admin, packets[i])
+		err = runAll(ctx, c.admin, packets[i])
 	}
 	if err == nil || mysql.IsDisconnect(err) {
 		return err
 	}
-	if swapped, failed := h.isSwapped(ctx); failed != nil {
+	if swapped, failed := c.isSwapped(ctx); failed != nil {
 		return failed
 	} else if swapped {
-		return h.tidyLocked(ctx)
+		return c.each(ctx, (*shadow).tidyLocked)
 	}
-	if _, failed := h.locate(ctx); failed != nil {
-		return failed
+	found, failed := c.locate(ctx)
+	if failed == nil {
+		failed = c.disarm(ctx, found, true)
 	}
-	if failed := h.disarm(ctx); failed != nil {
-		return failed
-	}
-	return fmt.Errorf("cannot swap %s: %w", h.table(), err)
+	return cmp.Or(failed, fmt.Errorf("cannot swap %s: %w", c.subject(), err))
 }
 
 // finalSQL checks the locked table once more, for DDL that was not logged, and gives the statement
@@ -191,8 +218,11 @@ func (h *shadow) finalSQL(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if len(triggers) != len(h.Before.Triggers) {
+	if len(slices.DeleteFunc(triggers, h.isOurs)) != len(h.Before.Triggers) {
 		return "", changedMeanwhile(h.table(), "its triggers differ")
+	}
+	if err := h.capture.confirm(ctx); err != nil {
+		return "", err
 	}
 	if !slices.ContainsFunc(h.After.Columns, func(c mysql.Column) bool { return c.AutoIncrement }) {
 		return "", nil
@@ -202,7 +232,8 @@ func (h *shadow) finalSQL(ctx context.Context) (string, error) {
 	return alterSQL(h.at, []string{"AUTO_INCREMENT = " + counter}, inPlace), nil
 }
 
-func (h *shadow) isSwapped(ctx context.Context) (bool, error) {
+func (c *crew) isSwapped(ctx context.Context) (bool, error) {
+	h := c.members[0]
 	if h.Swapped || !h.Armed {
 		return h.Swapped, nil
 	}

@@ -33,42 +33,56 @@ func (h *shadow) tidyLocked(ctx context.Context) error {
 }
 
 // complete finishes a rebuild that has been swapped. An abort is too late to stop it.
-func (h *shadow) complete(ctx context.Context) error {
-	if !h.Swapped {
-		left, err := h.readLeftovers(ctx)
-		if err != nil {
-			return err
+func (c *crew) complete(ctx context.Context) error {
+	if !c.members[0].Swapped {
+		untidy := false
+		for _, h := range c.members {
+			left, err := h.readLeftovers(ctx)
+			if err != nil {
+				return err
+			}
+			untidy = untidy || !left.none(h.Before.Triggers)
 		}
-		if !left.none(h.Before.Triggers) {
-			if err := h.job.Retry(ctx, func() error { return h.tidy(ctx) }, wait.Sleep); err != nil {
+		if untidy {
+			if err := c.job.Retry(ctx, func() error { return c.tidy(ctx) }, wait.Sleep); err != nil {
 				return err
 			}
 		}
-		h.Swapped = true
-		if err := h.saveState(ctx); err != nil {
+		if err := c.record(ctx, func(s *rebuildState) { s.Swapped = true }); err != nil {
 			return err
 		}
 	}
-	if err := h.job.Enter(ctx, migrate.Tidying, 0, 0); err != nil {
+	if err := c.job.Enter(ctx, migrate.Tidying, 0, 0); err != nil {
 		return err
 	}
+	if err := c.each(ctx, (*shadow).retire); err != nil {
+		return err
+	}
+	return c.write(ctx, advanceSQL(c.job.Run.ID, c.advance))
+}
+
+// retire removes the old table, and what served the rebuild.
+func (h *shadow) retire(ctx context.Context) error {
 	if h.KeepOld {
 		h.job.Tell("the old table is kept as " + h.Old.String())
+		if err := h.dropHooks(ctx, 'b'); err != nil {
+			return err
+		}
 	} else if err := h.ddl(ctx, "DROP TABLE IF EXISTS "+h.Old.SQL(), h.Old); err != nil {
 		return fmt.Errorf("%s has its new definition, but the old table %s cannot be dropped: %w", h.table(), h.Old, err)
 	}
-	if err := h.dropPrivate(ctx); err != nil {
+	if err := h.dropKeyLog(ctx); err != nil {
 		return err
 	}
-	return h.write(ctx, advanceSQL(h.job.Run.ID, h.advance))
+	return h.dropPrivate(ctx)
 }
 
-func (h *shadow) tidy(ctx context.Context) error {
-	err := h.lock(ctx, h.Old)
+func (c *crew) tidy(ctx context.Context) error {
+	err := c.lock(ctx, func(h *shadow) ([]syntax.Name, []string) { return []syntax.Name{h.Old}, nil })
 	if err == nil {
-		err = h.tidyLocked(context.WithoutCancel(ctx))
+		err = c.each(context.WithoutCancel(ctx), (*shadow).tidyLocked)
 	}
-	return errors.Join(err, h.resetAdmin(context.WithoutCancel(ctx)))
+	return errors.Join(err, c.resetAdmin(context.WithoutCancel(ctx)))
 }
 
 // leftovers is what step 4 of the swap has to deal with.
@@ -77,21 +91,23 @@ type leftovers struct {
 	oldTriggers []string
 	keys        []string // the foreign keys' stand-ins
 	triggers    []string // the new table's
+	// address are the statements that drop what it has left of its address.
+	address []string
 }
 
 func (l leftovers) none(want []mysql.Trigger) bool {
-	return len(l.oldKeys)+len(l.oldTriggers)+len(l.keys) == 0 &&
+	return len(l.oldKeys)+len(l.oldTriggers)+len(l.keys)+len(l.address) == 0 &&
 		slices.EqualFunc(l.triggers, want, func(name string, t mysql.Trigger) bool { return name == t.Name })
 }
 
 // afterRename foretells the leftovers, so that step 4 can be sent along with step 3.
 func (h *shadow) afterRename() leftovers {
-	l := leftovers{oldKeys: slices.Clone(h.Before.Children)}
+	l := leftovers{oldKeys: h.keysOf(h.Before)[len(h.Before.Parents):]}
 	for _, fk := range h.Before.Parents {
 		fk.Child, fk.Name = h.Old, renamedWith(fk.Name, "_ibfk_", h.table(), h.Old)
 		l.oldKeys = append(l.oldKeys, fk)
 	}
-	for i := range h.After.ForeignKeys() {
+	for i := range h.keysOf(h.After) {
 		l.keys = append(l.keys, h.standIn('k', i))
 	}
 	for i, trigger := range h.Before.Triggers {
@@ -116,21 +132,37 @@ func (h *shadow) readLeftovers(ctx context.Context) (l leftovers, err error) {
 	if l.oldTriggers, err = h.db.TriggerNames(ctx, h.Old); err != nil {
 		return l, err
 	}
-	l.triggers, err = h.db.TriggerNames(ctx, h.table())
+	l.oldTriggers = slices.DeleteFunc(l.oldTriggers, h.isOurs)
+	if l.triggers, err = h.db.TriggerNames(ctx, h.table()); err != nil {
+		return l, err
+	}
+	now, err := h.db.Definition(ctx, h.table())
+	var columns []string
+	for _, c := range now.Columns {
+		if strings.HasPrefix(c.Name, addressName) {
+			columns = append(columns, "DROP COLUMN "+syntax.Ident(c.Name))
+		}
+	}
+	if hasItem(now.Indexes, addressName) {
+		l.address = []string{alterSQL(h.table(), []string{"DROP INDEX " + addressName}, inPlace)}
+	}
+	if columns != nil {
+		l.address = append(l.address, alterSQL(h.table(), columns, inPlace))
+	}
 	return l, err
 }
 
 // tidySQL gives step 4 as packets, at least one. The first needs foreign_key_checks off.
 func (h *shadow) tidySQL(ctx context.Context, l leftovers) ([]string, error) {
 	keys, standIns := []mysql.ForeignKey{}, map[syntax.Name]string{}
-	for i, fk := range h.After.ForeignKeys() {
+	for i, fk := range h.keysOf(h.After) {
 		if slices.Contains(l.keys, h.standIn('k', i)) {
 			keys, standIns[fk.Child.Sibling(fk.Name)] = append(keys, fk), h.standIn('k', i)
 		}
 	}
-	packets := []string{packet(append(dropKeysSQL(l.oldKeys), perChild(keys, func(fk mysql.ForeignKey) []string {
+	packets := []string{packet(slices.Concat(dropKeysSQL(l.oldKeys), l.address, perChild(keys, func(fk mysql.ForeignKey) []string {
 		return []string{"DROP FOREIGN KEY " + syntax.Ident(standIns[fk.Child.Sibling(fk.Name)]), fk.Add()}
-	})...)...)}
+	}))...)}
 	for i := range h.Before.Triggers {
 		sql, err := h.renameTriggerSQL(ctx, l, i)
 		if err != nil {
@@ -159,6 +191,9 @@ func (h *shadow) renameTriggerSQL(ctx context.Context, l leftovers, i int) (stri
 		precedes = h.standIn('t', i+1)
 	}
 	create, err := createTriggerSQL(ctx, h.db, trigger, trigger.Name, table, precedes, string(trigger.Body))
+	if h.Settings.MariaDB { // its text may not name the database, and its stand-in does not fall silent
+		return packet(neutralText, "USE "+syntax.Ident(table.Schema), dropOld, dropStandIn, create), err
+	}
 	if syntax.IsBlock(string(trigger.Body), trigger.Mode()) {
 		return packet(neutralText, dropOld, create, neutralText, dropStandIn), err
 	}

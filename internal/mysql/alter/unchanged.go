@@ -26,7 +26,8 @@ func (h *shadow) checkUnchanged(ctx context.Context) error {
 	if err := h.checkDefinition(now.Definition); err != nil {
 		return err
 	}
-	if !reflect.DeepEqual(now.Triggers, h.Before.Triggers) {
+	theirs := slices.DeleteFunc(now.Triggers, func(t mysql.Trigger) bool { return h.isOurs(t.Name) })
+	if !slices.EqualFunc(theirs, h.Before.Triggers, func(a, b mysql.Trigger) bool { return reflect.DeepEqual(a, b) }) {
 		return changedMeanwhile(h.table(), "its triggers differ")
 	}
 	sameKey := func(a, b mysql.ForeignKey) bool { return a.Child == b.Child && a.Add() == b.Add() }
@@ -71,7 +72,7 @@ func differenceOf(was, now syntax.Definition) string {
 // checkAncestry fails if cascades can now reach the table by a way that is not watched.
 func (h *shadow) checkAncestry(ctx context.Context) error {
 	watches, err := h.watches(ctx)
-	if err == nil && fmt.Sprint(watches) != h.capture.ancestry {
+	if err == nil && fmt.Sprint(watches) != fmt.Sprint(h.watching) {
 		return changedMeanwhile(h.table(), "the foreign keys that cascade to it differ")
 	}
 	return err

@@ -2,49 +2,50 @@ package alter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
+	"instep/internal/wait"
 )
 
 // recover leaves no swap half done. It completes the rebuild if the RENAME has happened, and
-// otherwise finds the shadow, if there is one, and disarms it.
-func (h *shadow) recover(ctx context.Context) (completed, found bool, err error) {
-	if err := h.resetAdmin(ctx); err != nil {
-		return false, false, err
+// otherwise finds the shadows that there are, and disarms them.
+func (c *crew) recover(ctx context.Context) (completed bool, found []*shadow, err error) {
+	if err := c.resetAdmin(ctx); err != nil {
+		return false, nil, err
 	}
-	if swapped, err := h.isSwapped(ctx); err != nil {
-		return false, false, err
+	if swapped, err := c.isSwapped(ctx); err != nil {
+		return false, nil, err
 	} else if swapped {
-		return true, false, h.complete(ctx)
+		return true, nil, c.complete(ctx)
 	}
-	if found, err = h.locate(ctx); found {
-		err = h.disarm(ctx)
+	if found, err = c.locate(ctx); err == nil {
+		err = c.disarm(ctx, found, false)
 	}
 	return false, found, err
 }
 
-// undo removes the shadow, or completes the rebuild if it has been swapped.
-func (h *shadow) undo(ctx context.Context) error {
-	completed, found, err := h.recover(ctx)
+// undo removes the shadows, or completes the rebuild if it has been swapped.
+func (c *crew) undo(ctx context.Context) error {
+	completed, found, err := c.recover(ctx)
 	if completed || err != nil {
 		return err
 	}
-	if found {
-		if err := h.ddl(ctx, "DROP TABLE IF EXISTS "+h.at.SQL(), h.at); err != nil {
+	for _, h := range found {
+		if err := c.ddl(ctx, "DROP TABLE IF EXISTS "+h.at.SQL(), h.at); err != nil {
 			return err
 		}
 	}
-	if err := h.dropPrivate(ctx); err != nil {
-		return err
+	for _, step := range []func(*shadow, context.Context) error{(*shadow).dropKeyLog, (*shadow).dropPrivate, (*shadow).restoreChecks} {
+		if err := c.each(ctx, step); err != nil {
+			return err
+		}
 	}
-	if err := h.restoreChecks(ctx); err != nil {
-		return err
-	}
-	return h.job.SaveInFlight(ctx, nil)
+	return c.job.SaveInFlight(ctx, nil)
 }
 
 func (h *shadow) dropPrivate(ctx context.Context) error {
@@ -54,12 +55,39 @@ func (h *shadow) dropPrivate(ctx context.Context) error {
 	return h.ddl(ctx, "DROP DATABASE IF EXISTS "+syntax.Ident(h.Private))
 }
 
-// disarm removes the stand-ins of a swap that stopped before its RENAME. The children's go
-// first, since they refuse rows whose parent has not reached the shadow.
-func (h *shadow) disarm(ctx context.Context) error {
-	if !h.Armed {
+// disarm removes the stand-ins of a swap that stopped before its RENAME.
+func (c *crew) disarm(ctx context.Context, found []*shadow, locked bool) error {
+	switch {
+	case !c.members[0].Armed || len(found) == 0:
 		return nil
+	case c.db.IsMariaDB() && locked:
+		return c.dismantle(ctx, found)
+	case c.db.IsMariaDB():
+		return c.job.Retry(ctx, func() error { return c.lockAndDismantle(ctx, found) }, wait.Sleep)
 	}
+	for _, h := range found {
+		if err := h.dropStandIns(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *crew) lockAndDismantle(ctx context.Context, found []*shadow) error {
+	err := c.lock(ctx, func(h *shadow) (shadows []syntax.Name, _ []string) {
+		if slices.Contains(found, h) {
+			shadows = []syntax.Name{h.at}
+		}
+		return shadows, nil
+	})
+	if err == nil {
+		err = c.dismantle(context.WithoutCancel(ctx), found)
+	}
+	return errors.Join(err, c.resetAdmin(context.WithoutCancel(ctx)))
+}
+
+// dropStandIns drops the children's first, since they refuse rows whose parent has not reached the shadow.
+func (h *shadow) dropStandIns(ctx context.Context) error {
 	if err := mysql.Run(ctx, h.admin, neutralText); err != nil {
 		return err
 	}
@@ -68,7 +96,7 @@ func (h *shadow) disarm(ctx context.Context) error {
 		return err
 	}
 	slices.Reverse(keys)
-	statements := dropKeysSQL(slices.DeleteFunc(keys, func(fk mysql.ForeignKey) bool { return !strings.HasPrefix(fk.Name, h.standInPrefix()) }))
+	statements := dropKeysSQL(slices.DeleteFunc(keys, func(fk mysql.ForeignKey) bool { return !h.isOurs(fk.Name) }))
 	triggers, err := h.db.TriggerNames(ctx, h.at)
 	if err != nil {
 		return err
@@ -113,8 +141,20 @@ func (h *shadow) restoreChecks(ctx context.Context) error {
 	return err
 }
 
-// locate finds the shadow, which a swap attempt may have moved out of its private schema.
-func (h *shadow) locate(ctx context.Context) (found bool, err error) {
+// locate returns the members whose shadows exist.
+func (c *crew) locate(ctx context.Context) (found []*shadow, err error) {
+	for _, h := range c.members {
+		if exists, err := h.find(ctx); err != nil {
+			return nil, err
+		} else if exists {
+			found = append(found, h)
+		}
+	}
+	return found, nil
+}
+
+// find looks for the shadow, which a swap attempt may have moved out of its private schema.
+func (h *shadow) find(ctx context.Context) (found bool, err error) {
 	if h.Private != "" {
 		h.at.Schema = h.Private
 		if found, err = h.db.Exists(ctx, h.at); found || err != nil || !h.Armed {

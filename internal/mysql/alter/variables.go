@@ -98,9 +98,9 @@ func (s *script) restoreSession(ctx context.Context, done int, saved []byte) err
 
 func readSettings(ctx context.Context, conn *mysql.Conn) (settings, error) {
 	row, err := mysql.QueryRow(ctx, conn, "SELECT @@sql_mode, @@time_zone, @@foreign_key_checks, @@sql_log_bin, "+
-		"UNIX_TIMESTAMP('2020-01-01') = 1577836800 AND UNIX_TIMESTAMP('2020-07-01') = 1593561600 LIMIT 1")
+		"UNIX_TIMESTAMP('2020-01-01') = 1577836800 AND UNIX_TIMESTAMP('2020-07-01') = 1593561600, VERSION() LIKE '%MariaDB%' LIMIT 1")
 	if err != nil {
 		return settings{}, err
 	}
-	return settings{SQLMode: row.Text(0), TimeZone: row.Text(1), ForeignKeyChecks: row.Bool(2), LogBin: row.Bool(3), UTC: row.Bool(4)}, nil
+	return settings{SQLMode: row.Text(0), TimeZone: row.Text(1), ForeignKeyChecks: row.Bool(2), LogBin: row.Bool(3), UTC: row.Bool(4), MariaDB: row.Bool(5)}, nil
 }

@@ -85,7 +85,12 @@ func (p parsing) Event(e Event) error {
 		return p.Prepared(e.Body[0] != 0)
 	case Opaque(e.Type) != "":
 		return p.Opaque(Opaque(e.Type))
-	case e.Type == replication.QUERY_EVENT, e.Type == replication.FORMAT_DESCRIPTION_EVENT, e.Type == replication.TABLE_MAP_EVENT:
+	case e.Type == replication.MARIADB_GTID_EVENT:
+		if flagsAt, preparedXA := 12, byte(64); e.Body[flagsAt]&preparedXA != 0 {
+			return p.Statement("XA START", "", 0) // its XA END has the id
+		}
+		return nil
+	case IsQuery(e.Type), e.Type == replication.FORMAT_DESCRIPTION_EVENT, e.Type == replication.TABLE_MAP_EVENT:
 	case RowsKind(e.Type) == NotRows:
 		return nil
 	}

@@ -45,16 +45,19 @@ type Alter struct {
 func ParseAlter(ts Tokens, schema string, mode Mode) *Alter {
 	word, at := objectType(ts)
 	switch {
-	case word == "INDEX":
+	case word == "INDEX" && !ts.HasPrefix("CREATE", "OR"):
 		return ParseAlter(Lex(indexAsAlter(ts, at), mode), schema, mode)
 	case ts.HasPrefix("OPTIMIZE", "TABLE") && ts.Find(",") < 0:
 		return ParseAlter(Lex("ALTER "+ts[1:].String()+" FORCE", mode), schema, mode)
-	case !ts.HasPrefix("ALTER", "TABLE"):
+	case !ts.HasPrefix("ALTER", "TABLE") && !ts.HasPrefix("ALTER", "ONLINE", "TABLE"):
 		return nil
 	}
-	table, n := ts[2:].Name(schema)
+	body := ts[at+1:].Skip("IF", "EXISTS")
+	table, n := body.Name(schema)
 	a := &Alter{Table: table, schema: schema}
-	body := ts[2+n:]
+	if body = body[n:].Skip("NOWAIT"); body.HasPrefix("WAIT") {
+		body = body.From(2)
+	}
 	// Partitioning follows the other clauses without a comma.
 	var partitioning Tokens
 	if i := max(body.Find("PARTITION", "BY"), body.Find("REMOVE", "PARTITIONING")); i >= 0 {
@@ -102,26 +105,35 @@ func parseClause(ts Tokens) Clause {
 	case second.IsAny("PARTITION", "TABLESPACE") && partitionAction(ts) != OtherAction:
 		c.Action = partitionAction(ts)
 	case first.Is("CHANGE"):
-		names := ts[1:].Skip("COLUMN")
+		names := ts[1:].Skip("COLUMN").Skip("IF", "EXISTS")
 		c.Action, c.Name, c.NewName = RenameColumn, names.At(0).Value(), names.At(1).Value()
 	case ts.HasPrefix("RENAME", "COLUMN"):
-		c.Action, c.Name, c.NewName = RenameColumn, ts.At(2).Value(), ts.At(4).Value()
+		names := ts[2:].Skip("IF", "EXISTS")
+		c.Action, c.Name, c.NewName = RenameColumn, names.At(0).Value(), names.At(2).Value()
 	case renameTarget(ts) != nil:
 		c.Action = RenameTable
 	case ts.HasPrefix("DROP", "FOREIGN", "KEY"):
-		c.Action, c.Name = DropForeignKey, ts.At(3).Value()
+		c.Action, c.Name = DropForeignKey, ts[3:].Skip("IF", "EXISTS").At(0).Value()
 	case ts.HasPrefix("DROP", "CONSTRAINT"):
-		c.Action, c.Name = DropConstraint, ts.At(2).Value()
+		c.Action, c.Name = DropConstraint, ts[2:].Skip("IF", "EXISTS").At(0).Value()
 	case first.IsAny("DROP", "ALTER") && second.IsAny("CHECK", "CONSTRAINT"):
 		c.Action = ChangeCheck
 	case first.Is("DROP") && !second.IsAny("PRIMARY", "INDEX", "KEY"):
-		c.Action, c.Name = DropColumn, ts[1:].Skip("COLUMN").At(0).Value()
+		c.Action, c.Name = DropColumn, ts[1:].Skip("COLUMN").Skip("IF", "EXISTS").At(0).Value()
 	case first.Is("ALGORITHM"):
 		c.Action, c.Name = Algorithm, strings.ToUpper(ts[1:].Skip("=").At(0).Value())
 	case first.Is("LOCK"):
 		c.Action, c.Name = Lock, strings.ToUpper(ts[1:].Skip("=").At(0).Value())
 	}
 	return c
+}
+
+// Redefines returns the column of a MODIFY or a CHANGE, or "".
+func (c Clause) Redefines() string {
+	if !c.Tokens.At(0).IsAny("MODIFY", "CHANGE") {
+		return ""
+	}
+	return c.Tokens[1:].Skip("COLUMN").Skip("IF", "EXISTS").At(0).Value()
 }
 
 func partitionAction(ts Tokens) Action {

@@ -85,7 +85,9 @@ func (l *lexer) versionMarker() int {
 		return len(opening)
 	}
 	digits = min(digits, 6)
-	if version, _ := strconv.Atoi(rest[:digits]); l.mode.Version != 0 && version > l.mode.Version {
+	version, _ := strconv.Atoi(rest[:digits])
+	const firstForeign, lastForeign = 50700, 99999 // MySQL's versions, since MariaDB parted from it
+	if l.mode.Version != 0 && version > l.mode.Version || l.mode.MariaDB && opening == "/*!" && firstForeign <= version && version <= lastForeign {
 		return 0
 	}
 	return len(opening) + digits

@@ -72,17 +72,17 @@ func readKey(columns []mysql.Column, positions []int, defaults []string, images 
 	return rebuild.Key(strings.Join(values, ",")), keyKnown
 }
 
-func (c *capture) Wants(table syntax.Name) bool {
+func (c *binlogCapture) Wants(table syntax.Name) bool {
 	table = c.db.Fold(table)
 	return table == c.name || c.watched[table] != nil
 }
 
-func (c *capture) Rows(table syntax.Name, e *replication.RowsEvent) error {
+func (c *binlogCapture) Rows(table syntax.Name, e *replication.RowsEvent) error {
 	table = c.db.Fold(table)
 	changes, width := rowChanges(e), int(e.ColumnCount)
-	return c.record(func(d *dirt) {
+	return c.note(func(d *dirt) {
 		for _, change := range changes {
-			if table == c.name && width != len(c.Before.Columns) {
+			if table == c.name && width != len(c.Before.Columns)+c.hashes() {
 				d.doubt = "rows logged with columns that the catalog does not show"
 			} else if table == c.name {
 				c.ownRow(d, change)
@@ -96,7 +96,7 @@ func (c *capture) Rows(table syntax.Name, e *replication.RowsEvent) error {
 	})
 }
 
-func (c *capture) ownRow(d *dirt, change rowChange) {
+func (c *binlogCapture) ownRow(d *dirt, change rowChange) {
 	mark := func(defaults []string, images ...image) {
 		if key, state := readKey(c.key, c.positions, defaults, images...); state == keyKnown {
 			d.add(d.keys, key)
@@ -138,4 +138,9 @@ func (w *watch) parentRow(d *dirt, change rowChange, reshaped bool) {
 			d.addLookup(lookup{watch: w, inSource: true}, now)
 		}
 	}
+}
+
+// hashes counts the hidden columns by which MariaDB keeps long values unique. They are logged last.
+func (c *binlogCapture) hashes() int {
+	return len(slices.DeleteFunc(slices.Clone(c.Before.Indexes), func(i mysql.Index) bool { return !i.Unique || i.BTree }))
 }

@@ -9,7 +9,7 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-func (c *capture) Statement(sql, schema string, connection int64) error {
+func (c *binlogCapture) Statement(sql, schema string, connection int64) error {
 	if sql == "BEGIN" || connection == c.admin.ID && c.isOwn(sql) {
 		return nil
 	}
@@ -30,38 +30,42 @@ func (c *capture) Statement(sql, schema string, connection int64) error {
 }
 
 // isOwn tells instep's DDL from that of a session with the same id on a server upstream.
-func (c *capture) isOwn(sql string) bool {
-	return strings.Contains(sql, c.Token) || strings.Contains(sql, syntax.Ident(c.Shadow.Name)) || strings.Contains(sql, "DROP CHECK")
+func (c *binlogCapture) isOwn(sql string) bool {
+	return strings.Contains(sql, "DROP CHECK") || slices.ContainsFunc(c.members, func(h *shadow) bool {
+		return strings.Contains(sql, h.Token) || strings.Contains(sql, syntax.Ident(h.Shadow.Name))
+	})
 }
 
-func (c *capture) Opaque(what string) error {
-	return c.record(func(d *dirt) { d.doubt = what })
+func (c *binlogCapture) Opaque(what string) error {
+	return c.note(func(d *dirt) { d.doubt = what })
 }
 
 // An XA transaction's rows are logged when it is prepared, but it commits, or not, later.
-func (c *capture) xaStatement(ts syntax.Tokens) error {
+func (c *binlogCapture) xaStatement(ts syntax.Tokens) error {
 	xid := ts[min(2, len(ts)):].String()
 	switch pending, known := c.prepared[xid]; {
 	case ts.At(1).IsAny("START", "BEGIN"):
-		c.xa, c.xid = newDirt(), xid
+		c.xa = newDirt()
+	case ts.At(1).Is("END"):
+		c.xid = xid
 	case ts.At(1).Is("ROLLBACK"):
 		delete(c.prepared, xid)
 	case ts.At(1).Is("COMMIT") && known:
 		delete(c.prepared, xid)
-		return c.record(func(d *dirt) { d.merge(pending) })
+		return c.note(func(d *dirt) { d.merge(pending) })
 	case ts.At(1).Is("COMMIT"):
 		return c.Opaque("an XA transaction that was prepared before the rebuild began")
 	}
 	return nil
 }
 
-func (c *capture) Prepared(committed bool) error {
+func (c *binlogCapture) Prepared(committed bool) error {
 	pending := c.xa
 	if c.xa = nil; pending == nil {
 		return nil
 	}
 	if committed {
-		return c.record(func(d *dirt) { d.merge(pending) })
+		return c.note(func(d *dirt) { d.merge(pending) })
 	}
 	c.prepared[c.xid] = pending
 	return nil
@@ -77,7 +81,7 @@ func readings(sql string) []syntax.Tokens {
 }
 
 // definition handles someone else's DDL.
-func (c *capture) definition(sql, schema string) error {
+func (c *binlogCapture) definition(sql, schema string) error {
 	unsure := ""
 	if !utf8.ValidString(sql) {
 		unsure = "DDL in a character set other than UTF-8"
@@ -103,7 +107,7 @@ func (c *capture) definition(sql, schema string) error {
 	if c.reach != nil {
 		c.reach.stale = true
 	}
-	return c.record(func(d *dirt) {
+	return c.note(func(d *dirt) {
 		if c.sawDDL, d.sweep = true, d.sweep || sweep; unsure != "" {
 			d.doubt = unsure
 		}
@@ -130,7 +134,7 @@ type reach struct {
 	stale bool
 }
 
-func (c *capture) readReach() (*reach, error) {
+func (c *binlogCapture) readReach() (*reach, error) {
 	rows, err := c.db.Query(c.ctx, "SELECT table_name, table_type <> 'BASE TABLE' FROM information_schema.tables"+
 		" WHERE table_schema NOT IN ('sys', 'information_schema', 'performance_schema')"+
 		" UNION SELECT event_object_table, TRUE FROM information_schema.triggers WHERE event_object_schema <> 'sys'"+
@@ -148,7 +152,7 @@ func (c *capture) readReach() (*reach, error) {
 
 // write handles a write that was logged as a statement. It is harmless only if it names a plain
 // table, and neither ours, its ancestors, a view, a routine nor a table with triggers.
-func (c *capture) write(sql string, ts syntax.Tokens, connection int64) (err error) {
+func (c *binlogCapture) write(sql string, ts syntax.Tokens, connection int64) (err error) {
 	if c.reach == nil || c.reach.stale {
 		if c.reach, err = c.readReach(); err != nil {
 			return fmt.Errorf("cannot tell what a write logged as a statement touches: %w", err)

@@ -1,0 +1,236 @@
+package alter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"instep/internal/migrate"
+	"instep/internal/migrate/rebuild"
+	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
+	"instep/internal/wait"
+)
+
+// MariaDB cannot RENAME under LOCK TABLES. So its swap first builds a bridge, with which the table
+// and the shadow stay equal without instep:
+//
+//  1. Under the locks, drain. Give the table triggers that repeat each write on the shadow, and the
+//     shadow its stand-ins. Point the children at the shadow.
+//  2. Without the locks, RENAME. This is the commit point.
+//  3. Under the locks again, tidy as on MySQL.
+//
+// While the bridge stands nothing may be replayed: a delete would cascade to the children.
+
+// bridging holds while a bridge's trigger writes to the shadow, whose stand-ins must then not
+// fire. It goes by the statement's time, since a KILL QUERY could leave a flag set for good.
+const bridging = "(@instep_bridging <=> UTC_TIMESTAMP(6))"
+
+var events = []string{"DELETE", "UPDATE", "INSERT"} // in this order no prefix of them lets a stale row refuse a write
+
+func (c *crew) swapOverBridge(ctx context.Context, drain func(rebuild.Session) error) error {
+	if err := c.each(ctx, (*shadow).layPiers); err != nil {
+		return err
+	}
+	var triggers, keys []string
+	for _, h := range c.members {
+		own, err := h.bridgeTriggers(ctx)
+		if err != nil {
+			return err
+		}
+		moves, err := h.bridgeKeys(ctx)
+		if err != nil {
+			return err
+		}
+		triggers, keys = append(triggers, own...), append(keys, moves...)
+	}
+	if err := c.drainThen(ctx, drain, []string{packet(append(triggers, keys...)...)}); err != nil {
+		return err
+	}
+	return c.cross(ctx)
+}
+
+// layPiers makes triggers that only name the shadow. Without them, a statement that had given way
+// to LOCK TABLES would meet the real ones unprepared, and fail with error 1146.
+func (h *shadow) layPiers(ctx context.Context) error {
+	present, err := h.db.TriggerNames(ctx, h.table())
+	for i, event := range events {
+		if err == nil && !slices.Contains(present, h.standIn('b', i)) {
+			err = h.install(ctx, hook{h.table(), h.standIn('b', i), "AFTER " + event, "IF 0 THEN DELETE FROM " + h.at.SQL() + "; END IF"})
+		}
+	}
+	return err
+}
+
+// bridgeTriggers gives the shadow's stand-ins, and the triggers that take the piers' place. They
+// fire before the user's, which may write a child of the row.
+func (h *shadow) bridgeTriggers(ctx context.Context) ([]string, error) {
+	statements, err := h.standInTriggers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	columns, values := h.filling("NEW")
+	var assignments []string
+	for i, f := range h.fills {
+		if f.constant == "" {
+			assignments = append(assignments, syntax.Ident(columns[i])+" = "+values[i])
+		}
+	}
+	where := " WHERE " + h.shadowKey().joins(newKeyset("OLD", h.key))
+	writes := []string{"DELETE FROM " + h.at.SQL() + where, "UPDATE " + h.at.SQL() + " SET " + strings.Join(assignments, ", ") + where,
+		"INSERT INTO " + h.at.SQL() + " (" + syntax.Idents(columns) + ") VALUES (" + strings.Join(values, ", ") + ")"}
+	for i, event := range events {
+		trigger := mysql.Trigger{When: "AFTER " + event, SQLMode: h.sqlMode, Charset: "utf8mb4", Collation: "utf8mb4_general_ci"}
+		first := ""
+		if j := slices.IndexFunc(h.Before.Triggers, func(t mysql.Trigger) bool { return t.When == trigger.When }); j >= 0 {
+			first = h.Before.Triggers[j].Name
+		}
+		if h.zoneDependent() != "" {
+			writes[i] = "SET STATEMENT time_zone = " + syntax.Literal(h.timeZone) + " FOR " + writes[i]
+		}
+		create, err := createTriggerSQL(ctx, h.db, trigger, h.standIn('b', i), h.table(), first,
+			"BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN SET @instep_bridging = NULL; RESIGNAL; END; "+
+				"SET @instep_bridging = UTC_TIMESTAMP(6); "+writes[i]+"; SET @instep_bridging = NULL; END")
+		if err != nil {
+			return nil, err
+		}
+		statements = append(statements, "DROP TRIGGER "+h.table().Sibling(h.standIn('b', i)).SQL(), create, neutralText)
+	}
+	return statements, nil
+}
+
+// replacement is a foreign key that stands in for one of the user's, on the same table.
+type replacement struct{ real, standIn mysql.ForeignKey }
+
+// replacements gives the children's keys to the shadow, and the table's own keys made lenient: the
+// shadow enforces those, and after the RENAME the old rows must refuse no change of a parent.
+func (h *shadow) replacements(standIns []mysql.ForeignKey) (all []replacement) {
+	for i, now := range h.keysOf(h.After) {
+		before := h.keysOf(h.Before)
+		j := slices.IndexFunc(before, func(fk mysql.ForeignKey) bool { return fk.Child == now.Child && fk.Name == now.Name })
+		if j < 0 {
+			continue
+		}
+		r := replacement{before[j], standIns[i]}
+		if now.Child == h.table() {
+			r.standIn = r.real
+			r.standIn.Name = h.standIn('l', i)
+			if !r.real.ActsOnDelete() {
+				r.standIn.OnDelete = "CASCADE"
+			}
+			if !r.real.ActsOnUpdate() {
+				r.standIn.OnUpdate = "CASCADE"
+			}
+			if h.member(now.Parent) != nil || r.real.ActsOnDelete() && r.real.ActsOnUpdate() {
+				continue
+			}
+		}
+		all = append(all, r)
+	}
+	return all
+}
+
+func replaceKeySQL(old, now mysql.ForeignKey) string {
+	return alterSQL(old.Child, slices.Concat(keepIndexes(now.Indexes), []string{"DROP FOREIGN KEY " + syntax.Ident(old.Name), now.Add()}), inPlace)
+}
+
+func (h *shadow) bridgeKeys(ctx context.Context) ([]string, error) {
+	standIns, err := h.standInKeys(ctx)
+	if err != nil {
+		return nil, err
+	}
+	statements := addKeysSQL(slices.DeleteFunc(slices.Clone(standIns), func(fk mysql.ForeignKey) bool { return fk.Child != h.at }))
+	for _, r := range h.replacements(standIns) {
+		statements = append(statements, replaceKeySQL(r.real, r.standIn))
+	}
+	return statements, nil
+}
+
+// cross renames the tables. If it gives up, the bridge stays until the next run.
+func (c *crew) cross(ctx context.Context) error {
+	var tables []syntax.Name
+	for _, h := range c.members {
+		tables = append(tables, h.table(), h.at)
+	}
+	storage := map[*shadow]string{}
+	err := c.job.Retry(ctx, func() error {
+		err := retryable(c.locker.Try(ctx, c.admin, c.renameSQL(), tables))
+		if !errors.Is(err, migrate.ErrBlocked) {
+			return err
+		}
+		return errors.Join(err, c.each(ctx, func(h *shadow, ctx context.Context) error {
+			var err error
+			if storage[h] == "" {
+				storage[h], err = c.storageOf(ctx, h.Before)
+			}
+			return err
+		}))
+	}, func(ctx context.Context, pause time.Duration) error {
+		if err := wait.Sleep(ctx, pause); err != nil {
+			return err
+		}
+		return c.each(ctx, func(h *shadow, ctx context.Context) error { return h.checkBridged(ctx, storage[h]) })
+	})
+	if errors.Is(err, migrate.ErrBlocked) {
+		return migrate.Unfinished(errors.New(err.Error())) // another attempt would replay
+	}
+	return err
+}
+
+// checkBridged looks for DDL that the bridge has not carried over.
+func (h *shadow) checkBridged(ctx context.Context, storage string) error {
+	now, err := h.db.Table(ctx, h.table())
+	if err != nil {
+		return err
+	} else if now == nil {
+		return changedMeanwhile(h.table(), "it is gone")
+	}
+	now.Definition.ForeignKeys = h.Before.Definition.ForeignKeys
+	if stored, err := h.storageOf(ctx, now); err != nil {
+		return err
+	} else if stored != storage {
+		return changedMeanwhile(h.table(), "it was truncated, rebuilt or replaced")
+	}
+	return h.checkDefinition(now.Definition)
+}
+
+// dismantle takes down what there is of the bridges. The foreign keys go back before the triggers
+// go, and all under the swap's locks, since a shadow that is left behind must refuse nothing.
+func (c *crew) dismantle(ctx context.Context, found []*shadow) error {
+	var restore, keys, triggers []string
+	for _, h := range found {
+		standIns, err := h.standInKeys(ctx)
+		if err != nil {
+			return err
+		}
+		for _, r := range h.replacements(standIns) {
+			now, err := c.db.Parents(ctx, r.real.Child)
+			if err != nil {
+				return err
+			}
+			if slices.ContainsFunc(now, func(fk mysql.ForeignKey) bool { return fk.Name == r.standIn.Name }) {
+				r.real.Indexes = nil
+				restore = append(restore, replaceKeySQL(r.standIn, r.real))
+			}
+		}
+		own, err := c.db.Parents(ctx, h.at)
+		if err != nil {
+			return err
+		}
+		keys = append(keys, dropKeysSQL(own)...)
+		for i := range events {
+			triggers = append(triggers, "DROP TRIGGER IF EXISTS "+h.table().Sibling(h.standIn('b', len(events)-1-i)).SQL())
+		}
+		for i := range h.Before.Triggers {
+			triggers = append(triggers, "DROP TRIGGER IF EXISTS "+h.table().Sibling(h.standIn('t', i)).SQL())
+		}
+	}
+	err := runAll(ctx, c.admin, slices.Concat([]string{neutralText, "SET foreign_key_checks = 0"}, restore, keys, triggers)...)
+	if err != nil {
+		return fmt.Errorf("cannot remove what an interrupted swap of %s left: %w", c.subject(), err)
+	}
+	return nil
+}
