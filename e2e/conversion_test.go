@@ -42,6 +42,10 @@ var samples = []struct {
 // It tries a seeded sample of the pairs, or all of them if INSTEP_TEST_ALL is set.
 func TestConversions(t *testing.T) {
 	t.Parallel()
+	underVariants(t, "all", []variant{usual, {"mariadb", "binlog"}}, testConversions)
+}
+
+func testConversions(t *testing.T, w *world) {
 	type conversion struct{ from, value, to string }
 	var all []conversion
 	for _, from := range samples {
@@ -53,7 +57,6 @@ func TestConversions(t *testing.T) {
 			}
 		}
 	}
-	w := testWorld(t)
 	// The server's verdict on each, so that those that succeed can share a table and a rebuild.
 	var good, bad []conversion
 	for _, c := range all {

@@ -16,12 +16,23 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func testWorld(t *testing.T) *world {
+func testWorld(t *testing.T, v variant) *world {
 	t.Helper()
-	w, err := newWorld(t.Context())
+	w, err := newWorld(t.Context(), v)
 	must(t, err)
 	t.Cleanup(w.close)
 	return w
+}
+
+// underVariants runs a test in a world of each.
+func underVariants(t *testing.T, name string, variants []variant, test func(*testing.T, *world)) {
+	t.Helper()
+	for _, v := range variants {
+		t.Run(name+" on "+v.String(), func(t *testing.T) {
+			t.Parallel()
+			test(t, testWorld(t, v))
+		})
+	}
 }
 
 func fixture(t *testing.T, name string) string {
@@ -104,11 +115,11 @@ func TestStrikeAtEveryStep(t *testing.T) {
 		{"kill a rebuild", "rebuild.sql", sigkill, "apply"},
 		{"kill a rebuild and abort it", "rebuild.sql", sigkill, "abort"},
 		{"cut the connections of a rebuild", "rebuild.sql", func(p *proxy, _ *process) { p.cut() }, ""},
+		{"kill a rebuild of several tables", "together.sql", sigkill, "apply"},
 		{"kill a script", "script.sql", sigkill, "apply"},
 	} {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
-			w, script := testWorld(t), fixture(t, c.script)
+		underVariants(t, c.name, variantsFor(turn), func(t *testing.T, w *world) {
+			script := fixture(t, c.script)
 			for n, step := 1+2*turn%stride, "start"; step != ""; n += stride {
 				must(t, w.reset())
 				must(t, w.both(fixture(t, "setup.sql")))
@@ -123,7 +134,7 @@ func TestStrikeAtEveryStep(t *testing.T) {
 				applied := followUp(t, w, p, c.then, script)
 				must(t, w.stopWriters())
 				if applied {
-					must(t, w.sameAsNative(script))
+					must(t, w.sameAsNative(fixture(t, strings.Replace(c.script, "together", "together_natively", 1))))
 				} else {
 					must(t, w.sameAsTwin())
 				}
@@ -163,7 +174,7 @@ func TestPacketsCutShort(t *testing.T) {
 	} {
 		t.Run(c.script, func(t *testing.T) {
 			t.Parallel()
-			w, script := testWorld(t), fixture(t, c.script)
+			w, script := testWorld(t, usual), fixture(t, c.script)
 			stride := sampled(4, 1)
 			for packet, found := 1, true; found; packet++ {
 				for keep, more := 1+packet%stride, true; more; keep += stride {
@@ -209,7 +220,7 @@ func TestPacketsCutShort(t *testing.T) {
 // TestAbortAfterChecksWereGivenUp covers the one thing that an abort cannot put back.
 func TestAbortAfterChecksWereGivenUp(t *testing.T) {
 	t.Parallel()
-	w := testWorld(t)
+	w := testWorld(t, usual)
 	must(t, w.both(fixture(t, "setup.sql")))
 	const drop = "DROP CHECK `sane`, ALGORITHM = INPLACE"
 	strikeAt(t, w, fixture(t, "rebuild.sql"), 1, sigkill, func(query string) (string, bool) {

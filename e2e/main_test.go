@@ -23,7 +23,7 @@ import (
 
 var (
 	instep  string
-	servers = &serverPool{}
+	servers = &serverPool{idle: map[bool][]*testdb.MySQL{}}
 )
 
 func TestMain(m *testing.M) {
@@ -63,23 +63,24 @@ type serverPool struct {
 	turn  sync.Mutex
 
 	mu   sync.Mutex
-	idle []*testdb.MySQL
+	idle map[bool][]*testdb.MySQL // by whether they are MariaDB
 }
 
-func (p *serverPool) take(ctx context.Context) (*testdb.MySQL, error) {
-	if p.given != nil {
+func (p *serverPool) take(ctx context.Context, v variant) (*testdb.MySQL, error) {
+	maria := v.is("mariadb")
+	if p.given != nil && !maria {
 		p.turn.Lock()
 		return p.given, nil
 	}
 	p.mu.Lock()
-	if n := len(p.idle); n > 0 {
+	if n := len(p.idle[maria]); n > 0 {
 		defer p.mu.Unlock()
-		server := p.idle[n-1]
-		p.idle = p.idle[:n-1]
+		server := p.idle[maria][n-1]
+		p.idle[maria] = p.idle[maria][:n-1]
 		return server, nil
 	}
 	p.mu.Unlock()
-	return testdb.StartMySQL(ctx, testdb.Hasty...)
+	return v.startServer(ctx)
 }
 
 func (p *serverPool) giveBack(server *testdb.MySQL) {
@@ -89,11 +90,11 @@ func (p *serverPool) giveBack(server *testdb.MySQL) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = append(p.idle, server)
+	p.idle[server.MariaDB] = append(p.idle[server.MariaDB], server)
 }
 
 func (p *serverPool) close() {
-	for _, server := range p.idle {
+	for _, server := range append(p.idle[false], p.idle[true]...) {
 		server.Close()
 	}
 }

@@ -27,7 +27,7 @@ import (
 //	[!] sql SQL                 run it in the source; the result is stdout
 //	[!] twin SQL                the same, in the twin
 //	until SQL                   wait until it gives 1 in the source
-//	[!] session NAME SQL        run it in the source, on a connection that stays open
+//	[!] session NAME SQL [meanwhile]  run it in the source, on a connection that stays open
 //	disconnect                  end every connection but those sessions and the writers
 //	writers start SQL|wait|stop see type writers
 //	start ARG...                run instep --json in the background
@@ -43,22 +43,35 @@ import (
 //	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
 //	replica start|sql SQL|same  a replica of the server, at $REPLICA
 //	expand FROM TO              copy a file, filling in $VARIABLES
+//
+// Each runs under the variants, which are its conditions: [mysql], [mariadb], [binlog], [triggers].
 func TestScenarios(t *testing.T) {
 	t.Parallel()
-	testscript.Run(t, testscript.Params{
-		Dir: "testdata/mysql", Cmds: scriptCommands(scenarioCommands), RequireExplicitExec: true,
-		Setup: func(env *testscript.Env) error {
-			w, err := newWorld(t.Context())
-			if err != nil {
-				return err
-			}
-			s := &scenario{world: w, sessions: map[string]*sql.Conn{}}
-			setUpScript(env, s)
-			env.Defer(func() { s.close() })
-			s.export(env.Setenv)
-			return nil
-		},
-	})
+	shares, err := scenariosByVariant("testdata/mysql/*.txtar")
+	must(t, err)
+	for v, files := range shares {
+		wrapper := t.TempDir()
+		must(t, v.wrap(wrapper))
+		t.Run(v.String(), func(t *testing.T) {
+			t.Parallel()
+			testscript.Run(t, testscript.Params{
+				Files: files, Cmds: scriptCommands(scenarioCommands), RequireExplicitExec: true,
+				Condition: func(word string) (bool, error) { return v.is(word), nil },
+				Setup: func(env *testscript.Env) error {
+					w, err := newWorld(t.Context(), v)
+					if err != nil {
+						return err
+					}
+					s := &scenario{world: w, sessions: map[string]*sql.Conn{}}
+					setUpScript(env, s)
+					env.Setenv("PATH", wrapper+string(os.PathListSeparator)+env.Getenv("PATH"))
+					env.Defer(func() { s.close() })
+					s.export(env.Setenv)
+					return nil
+				},
+			})
+		})
+	}
 }
 
 type scenario struct {
@@ -105,7 +118,7 @@ func (s *scenario) switchServer(args []string) error {
 		s.server.Kill()
 		return s.server.Start(s.ctx)
 	}
-	w, err := newWorld(s.ctx, args...)
+	w, err := newWorld(s.ctx, s.variant, args...)
 	if err != nil {
 		return err
 	}
@@ -143,18 +156,23 @@ func (s *scenario) session(args []string) error {
 		}
 		s.sessions[args[0]] = conn
 		s.cleanup = append(s.cleanup, func() { _, _ = conn.Close(), db.Close() })
-		if _, err := conn.ExecContext(s.ctx, "SET @e2e = 1"); err != nil {
+		if _, err := conn.ExecContext(s.ctx, sparedSQL); err != nil {
 			return err
 		}
+	}
+	if len(args) > 2 {
+		go func() { _, _ = conn.ExecContext(s.ctx, args[1]) }() // the scenario looks for its effect
+		return nil
 	}
 	_, err := conn.ExecContext(s.ctx, s.text(args[1]))
 	return err
 }
 
+// sparedSQL marks a session as one that disconnect leaves alone.
+const sparedSQL = "SET @e2e = GET_LOCK(CONCAT('e2e.', CONNECTION_ID()), 0)"
+
 func (s *scenario) disconnect([]string) error {
-	ids, err := s.sql("", `SELECT processlist_id FROM performance_schema.threads WHERE type = 'FOREGROUND' AND processlist_command <> 'Daemon'
-		AND processlist_id <> CONNECTION_ID()
-		AND thread_id NOT IN (SELECT thread_id FROM performance_schema.user_variables_by_thread WHERE variable_name = 'e2e')`)
+	ids, err := s.sql("", "SELECT id FROM information_schema.processlist WHERE command <> 'Daemon' AND id <> CONNECTION_ID() AND IS_FREE_LOCK(CONCAT('e2e.', id))")
 	for id := range strings.FieldsSeq(ids) {
 		_, _ = s.server.DB.ExecContext(s.ctx, "KILL "+id) // it may have gone by itself
 	}
@@ -164,7 +182,7 @@ func (s *scenario) disconnect([]string) error {
 func (s *scenario) steerWriters(args []string) error {
 	switch args[0] {
 	case "start":
-		return s.startWriters("SET @e2e = 1\n" + s.text(args[1]))
+		return s.startWriters(sparedSQL + "\n" + s.text(args[1]))
 	case "wait":
 		return s.writers.awaitMore()
 	}

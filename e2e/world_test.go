@@ -24,6 +24,7 @@ const patience = 3 * time.Minute
 
 // world is one test's server, and all that the test has started on it.
 type world struct {
+	variant
 	ctx     context.Context
 	server  *testdb.MySQL
 	own     bool // started for this test, not borrowed
@@ -33,12 +34,12 @@ type world struct {
 }
 
 // newWorld borrows a server, or with options starts one.
-func newWorld(ctx context.Context, options ...string) (w *world, err error) {
-	w = &world{ctx: ctx, own: len(options) > 0}
+func newWorld(ctx context.Context, v variant, options ...string) (w *world, err error) {
+	w = &world{variant: v, ctx: ctx, own: len(options) > 0}
 	if w.own {
-		w.server, err = testdb.StartMySQL(ctx, append(options, testdb.Hasty...)...)
+		w.server, err = v.startServer(ctx, options...)
 	} else {
-		w.server, err = servers.take(ctx)
+		w.server, err = servers.take(ctx, v)
 	}
 	if err != nil {
 		return nil, err
@@ -66,7 +67,7 @@ func (w *world) close() {
 
 // reset drops what tests and instep make, and creates the two databases.
 func (w *world) reset() error {
-	drops, err := w.list(`SELECT CONCAT('DROP DATABASE ', sys.quote_identifier(schema_name), ';') FROM information_schema.schemata
+	drops, err := w.list(`SELECT CONCAT('DROP DATABASE ', CHAR(96 USING utf8mb4), schema_name, CHAR(96 USING utf8mb4), ';') FROM information_schema.schemata
 		WHERE schema_name LIKE 'e2e\_%' OR schema_name LIKE 'instep%'`, `SELECT CONCAT('DROP USER ', QUOTE(user), '@', QUOTE(host), ';') FROM mysql.user WHERE user LIKE 'e2e\_%'`)
 	if err != nil {
 		return err
@@ -112,8 +113,11 @@ func (w *world) dump(server *testdb.MySQL, database string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if !server.MariaDB {
+		names = append(names, "--set-gtid-purged=OFF")
+	}
 	text, err := server.Client(w.ctx, "mysqldump", nil, append([]string{"--compact", "--hex-blob", "--order-by-primary", "--skip-extended-insert",
-		"--routines", "--events", "--no-tablespaces", "--set-gtid-purged=OFF", "--skip-lock-tables", "--databases"}, names...)...)
+		"--routines", "--events", "--no-tablespaces", "--skip-lock-tables", "--databases"}, names...)...)
 	if w.raced {
 		text = counter.ReplaceAllString(text, "")
 	}

@@ -75,11 +75,11 @@ func writeBoth(ctx context.Context, conn *sql.Conn, statement string) error {
 			return answers[i]
 		}
 	}
-	const duplicate, hasChildren, noParent, duplicateInChild, check = 1062, 1451, 1452, 1761, 3819
+	const duplicate, hasChildren, noParent, duplicateInChild, check, mariaCheck = 1062, 1451, 1452, 1761, 3819, 4025
 	switch n := testdb.ErrorNumber(answers[0]); {
 	case answers[0] == nil && answers[1] == nil:
 		return nil
-	case n == testdb.ErrorNumber(answers[1]) && slices.Contains([]int{duplicate, hasChildren, noParent, duplicateInChild, check}, n):
+	case n == testdb.ErrorNumber(answers[1]) && slices.Contains([]int{duplicate, hasChildren, noParent, duplicateInChild, check, mariaCheck}, n):
 		return nil
 	}
 	return fmt.Errorf("%s: the source answered %q and the twin %q", statement, fmt.Sprint(answers[0]), fmt.Sprint(answers[1]))

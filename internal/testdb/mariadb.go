@@ -17,7 +17,7 @@ func StartMariaDB(ctx context.Context, options ...string) (*MySQL, error) {
 
 // mariaDBTool looks only for MariaDB's own names, so that it never finds one of MySQL's programs.
 func mariaDBTool(name string) (string, error) {
-	name = strings.NewReplacer("_", "-", "mysql", "mariadb").Replace(name)
+	name = strings.NewReplacer("_", "-", "mysqldump", "mariadb-dump", "mysql", "mariadb").Replace(name)
 	return findTool(name, "mariadb", cached("mariadb", "usr", "sbin", name), cached("mariadb", "usr", "bin", name), name, "/usr/sbin/"+name)
 }
 
