@@ -29,8 +29,9 @@ bench:
 # Pass options as in: make bench-alter BENCH='-rows 100000 -rounds 1'
 bench-alter:
 	scripts/install-tools mysql
-	scripts/install-tools percona
+	scripts/install-tools mariadb percona
 	go run ./bench/alter $(BENCH)
+	go run ./bench/alter -mariadb $(BENCH)
 
 bench-pgalter:
 	scripts/install-tools postgres 18

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,11 +47,11 @@ func fixture(t *testing.T, name string) string {
 var (
 	// A step is a query that writes the journal or changes the schema, or one of the copy's.
 	stepQuery = regexp.MustCompile(`(^|;\s+)(CREATE|ALTER|DROP|RENAME|LOCK|ANALYZE) (TABLE|DATABASE|TRIGGER|DEFINER)|` +
-		`(UPDATE|INTO) instep\.apply_runs|^(INSERT INTO|UPDATE) (prices|spare)`)
+		`(UPDATE|INTO) instep\.apply_runs|INTO \S+instep_migrations|^(INSERT INTO|UPDATE) (prices|spare)`)
 	copyQuery = regexp.MustCompile(`^COMMIT; SET autocommit|SET checkpoint = X'7b227468726f756768223a22[3-7]`)
 )
 
-// strikeAt runs an apply through a proxy that strikes as soon as its nth step has been sent.
+// strikeAt applies SQL, or a folder, through a proxy that strikes as soon as its nth step has been sent.
 // It returns the process and that step, or "" if the apply finished in fewer steps.
 func strikeAt(t *testing.T, w *world, script string, n int, strike func(*proxy, *process), edit func(string) (string, bool)) (*process, string) {
 	t.Helper()
@@ -69,7 +71,10 @@ func strikeAt(t *testing.T, w *world, script string, n int, strike func(*proxy, 
 		}
 	})
 	must(t, err)
-	p, err := w.start("", "apply", strings.Replace(w.server.URL(source), w.server.Addr, via.listener.Addr().String(), 1), "-e", script, "-r", "40")
+	if !filepath.IsAbs(script) {
+		script = "--execute=" + script
+	}
+	p, err := w.start("", "apply", strings.Replace(w.server.URL(source), w.server.Addr, via.listener.Addr().String(), 1), script, "-r", "40")
 	must(t, err)
 	started <- p
 	_, err = p.wait()
@@ -140,6 +145,28 @@ func TestStrikeAtEveryStep(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// TestFolderKilledAtEveryStep also alters the table after each kill, so that only the records can tell what has run.
+func TestFolderKilledAtEveryStep(t *testing.T) {
+	t.Parallel()
+	const setup, raise, meddle = "CREATE TABLE prices (id INT PRIMARY KEY, v INT); INSERT INTO prices VALUES (1, 1);", "UPDATE prices SET v = v * 10;", "ALTER TABLE prices ADD c INT;"
+	w, dir := testWorld(t, usual), t.TempDir()
+	for _, name := range []string{"1_raise.up.sql", "2_raise.up.sql"} {
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(raise), 0o600))
+	}
+	for n, step := sampled(8, 1), "start"; step != ""; n++ {
+		must(t, w.reset())
+		must(t, w.both(setup))
+		if _, step = strikeAt(t, w, dir, n, sigkill, everyStep()); step == "" && n < 10 {
+			t.Fatalf("only %d steps were seen", n-1)
+		}
+		t.Logf("step %d: %.100q", n, step)
+		must(t, w.both(meddle))
+		_, err := w.run("apply", w.server.URL(source), dir)
+		must(t, err)
+		must(t, w.sameAsNative(raise+raise))
 	}
 }
 

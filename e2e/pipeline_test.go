@@ -6,9 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -61,11 +59,6 @@ func toClickHouse(version string) itinerary {
 func setUpPipeline(ctx context.Context, env *testscript.Env, plan itinerary) error {
 	s := &pipelineScenario{sessions: map[string]*sql.Conn{}, dir: env.WorkDir}
 	setUpScript(env, s)
-	listen, err := testdb.FreeAddress(ctx)
-	if err != nil {
-		return err
-	}
-	env.Setenv("LISTEN", listen)
 	env.Defer(s.close)
 	return s.use(ctx, plan, env.Setenv)
 }
@@ -302,18 +295,4 @@ func (s *pipelineScenario) checkSame(args []string) error {
 func (s *pipelineScenario) startInBackground(args []string) (err error) {
 	s.background, err = s.start(s.dir, append(args, "--json")...)
 	return err
-}
-
-func (s *pipelineScenario) get(args []string) error {
-	request, err := http.NewRequestWithContext(s.ctx, http.MethodGet, "http://"+s.ts.Getenv("LISTEN")+args[0], nil)
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintln(s.ts.Stdout(), response.StatusCode)
-	_, err = io.Copy(s.ts.Stdout(), response.Body)
-	return errors.Join(err, response.Body.Close())
 }

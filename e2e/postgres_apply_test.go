@@ -26,8 +26,10 @@ import (
 //	load start SQL|wait|stop  run it over and over in the source, and in the twin once it has committed
 //	online SQL METHOD [FLAG...]  apply it, expect the method, then as same-as-native
 //	killed SQL [FLAG...]    apply it with SIGKILL at every step, then as same-as-native
+//	killed-folder DIR       apply it in the same way
 //	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
 //	same-as-native SQL      stop the load and run it in the twin, then as unchanged
+//	dump FILE               save what pg_dump --schema-only prints for the twin
 //	unchanged               pg_dump prints the same for both, and nothing is left behind
 func TestPostgresApply(t *testing.T) {
 	commands := map[string]func(*applyScenario, []string) error{
@@ -39,6 +41,8 @@ func TestPostgresApply(t *testing.T) {
 		"refused":        (*applyScenario).refused,
 		"same-as-native": (*applyScenario).sameAsNative,
 		"unchanged":      func(s *applyScenario, _ []string) error { return s.unchanged() },
+		"killed-folder":  func(s *applyScenario, args []string) error { return s.applyKilled(2, args...) },
+		"dump":           (*applyScenario).saveDump,
 		"version":        (*applyScenario).useVersion,
 	}
 	for name, command := range pipelineCommands {

@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -19,6 +21,15 @@ func dump(ctx context.Context, server *testdb.Postgres, args ...string) ([]strin
 	return slices.DeleteFunc(slices.Collect(strings.Lines(string(text))), func(line string) bool {
 		return strings.HasPrefix(line, `\restrict`) || strings.HasPrefix(line, `\unrestrict`)
 	}), err
+}
+
+func (s *applyScenario) saveDump(args []string) error {
+	cmd, err := s.postgres.Command(s.ctx, "pg_dump", "--schema-only", s.name+"_twin")
+	if err != nil {
+		return err
+	}
+	text, err := cmd.Output()
+	return errors.Join(err, os.WriteFile(s.ts.MkAbs(args[0]), text, 0o600))
 }
 
 // sameLines compares two dumps, in which rows may be in another order.

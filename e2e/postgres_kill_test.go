@@ -14,8 +14,8 @@ import (
 
 // What tells the steps of an apply on Postgres apart: the state that each stores, or its slow statement.
 var (
-	journalWrite = regexp.MustCompile(`COMMENT ON DOMAIN .*"status":"\w+"`)
-	journalState = regexp.MustCompile(`"(capturing|copied|indexed|dual|swapped|committed)":true|"(id|done|led|followed)":"?\w+|"in_flight"|"status":"\w+"|"through":"\[`)
+	journalWrite = regexp.MustCompile(`COMMENT ON DOMAIN .*"(status|state)":"\w+"`)
+	journalState = regexp.MustCompile(`"(capturing|copied|indexed|dual|swapped|committed)":true|"(id|done|led|followed)":"?\w+|"in_flight"|"(status|state|version)":"\w+"|"through":"\[`)
 	slowStep     = regexp.MustCompile(`INDEX CONCURRENTLY instep\w+|VALIDATE CONSTRAINT "?\w+"?\x00|CONSTRAINT instep\w+ [^\x00"]*NOT VALID\x00|REFRESH PUBLICATION WITH \(copy_data = \w+|ADD TABLE "instep\w+"|REPLICA TRIGGER change|DROP SCHEMA IF EXISTS "?instep\w+|UPDATE ONLY`)
 )
 
@@ -106,13 +106,17 @@ func (k *killer) killEach(dir string, args []string, afterKill func() error) err
 	}
 }
 
-func (s *applyScenario) killed(args []string) error {
-	k, err := startKiller(s.route, s.postgres.Addr, sampled(3, 1))
+func (s *applyScenario) applyKilled(sampleStride int, args ...string) error {
+	k, err := startKiller(s.route, s.postgres.Addr, sampled(sampleStride, 1))
 	if err != nil {
 		return err
 	}
 	target := strings.Replace(s.ts.Getenv("OWNER"), s.postgres.Addr, k.addr, 1) + "?sslmode=disable"
-	if err := k.killEach(s.dir, slices.Concat([]string{"apply", target, "-e", s.statements(args[0])}, args[1:]), func() error { return nil }); err != nil {
+	return k.killEach(s.dir, append([]string{"apply", target}, args...), func() error { return nil })
+}
+
+func (s *applyScenario) killed(args []string) error {
+	if err := s.applyKilled(3, slices.Concat([]string{"-e", s.statements(args[0])}, args[1:])...); err != nil {
 		return err
 	}
 	return s.sameAsNative(args)

@@ -42,6 +42,8 @@ import (
 //	online SQL [FLAG...]        apply it, expect a rebuild, then as same-as-native
 //	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
 //	replica start|sql SQL|same  a replica of the server, at $REPLICA
+//	dump FILE [OPTION...]       save what mysqldump prints for the twin
+//	get PATH                    the status and the body from $LISTEN, a free address, are stdout
 //	expand FROM TO              copy a file, filling in $VARIABLES
 //
 // Each runs under the variants, which are its conditions: [mysql], [mariadb], [binlog], [triggers].
@@ -102,6 +104,11 @@ var scenarioCommands = map[string]func(*scenario, []string) error{
 	"online":         (*scenario).online,
 	"refused":        (*scenario).refused,
 	"replica":        (*scenario).steerReplica,
+	"get":            (*scenario).get,
+	"dump": func(s *scenario, args []string) error {
+		text, err := s.server.Client(s.ctx, "mysqldump", nil, append(args[1:], twin)...)
+		return errors.Join(err, os.WriteFile(s.ts.MkAbs(args[0]), []byte(strings.ReplaceAll(text, twin, source)), 0o600))
+	},
 	"expand": func(s *scenario, args []string) error {
 		return os.WriteFile(s.ts.MkAbs(args[1]), []byte(os.Expand(s.ts.ReadFile(args[0]), s.ts.Getenv)), 0o600)
 	},

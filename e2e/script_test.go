@@ -1,8 +1,11 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"instep/internal/testdb"
 )
 
 // script is what every kind of scenario has.
@@ -28,6 +33,11 @@ func setUpScript(env *testscript.Env, s scripted) {
 	env.Values[scriptKey{}] = s
 	env.Setenv("PATH", filepath.Dir(instep)+string(os.PathListSeparator)+env.Getenv("PATH"))
 	env.Setenv("HOME", env.WorkDir)
+	listen, err := testdb.FreeAddress(context.Background())
+	if err != nil {
+		env.T().Fatal(err)
+	}
+	env.Setenv("LISTEN", listen)
 	if caches, err := os.UserCacheDir(); err == nil { // or each scenario would compile the Postgres grammar
 		env.Setenv("XDG_CACHE_HOME", caches)
 	}
@@ -81,4 +91,18 @@ func (s *script) exits(status string, args ...string) error {
 		return fmt.Errorf("instep exited with %d, not %s", got, status)
 	}
 	return err
+}
+
+func (s *script) get(args []string) error {
+	request, err := http.NewRequestWithContext(context.Background(), http.MethodGet, "http://"+s.ts.Getenv("LISTEN")+args[0], nil)
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(s.ts.Stdout(), response.StatusCode)
+	_, err = io.Copy(s.ts.Stdout(), response.Body)
+	return errors.Join(err, response.Body.Close())
 }

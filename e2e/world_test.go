@@ -117,7 +117,7 @@ func (w *world) dump(server *testdb.MySQL, database string) (string, error) {
 		names = append(names, "--set-gtid-purged=OFF")
 	}
 	text, err := server.Client(w.ctx, "mysqldump", nil, append([]string{"--compact", "--hex-blob", "--order-by-primary", "--skip-extended-insert",
-		"--routines", "--events", "--no-tablespaces", "--skip-lock-tables", "--databases"}, names...)...)
+		"--routines", "--events", "--no-tablespaces", "--skip-lock-tables", "--ignore-table=" + database + ".instep_migrations", "--databases"}, names...)...)
 	if w.raced {
 		text = counter.ReplaceAllString(text, "")
 	}

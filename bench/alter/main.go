@@ -1,4 +1,4 @@
-// Command alter times one ALTER on MySQL with instep and with its peers, in the same run.
+// Command alter times one ALTER on MySQL or MariaDB with instep and with its peers, in the same run.
 package main
 
 import (
@@ -15,7 +15,7 @@ import (
 
 // Large enough for the table, its shadow and the old table to fit in memory at a million rows.
 // Durability and the binary log are at their defaults.
-var serverOptions = []string{"--innodb-buffer-pool-size=2G", "--innodb-redo-log-capacity=2G"}
+var serverOptions = []string{"--innodb-buffer-pool-size=2G"}
 
 func main() {
 	rows := flag.Int("rows", 1_000_000, "rows in the table")
@@ -23,21 +23,26 @@ func main() {
 	only := flag.String("tools", "", "the tools to run, separated by commas (default: all that are installed)")
 	loads := flag.String("loads", "0,200", "transactions a second, separated by commas")
 	pool := flag.String("buffer-pool", "", "the server's buffer pool, if not 2G")
+	mariaDB := flag.Bool("mariadb", false, "run on MariaDB")
 	flag.Parse()
+	start, redo := testdb.StartMySQL, "--innodb-redo-log-capacity=2G"
+	if *mariaDB {
+		start, redo = testdb.StartMariaDB, "--innodb-log-file-size=2G"
+	}
 	if *pool != "" {
 		serverOptions = append(serverOptions, "--innodb-buffer-pool-size="+*pool)
 	}
 	harness.Main(func(ctx context.Context, w harness.Workspace) error {
-		return run(ctx, w.Instep, *rows, *rounds, *only, *loads)
+		server, err := start(ctx, append(serverOptions, redo)...)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+		return run(ctx, server, w.Instep, *rows, *rounds, *only, *loads)
 	})
 }
 
-func run(ctx context.Context, instep string, rows, rounds int, only, loads string) error {
-	server, err := testdb.StartMySQL(ctx, serverOptions...)
-	if err != nil {
-		return err
-	}
-	defer server.Close()
+func run(ctx context.Context, server *testdb.MySQL, instep string, rows, rounds int, only, loads string) error {
 	tools := slices.DeleteFunc(installedTools(server, instep), func(t tool) bool {
 		return only != "" && !slices.Contains(strings.Split(only, ","), t.name)
 	})

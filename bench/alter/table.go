@@ -21,8 +21,12 @@ type table struct {
 func (t *table) create(ctx context.Context) error {
 	_, err := t.server.DB.ExecContext(ctx, "CREATE DATABASE bench; CREATE TABLE bench.seed (id INT PRIMARY KEY, k INT NOT NULL, c CHAR(120) NOT NULL, pad CHAR(60) NOT NULL)")
 	const batch = 100_000
+	depth := "cte_max_recursion_depth"
+	if t.server.MariaDB {
+		depth = "max_recursive_iterations"
+	}
 	for from := 0; from < t.rows && err == nil; from += batch {
-		_, err = t.server.DB.ExecContext(ctx, "SET sql_log_bin = 0, cte_max_recursion_depth = ?; INSERT INTO bench.seed "+
+		_, err = t.server.DB.ExecContext(ctx, "SET sql_log_bin = 0, "+depth+" = ?; INSERT INTO bench.seed "+
 			"WITH RECURSIVE n(i) AS (SELECT ? UNION ALL SELECT i + 1 FROM n WHERE i < ?) "+
 			"SELECT i, CRC32(i) % ?, LEFT(SHA2(i, 512), 119), LEFT(SHA2(-i, 256), 59) FROM n; SET sql_log_bin = 1", batch, from+1, min(from+batch, t.rows), t.rows)
 	}

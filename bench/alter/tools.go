@@ -26,6 +26,9 @@ func installedTools(server *testdb.MySQL, instep string) []tool {
 		{"instep", func(clause string) []string {
 			return []string{instep, "apply", server.URL("bench"), "--again", "-e", "ALTER TABLE t " + clause}
 		}},
+		{"triggers", func(clause string) []string {
+			return []string{instep, "apply", server.URL("bench"), "--again", "--capture=triggers", "-e", "ALTER TABLE t " + clause}
+		}},
 		{"pt-osc", func(clause string) []string {
 			return []string{"pt-online-schema-change", "--execute", "--no-version-check", "--recursion-method=none", "--alter", clause,
 				"h=" + host + ",P=" + port + ",u=root,D=bench,t=t"}

@@ -14,3 +14,19 @@ type Finding struct {
 
 // Remedy says how to mend the problem.
 func (f Finding) Remedy() string { return strings.TrimSpace(f.SQL + " " + f.Advice) }
+
+// Leftover is a table or trigger that another tool seems to have made.
+type Leftover struct{ Object, Tool string }
+
+// Leftovers reports each. It gives no SQL, since the tool may still be at work.
+func Leftovers(left []Leftover) []Finding {
+	const name = "no other tool has left anything"
+	if len(left) == 0 {
+		return []Finding{{Name: name}}
+	}
+	findings := make([]Finding, len(left))
+	for i, l := range left {
+		findings[i] = Finding{Name: name, Optional: true, Problem: l.Object + " looks like the work of " + l.Tool, Advice: "if that has ended, drop it, and triggers before tables"}
+	}
+	return findings
+}

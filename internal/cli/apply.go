@@ -17,15 +17,19 @@ import (
 
 func (a *app) applyCommand() *cobra.Command {
 	var flags changeFlags
+	var listen string
 	cmd := &cobra.Command{
-		Use:   "apply TARGET [FILE...] [-e SQL]",
+		Use:   "apply TARGET [FILE...|DIR] [-e SQL]",
 		Short: "Run schema changes online; the same command resumes an interrupted run",
 		Long: `Apply runs each statement once. An ALTER that the server can do in a moment is
 sent to it; any other is done on a shadow table, which is checked against the
 original and swapped in with its triggers and foreign keys.
 
 The SQL comes from files, from -e, or from standard input (-). With none of
-these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks once.`,
+these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks once.
+
+Given a folder of golang-migrate's or Flyway's files, it runs those that have
+not run, in the order of their versions.`,
 		Example: `  instep apply mysql://root@db1/shop -e 'ALTER TABLE orders MODIFY total DECIMAL(12,2)'
   instep apply 'root:secret@(db1)/shop' change.sql --replica mysql://monitor@db2 --max-lag 5s
   instep apply production change.sql --hold     # then, from anywhere: instep cutover production`,
@@ -35,19 +39,18 @@ these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks 
 			if err != nil {
 				return err
 			}
-			began := time.Now()
 			o := &observer{app: a, reporter: a.newReporter(), ask: !flags.yes, piped: c.piped, pipeline: c.pipeline}
-			plan, err := migrate.Apply(cmd.Context(), c.open, c.sources, c.opts, o)
-			o.close()
+			stop, err := serveMetrics(cmd.Context(), listen, o.metrics(), nil)
 			if err != nil {
+				return err
+			}
+			defer stop()
+			result, err := c.apply(cmd.Context(), o)
+			if o.close(); err != nil {
 				c.keep(a.stderr)
 				return err
 			}
 			c.discard()
-			result := alreadyApplied
-			if !plan.Applied {
-				result = fmt.Sprintf("applied %s in %s", count(plan.Statements(), "statement"), time.Since(began).Round(10*time.Millisecond))
-			}
 			if a.json {
 				printJSON(a.stdout, migrate.Event{Time: time.Now(), Progress: migrate.Progress{Phase: migrate.Done}, Message: result})
 			} else {
@@ -57,6 +60,7 @@ these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks 
 		},
 	}
 	flags.register(cmd)
+	registerListen(cmd, &listen)
 	return cmd
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"instep/internal/config"
 	"instep/internal/migrate"
+	"instep/internal/migrate/folder"
 )
 
 // maxSQLSize limits one file, since a script is held in memory.
@@ -29,13 +30,21 @@ func isTerminal(w io.Writer) bool {
 // input is a command's SQL.
 type input struct {
 	sources []migrate.Source
-	edited  string // the file that the editor wrote, if it was used
-	piped   bool   // standard input has been read
+	folder  *migrate.Folder // in place of sources
+	edited  string          // the file that the editor wrote, if it was used
+	piped   bool            // standard input has been read
 }
 
 // readInput gathers the files, then each -e. With neither it turns to standard input or the editor.
 func (a *app) readInput(ctx context.Context, files, inline []string) (input, error) {
 	var in input
+	if len(files) == 1 && len(inline) == 0 && isFolder(files[0]) {
+		migrations, err := folder.Read(files[0], maxSQLSize)
+		if err != nil {
+			return in, usageError{err}
+		}
+		return input{folder: &migrate.Folder{Migrations: migrations}}, nil
+	}
 	if len(files)+len(inline) == 0 {
 		if files = []string{"-"}; isTerminal(a.stdin) {
 			path, err := a.edit(ctx)
@@ -68,15 +77,20 @@ func (a *app) readInput(ctx context.Context, files, inline []string) (input, err
 	return in, usageError{errors.New("no SQL was given: name a file, pass -e, or pipe it in")}
 }
 
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir() && path != "-"
+}
+
 func (a *app) readSource(path string) (source migrate.Source, err error) {
 	if path == "-" {
 		source.Name = "stdin"
 		source.Text, err = config.ReadText(source.Name, a.stdin, maxSQLSize)
 		return source, err
 	}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return source, fmt.Errorf("%s is a folder, and folders of migrations are not supported\n  name its files, in the order in which they should run", path)
-	} else if err != nil && (strings.Contains(path, "@") || strings.Count(path, " ") > 1) {
+	if isFolder(path) {
+		return source, fmt.Errorf("%s is a folder of migrations, which goes with no other file or SQL", path)
+	} else if _, err := os.Stat(path); err != nil && (strings.Contains(path, "@") || strings.Count(path, " ") > 1) {
 		return source, errors.New("an argument after the target is not a file; put -e before SQL, and give only one target")
 	}
 	source.Name = path

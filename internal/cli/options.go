@@ -22,6 +22,7 @@ type changeFlags struct {
 	inline   []string
 	replicas []string
 	maxLoad  []string
+	baseline string
 	yes      bool
 }
 
@@ -32,6 +33,7 @@ func (f *changeFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.Rebuild, "rebuild", false, "use a shadow table even where the server has a cheaper way")
 	flags.BoolVar(&f.Hold, "hold", false, "get ready, then wait for instep cutover before changing each table")
 	flags.BoolVar(&f.Again, "again", false, "run SQL that has already been applied")
+	flags.StringVar(&f.baseline, "baseline", "", "record a folder's files up to this `version` as applied, without running them")
 	flags.BoolVar(&f.Split, "split", false, "on Postgres, commit each statement of a file by itself")
 	flags.BoolVar(&f.KeepOld, "keep-old", false, "keep the old table after the swap")
 	flags.StringVar((*string)(&f.Capture), "capture", string(migrate.ByEither), "the `way` to learn of changed rows on MySQL and MariaDB: binlog, triggers, or auto")

@@ -12,8 +12,6 @@ import (
 	"instep/internal/migrate"
 )
 
-const alreadyApplied = "nothing to do: this SQL has been applied, and its tables are as it left them (--again runs it anyway)"
-
 type planReport struct {
 	*migrate.Plan
 	Copies []copyPlan `json:"copies,omitempty"`
@@ -23,7 +21,7 @@ func (a *app) planCommand() *cobra.Command {
 	var flags changeFlags
 	var failOn []string
 	cmd := &cobra.Command{
-		Use:   "plan TARGET [FILE...] [-e SQL]",
+		Use:   "plan TARGET [FILE...|DIR] [-e SQL]",
 		Short: "Say what apply would do, and change nothing",
 		Long: `Plan rehearses the SQL on empty copies of its tables. For each statement it gives
 the method, the locks, the rows, the extra disk, and the data that is dropped.
@@ -42,24 +40,23 @@ It takes the same flags as apply, and exits 1 if apply would refuse.`,
 				return err
 			}
 			defer c.keep(a.stderr)
-			db, err := c.open(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer db.Close()
-			plan, err := migrate.Preview(cmd.Context(), db, c.sources, c.opts)
+			plan, err := c.preview(cmd.Context())
 			switch {
 			case err != nil:
 				return err
 			case a.json:
 				printJSON(a.stdout, planReport{plan, planCopies(c.pipeline, plan.Steps)})
 			default:
+				for _, note := range plan.Notes {
+					fmt.Fprintln(a.stdout, note)
+				}
 				printPlan(a.stdout, plan, c.pipeline)
 			}
 			return a.failOn(failOn, plan.Steps)
 		},
 	}
 	flags.register(cmd)
+	cmd.Flags().String("listen", "", "ignored, so that plan takes the flags of apply")
 	cmd.Flags().StringSliceVar(&failOn, "fail-on", nil, "exit 1 if the plan has one of these `hazards`: blocking, data-loss, non-atomic")
 	return cmd
 }
@@ -92,28 +89,9 @@ func (a *app) failOn(names []string, steps []migrate.Step) (err error) {
 	return err
 }
 
-// change is the checked arguments of plan or apply.
-type change struct {
-	input
-	pipeline *config.Pipeline
-	open     migrate.Opener
-	opts     migrate.Options
-}
-
-func (a *app) readChange(cmd *cobra.Command, flags *changeFlags, args []string) (c change, err error) {
-	if c.opts, err = a.options(cmd, flags); err != nil {
-		return c, err
-	}
-	if c.open, c.pipeline, err = a.opener(args[0]); err != nil {
-		return c, err
-	}
-	c.input, err = a.readInput(cmd.Context(), args[1:], flags.inline)
-	return c, err
-}
-
 func printPlan(w io.Writer, plan *migrate.Plan, p *config.Pipeline) {
 	if plan.Applied {
-		fmt.Fprintln(w, alreadyApplied)
+		fmt.Fprintln(w, nothingToDo(plan))
 		return
 	}
 	if plan.Done > 0 {

@@ -18,8 +18,9 @@ type reporter struct {
 	mu       sync.Mutex
 	show     func(e migrate.Event, last migrate.Progress)
 	close    func()
-	interval time.Duration // between events that only report more rows
-	last     migrate.Progress
+	interval time.Duration    // between events that only report more rows
+	last     migrate.Progress // as shown
+	latest   migrate.Progress
 	shownAt  time.Time
 }
 
@@ -42,9 +43,16 @@ func newPhase(now, last migrate.Progress) bool {
 	return now.Phase != last.Phase || now.Statement != last.Statement || now.Server != last.Server || now.Rows < last.Rows
 }
 
+func (r *reporter) progress() migrate.Progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.latest
+}
+
 func (r *reporter) Observe(e migrate.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.latest = e.Progress
 	routine := e.Message == "" && !newPhase(e.Progress, r.last) && (e.Throttled == "") == (r.last.Throttled == "")
 	if routine && time.Since(r.shownAt) < r.interval {
 		return

@@ -60,13 +60,11 @@ func (a *app) runCommand() *cobra.Command {
 		Args:    pipelineThen(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.onPipeline(args[0], &flags, func(p *pipeline, options replicate.Options) error {
-				if listen != "" {
-					stop, err := serveMetrics(cmd.Context(), listen, p)
-					if err != nil {
-						return err
-					}
-					defer stop()
+				stop, err := serveMetrics(cmd.Context(), listen, p.metrics(), p.problems)
+				if err != nil {
+					return err
 				}
+				defer stop()
 				return p.each(func(_ int, c *pipelineCopy) error {
 					err := c.Run(cmd.Context(), options)
 					if err != nil && len(p.copies) > 1 && !options.UntilCaughtUp && !errors.Is(err, context.Canceled) {
@@ -79,7 +77,7 @@ func (a *app) runCommand() *cobra.Command {
 	}
 	flags.register(cmd.Flags())
 	cmd.Flags().BoolVar(&flags.UntilCaughtUp, "until-caught-up", false, "exit once every copy shows all that was committed before the start")
-	cmd.Flags().StringVar(&listen, "listen", "", "serve /metrics and /healthz at this `address`")
+	registerListen(cmd, &listen)
 	return cmd
 }
 

@@ -61,7 +61,7 @@ type applier struct {
 
 func (a *applier) resumable(err error) error {
 	if !a.started {
-		return fmt.Errorf("%w\n  nothing was changed", err)
+		return a.refused(err)
 	}
 	return fmt.Errorf("%w\n  progress is saved: run the same command again to resume, or instep abort to give up", err)
 }
@@ -134,6 +134,8 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 func (a *applier) refused(err error) error {
 	if a.started {
 		return err
+	} else if a.opts.once {
+		return fmt.Errorf("%w\n  %s has changed nothing", err, a.sources[0].Name)
 	}
 	return fmt.Errorf("%w\n  nothing was changed", err)
 }

@@ -9,6 +9,7 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"instep/internal/check"
@@ -18,7 +19,15 @@ import (
 type Source struct {
 	Name string
 	Text string
+	// Salt, if there is one, is a part of the digest of each statement from here on.
+	Salt string
 }
+
+// ErrEmpty is what Load gives for sources that hold only comments.
+var ErrEmpty = errors.New("the SQL has no statement")
+
+// ErrClaimed marks an error from Claim that names another holder.
+var ErrClaimed = errors.New("wait for it, or end it with instep abort")
 
 // Options are the choices that a user makes for one apply.
 type Options struct {
@@ -42,6 +51,9 @@ type Options struct {
 	MaxLoad  []LoadLimit
 
 	IgnoredSlots []string // replication slots whose readers need no schema change
+
+	// once is set for a file of a folder. Its finished run holds, whatever has become of its tables.
+	once bool
 }
 
 // Capture is how a rebuild learns of changed rows, where the server has a choice.

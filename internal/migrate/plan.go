@@ -62,6 +62,9 @@ type Plan struct {
 	// Done counts the statements that an earlier run has carried out.
 	Done  int    `json:"statements_done"`
 	Steps []Step `json:"steps"`
+	// Migrations are the files of a folder that are to run, and Notes what is unusual about the folder.
+	Migrations []string `json:"migrations,omitzero"`
+	Notes      []string `json:"notes,omitempty"`
 }
 
 // Statements counts the script's own statements.
@@ -81,7 +84,7 @@ func Preview(ctx context.Context, db Database, sources []Source, opts Options) (
 
 // prepare finds the run that the script continues, or makes a new one, and plans what is left.
 func prepare(ctx context.Context, db Database, script Script, opts Options) (*Run, *Plan, error) {
-	run, err := findRun(ctx, db, script, opts.Again)
+	run, err := findRun(ctx, db, script, opts)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -106,9 +109,13 @@ func newRun(script Script, schema string) *Run {
 	return run
 }
 
-func findRun(ctx context.Context, db Database, script Script, again bool) (*Run, error) {
+func findRun(ctx context.Context, db Database, script Script, opts Options) (*Run, error) {
 	fresh := newRun(script, db.Schema())
-	if !again {
+	if opts.once {
+		if run, err := db.Run(ctx, fresh.ID); err != nil || run != nil && run.Status == Finished {
+			return run, err
+		}
+	} else if !opts.Again {
 		if run, err := afterFinished(ctx, db, script, fresh); err != nil || run.Status == Finished {
 			return run, err
 		}
@@ -124,11 +131,14 @@ func findRun(ctx context.Context, db Database, script Script, again bool) (*Run,
 			return nil, err
 		}
 		if earlier.Marks.AllReplaced(marks) {
-			if again {
+			way := "pass --again"
+			if opts.Again {
 				return fresh, nil
+			} else if opts.once {
+				way = "run instep abort"
 			}
 			return nil, fmt.Errorf("an earlier apply stopped after statement %d of this script, and its tables have been dropped or rebuilt since\n"+
-				"  pass --again to start from the first statement, or remove the statements that must not run twice", earlier.Done)
+				"  %s to start from the first statement, or remove the statements that must not run twice", earlier.Done, way)
 		}
 	}
 	fresh.Position = earlier.Position

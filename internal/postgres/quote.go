@@ -6,6 +6,9 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// MaxName is in bytes. Postgres cuts a longer name short without an error.
+const MaxName = 63
+
 // Ident quotes a name, or a schema and a name.
 func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 

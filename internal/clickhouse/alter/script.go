@@ -62,7 +62,7 @@ func (d *Database) Load(ctx context.Context, sources []migrate.Source) (migrate.
 		}
 	}
 	if len(s.statements) == 0 {
-		return nil, errors.New("the SQL has no statement")
+		return nil, migrate.ErrEmpty
 	}
 	return s, nil
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"instep/internal/migrate"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
 	"instep/internal/wait"
@@ -99,7 +100,7 @@ func (s *Server) own(ctx context.Context, lock, runID, table string) error {
 			what, holder = run.Subject(), run.Holder+", "+holder
 		}
 	}
-	return fmt.Errorf("another apply of %s is running (%s)\n  wait for it, or end it with instep abort", what, holder)
+	return fmt.Errorf("another apply of %s is running (%s)\n  %w", what, holder, migrate.ErrClaimed)
 }
 
 // succeed waits until an earlier holder's connection has finished its last statement.

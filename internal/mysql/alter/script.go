@@ -65,7 +65,7 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 		}
 	}
 	if len(l.units) == 0 {
-		return nil, errors.New("the SQL holds no statement")
+		return nil, migrate.ErrEmpty
 	}
 	return l.script, l.traceTemporaries()
 }
@@ -155,6 +155,9 @@ func (l *loader) readMode(ctx context.Context) error {
 }
 
 func (l *loader) load(ctx context.Context, source migrate.Source) error {
+	if source.Salt != "" {
+		l.digest = digest(l.digest, source.Salt)
+	}
 	splitter := syntax.NewSplitter(source.Text)
 	for {
 		st, err := l.next(ctx, splitter)

@@ -32,23 +32,18 @@ func toolOf(name string) string {
 	return ""
 }
 
-// strangerFindings names what other tools seem to have left. It gives no SQL, since one may be at work.
+// strangerFindings names what other tools seem to have left.
 func (s *Server) strangerFindings(ctx context.Context) ([]check.Finding, error) {
-	const name = "no other tool has left anything"
 	in := func(column string) string {
 		return " WHERE " + syntax.Literal(s.Schema()) + " IN ('', " + column + ") AND " + column + " NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
 	}
 	rows, err := s.db.Query(ctx, "SELECT 'trigger', trigger_schema, trigger_name FROM information_schema.triggers"+in("trigger_schema")+
 		" UNION ALL SELECT 'table', table_schema, table_name FROM information_schema.tables"+in("table_schema")+" ORDER BY 1 DESC, 2, 3")
-	var findings []check.Finding
+	var left []check.Leftover
 	for _, row := range rows {
 		if tool := toolOf(row.Text(2)); tool != "" {
-			findings = append(findings, check.Finding{Name: name, Optional: true, Problem: fmt.Sprintf("%s %s.%s looks like one of %s", row.Text(0), row.Text(1), row.Text(2), tool),
-				Advice: "if that tool is not at work, drop its triggers and then its tables"})
+			left = append(left, check.Leftover{Object: fmt.Sprintf("%s %s.%s", row.Text(0), row.Text(1), row.Text(2)), Tool: tool})
 		}
 	}
-	if findings == nil {
-		findings = []check.Finding{{Name: name}}
-	}
-	return findings, err
+	return check.Leftovers(left), err
 }

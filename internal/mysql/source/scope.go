@@ -27,7 +27,7 @@ func isInternal(database string) bool {
 
 // isOwn reports whether a name is one that apply gives to a shadow, or to the table that it replaces.
 func isOwn(table string) bool {
-	return strings.Contains(table, "_instep_new_") || strings.Contains(table, "_instep_old_")
+	return table == "instep_migrations" || strings.Contains(table, "_instep_new_") || strings.Contains(table, "_instep_old_")
 }
 
 // isScaffold reports whether a name is one that instep, pt-online-schema-change, gh-ost or spirit

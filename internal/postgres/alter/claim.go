@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/wait"
 )
@@ -60,7 +61,7 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (cont
 		}
 		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock($1)", key); postgres.Code(err) == postgres.LockNotAvailable {
 			holders, _ := postgres.Texts(ctx, s.pool, holderSQL, key) // it may have just ended
-			return ctx, fmt.Errorf("%s is being run by %s\n  wait for it, or end it with instep abort", what, append(holders, "another process")[0])
+			return ctx, fmt.Errorf("%s is being run by %s\n  %w", what, append(holders, "another process")[0], migrate.ErrClaimed)
 		} else if err != nil {
 			return ctx, err
 		}

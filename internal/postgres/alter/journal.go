@@ -41,10 +41,22 @@ type entry struct {
 
 func entryName(id string) string { return "apply_" + id[:min(len(id), 40)] }
 
-func readEntries(ctx context.Context, q postgres.Querier, condition string, args ...any) ([]*entry, error) {
-	comments, err := postgres.Texts(ctx, q, `SELECT d.description FROM pg_catalog.pg_type t
+func readComments(ctx context.Context, q postgres.Querier, condition string, args ...any) ([]string, error) {
+	return postgres.Texts(ctx, q, `SELECT d.description FROM pg_catalog.pg_type t
 		JOIN pg_catalog.pg_description d ON d.classoid = 'pg_catalog.pg_type'::regclass AND d.objoid = t.oid
 		WHERE t.typnamespace = to_regnamespace('instep') AND t.typtype = 'd' AND `+condition+` ORDER BY t.oid`, args...)
+}
+
+func writeComment[T *entry | migrate.Record](ctx context.Context, q postgres.Querier, domain string, value T) error {
+	text, err := json.Marshal(value)
+	if err == nil {
+		_, err = q.Exec(ctx, "COMMENT ON DOMAIN "+postgres.Ident(postgres.JournalSchema, domain)+" IS "+postgres.EscapedLiteral(string(text)))
+	}
+	return err
+}
+
+func readEntries(ctx context.Context, q postgres.Querier, condition string, args ...any) ([]*entry, error) {
+	comments, err := readComments(ctx, q, condition, args...)
 	entries := make([]*entry, len(comments))
 	for i, comment := range comments {
 		var head struct{ Format int }
@@ -60,11 +72,7 @@ func readEntries(ctx context.Context, q postgres.Querier, condition string, args
 
 func (e *entry) write(ctx context.Context, q postgres.Querier) error {
 	e.Format = journalFormat
-	text, err := json.Marshal(e)
-	if err == nil {
-		_, err = q.Exec(ctx, "COMMENT ON DOMAIN "+postgres.Ident(postgres.JournalSchema, entryName(e.ID))+" IS "+postgres.EscapedLiteral(string(text)))
-	}
-	return err
+	return writeComment(ctx, q, entryName(e.ID), e)
 }
 
 // amend changes a run's entry. In a script's own transaction it acts as the role that connected.
@@ -112,19 +120,8 @@ func (s *Server) Unfinished(ctx context.Context) ([]*migrate.Run, error) {
 
 // Store implements migrate.Journal.
 func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
-	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		var ready, stored bool
-		if err := postgres.ExecAll(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('journal'))", "SET LOCAL synchronous_commit TO DEFAULT"); err != nil {
-			return err
-		}
-		err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class WHERE relnamespace = to_regnamespace('instep') AND relname = 'apply_progress'),
-			EXISTS (SELECT FROM pg_type WHERE typnamespace = to_regnamespace('instep') AND typname = $1)`, entryName(run.ID)).Scan(&ready, &stored)
-		if err == nil && !ready {
-			err = postgres.ExecAll(ctx, tx, journalSetup)
-		}
-		if err == nil && !stored {
-			err = postgres.ExecAll(ctx, tx, "CREATE DOMAIN "+postgres.Ident(postgres.JournalSchema, entryName(run.ID))+" AS bool")
-		}
+	return s.inJournal(ctx, func(tx pgx.Tx) error {
+		err := ensureDomain(ctx, tx, entryName(run.ID))
 		if err == nil && run.Replaces != "" && run.Replaces != run.ID {
 			err = forget(ctx, tx, run.Replaces)
 		}
@@ -138,10 +135,37 @@ func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
 		}
 		return (&entry{journalFormat, run.ID, run.Tables, run.Statements, run.Status, run.Holder, run.Failure, run.Marks, run.Done, run.Digest, run.Changed, run.InFlight}).write(ctx, tx)
 	})
+}
+
+// inJournal makes the journal if need be, and writes to it in one commit.
+func (s *Server) inJournal(ctx context.Context, write func(pgx.Tx) error) error {
+	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		var ready bool
+		if err := postgres.ExecAll(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('journal'))", "SET LOCAL synchronous_commit TO DEFAULT"); err != nil {
+			return err
+		}
+		err := tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_class WHERE relnamespace = to_regnamespace('instep') AND relname = 'apply_progress')").Scan(&ready)
+		if err == nil && !ready {
+			err = postgres.ExecAll(ctx, tx, journalSetup)
+		}
+		if err != nil {
+			return err
+		}
+		return write(tx)
+	})
 	if postgres.Code(err) == postgres.InsufficientPrivilege {
 		return fmt.Errorf("cannot write the journal: %w\n  instep check --sql prints the grants that are needed", err)
 	}
 	return err
+}
+
+func ensureDomain(ctx context.Context, q postgres.Querier, name string) error {
+	var exists bool
+	err := q.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_type WHERE typnamespace = to_regnamespace('instep') AND typname = $1)", name).Scan(&exists)
+	if err != nil || exists {
+		return err
+	}
+	return postgres.ExecAll(ctx, q, "CREATE DOMAIN "+postgres.Ident(postgres.JournalSchema, name)+" AS bool")
 }
 
 func forget(ctx context.Context, q postgres.Querier, id string) error {

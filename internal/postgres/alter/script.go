@@ -3,7 +3,6 @@ package alter
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -40,15 +39,14 @@ type part struct {
 
 // Load implements migrate.Database.
 func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Script, error) {
-	return s.load(ctx, sources, "")
+	return s.load(ctx, sources)
 }
 
-// load gives a script whose run differs by the salt from any other of the same statements.
-func (s *Server) load(ctx context.Context, sources []migrate.Source, salt string) (*script, error) {
+func (s *Server) load(ctx context.Context, sources []migrate.Source) (*script, error) {
 	sc := &script{Server: s}
 	digest := sha256.New()
-	fmt.Fprint(digest, salt)
 	for _, source := range sources {
+		fmt.Fprint(digest, source.Salt)
 		statements, err := syntax.Parse(source.Text)
 		if err != nil {
 			return nil, fmt.Errorf("%s:%w", source.Name, err)
@@ -69,7 +67,7 @@ func (s *Server) load(ctx context.Context, sources []migrate.Source, salt string
 		}
 	}
 	if len(sc.units) == 0 {
-		return nil, errors.New("the SQL has no statement")
+		return nil, migrate.ErrEmpty
 	}
 	return sc, sc.eachPart(ctx, len(sc.units), func(conn *pgx.Conn, i int, p part) (err error) {
 		if table := p.Altered(); table != nil && sc.statements[i].Table == "" {

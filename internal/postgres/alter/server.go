@@ -17,7 +17,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"instep/internal/check"
 	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/postgres/subscribers"
@@ -44,6 +43,7 @@ type Server struct {
 	database string
 	version  int
 	claim    *claim
+	migrated string // see historySchema
 
 	// node is its place among the servers, and fleet all of them if it is their source. See discover.
 	node  *subscribers.Node
@@ -112,21 +112,4 @@ func (s *Server) Severity(err error) migrate.Severity {
 		return migrate.Passing
 	}
 	return migrate.Fatal
-}
-
-// Check implements migrate.Database.
-func (s *Server) Check(ctx context.Context) ([]check.Finding, error) {
-	var role string
-	var mayCreate, mayJournal bool
-	err := s.pool.QueryRow(ctx, `SELECT current_user, has_database_privilege(current_database(), 'CREATE'),
-		coalesce(has_schema_privilege(to_regnamespace($1), 'CREATE'), true)`, postgres.JournalSchema).Scan(&role, &mayCreate, &mayJournal)
-	findings := []check.Finding{{Name: "the role may create schemas"}, {Name: "the role may write the journal"}}
-	if !mayCreate {
-		findings[0].Problem, findings[0].SQL = "the journal, rehearsals and shadows need that", "GRANT CREATE ON DATABASE "+postgres.Ident(s.database)+" TO "+postgres.Ident(role)+";"
-	}
-	if !mayJournal {
-		findings[1].Problem = "another role made it"
-		findings[1].SQL = "GRANT ALL ON SCHEMA instep TO " + postgres.Ident(role) + "; GRANT ALL ON instep.apply_progress TO " + postgres.Ident(role) + ";"
-	}
-	return findings, err
 }

@@ -189,5 +189,5 @@ func (sp *spreader) planShare(ctx context.Context, s *spread, server string, whe
 
 // script loads a subscriber's statements of one turn.
 func (s *spread) script(ctx context.Context, on *Server, when turn, statements []string) (*script, error) {
-	return on.load(ctx, []migrate.Source{{Name: on.node.Name, Text: strings.Join(statements, "\n;")}}, s.ID+wayKey(on.node.Name, when))
+	return on.load(ctx, []migrate.Source{{Name: on.node.Name, Text: strings.Join(statements, "\n;"), Salt: s.ID + wayKey(on.node.Name, when)}})
 }

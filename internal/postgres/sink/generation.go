@@ -19,9 +19,6 @@ import (
 	"instep/internal/schema"
 )
 
-// longestName is in bytes. Postgres cuts a longer one short without an error.
-const longestName = 63
-
 var systemColumns = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 
 // generation is a row of the table generations, with the work that waits for the next commit.
@@ -172,8 +169,8 @@ func (s *Sink) layOut(ctx context.Context, t *schema.Table, before *layout) (*la
 		}
 	}
 	for _, name := range names {
-		if len(name) > longestName {
-			return nil, replicate.Faultf("the name %s is longer than the %d bytes that Postgres allows; rename it in the source, or leave it out", name, longestName)
+		if len(name) > postgres.MaxName {
+			return nil, replicate.Faultf("the name %s is longer than the %d bytes that Postgres allows; rename it in the source, or leave it out", name, postgres.MaxName)
 		}
 	}
 	return l, nil

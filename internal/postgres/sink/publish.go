@@ -201,7 +201,7 @@ func (c *commit) move(r *relation, g *generation, to schema.Name) error {
 		rename(c.spareName(g.id))
 		sql, r.name.Schema = append(sql, r.alter("SET SCHEMA "+postgres.Ident(to.Schema))), to.Schema
 	}
-	if rename(to.Table); g.stored.Hidden && r.keyName != "" && !keyTaken && len(key) <= longestName {
+	if rename(to.Table); g.stored.Hidden && r.keyName != "" && !keyTaken && len(key) <= postgres.MaxName {
 		sql = append(sql, r.alter("RENAME CONSTRAINT "+postgres.Ident(r.keyName)+" TO "+postgres.Ident(key)))
 	}
 	return c.run(sql...)

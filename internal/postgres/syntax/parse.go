@@ -25,16 +25,27 @@ type Statement struct {
 	Essence string
 }
 
+// maxGuards limits how often a script is parsed again.
+const maxGuards = 100
+
 // Parse splits a script. An error begins with the line's number.
 func Parse(text string) ([]Statement, error) {
 	useCache()
 	tree, err := pgquery.Parse(text)
-	if e, ok := errors.AsType[*parser.Error](err); ok {
+	for guards := 0; err != nil; guards++ {
+		e, ok := errors.AsType[*parser.Error](err)
+		if !ok {
+			return nil, fmt.Errorf("1: %w", err)
+		}
 		before := string([]rune(text)[:min(max(e.Cursorpos-1, 0), len([]rune(text)))])
+		// pg_dump wraps its output in these two, which only keep psql from obeying others.
+		if line, _, _ := strings.Cut(text[len(before):], "\n"); guards < maxGuards && (strings.HasPrefix(line, `\restrict `) || strings.HasPrefix(line, `\unrestrict `)) {
+			text = before + text[len(before)+len(line):]
+			tree, err = pgquery.Parse(text)
+			continue
+		}
 		message, _, _ := strings.Cut(e.Message, ` at or near "'`) // the string may be a password
 		return nil, fmt.Errorf("%d: %s\n  instep reads the grammar of Postgres 17, and no psql commands", 1+strings.Count(before, "\n"), message)
-	} else if err != nil {
-		return nil, fmt.Errorf("1: %w", err)
 	}
 	scan, err := pgquery.Scan(text)
 	if err != nil {

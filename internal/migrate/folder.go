@@ -1,0 +1,223 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"instep/internal/wait"
+)
+
+// resetName is the source that parts the files of a plan, since each will have a session of its own.
+const resetName = "(the next file)"
+
+// PreviewFolder returns the plan that ApplyFolder would follow. It changes nothing.
+func PreviewFolder(ctx context.Context, db Database, f Folder, opts Options) (*Plan, error) {
+	history, err := historyOf(db)
+	if err != nil {
+		return nil, err
+	}
+	s, err := f.survey(ctx, db, history)
+	if err != nil {
+		return nil, err
+	}
+	return s.plan(ctx, db, history, opts)
+}
+
+// plan treats the pending files as one script, so that each is judged on the work of those before it.
+func (s *standing) plan(ctx context.Context, db Database, history History, opts Options) (*Plan, error) {
+	plan := &Plan{Applied: len(s.pending) == 0, Steps: []Step{}, Migrations: []string{}, Notes: s.notes}
+	if plan.Applied {
+		return plan, nil
+	}
+	reset, err := history.SessionReset(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var sources []Source
+	var later []Step
+	for i, p := range s.pending {
+		plan.Migrations = append(plan.Migrations, p.File)
+		if p.Salt = p.Record.Salt; later == nil && (i == 0 || p.run == nil) {
+			sources = append(sources, p.Source, Source{Name: resetName, Text: reset})
+		} else {
+			later = append(later, Step{Origin: p.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
+		}
+	}
+	script, err := db.Load(ctx, sources)
+	if err != nil {
+		return nil, err
+	}
+	run := newRun(script, db.Schema())
+	if s.pending[0].run != nil {
+		first, err := db.Load(ctx, sources[:1])
+		if err == nil {
+			run, err = findRun(ctx, db, first, Options{once: true})
+		}
+		if err != nil && !errors.Is(err, ErrEmpty) {
+			return nil, err
+		}
+	}
+	steps, err := script.Plan(ctx, run, opts)
+	steps = slices.DeleteFunc(steps, func(s Step) bool { return strings.HasPrefix(s.Origin, resetName) })
+	plan.Done, plan.Steps = run.Done, append(append(plan.Steps, steps...), later...)
+	return plan, err
+}
+
+// ApplyFolder runs each file that has not run, as an apply of its own. It waits for any other
+// process that is doing the same. It returns the plan as first shown, and the files that it has run.
+//
+// The claim on the folder only spares two processes from colliding. What makes a file run once is
+// its record: that is stored first and fixes the id of its run, which the journal finishes once.
+func ApplyFolder(ctx context.Context, open Opener, f Folder, opts Options, observer Observer) (_ *Plan, ran []string, err error) {
+	opts.once = true
+	a := &folderApplier{Folder: f, open: open, opts: opts, observer: observer}
+	for outage, told := (time.Time{}), false; ; {
+		before := len(a.ran)
+		again, err := a.attempt(ctx)
+		if len(a.ran) > before || outage.IsZero() || errors.Is(err, errWaiting) {
+			outage = time.Now()
+		}
+		switch {
+		case err == nil:
+			return a.plan, a.ran, nil
+		case errors.Is(err, errWaiting):
+			if !told {
+				a.tell("waiting for another process that is applying migrations to this database")
+			}
+			told = true
+		case !again || time.Since(outage) > reconnectFor:
+			return nil, a.ran, a.explain(err)
+		}
+		if wait.Sleep(ctx, controlInterval) != nil {
+			return nil, a.ran, a.explain(errors.New("interrupted"))
+		}
+	}
+}
+
+var (
+	errWaiting = errors.New("another process has the folder")
+	errRaced   = errors.New("another process has changed the history of migrations")
+)
+
+type folderApplier struct {
+	Folder
+	open     Opener
+	opts     Options
+	observer Observer
+	plan     *Plan
+	ran      []string
+}
+
+func (a *folderApplier) tell(message string) {
+	a.observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Preparing}, Message: message})
+}
+
+func (a *folderApplier) explain(err error) error {
+	if len(a.ran) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\n  the files up to %s stay applied, and running the folder again skips them", err, a.ran[len(a.ran)-1])
+}
+
+// attempt works through one claim on the folder, and reports whether another attempt is worth making.
+func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
+	db, err := a.open(ctx)
+	if err != nil {
+		return a.plan != nil && errors.Is(err, ErrDisconnected), err
+	}
+	defer db.Close()
+	history, err := historyOf(db)
+	if err != nil {
+		return false, err
+	}
+	lost := func(err error) (bool, error) {
+		return errors.Is(err, errRaced) || a.plan != nil && db.Severity(err) == Disconnected, err
+	}
+	if _, err := db.Claim(ctx, fmt.Sprintf("%.16x", sha256.Sum256([]byte("folder "+db.Schema()))), nil); errors.Is(err, ErrClaimed) {
+		return true, errWaiting
+	} else if err != nil {
+		return lost(err)
+	}
+	s, err := a.survey(ctx, db, history)
+	if err == nil && a.plan == nil {
+		err = a.confirm(ctx, db, history, s)
+	}
+	if err == nil && len(s.settled) > 0 {
+		err = history.Remember(ctx, s.settled...)
+	}
+	if err != nil {
+		return lost(err)
+	}
+	for _, p := range s.pending {
+		empty, err := p.begin(ctx, db, history)
+		if err != nil {
+			return lost(err)
+		}
+		if a.tell("applying " + p.File); !empty {
+			if _, err := Apply(ctx, a.open, []Source{p.Source}, a.opts, confirmed{a.observer}); err != nil {
+				return false, err
+			}
+		}
+		p.Record.State, a.ran = Applied, append(a.ran, p.File)
+		if err := history.Remember(ctx, p.Record); err != nil {
+			return lost(err)
+		}
+	}
+	return false, nil
+}
+
+func (a *folderApplier) confirm(ctx context.Context, db Database, history History, s *standing) error {
+	plan, err := s.plan(ctx, db, history, a.opts)
+	if err != nil {
+		return fmt.Errorf("%w\n  nothing was changed", err)
+	}
+	a.plan = plan
+	a.observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Planned}, Plan: plan})
+	if !plan.Applied {
+		err = a.observer.Confirm(ctx, plan)
+	}
+	for _, note := range plan.Notes {
+		if err == nil {
+			a.tell(note)
+		}
+	}
+	return err
+}
+
+// begin gives the file its salt, and stores its record. It reports whether the file has no statement.
+func (p *pending) begin(ctx context.Context, db Database, history History) (empty bool, err error) {
+	p.Record.Salt = cmp.Or(p.Record.Salt, rand.Text())
+	p.Salt = p.Record.Salt
+	script, err := db.Load(ctx, []Source{p.Source})
+	if empty = errors.Is(err, ErrEmpty); err == nil {
+		p.Record.Run = newRun(script, db.Schema()).ID
+	} else if !empty {
+		return false, err
+	}
+	if err := history.Remember(ctx, p.Record); err != nil {
+		return false, err
+	}
+	records, err := history.Records(ctx)
+	if err == nil && !slices.Contains(records, p.Record) {
+		err = errRaced
+	}
+	return empty, err
+}
+
+// confirmed is the observer of one file, whose plan the user has seen.
+type confirmed struct{ Observer }
+
+func (confirmed) Confirm(context.Context, *Plan) error { return nil }
+
+func (c confirmed) Observe(e Event) {
+	if e.Plan == nil {
+		c.Observer.Observe(e)
+	}
+}

@@ -1,0 +1,92 @@
+// Package folder reads a folder of migrations, as golang-migrate and Flyway lay it out.
+package folder
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"instep/internal/config"
+	"instep/internal/migrate"
+)
+
+// The limits on a folder, which is held in memory.
+const (
+	maxFiles = 20_000
+	maxBytes = 256 << 20
+)
+
+// Read returns the folder's migrations in order. It refuses any file that its own tool would run and instep cannot.
+func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
+	var migrations []migrate.Migration
+	size := 0
+	err := fs.WalkDir(os.DirFS(dir), ".", func(file string, entry fs.DirEntry, err error) error {
+		path := filepath.Join(dir, file)
+		switch hidden := file != "." && strings.HasPrefix(entry.Name(), "."); {
+		case err != nil:
+			return fmt.Errorf("cannot read the folder %s: %w", dir, err)
+		case hidden && entry.IsDir():
+			return fs.SkipDir
+		case hidden || entry.IsDir():
+			return nil
+		}
+		n, err := parseName(entry.Name(), file != entry.Name())
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		} else if n.version == "" {
+			return nil
+		}
+		text, err := config.ReadFile(path, maxFileSize)
+		if err != nil {
+			return err
+		}
+		migrations, size = append(migrations, migrate.Migration{Source: migrate.Source{Name: path, Text: text}, Version: n.version, File: file}), size+len(text)
+		if len(migrations) > maxFiles || size > maxBytes {
+			return fmt.Errorf("%s is past the limit of %d files or %d MB\n  move out the files that have been applied", dir, maxFiles, maxBytes>>20)
+		}
+		return checkText(path, text, n.flyway)
+	})
+	if err != nil {
+		return nil, err
+	} else if len(migrations) == 0 {
+		return nil, fmt.Errorf("%s holds no migration\n  %s", dir, naming)
+	}
+	slices.SortStableFunc(migrations, func(a, b migrate.Migration) int { return a.Version.Compare(b.Version) })
+	for i, m := range migrations[1:] {
+		if m.Version == migrations[i].Version {
+			return nil, fmt.Errorf("%s and %s have the same version, %s\n  give one of them another", migrations[i].Name, m.Name, m.Version)
+		}
+	}
+	return migrations, nil
+}
+
+// downMarks are the comments, without their spaces, after which other tools keep a file's way back.
+var downMarks = []struct{ mark, tool string }{
+	{"--+goosedown", "goose"}, {"--migrate:down", "dbmate"}, {"--+migratedown", "sql-migrate"},
+	{"--//@undo", "MyBatis"}, {"----createabove/dropbelow", "tern"}, {"--!downs", "Play"},
+}
+
+func checkText(path, text string, flyway bool) error {
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		if _, rest, found := strings.Cut(line, "${"); found && flyway {
+			if name, _, closed := strings.Cut(rest, "}"); closed {
+				return fmt.Errorf("%s:%d: Flyway's placeholders, such as ${%s}, are not supported\n  write the value; if the text is meant as it is, name the file as in 1_name.up.sql", path, number, migrate.Abridge(name))
+			}
+		}
+		if !strings.HasPrefix(strings.TrimSpace(line), "--") {
+			continue
+		}
+		comment := strings.ToLower(strings.Join(strings.Fields(line), ""))
+		for _, down := range downMarks {
+			if strings.HasPrefix(comment, down.mark) {
+				return fmt.Errorf("%s:%d: this begins the down part of a migration for %s, which instep would run too\n  move it to a .down.sql file", path, number, down.tool)
+			}
+		}
+	}
+	return nil
+}

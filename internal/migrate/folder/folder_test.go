@@ -1,0 +1,65 @@
+package folder
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// save makes a folder. A name may be followed by = and the file's text.
+func save(t *testing.T, files string) string {
+	dir := t.TempDir()
+	for file := range strings.SplitSeq(files, "|") {
+		name, text, _ := strings.Cut(file, "=")
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+func TestOrder(t *testing.T) {
+	for files, want := range map[string]string{
+		"10_c.up.sql|2_b.up.sql|2_b.down.sql|0001_a.UP.SQL|README.md|2_b.up.sql~|.3_x.sql|run.sh": "1 2 10",
+		"V10__c.sql|V1_10__b.sql|v1.2__a.sql|V1.0.sql|U10__c.sql|flyway.conf|2024/V2__d.sql":      "1 1.2 1.10 2 10",
+		"1_a.sql|old/0_z.up.sql|old/notes.sql|.git/V2__x.sql":                                     "1",
+		"20240101120000123456789_b.up.sql|99999999999999999999_a.up.sql":                          "99999999999999999999 20240101120000123456789",
+		"1_a.up.sql=SELECT '${text}'|2_after__each.sql":                                           "1 2",
+	} {
+		migrations, err := Read(save(t, files), 1<<20)
+		var got []string
+		for _, m := range migrations {
+			got = append(got, string(m.Version))
+		}
+		if err != nil || !slices.Equal(got, strings.Fields(want)) {
+			t.Errorf("%s: got %v, %v; want %s", files, got, err, want)
+		}
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for files, want := range map[string]string{
+		"V1__a.sql|views/R__v.sql":            "R__v.sql: the repeatable",
+		"V1__a.sql|B1__all.sql":               "B1__all.sql: the baseline",
+		"V1__a.sql|afterMigrate__grants.sql":  "callbacks",
+		"V1__a.sql|V1__a.sql.conf":            "configuration",
+		"V2__Fill.java":                       "Java",
+		"V1__a.sql=\nGRANT ALL TO ${app};":    "V1__a.sql:2: Flyway's placeholders, such as ${app}",
+		"1_a.sql=DO 1;\r\n-- +goose Down\r\n": "1_a.sql:2: this begins the down part of a migration for goose",
+		"V1_a.sql":                            "no version",
+		"__.sql":                              "no version",
+		"1_a.up.sql|seed.sql":                 "seed.sql: this name has no version",
+		"01_a.up.sql|V1.0__b.sql":             "the same version, 1",
+		"1_a.down.sql":                        "holds no migration",
+	} {
+		if _, err := Read(save(t, files), 1<<20); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v; want %s", files, err, want)
+		}
+	}
+}
