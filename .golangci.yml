@@ -33,10 +33,32 @@ linters:
         cores-hold-no-sql:
           files: ["**/internal/migrate/**", "**/internal/replicate/**", "**/internal/change/**", "**/internal/schema/**"]
           deny:
-            - { pkg: instep/internal/postgres, desc: engines import the cores and not the reverse }
-            - { pkg: instep/internal/clickhouse, desc: engines import the cores and not the reverse }
-            - { pkg: instep/internal/mysql, desc: engines import the cores and not the reverse }
             - { pkg: database/sql, desc: the cores hold no SQL }
+        only-mysql-imports-mysql:
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/mysql/**", "!$test"]
+          deny:
+            - { pkg: instep/internal/mysql, desc: only the command line imports an engine }
+        only-postgres-imports-postgres:
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/postgres/**", "!$test"]
+          deny:
+            - { pkg: instep/internal/postgres, desc: only the command line imports an engine }
+        only-clickhouse-imports-clickhouse:
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/clickhouse/**", "!$test"]
+          deny:
+            - { pkg: instep/internal/clickhouse, desc: only the command line imports an engine }
+        only-the-lake-imports-the-lake:
+          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/lake/**", "!$test"]
+          deny:
+            - { pkg: instep/internal/lake, desc: only the command line imports an engine }
+        the-vocabulary-imports-no-core:
+          files: ["**/internal/change/**", "**/internal/schema/**"]
+          deny:
+            - { pkg: instep/internal/migrate, desc: the cores import these and not the reverse }
+            - { pkg: instep/internal/replicate, desc: the cores import these and not the reverse }
+        schema-imports-nothing:
+          files: ["**/internal/schema/**", "!$test"]
+          deny:
+            - { pkg: instep/, desc: everything else imports schema }
         nothing-imports-the-cli:
           files: ["**/internal/**"]
           deny:

@@ -3,14 +3,34 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # With a C compiler at hand, Go would build a C library that instep does not use.
 export CGO_ENABLED = 0
 
-.PHONY: build demo test lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+.PHONY: build dist demo demo-mysql test lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X instep/internal/cli.version=$(VERSION)' -o bin/instep ./cmd/instep
 
-demo: servers
-	go run ./examples/demo/alter
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		name=instep-$(VERSION)-$${platform%/*}-$${platform#*/}; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags '-s -w -X instep/internal/cli.version=$(VERSION)' -o dist/$$name/instep ./cmd/instep; \
+		mkdir dist/$$name/examples; \
+		cp examples/shop.yaml examples/instep@.service dist/$$name/examples; \
+		cp -R README.md LICENSE docs dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && shasum -a 256 *.tar.gz >SHA256SUMS
+
+demo:
+	scripts/install-tools postgres 18
+	scripts/install-tools clickhouse
 	go run ./examples/demo/replicate
+
+demo-mysql:
+	scripts/install-tools mysql
+	go run ./examples/demo/alter
 
 test: servers
 	go test -timeout $(if $(INSTEP_TEST_ALL),6h,30m) $(TEST) ./...

@@ -40,7 +40,7 @@ import (
 //	becomes-same                they soon do
 //	[!] lacks TEXT              no table of either copy holds it
 //	start ARG...                run instep --json in the background
-//	await, signal, finish, exits  as in TestScenarios
+//	await, signal, finish, exits, example  as in TestScenarios
 //	get PATH                    the status and the body from $LISTEN are stdout
 func TestPipelines(t *testing.T) {
 	var count atomic.Int64
@@ -100,6 +100,7 @@ var pipelineCommands = map[string]func(*pipelineScenario, []string) error{
 	"finish":       func(s *pipelineScenario, args []string) error { return s.expect(s.background, args[0]) },
 	"exits":        func(s *pipelineScenario, args []string) error { return s.exits(args[0], args[1:]...) },
 	"lacks":        func(s *pipelineScenario, args []string) error { return s.lacks(s.name+"_p", args[0]) },
+	"example":      (*pipelineScenario).example,
 	"get":          (*pipelineScenario).get,
 }
 

@@ -44,6 +44,7 @@ import (
 //	replica start|sql SQL|same  a replica of the server, at $REPLICA
 //	dump FILE [OPTION...]       save what mysqldump prints for the twin
 //	get PATH                    the status and the body from $LISTEN, a free address, are stdout
+//	example PAGE TEXT [OLD NEW]...  run a block of the docs
 //	expand FROM TO              copy a file, filling in $VARIABLES
 //
 // Each runs under the variants, which are its conditions: [mysql], [mariadb], [binlog], [triggers].
@@ -104,6 +105,7 @@ var scenarioCommands = map[string]func(*scenario, []string) error{
 	"online":         (*scenario).online,
 	"refused":        (*scenario).refused,
 	"replica":        (*scenario).steerReplica,
+	"example":        (*scenario).example,
 	"get":            (*scenario).get,
 	"dump": func(s *scenario, args []string) error {
 		text, err := s.server.Client(s.ctx, "mysqldump", nil, append(args[1:], twin)...)

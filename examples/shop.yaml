@@ -1,6 +1,7 @@
 # A pipeline: one source, and the copies that instep keeps equal to it. `make demo` runs this file.
 #
-#   export POSTGRES_URL=postgres://app:secret@db1/shop CLICKHOUSE_ADDR=ch1:9000 LAKE=/var/lib/lake
+#   export POSTGRES_URL=postgres://app:secret@db1/shop REPLICA_URL=postgres://app:secret@db2/shop
+#   export CLICKHOUSE_ADDR=ch1:9000 LAKE=/var/lib/lake
 #   instep check examples/shop.yaml
 #   instep run examples/shop.yaml
 #
@@ -45,3 +46,7 @@ copies:
     retention: 30d
     exclude_columns: ["public.customers.password_hash"]
     text_columns: ["public.customers.member_until"]
+
+# Replicas that Postgres itself feeds. `instep apply examples/shop.yaml` changes them in a safe order.
+subscribers:
+  - ${REPLICA_URL}

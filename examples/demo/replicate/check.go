@@ -12,7 +12,7 @@ import (
 
 const totalsQuery = "SELECT concat_ws(' ', count(*), sum(id), sum(total)) FROM orders"
 
-// check shows the view, and tests it without instep's help. The application must have stopped.
+// check shows the view, and tests it and the replica without instep's help. The application must have stopped.
 func (d *demo) check(ctx context.Context) error {
 	var totals string
 	if err := d.shop.QueryRowContext(ctx, totalsQuery).Scan(&totals); err != nil {
@@ -25,11 +25,20 @@ func (d *demo) check(ctx context.Context) error {
 	}
 	fmt.Printf("\nclickhouse> %s;\n%s\n", look, rows)
 
+	const digest = "SELECT min(pg_typeof(id)::text) || md5(string_agg(orders::text, ',' ORDER BY id)) FROM orders"
+	var source string
+	if err := d.shop.QueryRowContext(ctx, digest).Scan(&source); err != nil {
+		return err
+	} else if err := d.awaitReplica(ctx, digest, source); err != nil {
+		return err
+	}
+	fmt.Println("ok     The replica has the same orders as its source, value for value")
+
 	const columns = "SELECT name FROM system.columns WHERE database = 'shop' AND table = 'orders' ORDER BY position"
 	failed := false
 	for _, c := range []struct{ claim, query, want string }{
 		{"The view has as many orders as Postgres, with the same sums", "SELECT count(), sum(id), sum(total) FROM shop.orders", totals},
-		{"It has the table's columns, in order", columns, "id customer_id total status placed_at currency"},
+		{"It has the table's columns, in order", columns, "id customer_id total state placed_at currency"},
 		{"Its key is 64 bits wide", "SELECT toTypeName(id) FROM shop.orders LIMIT 1", "Int64"},
 		{"Old rows have the added column's default", "SELECT DISTINCT currency FROM shop.orders", "EUR"},
 		{"No table in ClickHouse has the password hashes", "SELECT count() FROM system.columns WHERE database LIKE 'shop%' AND name = 'password_hash'", "0"},

@@ -68,9 +68,9 @@ func (d *demo) lookBack(ctx context.Context) error {
 		return err
 	}
 	if !strings.Contains(past, `"state":`) || strings.Contains(past, `"currency":`) {
-		return errors.New("the lake's past does not have the columns from before the changes")
+		return errors.New("the lake's past does not have the columns from before the change")
 	}
-	fmt.Println("\nok     The lake has the orders as they were before the changes")
+	fmt.Println("\nok     The lake has the orders as they were before the change")
 
 	var want string
 	if err := d.shop.QueryRowContext(ctx, totalsQuery).Scan(&want); err != nil {

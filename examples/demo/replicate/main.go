@@ -1,5 +1,5 @@
-// Command replicate copies a busy shop from a throw-away Postgres to a throw-away ClickHouse and a
-// lake, through schema changes and a kill -9, and checks the result. Run it from the repository's root.
+// Command replicate alters a busy shop on a throw-away Postgres, with a kill -9 in the middle, and checks
+// its replica, ClickHouse and a lake. Run it from the repository's root.
 package main
 
 import (
@@ -31,7 +31,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	fmt.Println("\nBuilding instep and starting a throw-away Postgres and ClickHouse...")
+	fmt.Println("Building instep and starting throw-away servers: Postgres, its replica, and ClickHouse...")
 	binary, err := testdb.BuildInstep(ctx, dir)
 	if err != nil {
 		return err
@@ -41,6 +41,11 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer postgres.Close()
+	second, err := testdb.StartPostgres(ctx, "18", testdb.HastyPostgres...)
+	if err != nil {
+		return err
+	}
+	defer second.Close()
 	clickHouse, err := testdb.StartClickHouse(ctx)
 	if err != nil {
 		return err
@@ -53,12 +58,17 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer shop.Close()
+	replica, err := openReplica(ctx, second, postgres.URL("shop"))
+	if err != nil {
+		return err
+	}
+	defer replica.Close()
 	lake, err := clickHouse.NewFolder()
 	if err != nil {
 		return err
 	}
-	variables := []string{"POSTGRES_URL=" + postgres.URL("shop"), "CLICKHOUSE_ADDR=" + clickHouse.Addr, "LAKE=" + lake}
-	fmt.Printf("\n$ export %s\n", strings.Join(variables, " "))
-	d := &demo{instep: instep{path: binary, variables: variables}, shop: shop, clickHouse: clickHouse, lake: lake}
+	variables := []string{"POSTGRES_URL=" + postgres.URL("shop"), "REPLICA_URL=" + second.URL("shop"), "CLICKHOUSE_ADDR=" + clickHouse.Addr, "LAKE=" + lake}
+	fmt.Printf("\n$ export %s\n", strings.Join(variables, "\n$ export "))
+	d := &demo{instep: instep{path: binary, variables: variables}, shop: shop, replica: replica, clickHouse: clickHouse, lake: lake}
 	return d.play(ctx)
 }

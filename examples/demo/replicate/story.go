@@ -16,12 +16,15 @@ import (
 // patience ends a demo that is stuck. The whole story takes seconds.
 const patience = 2 * time.Minute
 
+const change = "ALTER TABLE orders ALTER id TYPE bigint, ADD currency text NOT NULL DEFAULT 'EUR'"
+
 type demo struct {
 	instep     instep
 	shop       *sql.DB
+	replica    *sql.DB
 	clickHouse *testdb.ClickHouse
 	lake       string
-	// before is a moment at which the lake had the orders, and none of the changes.
+	// before is a moment at which the lake had the orders, and not yet the change.
 	before time.Time
 }
 
@@ -35,29 +38,22 @@ func (d *demo) play(ctx context.Context) error {
 	stopApplication := sync.OnceValue(testdb.StartLoad(ctx, d.shop, 4, 200, transaction).Stop)
 	defer stopApplication()
 
-	first, err := d.instep.start(ctx, fail)
+	if err := d.untilTheKill(ctx, fail); err != nil {
+		return err
+	}
+	run, err := start(d.instep.command(ctx, "run"), fail)
 	if err != nil {
 		return err
 	}
-	defer first.kill()
-	if err := d.beforeTheKill(ctx); err != nil {
+	defer run.kill()
+	if err := d.instep.run(ctx, "apply", "-e", change); err != nil {
 		return err
 	}
-	fmt.Printf("\n$ kill -9 %d\n", first.process.Pid)
-	first.kill()
-	if err := d.alter(ctx, "ALTER COLUMN total TYPE bigint USING total * 100"); err != nil {
+	if err := d.awaitColumn(ctx, "id", "Int64"); err != nil {
 		return err
 	}
-	second, err := d.instep.start(ctx, fail)
-	if err != nil {
+	if err := d.instep.run(ctx, "verify"); err != nil {
 		return err
-	}
-	defer second.kill()
-	if err := d.awaitColumn(ctx, "total", "Int64"); err != nil {
-		return err
-	}
-	if err := d.instep.command(ctx, "verify").Run(); err != nil {
-		return errors.Join(fmt.Errorf("instep verify: %w", err), context.Cause(ctx))
 	}
 
 	stats := stopApplication()
@@ -71,33 +67,46 @@ func (d *demo) play(ctx context.Context) error {
 	return d.lookBack(ctx)
 }
 
-// beforeTheKill returns just after a change that instep has had no time to finish following.
-func (d *demo) beforeTheKill(ctx context.Context) error {
-	if err := d.awaitColumn(ctx, "id", "Int32"); err != nil {
+// untilTheKill loads the copies, begins the change, and kills both processes in the middle of it.
+func (d *demo) untilTheKill(ctx context.Context, fail func(error)) error {
+	run, err := start(d.instep.command(ctx, "run"), fail)
+	if err != nil {
 		return err
 	}
-	if err := d.awaitLake(ctx); err != nil {
+	defer run.kill()
+	if err := errors.Join(d.awaitColumn(ctx, "id", "Int32"), d.awaitLake(ctx), d.awaitReplica(ctx, "SELECT bool_and(srsubstate = 'r')::text FROM pg_subscription_rel", "true")); err != nil {
 		return err
 	}
-	if err := d.alter(ctx, "ADD COLUMN currency text NOT NULL DEFAULT 'EUR'", "RENAME COLUMN state TO status"); err != nil {
+	if err := d.instep.run(ctx, "plan", "-e", change); err != nil {
 		return err
 	}
-	if err := d.awaitColumn(ctx, "status", "String"); err != nil {
+	cmd := d.instep.command(ctx, "apply", "-e", change)
+	middle := watch(cmd, "verifying")
+	apply, err := start(cmd, fail)
+	if err != nil {
 		return err
 	}
-	return d.alter(ctx, "ALTER COLUMN id TYPE bigint")
+	select {
+	case <-middle:
+	case <-ctx.Done():
+	}
+	apply.kill()
+	fmt.Printf("\n$ kill -9 %d %d    # apply and run\n", apply.process.Pid, run.process.Pid)
+	return context.Cause(ctx)
 }
 
-func (d *demo) alter(ctx context.Context, clauses ...string) error {
-	fmt.Println()
-	for _, clause := range clauses {
-		statement := "ALTER TABLE orders " + clause
-		fmt.Printf("postgres> %s;\n", statement)
-		if _, err := d.shop.ExecContext(ctx, statement); err != nil {
-			return err
+// awaitReplica returns once a query there gives the value.
+func (d *demo) awaitReplica(ctx context.Context, query, want string) error {
+	for {
+		var got string
+		err := d.replica.QueryRowContext(ctx, query).Scan(&got)
+		if err == nil && got == want {
+			return nil
+		}
+		if err := errors.Join(err, wait.Sleep(ctx, 100*time.Millisecond)); err != nil {
+			return fmt.Errorf("the replica gives %q, and not %q: %w", got, want, err)
 		}
 	}
-	return nil
 }
 
 // awaitColumn returns once the view of orders has a column.
