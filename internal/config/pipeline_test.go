@@ -42,7 +42,7 @@ subscribers:
   - postgres://app:${PASSWORD}@db3/shop
 `)
 	want := &Pipeline{
-		Name: "007", Source: Target{"postgres", "Postgres://app:p%40ss%3A%20%231@db1/shop"}, SourceAt: "p.yaml:3",
+		Name: "007", Folder: ".", Source: Target{"postgres", "Postgres://app:p%40ss%3A%20%231@db1/shop"}, SourceAt: "p.yaml:3",
 		Tables: []string{"public.*", "!public.tmp_?", "orders"}, Publications: []string{"everything"},
 		Copies: []Copy{
 			{Name: "zeta", Target: Target{"clickhouse", "clickhouse://ch1/shop"}, Mode: "log", At: "p.yaml:8", ExcludeColumns: []string{"public.users.hash"},

@@ -168,7 +168,7 @@ func (p *planner) followCreation(ctx context.Context, part part) error {
 	}
 	if p.attempt(ctx, func() error { return postgres.ExecAll(ctx, p, sql) }) != nil {
 		p.inexact = true
-		return nil // it may need what the stage has missed
+		return nil //nolint:nilerr // it may need what the stage has missed
 	}
 	oid, err := oidOf(ctx, p, syntax.Written(part.Created()))
 	p.watched[oid] = &watched{name: part.Created().Relname, staged: oid, born: true}
@@ -214,7 +214,7 @@ func (p *planner) followPublication(ctx context.Context, part part) error {
 		return cmp.Or(err, errUndone)
 	})
 	if p.inexact = true; !errors.Is(err, errUndone) {
-		return nil //nolint:nilerr // it may need what the stage has missed
+		return nil // it may need what the stage has missed
 	}
 	for t, refusal := range refusals {
 		if refusal == nil {
