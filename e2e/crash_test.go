@@ -74,7 +74,7 @@ func strikeAt(t *testing.T, w *world, script string, n int, strike func(*proxy, 
 	if !filepath.IsAbs(script) {
 		script = "--execute=" + script
 	}
-	p, err := w.start("", "apply", strings.Replace(w.server.URL(source), w.server.Addr, via.listener.Addr().String(), 1), script, "-r", "40")
+	p, err := w.start("", "apply", strings.Replace(w.server.URL(source), w.server.Addr, via.listener.Addr().String(), 1), script, "-r", "40", "--lock-timeout=2s")
 	must(t, err)
 	started <- p
 	_, err = p.wait()
@@ -183,7 +183,7 @@ func followUp(t *testing.T, w *world, first *process, command, script string) bo
 		must(t, err)
 		return strings.Contains(column, "bigint")
 	case command == "apply", strings.Contains(first.stderr.String(), "nothing was changed"):
-		_, err := w.run("apply", url, "-e", script)
+		_, err := w.run("apply", url, "-e", script, "--lock-timeout=2s")
 		must(t, err)
 	default:
 		must(t, first.succeeds())

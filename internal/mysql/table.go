@@ -162,10 +162,15 @@ func acts(rule string) bool { return rule != "RESTRICT" && rule != "NO ACTION" }
 func (fk ForeignKey) Add() string {
 	sql := "ADD CONSTRAINT " + syntax.Ident(fk.Name) + " FOREIGN KEY (" + syntax.Idents(fk.Columns) + ") REFERENCES " +
 		fk.Parent.SQL() + " (" + syntax.Idents(fk.ParentColumns) + ")"
-	if fk.OnDelete != "NO ACTION" || fk.Spelled {
+	// MariaDB turns a written RESTRICT into NO ACTION when it adds a key in place.
+	unwritten := "NO ACTION"
+	if fk.Spelled {
+		unwritten = "RESTRICT"
+	}
+	if fk.OnDelete != unwritten {
 		sql += " ON DELETE " + fk.OnDelete
 	}
-	if fk.OnUpdate != "NO ACTION" || fk.Spelled {
+	if fk.OnUpdate != unwritten {
 		sql += " ON UPDATE " + fk.OnUpdate
 	}
 	return sql

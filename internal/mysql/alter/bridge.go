@@ -121,10 +121,10 @@ func (h *shadow) replacements(standIns []mysql.ForeignKey) (all []replacement) {
 			if !r.real.ActsOnDelete() {
 				r.standIn.OnDelete = "CASCADE"
 			}
-			if !r.real.ActsOnUpdate() {
+			if !r.real.ActsOnUpdate() && !slices.ContainsFunc(r.real.Columns, h.Before.Definition.Computes) { // or the server refuses
 				r.standIn.OnUpdate = "CASCADE"
 			}
-			if h.member(now.Parent) != nil || r.real.ActsOnDelete() && r.real.ActsOnUpdate() {
+			if h.member(now.Parent) != nil || r.standIn.OnDelete == r.real.OnDelete && r.standIn.OnUpdate == r.real.OnUpdate {
 				continue
 			}
 		}

@@ -92,6 +92,8 @@ func restored(ref string, old, now mysql.Column) string {
 		return fmt.Sprintf("LEFT(%s, %d)", ref, old.Length)
 	case old.Family() == mysql.Enum || now.Family() == mysql.Enum:
 		return "CONCAT(" + ref + ")"
+	case now.Base == "char" && old.Base != "char": // or MariaDB would say that it depends on PAD_CHAR_TO_FULL_LENGTH
+		return "RTRIM(" + ref + ")"
 	}
 	return ref
 }

@@ -116,7 +116,9 @@ func (p *planner) rehearse(ctx context.Context, u unit) (*rehearsal, error) {
 	if r.Before, err = p.before(ctx, a.Table, actual); err != nil {
 		return nil, err
 	}
-	if a.Has(syntax.EmptyPartition, syntax.Maintenance) {
+	// MariaDB takes no hints beside ADD PARTITION, which moves no row if the partition has values of its own.
+	added, _ := a.Find(syntax.AddPartition)
+	if a.Has(syntax.EmptyPartition, syntax.Maintenance) || p.db.IsMariaDB() && added.Tokens.Contains("VALUES") {
 		// These act on rows by where they are stored, which a shadow cannot repeat.
 		r.method, r.why = migrate.AsWritten, "it works on whole partitions or tablespaces"
 		if err := p.try(ctx, a.Table, a.SQL(p.box.inside(a.Table), p.box.inside)); !isRefusal(err) {
@@ -186,9 +188,13 @@ func (p *planner) cheapest(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 		return p.try(ctx, a.Table, a.SQL(p.box.inside(a.Table), p.box.inside))
 	}
 	asked, _ := a.Find(syntax.Algorithm)
-	err := try(a.WithHints(instantHints))
+	instant := instantHints
+	if p.db.IsMariaDB() && !a.Has(syntax.RenameTable) {
+		instant += ", LOCK = NONE" // or it would take INSTANT for a new engine, order or partitioning, and copy
+	}
+	err := try(a.WithHints(instant))
 	if !isRefusal(err) || asked.Name == "INSTANT" {
-		r.method, r.hints, r.InPlace = migrate.Instant, instantHints, true
+		r.method, r.hints, r.InPlace = migrate.Instant, instant, true
 		return err
 	}
 	old, err := p.box.indexIDs(ctx)

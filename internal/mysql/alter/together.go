@@ -2,7 +2,6 @@ package alter
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -183,6 +182,11 @@ func (p *planner) rehearseTogether(ctx context.Context, g *retyping) error {
 			}
 		}
 	}
+	for _, r := range g.rehearsals {
+		if err := g.checkJoined(r); err != nil {
+			return err
+		}
+	}
 	err := runAll(ctx, p.box.conn, dropKeysSQL(keys)...)
 	for _, u := range g.units {
 		if err == nil {
@@ -202,13 +206,13 @@ func (p *planner) rehearseTogether(ctx context.Context, g *retyping) error {
 	}
 	for i, r := range g.rehearsals {
 		if err == nil {
-			err = errors.Join(g.checkJoined(r), p.precheck(ctx, g.units[i].alter, r))
+			err = p.precheck(ctx, g.units[i].alter, r)
 		}
 	}
 	return err
 }
 
-// checkJoined finds two ends that were given different types, which MariaDB lets pass while its checks are off.
+// checkJoined finds two ends that were given different types.
 func (g *retyping) checkJoined(r *rehearsal) error {
 	for _, e := range g.ends {
 		for _, other := range across(r.Before.ForeignKeys(), e) {

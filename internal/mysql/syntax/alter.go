@@ -74,6 +74,9 @@ func ParseAlter(ts Tokens, schema string, mode Mode) *Alter {
 		a.Clauses = append(a.Clauses, clause)
 		at += len(item) + 1
 	}
+	if ts.HasPrefix("ALTER", "ONLINE") && !a.Has(Lock, AddPartition, MovePartitions, EmptyPartition, Maintenance) {
+		a.Clauses = append(a.Clauses, parseClause(Lex("LOCK = NONE", mode)))
+	}
 	if partitioning != nil {
 		a.Clauses = append(a.Clauses, Clause{Action: Repartition, Tokens: partitioning})
 	}

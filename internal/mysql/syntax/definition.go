@@ -42,6 +42,13 @@ type Definition struct {
 	AutoIncrement uint64 `json:"-"`
 }
 
+// Computes reports whether a check or another expression reads the column.
+func (d Definition) Computes(column string) bool {
+	return slices.ContainsFunc(slices.Concat(d.Columns, d.Checks), func(item Item) bool {
+		return slices.ContainsFunc(Lex(item.SQL, Mode{})[1:], func(t Token) bool { return t.Kind == QuotedName && strings.EqualFold(t.Value(), column) })
+	})
+}
+
 // ParseDefinition parses SHOW CREATE TABLE as printed with quoted names and an empty sql_mode.
 func ParseDefinition(sql string) Definition {
 	ts := Lex(sql, Mode{})
