@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 )
 
 // Folder is a store on a local disk.
@@ -104,15 +105,25 @@ func (f *Folder) Sync() error {
 
 // Create implements Store.
 func (f *Folder) Create(_ context.Context, key string) (Upload, error) {
-	path := f.path(key)
-	if err := f.makeFolder(filepath.Dir(path)); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	file, err := f.create(f.path(key), 0o666)
 	if err != nil {
 		return nil, err
 	}
 	return &folderUpload{bufio.NewWriter(file), file, f}, nil
+}
+
+// create makes a file and its folders, which a Delete may remove for as long as they are empty.
+func (f *Folder) create(path string, mode fs.FileMode) (file *os.File, err error) {
+	const attempts = 5
+	for range attempts {
+		if err = f.makeFolder(filepath.Dir(path)); err == nil {
+			file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return file, err
 }
 
 type folderUpload struct {
@@ -171,7 +182,8 @@ func (f *Folder) Delete(_ context.Context, keys []string) error {
 	}
 	for path := range folders {
 		// A namespace's folder stays, since another process may be about to make a table in it.
-		for filepath.Dir(path) != f.root && path != f.root && os.Remove(path) == nil {
+		// os.Remove would also take a link to a folder that is not empty.
+		for filepath.Dir(path) != f.root && path != f.root && syscall.Rmdir(path) == nil {
 			path = filepath.Dir(path)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/minio/minio-go/v7"
 )
@@ -17,10 +16,7 @@ const Partial = ".partial"
 // Put stores what fill writes, in place of any file of that key. The file appears whole or not at all.
 func (f *Folder) Put(_ context.Context, key string, fill func(io.Writer) error) error {
 	path := f.path(key)
-	if err := f.makeFolder(filepath.Dir(path)); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path+"."+rand.Text()[:8]+Partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o660)
+	file, err := f.create(path+"."+rand.Text()[:8]+Partial, 0o660)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -49,7 +50,7 @@ func (l *Lake) Append(ctx context.Context, name schema.Name, rows Rows) (count i
 }
 
 // commitAppend commits, and if another writer was first, offers the same files to the table as that
-// has left it. It cannot if they are of an earlier schema, or may have been swept.
+// has left it. It cannot if they are of an earlier schema, or have been swept.
 func (w *Writer) commitAppend(ctx context.Context, base *Table, added []*file) (*Table, error) {
 	next, err := w, w.CommitAlone(ctx, base.Name, Fence{})
 	for i := 0; errors.Is(err, catalog.ErrConflict) && i < 5*attempts; i++ {
@@ -58,19 +59,36 @@ func (w *Writer) commitAppend(ctx context.Context, base *Table, added []*file) (
 		case err != nil:
 		case t.Schema().Version != base.Schema().Version:
 			err = Mismatch{base.Schema().Version, t.Schema()}
-		case t.meta.UUID != base.meta.UUID || t.meta.number(sweptProperty) != base.meta.number(sweptProperty):
-			err = fmt.Errorf("%s was swept for unused files meanwhile; run the same command again", base.Name)
-		default:
-			next = t.Writer()
-			if err = next.do(ctx, func() error { return next.addFiles(ctx, added) }); err == nil {
-				err = next.CommitAlone(ctx, base.Name, Fence{})
-			}
-			next.Close()
-			continue
+		case t.meta.UUID != base.meta.UUID:
+			err = errors.New("another table has taken its name meanwhile")
+		case t.meta.number(sweptProperty) != base.meta.number(sweptProperty):
+			base, err = t, w.copyFiles(ctx, added)
 		}
-		w.discard(ctx)
+		if err != nil {
+			w.discard(ctx)
+			break
+		}
+		next = t.Writer()
+		if err = next.do(ctx, func() error { return next.addFiles(ctx, added) }); err == nil {
+			err = next.CommitAlone(ctx, base.Name, Fence{})
+		}
+		next.Close()
 	}
 	return &next.Table, err
+}
+
+// copyFiles gives files names that no sweep so far has listed. One that has may yet remove the old.
+func (w *Writer) copyFiles(ctx context.Context, added []*file) error {
+	for _, f := range added {
+		key := w.newKey(dataPart, plain.prefix(), ".parquet")
+		if err := w.lake.store.Copy(ctx, f.key, key); errors.Is(err, fs.ErrNotExist) {
+			return errors.New("an expiry has removed its files meanwhile\n  nothing was committed; run the same command again")
+		} else if err != nil {
+			return err
+		}
+		f.key = key
+	}
+	return nil
 }
 
 // addFiles takes rows that have been written already, as if they were applied in their order.

@@ -83,7 +83,7 @@ func (c *changes) kill(number int64) bool {
 // forgetIndex is for when the rows' keys or roles are no longer those that it was made of.
 func (w *Writer) forgetIndex() {
 	w.index.Close()
-	w.spans = nil
+	w.spans, w.next = nil, 0
 	for _, f := range w.data {
 		f.indexed = false
 	}
@@ -109,6 +109,7 @@ func (w *Writer) Apply(ctx context.Context, b *change.Batch) error {
 		return nil
 	}
 	return w.do(ctx, func() error {
+		w.changed = true
 		keyed := len(w.Schema().Key) > 0
 		if rows > 0 {
 			f, err := w.store(ctx, &w.added, plain, b, notRow)
@@ -216,7 +217,9 @@ func (w *Writer) resolve(ctx context.Context) error {
 	}
 	w.noted.Close()
 	w.versions.reset(0)
-	w.unresolved = false
+	if w.unresolved = false; w.next > keyindex.MostRows/2 { // a run that lasts for months would use up the numbers
+		w.forgetIndex()
+	}
 	return w.index.Tidy(ctx)
 }
 

@@ -166,7 +166,7 @@ func (w *Writer) committed(ctx context.Context, name schema.Name, err error) {
 		_ = w.lake.store.Delete(ctx, w.obsolete) // else a sweep will
 	}
 	w.Name, w.Location, w.staged, w.migrated = name, cmp.Or(w.staged, w.Location), "", false
-	w.written, w.obsolete, w.versionsBefore = nil, nil, len(w.Schemas)
+	w.written, w.obsolete, w.changed = nil, nil, false
 }
 
 // Fence is the claim of the copy that commits, if one does. The commit fails once it has a later epoch.

@@ -1,9 +1,13 @@
 package lake_test
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
+	"io"
+	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -175,5 +179,44 @@ func TestDamageIsNamed(t *testing.T) {
 	}
 	if faults := table.Faults(t.Context()); len(faults) != 3 {
 		t.Errorf("three files are damaged, and the faults are: %v", faults)
+	}
+}
+
+// hangUp is a store whose connection ends within each read of a data file.
+type hangUp struct {
+	files.Store
+	files.File
+}
+
+func (h hangUp) Open(ctx context.Context, key string) (_ files.File, err error) {
+	h.File, err = h.Store.Open(ctx, key)
+	return h, err
+}
+
+func (hangUp) ReadAt([]byte, int64) (int, error) { return 0, &fs.PathError{Op: "read", Err: io.EOF} }
+
+func TestLostConnectionIsNoDamage(t *testing.T) {
+	s := newSubject(t, "add id=int")
+	s.append("1")
+	s.lake.WrapStore(func(store files.Store) files.Store { return hangUp{Store: store} })
+	table := s.table()
+	if err := table.Scan(t.Context(), table.Current(), func([]schema.Value, uint64) error { return nil }); err == nil || is[lake.Damage](err) {
+		t.Fatalf("a scan gave: %v", err)
+	}
+}
+
+func TestHugeValue(t *testing.T) {
+	s := newSubject(t, "add v=binary")
+	huge := make(schema.Value, 65<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(huge) // it cannot fail
+	_, table, err := s.lake.Append(t.Context(), name, func(_ *lake.Schema, each func([]schema.Value) error) error { return each([]schema.Value{huge}) })
+	s.must(err)
+	found := false
+	s.must(table.Scan(t.Context(), table.Current(), func(row []schema.Value, _ uint64) error {
+		found = bytes.Equal(row[0], huge)
+		return nil
+	}))
+	if !found {
+		t.Fatal("the value has changed")
 	}
 }

@@ -190,23 +190,40 @@ func (w *Writer) needed(ctx context.Context) (map[string]bool, error) {
 	})
 }
 
-func (w *Writer) purged() (fields []int) {
-	_ = json.Unmarshal([]byte(w.meta.Properties[purgedProperty]), &fields) // then they are purged again
+func (w *Writer) fields(property string) (fields []int) {
+	_ = json.Unmarshal([]byte(w.meta.Properties[property]), &fields) // one that is not set lists none
 	return fields
 }
 
-// Purge leaves no value of some dropped columns in any file. If a version has had one of them, that
-// costs the table all its earlier states.
-func (w *Writer) Purge(ctx context.Context, source schema.TableID, columns []schema.ColumnID, fence Fence, drafts []*Writer) error {
-	purged := w.purged()
-	var fields []int
+func (w *Writer) setFields(property string, fields []int) {
+	text, _ := json.Marshal(fields) // numbers cannot fail
+	w.set(property, string(text))
+}
+
+// Exclude notes the columns of which Purge must leave no value. That is stored, since by then the table
+// may follow another of its source, to which the ids mean nothing.
+func (w *Writer) Exclude(source schema.TableID, columns []schema.ColumnID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(columns) == 0 {
+		return
+	}
+	fields := w.fields(excludedProperty)
 	for _, s := range w.Schemas {
 		for _, c := range s.Columns {
-			if s.Source == source && slices.Contains(columns, c.ID) && !slices.Contains(purged, c.Field) && !slices.Contains(fields, c.Field) {
+			if s.Source == source && slices.Contains(columns, c.ID) && !slices.Contains(fields, c.Field) {
 				fields = append(fields, c.Field)
+				w.setFields(excludedProperty, fields)
 			}
 		}
 	}
+}
+
+// Purge leaves no value of the excluded columns in any file. If a version has had one of them, that
+// costs the table all its earlier states.
+func (w *Writer) Purge(ctx context.Context, fence Fence, drafts []*Writer) error {
+	purged := w.fields(purgedProperty)
+	fields := slices.DeleteFunc(w.fields(excludedProperty), func(field int) bool { return slices.Contains(purged, field) })
 	has := func(s *Schema) bool {
 		return slices.ContainsFunc(s.Columns, func(c Column) bool { return slices.Contains(fields, c.Field) })
 	}
@@ -234,8 +251,7 @@ func (w *Writer) Purge(ctx context.Context, source schema.TableID, columns []sch
 	if _, err := w.Sweep(ctx, 0, fence, drafts); err != nil {
 		return err
 	}
-	text, _ := json.Marshal(append(purged, fields...)) // numbers cannot fail
-	w.set(purgedProperty, string(text))
+	w.setFields(purgedProperty, append(purged, fields...))
 	return w.CommitAlone(ctx, w.Name, fence)
 }
 

@@ -13,3 +13,6 @@ func (l *Lake) WrapStore(wrap func(files.Store) files.Store) { l.store = wrap(l.
 func Surviving(all []Snapshot, now time.Time, retention time.Duration) []Snapshot {
 	return surviving(all, now, retention)
 }
+
+// SkipNumbers has the writer go on as if it had numbered so many more rows.
+func (w *Writer) SkipNumbers(n int64) { w.next += n }

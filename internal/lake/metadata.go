@@ -23,7 +23,8 @@ const (
 	// sweptProperty is the time of the last sweep. litterProperty is set while one may find something.
 	sweptProperty  = "instep.swept-at"
 	litterProperty = "instep.litter"
-	// purgedProperty lists the fields of which no file has a value any more.
+	// excludedProperty lists the fields of which no file may have a value, and purgedProperty those of which none has.
+	excludedProperty  = "instep.excluded-fields"
 	purgedProperty    = "instep.purged-fields"
 	retentionProperty = "history.expire.max-snapshot-age-ms"
 )

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"hash/fnv"
-	"io"
+	"io/fs"
 	"slices"
 
 	"instep/internal/change"
@@ -26,7 +26,7 @@ type watched struct {
 
 func (w *watched) ReadAt(into []byte, at int64) (int, error) {
 	n, err := w.File.ReadAt(into, at)
-	if err != nil && !errors.Is(err, io.EOF) {
+	if _, failed := errors.AsType[*fs.PathError](err); failed { // a connection that ends is an io.EOF too
 		w.err = err
 	}
 	return n, err

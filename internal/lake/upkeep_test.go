@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -158,4 +161,38 @@ func TestKeysBeyondMemory(t *testing.T) {
 	write(1, 1)
 	write(3, 2)
 	s.same("ClickHouse", s.query("SELECT count(), uniqExact(id), countIf(v != (id %% 3 = 0)) FROM %s"), []string{fmt.Sprint(rows, "\t", rows, "\t0")})
+}
+
+func TestRowNumbersDoNotRunOut(t *testing.T) {
+	s := newSubject(t, "add id=int", "key id")
+	w := s.writer()
+	for range 4 {
+		w.SkipNumbers(1 << 38)
+		s.apply(w, change.Update, "1", "2", "3")
+		s.must(s.commit(w))
+	}
+	s.expect("1", "2", "3")
+}
+
+func TestAppendOutlastsASweep(t *testing.T) {
+	s := newSubject(t, "add id=int", "key id")
+	s.append("1")
+	_, _, err := s.lake.Append(t.Context(), name, func(version *lake.Schema, each func([]schema.Value) error) error {
+		s.sweep()
+		return errors.Join(each(s.encode(version.Columns, "1")), each(s.encode(version.Columns, "2")))
+	})
+	s.must(err)
+	s.expect("1", "2")
+}
+
+func TestLinkedFolderIsNotTakenForAnEmptyOne(t *testing.T) {
+	s := newSubject(t, "add id=int")
+	s.append("1")
+	s.append("2")
+	data, elsewhere := strings.TrimPrefix(s.table().Folder(), "file://")+"/data", filepath.Join(t.TempDir(), "data")
+	s.must(errors.Join(os.CopyFS(elsewhere, os.DirFS(data)), os.RemoveAll(data), os.Symlink(elsewhere, data)))
+	if _, err := s.tryEvolve(1, "add v=int", "default v=1", "key v"); !is[lake.Incompatible](err) { // it removes what it has written
+		t.Fatal(err)
+	}
+	s.same("instep", s.scan(s.table(), s.table().Current()), []string{"1", "2"})
 }

@@ -42,14 +42,12 @@ type Writer struct {
 	fresh bool
 	// written are the files since the last commit, and obsolete those to remove after the next.
 	written, obsolete []string
-	migrated          bool
-	// versionsBefore counts the schemas as of the last commit.
-	versionsBefore int
+	migrated, changed bool
 }
 
 // Writer begins a change from this state of the table.
 func (t *Table) Writer() *Writer {
-	w := &Writer{Table: *t, versionsBefore: len(t.Schemas)}
+	w := &Writer{Table: *t}
 	w.Schemas, w.meta.Properties = slices.Clone(t.Schemas), maps.Clone(t.meta.Properties)
 	w.meta.Schemas, w.meta.Snapshots, w.meta.MetadataLog = slices.Clone(t.meta.Schemas), slices.Clone(t.meta.Snapshots), slices.Clone(t.meta.MetadataLog)
 	return w
@@ -127,8 +125,8 @@ func (w *Writer) Failed() error {
 	return w.failed
 }
 
-// Evolving reports whether the table has a schema that has not been committed.
-func (w *Writer) Evolving() bool { return len(w.Schemas) > w.versionsBefore }
+// Changed reports whether the table has taken rows or a schema since its last commit.
+func (w *Writer) Changed() bool { return w.changed }
 
 // Close frees the writer's temporary files. What it has not committed is lost.
 func (w *Writer) Close() {
@@ -170,7 +168,7 @@ func (w *Writer) addSchema(p Plan) error {
 	if err != nil {
 		return err
 	}
-	w.Schemas, w.meta.Schemas = append(w.Schemas, p.Schema), append(w.meta.Schemas, theirs)
+	w.Schemas, w.meta.Schemas, w.changed = append(w.Schemas, p.Schema), append(w.meta.Schemas, theirs), true
 	w.meta.CurrentSchemaID, w.meta.LastColumnID = p.Schema.Version, max(w.meta.LastColumnID, p.lastField)
 	w.set(schemaProperty+strconv.Itoa(p.Schema.Version), string(ours))
 	return nil

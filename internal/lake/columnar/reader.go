@@ -3,6 +3,7 @@ package columnar
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/parquet"
@@ -19,11 +20,26 @@ type Reader struct {
 	Fields []Field
 }
 
-// NewReader reads a file's footer. It refuses columns other than plain ones and lists of those.
-func NewReader(from parquet.ReaderAtSeeker) (r *Reader, err error) {
+// NewReader reads the footer of a file that a Writer wrote. Each column of a row group is read at once.
+func NewReader(from parquet.ReaderAtSeeker) (*Reader, error) {
+	properties := parquet.NewReaderProperties(nil)
+	// A page holds whole values, so the library's limits would refuse a file that has a huge one.
+	properties.MaxCompressedPageSize, properties.MaxUncompressedPageSize = math.MaxInt32, math.MaxInt32
+	return newReader(from, properties)
+}
+
+// NewForeignReader reads the footer of any program's file, whose row groups may be of any size. It
+// refuses columns other than plain ones and lists of those.
+func NewForeignReader(from parquet.ReaderAtSeeker) (*Reader, error) {
+	properties := parquet.NewReaderProperties(nil)
+	properties.BufferedStreamEnabled, properties.MaxCompressedPageSize = true, properties.MaxUncompressedPageSize
+	return newReader(from, properties)
+}
+
+func newReader(from parquet.ReaderAtSeeker, properties *parquet.ReaderProperties) (r *Reader, err error) {
 	defer contain(&err)
 	r = &Reader{}
-	if r.file, err = file.NewParquetReader(from); err != nil {
+	if r.file, err = file.NewParquetReader(from, file.WithReadProps(properties)); err != nil {
 		return nil, err
 	}
 	columns := r.file.MetaData().Schema

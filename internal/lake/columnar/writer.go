@@ -57,6 +57,9 @@ func NewWriter(to io.Writer, fields []Field) (*Writer, error) {
 		if f.Type.Element().Width() == 0 {
 			properties = append(properties, parquet.WithDictionaryFor(f.Name, true))
 		}
+		if f.Type.Kind == schema.UUID { // ClickHouse orders them in its own way, and would pass over rows by their bounds
+			properties = append(properties, parquet.WithStatsFor(f.Name, false))
+		}
 	}
 	root, err := pq.NewGroupNode("table", parquet.Repetitions.Required, nodes, -1)
 	if err != nil {

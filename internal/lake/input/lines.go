@@ -60,7 +60,7 @@ func notAnObject(why error) error {
 // parse goes by tokens, since a map would hide a column that is given twice.
 func (p *lineParser) parse(line []byte) error {
 	if !utf8.Valid(line) {
-		return errors.New("it is not UTF-8 text; save the file as UTF-8")
+		return errors.New("it is not UTF-8 text; give JSON Lines in UTF-8 and not compressed, or Parquet")
 	}
 	if !json.Valid(line) {
 		return notAnObject(json.Unmarshal(line, new(json.RawMessage)))

@@ -14,7 +14,7 @@ import (
 )
 
 func readParquet(ctx context.Context, name string, from *os.File, s *lake.Schema, each func([]schema.Value) error) error {
-	r, err := columnar.NewReader(from)
+	r, err := columnar.NewForeignReader(from)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}

@@ -21,6 +21,9 @@ import (
 // rowBits of an entry hold its row.
 const rowBits = 40
 
+// MostRows is the first number that a row cannot have.
+const MostRows int64 = 1 << rowBits
+
 // Entry is a key's hash and a row.
 type Entry struct{ high, low uint64 }
 

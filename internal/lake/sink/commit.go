@@ -108,8 +108,8 @@ func (p *placement) ready(ctx context.Context, g *replicate.Generation) error {
 // history, and otherwise follows its generation. One that two want is cloned.
 func (p *placement) place(ctx context.Context) (err error) {
 	for name, w := range p.tables {
-		if w.Failed() != nil || w.Evolving() && !slices.ContainsFunc(p.wants, func(o *want) bool { return o.live && o.holder == w.Holder() }) {
-			// It is stale, and goes back to its last complete state.
+		if w.Failed() != nil || w.Changed() && !slices.ContainsFunc(p.wants, func(o *want) bool { return o.live && o.holder == w.Holder() }) {
+			// It is stale, and may have taken a part of a transaction. It goes back to its last commit.
 			w.Close()
 			t, err := p.lake.Table(ctx, name)
 			if err != nil {
@@ -138,17 +138,15 @@ func (p *placement) place(ctx context.Context) (err error) {
 		switch home := p.find(draft.Shares); {
 		case home == nil:
 			w.table, err = draft.Publish(ctx)
-			p.shown = append(p.shown, w.ID)
 		case !used[home] && home.Fits(draft):
 			w.table, used[home], err = home, true, home.Adopt(ctx, draft)
-			p.shown = append(p.shown, w.ID)
-		default:
+		default: // its own files are left to the sweep of their folder
 			w.table, err = draft.Clone(ctx, w.Table.Name)
-			draft.Close()
 		}
 		if err != nil {
 			return err
 		}
+		p.shown = append(p.shown, w.ID)
 	}
 	p.wants = slices.DeleteFunc(p.wants, func(w *want) bool { return w.table == nil })
 	return nil
@@ -181,6 +179,7 @@ func (p *placement) stage(ctx context.Context, w *want, position string) error {
 		}
 	}
 	w.table.Own(p.Owner, w.ID, w.holder)
+	w.table.Exclude(w.Table.ID, w.Excluded)
 	w.table.SetRetention(p.Retention)
 	return w.table.Stage(ctx, position)
 }

@@ -101,7 +101,7 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation)
 		if w == nil || time.Now().Before(s.upkeep.failed[name]) {
 			continue
 		}
-		err := w.Purge(ctx, g.Table.ID, g.Excluded, s.fence, drafts)
+		err := w.Purge(ctx, s.fence, drafts)
 		if err == nil && w.SweepDue() {
 			_, err = w.Sweep(ctx, w.Retention(), s.fence, drafts)
 		}

@@ -1,6 +1,7 @@
 package values
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
@@ -58,6 +59,8 @@ func parse(t schema.Type, text string) (schema.Value, error) {
 			return nil, errRange
 		} else if err != nil {
 			return nil, errNotNumber
+		} else if !keepsDigits(text, f, t.Size) {
+			return nil, errRounded
 		}
 		if t.Size == 32 {
 			return fixed(uint64(math.Float32bits(float32(f))), 4), nil
@@ -84,6 +87,24 @@ func parse(t schema.Type, text string) (schema.Value, error) {
 	return append(schema.Value{}, text...), nil
 }
 
+// significant returns a number's digits, without the zeros at either end.
+func significant(number string) string {
+	if i := strings.IndexAny(number, "eE"); i >= 0 {
+		number = number[:i]
+	}
+	return strings.Trim(strings.Replace(strings.TrimLeft(number, "+-"), ".", "", 1), "0")
+}
+
+// keepsDigits reports whether a float can be printed as the text that it was read from. So 0.1 is a
+// real, and 16777217 is not.
+func keepsDigits(text string, f float64, bits int) bool {
+	if math.IsNaN(f) || math.IsInf(f, 0) {
+		return true
+	}
+	digits := significant(text)
+	return digits == significant(strconv.FormatFloat(f, 'e', -1, bits)) || digits == significant(strconv.FormatFloat(f, 'e', len(digits)-1, 64))
+}
+
 // parseExact reads a number in any notation, if the type holds it exactly.
 func parseExact(t schema.Type, text string) (schema.Value, error) {
 	if t.Kind == schema.Int {
@@ -99,21 +120,21 @@ func parseExact(t schema.Type, text string) (schema.Value, error) {
 	if hasPower && err != nil || len(whole)-len(unsigned) > 1 || digits == "" || strings.Trim(digits, "0123456789") != "" {
 		return nil, errNotNumber
 	}
-	significant := strings.TrimRight(digits, "0")
-	zeros := int(exponent) + t.Scale - len(fraction) + len(digits) - len(significant)
+	kept := strings.TrimRight(digits, "0")
+	zeros := int(exponent) + t.Scale - len(fraction) + len(digits) - len(kept)
 	most := t.Size
 	if t.Kind != schema.Decimal {
 		most = 20
 	}
-	switch significant = strings.TrimLeft(significant, "0"); {
-	case significant == "":
+	switch kept = strings.TrimLeft(kept, "0"); {
+	case kept == "":
 		return make(schema.Value, t.Width()), nil
 	case zeros < 0:
 		return nil, errors.New("it has too many digits after the point")
-	case len(significant)+zeros > most:
+	case len(kept)+zeros > most:
 		return nil, errRange
 	}
-	n, _ := new(big.Int).SetString(significant+strings.Repeat("0", zeros), 10)
+	n, _ := new(big.Int).SetString(kept+strings.Repeat("0", zeros), 10)
 	negative := strings.HasPrefix(whole, "-")
 	if negative {
 		n.Sub(n, big.NewInt(1)) // with every bit turned, that is its two's complement
@@ -194,6 +215,10 @@ func ParseJSON(t schema.Type, raw json.RawMessage) (schema.Value, error) {
 		if err := json.Unmarshal(raw, &text); err != nil {
 			return wrong(err.Error())
 		}
+		// The decoder puts U+FFFD in the place of such an escape.
+		if n := strings.Count(text, "\ufffd"); n > 0 && n > bytes.Count(raw, []byte("\ufffd"))+bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`)) {
+			return wrong("it has half of a surrogate pair")
+		}
 	case !numeric && t.Kind != schema.Bool:
 		return wrong("it is not a JSON string")
 	}
@@ -227,15 +252,10 @@ func Convert(from, to schema.Type, v schema.Value) (schema.Value, error) {
 		return fixed(math.Float64bits(float(v)), 8), nil
 	case from.Kind == schema.Float && to.Kind == schema.Float && float64(float32(float(v))) != float(v) && !math.IsNaN(float(v)):
 		return nil, misfit(to, from.Show(v), errRounded)
+	case from.Kind == schema.Float && to.Kind == schema.Float:
+		return fixed(uint64(math.Float32bits(float32(float(v)))), 4), nil
 	case from.Kind == schema.Bool && to.Kind != schema.Text:
 		return Parse(to, strconv.Itoa(int(v[0])))
 	}
-	text := string(AppendText(nil, from, v))
-	converted, err := Parse(to, text)
-	if err == nil && converted != nil && to.Kind == schema.Float && !from.Array && !to.Array && from.Kind != schema.Text {
-		if back, _ := Parse(from, string(AppendText(nil, to, converted))); !slices.Equal(back, v) && !math.IsNaN(float(converted)) {
-			return nil, misfit(to, text, errRounded)
-		}
-	}
-	return converted, err
+	return Parse(to, string(AppendText(nil, from, v)))
 }

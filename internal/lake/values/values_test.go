@@ -40,6 +40,10 @@ func TestJSON(t *testing.T) {
 		{"timestamp", `"2025-01-31 12:00:00.5"`, `"2025-01-31T12:00:00.5"`}, {"timestamp", `"2025-01-31T12:00:00Z"`, "!has a time zone"},
 		{"timestamptz", `"2025-01-31T12:00:00+02"`, `"2025-01-31T10:00:00Z"`}, {"timestamptz", `"2025-01-31T12:00:00"`, "!no time zone"},
 		{"timestamp(0)", `"2025-01-31T12:00:00.1"`, "!after the second"}, {"binary", `"AP8="`, `"AP8="`}, {"binary", `"?"`, "!base64"},
+		{"real", "16777217", "!rounded"}, {"double", "9007199254740993", "!rounded"}, {"double", "1e-400", "!rounded"}, {"real", "0.123456789", "!rounded"},
+		{"double", "0.10000000000000001", "0.1"}, {"real", "0.10000000149011612", "0.1"}, {"double", "123456789012345680000", "123456789012345680000"},
+		{"double", "-0.0", "-0"}, {"double", "5e-324", "5e-324"}, {"double", "9223372036854775808", "9223372036854776000"},
+		{"text", `"\ud83d"`, "!half of a"}, {"text", `"\ud83d\ude00\uFFFD�"`, `"😀��"`},
 		{"int[]", "[1, null]", "[1,null]"}, {"int[]", "[]", "[]"}, {"int[]", "[[1]]", "!element 1"}, {"int[]", "null", "null"},
 	} {
 		to := typeNamed(t, c[0])
@@ -52,6 +56,7 @@ func TestConvert(t *testing.T) {
 	for _, c := range [][4]string{
 		{"bigint", "9007199254740993", "double", "!rounded"}, {"int", "3", "double", "3"}, {"double", "0.5", "real", "0.5"},
 		{"double", "0.1", "real", "!rounded"}, {"real", "0.1", "double", "0.10000000149011612"}, {"double", "1.5", "int", "!after the point"},
+		{"text", `"9007199254740993"`, "double", "!rounded"}, {"decimal(3,1)", "0.1", "real", "0.1"},
 		{"boolean", "true", "int", "1"}, {"int", "2", "boolean", "!true or false"}, {"text", `"é"`, "binary", `"w6k="`},
 		{"binary", `"/w=="`, "text", "!UTF-8"}, {"date", `"2025-01-31"`, "timestamp", `"2025-01-31T00:00:00"`},
 		{"timestamp", `"2025-01-31T00:00:00"`, "timestamptz", "!no time zone"}, {"int[]", "[1,null]", "text[]", `["1",null]`}, {"int", "1", "int[]", "!array"},
