@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -143,8 +144,8 @@ func tableName(ctx context.Context, l *lake.Lake, text string) (schema.Name, err
 		}
 	}
 	const longest = 255 // in the catalog's layout
-	if namespace == "" || table == "" || max(len(namespace), len(table)) > longest {
-		return name, usageError{fmt.Errorf("a table's name is namespace.table, with up to %d bytes in each part\n  instep lake tables lists those that there are", longest)}
+	if namespace == "" || table == "" || max(len(namespace), len(table)) > longest || !utf8.ValidString(text) {
+		return name, usageError{fmt.Errorf("a table's name is namespace.table, with up to %d bytes of UTF-8 in each part\n  instep lake tables lists those that there are", longest)}
 	}
 	return name, nil
 }

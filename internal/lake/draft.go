@@ -221,10 +221,8 @@ func (w *Writer) Settle(ctx context.Context) error {
 // id of theirs has meanwhile been given to other values.
 func (w *Writer) Fits(draft *Writer) bool {
 	present := w.Schema().Columns
-	return w.Shares(draft) && !slices.ContainsFunc(draft.Schemas, func(s *Schema) bool {
-		return slices.ContainsFunc(s.Columns, func(c Column) bool {
-			return c.Field <= w.meta.LastColumnID && !slices.ContainsFunc(present, func(p Column) bool { return p.Field == c.Field && sameStorage(p.Type, c.Type) })
-		})
+	return w.Shares(draft) && !slices.ContainsFunc(draft.Schema().Columns, func(c Column) bool {
+		return c.Field <= w.meta.LastColumnID && !slices.ContainsFunc(present, func(p Column) bool { return p.Field == c.Field && sameStorage(p.Type, c.Type) })
 	})
 }
 
@@ -264,34 +262,36 @@ func (w *Writer) Clone(ctx context.Context, name schema.Name) (*Writer, error) {
 	})
 }
 
-// takeOver adds another's files, with the versions that wrote them, and makes a snapshot.
+// takeOver adds another's schema and rows, and makes a snapshot. Files of its earlier versions are
+// written again, since ClickHouse reads a file by the schema of the snapshot that added it.
 func (w *Writer) takeOver(ctx context.Context, from *Writer, place func(*file) (string, error)) error {
-	versions := map[int]int{}
-	for _, s := range from.Schemas {
-		if s != from.Schema() && !slices.ContainsFunc(from.data, func(f *file) bool { return f.version == s.Version && !f.removed }) {
-			continue
+	if next := *from.Schema(); len(w.Schemas) == 0 || !next.equal(w.Schema()) {
+		next.Version = len(w.Schemas) + 1
+		if err := w.addSchema(Plan{Schema: &next, lastField: from.meta.LastColumnID}); err != nil {
+			return err
 		}
-		if next := *s; len(w.Schemas) == 0 || !s.equal(w.Schema()) {
-			next.Version = len(w.Schemas) + 1
-			if err := w.addSchema(Plan{Schema: &next, lastField: from.meta.LastColumnID}); err != nil {
-				return err
-			}
-		}
-		versions[s.Version] = w.Schema().Version
 	}
+	var earlier []*file
 	for _, f := range from.data {
 		if f.removed || f.dead.count == f.rows {
+			continue
+		}
+		if f.version != from.Schema().Version {
+			earlier = append(earlier, &file{key: f.key, rows: f.rows, dead: f.dead})
 			continue
 		}
 		key, err := place(f)
 		if err != nil {
 			return err
 		}
-		taken := &file{key: key, rows: f.rows, size: f.size, version: versions[f.version], stats: f.stats}
+		taken := &file{key: key, rows: f.rows, size: f.size, version: w.Schema().Version, stats: f.stats}
 		for row := range f.dead.all() {
 			taken.kill(row)
 		}
 		w.data = append(w.data, taken)
+	}
+	if err := w.rewrite(ctx, earlier, w.Schema(), nil); err != nil {
+		return err
 	}
 	return w.snapshot(ctx, Loaded)
 }

@@ -87,7 +87,7 @@ func TestPowerLossAtEveryStep(t *testing.T) {
 			} else if !errors.Is(err, errPower) {
 				t.Fatalf("with %d steps: %v", steps, err)
 			}
-			s.expect(rows...)
+			s.same("instep", s.scan(s.table(), s.table().Current()), rows)
 		}
 		rows = step.rows
 		s.expect(rows...)

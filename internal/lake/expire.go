@@ -240,9 +240,8 @@ func (w *Writer) Purge(ctx context.Context, fence Fence, drafts []*Writer) error
 			}
 		}
 		// The entries of removed files hold the bounds of their values.
-		w.manifests = nil
-		for _, f := range slices.Concat(w.data, w.deletes) {
-			f.snapshot = 0
+		for _, m := range w.manifests {
+			m.stale = true
 		}
 		return w.snapshot(ctx, Compacted)
 	}); err != nil {

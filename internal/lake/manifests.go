@@ -43,6 +43,8 @@ type manifest struct {
 	entry   iceberg.ManifestFile
 	version int
 	files   []*file
+	// stale has the next snapshot write it again.
+	stale bool
 }
 
 // contents are the files of a snapshot.
@@ -171,7 +173,7 @@ func (w *Writer) writeManifests(ctx context.Context, s *Snapshot) (string, error
 	for _, m := range slices.Backward(w.manifests) {
 		switch {
 		case len(m.files) == 0:
-		case w.Moved() || groups[m.version] != nil && len(m.files) < fullManifest || slices.ContainsFunc(m.files, isRemoved):
+		case m.stale || w.Moved() || groups[m.version] != nil && len(m.files) < fullManifest || slices.ContainsFunc(m.files, isRemoved):
 			groups[m.version] = slices.Concat(m.files, groups[m.version])
 		default:
 			kept = append(kept, m)
@@ -248,5 +250,5 @@ func (w *Writer) writeManifest(ctx context.Context, s *Snapshot, version int, fi
 	entry := iceberg.NewManifestFile(2, e.FilePath(), e.Length(), 0, s.ID).Content(content).SequenceNum(s.SequenceNumber, lowest).
 		AddedFiles(e.AddedDataFiles()).ExistingFiles(e.ExistingDataFiles()).DeletedFiles(e.DeletedDataFiles()).
 		AddedRows(e.AddedRows()).ExistingRows(e.ExistingRows()).DeletedRows(e.DeletedRows()).Build()
-	return &manifest{entry, version, slices.DeleteFunc(slices.Clone(files), isRemoved)}, w.lake.store.Write(ctx, key, out.Bytes())
+	return &manifest{entry: entry, version: version, files: slices.DeleteFunc(slices.Clone(files), isRemoved)}, w.lake.store.Write(ctx, key, out.Bytes())
 }

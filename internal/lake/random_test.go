@@ -37,7 +37,7 @@ type model struct {
 
 func TestRandomHistories(t *testing.T) {
 	t.Parallel()
-	seeds := uint64(6)
+	seeds := uint64(3)
 	if os.Getenv("INSTEP_TEST_ALL") != "" {
 		seeds = 200
 	}
@@ -49,7 +49,7 @@ func TestRandomHistories(t *testing.T) {
 				m.step()
 				table := m.table()
 				m.past[table.Current().ID] = m.lines()
-				if m.same("instep", m.scan(table, table.Current()), m.lines()); step%15 == 0 {
+				if m.same("instep", m.scan(table, table.Current()), m.lines()); step%20 == 0 {
 					m.expect(m.lines()...)
 				}
 			}

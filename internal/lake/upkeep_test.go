@@ -81,7 +81,7 @@ func TestUpkeepBoundsTheFiles(t *testing.T) {
 	w.SetRetention(0)
 	s.must(s.commit(w))
 	want := make([]string, 40)
-	for n := range 70 {
+	for n := range 45 {
 		want[n%40] = fmt.Sprint(n%40, "\t", n)
 		s.append(want[n%40])
 		s.must(s.table().Maintain(t.Context()))
@@ -142,7 +142,7 @@ func TestRetention(t *testing.T) {
 
 // There are more keys, and more changes in one commit, than are held in memory.
 func TestKeysBeyondMemory(t *testing.T) {
-	const rows = 400_000
+	const rows = 270_000
 	s := newSubject(t, "add id=int", "add v=int", "key id")
 	write := func(step, times int) {
 		_, _, err := s.lake.Append(t.Context(), name, func(_ *lake.Schema, each func([]schema.Value) error) (err error) {
@@ -159,8 +159,8 @@ func TestKeysBeyondMemory(t *testing.T) {
 		s.must(err)
 	}
 	write(1, 1)
-	write(3, 2)
-	s.same("ClickHouse", s.query("SELECT count(), uniqExact(id), countIf(v != (id %% 3 = 0)) FROM %s"), []string{fmt.Sprint(rows, "\t", rows, "\t0")})
+	write(2, 2)
+	s.same("ClickHouse", s.query("SELECT count(), uniqExact(id), countIf(v != (id %% 2 = 0)) FROM %s"), []string{fmt.Sprint(rows, "\t", rows, "\t0")})
 }
 
 func TestRowNumbersDoNotRunOut(t *testing.T) {

@@ -45,7 +45,7 @@ func NewWriter(to io.Writer, fields []Field) (*Writer, error) {
 	w := &Writer{fields: fields}
 	properties := []parquet.WriterProperty{
 		parquet.WithCreatedBy("instep"), parquet.WithCompression(compress.Codecs.Zstd), parquet.WithCompressionLevel(1), parquet.WithDataPageSize(pageSize),
-		parquet.WithBatchSize(stepValues), parquet.WithDictionaryDefault(false), parquet.WithDictionaryPageSizeLimit(pageSize / 4),
+		parquet.WithBatchSize(stepValues), parquet.WithStats(false), parquet.WithDictionaryDefault(false), parquet.WithDictionaryPageSizeLimit(pageSize / 4),
 	}
 	var nodes pq.FieldList
 	for _, f := range fields {
@@ -57,8 +57,10 @@ func NewWriter(to io.Writer, fields []Field) (*Writer, error) {
 		if f.Type.Element().Width() == 0 {
 			properties = append(properties, parquet.WithDictionaryFor(f.Name, true))
 		}
-		if f.Type.Kind == schema.UUID { // ClickHouse orders them in its own way, and would pass over rows by their bounds
-			properties = append(properties, parquet.WithStatsFor(f.Name, false))
+		// ClickHouse passes over row groups by the bounds of the column that had a name when the file was
+		// written, so after a name is used again a filter would lose rows. Iceberg's own columns keep theirs.
+		if f.Required {
+			properties = append(properties, parquet.WithStatsFor(f.Name, true))
 		}
 	}
 	root, err := pq.NewGroupNode("table", parquet.Repetitions.Required, nodes, -1)

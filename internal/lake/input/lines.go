@@ -57,7 +57,7 @@ func notAnObject(why error) error {
 	return fmt.Errorf("it is not one JSON object (%w); give JSON Lines, with an object on each line, or Parquet", why)
 }
 
-// parse goes by tokens, since a map would hide a column that is given twice.
+// parse goes by members, since a map would hide a column that is given twice.
 func (p *lineParser) parse(line []byte) error {
 	if !utf8.Valid(line) {
 		return errors.New("it is not UTF-8 text; give JSON Lines in UTF-8 and not compressed, or Parquet")
@@ -65,19 +65,19 @@ func (p *lineParser) parse(line []byte) error {
 	if !json.Valid(line) {
 		return notAnObject(json.Unmarshal(line, new(json.RawMessage)))
 	}
-	decoder := json.NewDecoder(bytes.NewReader(line))
-	if first, _ := decoder.Token(); first != json.Delim('{') { // the line is valid
+	if line[0] != '{' {
 		return notAnObject(errors.New("it does not begin with {"))
 	}
 	clear(p.row)
 	clear(p.given)
-	var raw json.RawMessage
-	for decoder.More() {
-		key, err := decoder.Token()
-		if err := cmp.Or(err, decoder.Decode(&raw)); err != nil {
-			return notAnObject(err)
+	for rest := bytes.TrimSpace(line[1:]); len(rest) > len("}"); {
+		var key, raw []byte
+		key, rest = cutValue(rest)
+		raw, rest = cutValue(rest)
+		name, err := values.Unquote(key)
+		if err != nil {
+			return misfit(string(key), err)
 		}
-		name := key.(string)
 		i, known := p.places[name]
 		switch {
 		case !known:
@@ -91,4 +91,25 @@ func (p *lineParser) parse(line []byte) error {
 		p.given[i] = true
 	}
 	return checkNulls(p.schema, p.row)
+}
+
+// cutValue takes a key or a value, and the sign after it, off the inside of a valid JSON object. A
+// json.Decoder takes several times as long as all the rest of an append.
+func cutValue(text []byte) (value, rest []byte) {
+	depth, quoted := 0, false
+	for i := 0; ; i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case depth == 0 && (c == ':' || c == ',' || c == '}'):
+			return bytes.TrimSpace(text[:i]), text[i+1:]
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth--
+		}
+	}
 }

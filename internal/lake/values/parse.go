@@ -184,7 +184,21 @@ func parseTime(t schema.Type, text string) (schema.Value, error) {
 	return fixed(uint64(at.UnixMicro()), 8), nil
 }
 
-// ParseJSON reads one JSON value. A number may be in quotes, but text must be.
+// Unquote reads a valid JSON string.
+func Unquote(raw []byte) (string, error) {
+	if !slices.Contains(raw, '\\') {
+		return string(raw[1 : len(raw)-1]), nil
+	}
+	var text string
+	err := json.Unmarshal(raw, &text)
+	// The decoder puts U+FFFD in the place of such an escape.
+	if n := strings.Count(text, "\ufffd"); n > 0 && n > bytes.Count(raw, []byte("\ufffd"))+bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`)) {
+		return "", errors.New("it has half of a surrogate pair")
+	}
+	return text, err
+}
+
+// ParseJSON reads one valid JSON value. A number may be in quotes, but text must be.
 func ParseJSON(t schema.Type, raw json.RawMessage) (schema.Value, error) {
 	wrong := func(why string) (schema.Value, error) {
 		return nil, misfit(t, schema.Type{}.Show(schema.Value(raw)), errors.New(why))
@@ -212,12 +226,9 @@ func ParseJSON(t schema.Type, raw json.RawMessage) (schema.Value, error) {
 	case t.Kind == schema.Bool && text != "true" && text != "false":
 		return wrong("it is not true or false")
 	case raw[0] == '"':
-		if err := json.Unmarshal(raw, &text); err != nil {
+		var err error
+		if text, err = Unquote(raw); err != nil {
 			return wrong(err.Error())
-		}
-		// The decoder puts U+FFFD in the place of such an escape.
-		if n := strings.Count(text, "\ufffd"); n > 0 && n > bytes.Count(raw, []byte("\ufffd"))+bytes.Count(bytes.ToLower(raw), []byte(`\ufffd`)) {
-			return wrong("it has half of a surrogate pair")
 		}
 	case !numeric && t.Kind != schema.Bool:
 		return wrong("it is not a JSON string")
