@@ -118,7 +118,7 @@ func (d *rowDecoder) Decode(target *schema.Table) (rows []change.Row, err error)
 		if rows = rows[:len(rows)+1]; err == nil {
 			row := &rows[len(rows)-1]
 			row.Op = op
-			row.Values, err = d.encode(row.Values[:0], image, l.places, l.codecs)
+			row.Values, err = d.encoder.Stored(d.ctx, row.Values[:0], image, l.places, l.codecs)
 		}
 	}
 	switch {
@@ -139,17 +139,6 @@ func (d *rowDecoder) Decode(target *schema.Table) (rows []change.Row, err error)
 	return rows, err
 }
 
-func (d *rowDecoder) encode(to []schema.Value, image [][]byte, places []int, codecs []value.Codec) ([]schema.Value, error) {
-	for i, at := range places {
-		v, err := d.encoder.Stored(d.ctx, &codecs[i], image[at])
-		if err != nil {
-			return to, err
-		}
-		to = append(to, v)
-	}
-	return to, nil
-}
-
 // cascade tells of the children that the change may have touched.
 func (d *rowDecoder) cascade(h change.Handler) {
 	isNull := func(image [][]byte, places []int) bool {
@@ -164,9 +153,9 @@ func (d *rowDecoder) cascade(h change.Handler) {
 		if r.codecs != nil {
 			var err error
 			d.encoder.Reset()
-			c.Old, err = d.encode(d.rows[0].Values[:0], d.images[0], r.places, r.codecs)
+			c.Old, err = d.encoder.Stored(d.ctx, d.rows[0].Values[:0], d.images[0], r.places, r.codecs)
 			if err == nil && !c.Deleted && r.link.OnUpdate == change.Follow && !isNull(d.images[1], r.places) {
-				c.New, err = d.encode(d.rows[1].Values[:0], d.images[1], r.places, r.codecs)
+				c.New, err = d.encoder.Stored(d.ctx, d.rows[1].Values[:0], d.images[1], r.places, r.codecs)
 			}
 			if err != nil {
 				c.Old, c.New = nil, nil

@@ -18,12 +18,18 @@ type Codec struct {
 	// needed says that the column is in the key, so that a zero date cannot be NULL.
 	needed bool
 	name   string // in full, for errors
+	// verbatim says that the log stores a value just as it is encoded, and width is the logical type's.
+	verbatim bool
+	width    int
 }
 
 // NewCodec makes a codec for the column at a place in a copy's version of a table. The type is the source's.
 func NewCodec(t shape.Type, table *schema.Table, place int) Codec {
 	c := table.Columns[place]
-	return Codec{Type: t, family: t.Family(), logical: t.Logical(), asText: c.Type != t.Logical(), needed: table.IsKey(c.ID), name: table.Name.String() + "." + c.Name}
+	codec := Codec{Type: t, family: t.Family(), logical: t.Logical(), width: t.Logical().Width(),
+		asText: c.Type != t.Logical(), needed: table.IsKey(c.ID), name: table.Name.String() + "." + c.Name}
+	codec.verbatim = !codec.asText && (codec.family == shape.Integer && t.Base != "mediumint" || codec.family == shape.Float || codec.family == shape.Text && isUTF8(t.Charset))
+	return codec
 }
 
 // Encoder holds the memory of encoded values. They last until Reset, or as long as what they were made from.

@@ -17,6 +17,10 @@ type wide [4]uint64
 
 // push puts some digits at the end.
 func (w *wide) push(digits int, value uint64) {
+	if w[0]>>32|w[1]|w[2]|w[3] == 0 { // nothing can carry
+		w[0] = w[0]*powers[digits] + value
+		return
+	}
 	for i, word := range w {
 		high, low := bits.Mul64(word, powers[digits])
 		var carry uint64

@@ -3,6 +3,7 @@
 package value
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -138,8 +139,5 @@ func bigEndian(data []byte) (n uint64) {
 
 // appendInt appends the low bytes of a number.
 func appendInt(to []byte, n uint64, width int) []byte {
-	for i := range width {
-		to = append(to, byte(n>>(8*i)))
-	}
-	return to
+	return binary.LittleEndian.AppendUint64(to, n)[:len(to)+width]
 }

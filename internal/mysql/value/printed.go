@@ -67,7 +67,7 @@ func (e *Encoder) printed(ctx context.Context, c *Codec, text []byte) (schema.Va
 			return e.integer(c, n), nil
 		}
 	case shape.Decimal:
-		if longer, ok := appendDecimal(e.buffer, text, c.Scale, c.logical.Width()); ok {
+		if longer, ok := appendDecimal(e.buffer, text, c.Scale, c.width); ok {
 			return e.keep(longer), nil
 		}
 	case shape.Date:

@@ -10,13 +10,21 @@ import (
 	"instep/internal/schema"
 )
 
-// Stored encodes a value of the log, which Split has found in a field that holds the codec's type.
-func (e *Encoder) Stored(ctx context.Context, c *Codec, stored []byte) (schema.Value, error) {
-	if stored == nil {
-		return nil, nil
+// Stored appends the values at some places of a row of the log, which Split has found in fields
+// that hold the codecs' types.
+func (e *Encoder) Stored(ctx context.Context, to []schema.Value, row [][]byte, places []int, codecs []Codec) ([]schema.Value, error) {
+	for i, at := range places {
+		v, c := schema.Value(row[at]), &codecs[i]
+		if v != nil && !c.verbatim {
+			var err error
+			v, err = e.stored(ctx, c, v)
+			if v, err = e.finish(c, v, err); err != nil {
+				return to, err
+			}
+		}
+		to = append(to, v)
 	}
-	v, err := e.stored(ctx, c, stored)
-	return e.finish(c, v, err)
+	return to, nil
 }
 
 func (e *Encoder) stored(ctx context.Context, c *Codec, stored []byte) (schema.Value, error) {
@@ -29,7 +37,7 @@ func (e *Encoder) stored(ctx context.Context, c *Codec, stored []byte) (schema.V
 		}
 		return e.integer(c, uint64(int64(littleEndian(stored))<<40>>40)), nil
 	case shape.Decimal:
-		return e.keep(appendStoredDecimal(e.buffer, stored, c.Size, c.Scale, c.logical.Width())), nil
+		return e.keep(appendStoredDecimal(e.buffer, stored, c.Size, c.Scale, c.width)), nil
 	case shape.Bit:
 		return e.integer(c, bigEndian(stored)), nil
 	case shape.Year:
