@@ -254,7 +254,8 @@ func TestRefusals(t *testing.T) {
 		"ALTER TABLE absent DROP COLUMN x":                                 "there is no table $db.absent",
 		"USE other":                                                        "name the database in the URL",
 		"ALTER TABLE t MODIFY COLUMN s UInt8":                              "column s of $db.t cannot become UInt8",
-		"-- nothing":                                                       "no statement",
+		"INSERT INTO t FORMAT CSV\n1,9,9,http://x":                         "rows in the format CSV",
+		"-- nothing": "no statement",
 	} {
 		w.fails(w.apply(sql), want)
 	}
@@ -306,6 +307,85 @@ func TestStuckMutation(t *testing.T) {
 	})
 }
 
+func TestMutationOfAView(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sql("CREATE MATERIALIZED VIEW $db.v ENGINE = MergeTree ORDER BY id POPULATE AS SELECT * FROM $db.t")
+	w.fails(w.apply("ALTER TABLE v DELETE WHERE throwIf(p = 2, 'no twos')"), "is stuck", "no twos")
+}
+
+func TestColumnsWithTheirTable(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.must(w.apply("ALTER TABLE t DELETE WHERE t.id > 0"))
+	w.expect("SELECT count() FROM $db.t", "1")
+}
+
+func TestPasswords(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	var traced sync.Map
+	const script = "CREATE DICTIONARY d (id UInt64) PRIMARY KEY id SOURCE(CLICKHOUSE(TABLE 't' PASSWORD 'hush')) LAYOUT(FLAT()) LIFETIME(0)"
+	_, err := migrate.Apply(t.Context(), opener(server.URL(w.name), func(sql string) { traced.Store(sql, true) }), []migrate.Source{{Name: "f", Text: script}}, migrate.Options{}, w)
+	w.must(err)
+	for sql := range traced.Range {
+		if strings.Contains(sql.(string), "hush") {
+			t.Errorf("the trace has %s", sql)
+		}
+	}
+	w.sql("SYSTEM FLUSH LOGS query_log")
+	w.expect("SELECT countIf(query LIKE '%hu' || 'sh%'), countIf(query LIKE 'CREATE DICTIONARY%') > 0 FROM system.query_log", "0\t1")
+	if err := w.apply("CREATE USER u IDENTIFIED IDENTIFIED BY 'quiet'"); err == nil || strings.Contains(err.Error(), "quiet") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+// Each of these writes its rows one by one.
+const (
+	rowByRow  = " SETTINGS max_block_size = 1, min_insert_block_size_rows = 1"
+	slowTable = "CREATE MATERIALIZED VIEW v ENGINE = MergeTree ORDER BY id POPULATE AS SELECT id FROM t WHERE NOT sleepEachRow(0.5)"
+)
+
+func TestHalfWrittenRows(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.fails(w.apply("INSERT INTO t SELECT 1, number, throwIf(number = 3), '' FROM numbers(9)"+rowByRow), "does not take back the rows")
+
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error)
+	go func() {
+		_, err := migrate.Apply(ctx, opener(server.URL(w.name), nil), []migrate.Source{{Name: "f", Text: slowTable + rowByRow}}, migrate.Options{}, w)
+		ended <- err
+	}()
+	w.until(func() bool { return w.sql("EXISTS TABLE $db.v") == "1" })
+	cancel()
+	w.fails(<-ended, "interrupted")
+	w.fails(w.apply(slowTable+rowByRow), "cannot tell whether")
+}
+
+func TestAbortSparesAnothersMutation(t *testing.T) {
+	t.Parallel()
+	w, first := newWorld(t), newWorld(t)
+	first.must(first.apply("SELECT 1"))
+	w.killAt(4, "ALTER TABLE t UPDATE x = x + 1 WHERE 1")
+	w.until(func() bool { return w.sql("SELECT min(is_done) FROM system.mutations WHERE database = '$db'") == "1" })
+	w.sql("SYSTEM STOP MERGES $db.t", "ALTER TABLE $db.t DELETE WHERE id = 1")
+	_, err := w.abort()
+	w.fails(err, "none is killed")
+	w.expect("SELECT count() FROM system.mutations WHERE database = '$db'", "2")
+}
+
+// killAt applies a script in a process that is killed before one of its writes, and reports whether it had as many.
+func (w *world) killAt(step int, script string) bool {
+	w.Helper()
+	cmd := exec.CommandContext(w.Context(), os.Args[0])
+	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%d %s %s", victimVariable, step, server.URL(w.name), script))
+	if out, err := cmd.CombinedOutput(); err != nil && cmd.ProcessState.Exited() {
+		w.Fatalf("%v: %s", err, out)
+	}
+	return !cmd.ProcessState.Exited()
+}
+
 func TestHold(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
@@ -319,21 +399,19 @@ func TestHold(t *testing.T) {
 
 func TestKilledAtEachStep(t *testing.T) {
 	t.Parallel()
-	const script = "ALTER TABLE t UPDATE x = x + 1 WHERE 1; ALTER TABLE t RENAME COLUMN x TO y; INSERT INTO t VALUES (1, 6, 1, '')"
+	const script = "ALTER TABLE t UPDATE x = x + 1 WHERE 1; ALTER TABLE t RENAME COLUMN x TO y; WITH 6 AS id INSERT INTO t SELECT 1, id, 1, ''"
 	first := newWorld(t)
 	first.must(first.apply("SELECT 1")) // the journal's making is no step of the others
 	// A statement has four: the note of it, itself, the note that it ran, and its count. The run has two more.
 	for step := 1; step <= 15; step++ {
-		if os.Getenv("INSTEP_TEST_ALL") == "" && !slices.Contains([]int{3, 4, 8, 11, 12}, step) { // just before or after a statement
+		if os.Getenv("INSTEP_TEST_ALL") == "" && !slices.Contains([]int{3, 4, 8, 12}, step) { // just before or after a statement
 			continue
 		}
 		t.Run(fmt.Sprint(step), func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t)
-			cmd := exec.CommandContext(t.Context(), os.Args[0])
-			cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%d %s %s", victimVariable, step, server.URL(w.name), script))
-			if out, err := cmd.CombinedOutput(); cmd.ProcessState.Exited() != (step == 15) {
-				t.Fatalf("%v: %s", err, out)
+			if w.killAt(step, script) == (step == 15) {
+				t.Fatal("the script does not have 14 steps")
 			}
 			w.must(w.apply(script))
 			w.expect("SELECT sum(y), count() FROM $db.t", "67\t7")

@@ -16,6 +16,7 @@ import (
 
 	"instep/internal/check"
 	"instep/internal/clickhouse"
+	"instep/internal/clickhouse/syntax"
 	"instep/internal/migrate"
 )
 
@@ -36,7 +37,11 @@ type Database struct {
 
 // Open connects, and changes nothing.
 func Open(ctx context.Context, address clickhouse.Address, trace func(string)) (*Database, error) {
-	db, err := clickhouse.Open(ctx, address.Within(), settings, trace)
+	var redacted func(string)
+	if trace != nil {
+		redacted = func(sql string) { trace(syntax.Redact(sql)) }
+	}
+	db, err := clickhouse.Open(ctx, address.Within(), settings, redacted)
 	if _, unreachable := errors.AsType[net.Error](err); unreachable {
 		return nil, fmt.Errorf("%w: %w", migrate.ErrDisconnected, err)
 	} else if err != nil {

@@ -82,6 +82,8 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) (err error) {
 	return s.advance(ctx, job, digest, true, f.Table != "")
 }
 
+const halfWritten = "ClickHouse does not take back the rows that the statement has written; remove any before you run it again"
+
 // begin sends a statement, once its table has no mutation left.
 func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, digest string) (f *inFlight, err error) {
 	f = &inFlight{Digest: digest, QueryID: statementPrefix(job.Run.ID) + rand.Text(), Database: st.table.Database, Table: st.table.Table, Named: st.named, Trace: st.trace}
@@ -97,13 +99,18 @@ func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, dig
 		}
 	}
 	if job.Throttle(""); f.Table != "" {
-		if err := s.await(ctx, job, st.table.Where()); err != nil {
+		storage, err := s.storage(ctx, st.table)
+		if err != nil {
+			return nil, err
+		}
+		f.Database, f.Table = storage.Database, storage.Table
+		if err := s.await(ctx, job, storage.Where()); err != nil {
 			return nil, err
 		}
 		if err := s.checkConversions(ctx, job, st); err != nil {
 			return nil, err
 		}
-		if f.LastMutation, err = s.lastMutation(ctx, st.table); err != nil {
+		if f.LastMutation, err = s.lastMutation(ctx, f.table()); err != nil {
 			return nil, err
 		}
 	}
@@ -120,9 +127,14 @@ func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, dig
 	if failure != nil && clickhouse.Code(failure) == 0 {
 		return nil, failure
 	}
+	if failure != nil && (st.inserts() || st.trace == filling) && !slices.Contains(s.logged(ctx, f.QueryID), "ExceptionBeforeStart") {
+		// Even if its cause passes, it is not for the same command to resume.
+		job.Damage = halfWritten
+		return nil, errors.Join(errors.New(failure.Error()), job.SaveInFlight(ctx, nil))
+	}
 	if failure != nil {
 		// A statement whose own SETTINGS wait for its mutation fails with it, and leaves it queued.
-		if last, err := s.lastMutation(ctx, st.table); err != nil || last <= f.LastMutation || !strings.Contains(failure.Error(), "mutation") || f.Table == "" {
+		if last, err := s.lastMutation(ctx, f.table()); err != nil || last <= f.LastMutation || !strings.Contains(failure.Error(), "mutation") || f.Table == "" {
 			return nil, errors.Join(failure, err, job.SaveInFlight(ctx, nil))
 		}
 	}

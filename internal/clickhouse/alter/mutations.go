@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"instep/internal/clickhouse"
+	"instep/internal/clickhouse/syntax"
 )
 
 // Mutation is one that has not finished, whoever began it.
@@ -48,9 +49,19 @@ func (d *Database) pending(ctx context.Context, where string) ([]Mutation, error
 		if err != nil {
 			return nil, err
 		}
-		mutations[i] = Mutation{name.String(), row[2], row[3], number(row[4]), number(sums[0][0]), number(sums[0][1]), row[5], name}
+		mutations[i] = Mutation{name.String(), row[2], syntax.Redact(row[3]), number(row[4]), number(sums[0][0]), number(sums[0][1]), row[5], name}
 	}
 	return mutations, nil
+}
+
+// storage gives the table that has the mutations of a table or a view. A materialized view passes them to its inner table.
+func (d *Database) storage(ctx context.Context, table clickhouse.Name) (clickhouse.Name, error) {
+	rows, err := d.db.Strings(ctx, "SELECT if(empty(uuid), '.inner.' || name, '.inner_id.' || toString(uuid)) FROM system.tables "+
+		"WHERE engine = 'MaterializedView' AND database = "+clickhouse.Literal(table.Database)+" AND name = "+clickhouse.Literal(table.Table))
+	if len(rows) > 0 {
+		table.Table = rows[0][0]
+	}
+	return table, err
 }
 
 func number(text string) int64 {

@@ -83,7 +83,11 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 	}
 	step.Rows, _ = strconv.ParseInt(rows[0][2], 10, 64) // they are numbers
 	bytes, _ := strconv.ParseInt(rows[0][3], 10, 64)
-	pending, err := p.pending(ctx, st.table.Where())
+	storage, err := p.storage(ctx, st.table)
+	if err != nil {
+		return err
+	}
+	pending, err := p.pending(ctx, storage.Where())
 	if err != nil {
 		return err
 	}
@@ -120,8 +124,14 @@ func missesObject(err error) bool {
 	return slices.Contains([]proto.Error{proto.ErrUnknownTable, proto.ErrUnknownDatabase, proto.ErrUnknownFunction, proto.ErrBadArguments}, clickhouse.Code(err))
 }
 
+// readsTable reports whether a statement has a query, or a column that is given with its table's name.
 func readsTable(st *statement) bool {
-	return slices.ContainsFunc(st.tokens, func(t syntax.Token) bool { return t.Is("SELECT") })
+	for i, t := range st.tokens {
+		if t.Is("SELECT") || i > st.tableAt && t.IsName() && t.Value == st.table.Table && st.tokens.At(i+1).Is(".") {
+			return true
+		}
+	}
+	return false
 }
 
 var errNoClone = errors.New("it cannot be rehearsed")

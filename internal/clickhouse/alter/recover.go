@@ -29,7 +29,7 @@ func (d *Database) recover(ctx context.Context, job *migrate.Job, f *inFlight) e
 		}
 	}
 	redefined, mutated := !marks.Equal(f.Marks), last > f.LastMutation
-	if f.Trace == harmless || f.Trace == cataloged && !redefined && !mutated {
+	if f.Trace == harmless || f.Trace != onlyLogged && !redefined && !mutated {
 		return nil
 	}
 	// What has changed may be another client's doing.
@@ -61,7 +61,8 @@ func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
 	f, err := readInFlight(job.Run)
 	if err == nil && !f.Accepted {
 		if err = d.recover(ctx, job, f); errors.Is(err, migrate.ErrUnknownOutcome) {
-			err = nil // the user has been told to look
+			job.Tell("the statement that was cut short may have taken effect, in whole or in part, and that is not undone")
+			err = nil
 		}
 	}
 	switch {
@@ -96,8 +97,12 @@ func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
 		job.Damage = fmt.Sprintf("%s has its new definition, and some of its parts still have the old one; alter it back, or rewrite them with OPTIMIZE TABLE ... FINAL", f.table())
 	case len(pending) > 0:
 		// Any other in the range is another client's, so there is no telling which to end.
-		if len(pending) > 1 {
-			job.Damage = fmt.Sprintf("its mutation of %s is left to finish; instep status shows it", f.table())
+		all, err := d.db.Strings(ctx, "SELECT DISTINCT mutation_id FROM system.mutations WHERE "+f.own())
+		if err != nil {
+			return err
+		}
+		if len(all) > 1 {
+			job.Damage = fmt.Sprintf("its mutation of %s cannot be told from another client's, so none is killed; instep status shows those that are left", f.table())
 		} else if err := d.send(ctx, "", pending[0].Kill(), nil); err != nil {
 			return err
 		}

@@ -54,7 +54,7 @@ func (d *Database) Load(ctx context.Context, sources []migrate.Source) (migrate.
 				fmt.Fprintf(hash, "%q", st.of(piece[i:i+1]))
 			}
 			fmt.Fprint(hash, ";")
-			if listed.SQL, listed.Digest = st.shown(), hex.EncodeToString(hash.Sum(nil)); st.table.Table != "" {
+			if listed.SQL, listed.Digest = syntax.Redact(st.text), hex.EncodeToString(hash.Sum(nil)); st.table.Table != "" {
 				listed.Table = st.table.String()
 			}
 			st.settings, settings = settings, slices.Concat(settings, st.sets)
@@ -75,9 +75,15 @@ func (d *Database) checkSyntax(ctx context.Context, st *statement) error {
 	if st.tokens.Begins("INSERT") && st.tokens.Index("VALUES", "FORMAT") >= 0 {
 		return nil // its rows are not SQL
 	}
-	_, err := d.db.Strings(ctx, "SELECT toString(length(formatQuery("+clickhouse.Literal(st.text)+")))")
+	// It is sent as data, since the server would log a string with the passwords in it.
+	var text proto.ColStr
+	text.Append(st.text)
+	err := d.db.Do(ctx, ch.Query{
+		Body: "SELECT length(formatQuery(text)) FROM statement", ExternalTable: "statement", ExternalData: proto.Input{{Name: "text", Data: &text}},
+		Result: discard{}, OnResult: func(context.Context, proto.Block) error { return nil },
+	})
 	if e, ok := errors.AsType[*clickhouse.Error](err); ok {
-		if e.Message, _, _ = strings.Cut(e.Message, ": In scope SELECT"); strings.Contains(st.shown(), "[HIDDEN]") {
+		if e.Message, _, _ = strings.Cut(e.Message, ": while executing"); syntax.MayHoldSecret(st.text) {
 			e.Message = "the statement cannot be parsed" // the server quotes it
 		}
 	}

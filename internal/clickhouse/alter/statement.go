@@ -2,7 +2,9 @@ package alter
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ClickHouse/ch-go"
 
@@ -17,6 +19,7 @@ const (
 	onlyLogged trace = iota // nothing but the query log
 	cataloged               // a changed definition, or a new mutation
 	harmless                // nothing, and it can run twice
+	filling                 // it makes a table and then fills it, so only the query log shows that it has finished
 )
 
 // statement is one statement of a script.
@@ -37,10 +40,23 @@ func (s *statement) isSet() bool { return s.tokens.Begins("SET") }
 
 // sent keeps a query's rows on the server, since the driver cannot read every type.
 func (s *statement) sent() string {
-	if s.tokens.Begins("SELECT", "WITH") && s.tokens.Index("INSERT INTO") < 0 {
+	if s.tokens.Begins("SELECT", "WITH") && !s.inserts() {
 		return "INSERT INTO FUNCTION null() " + s.text
 	}
 	return s.text
+}
+
+func (s *statement) inserts() bool {
+	return s.tokens.Begins("INSERT", "WITH") && s.tokens.Index("INSERT INTO") >= 0
+}
+
+// fills reports whether a CREATE also writes rows.
+func (s *statement) fills() bool {
+	ts := s.tokens
+	if ts.Begins("CREATE TABLE", "CREATE OR REPLACE TABLE", "REPLACE TABLE") {
+		return ts.Index("AS SELECT", "AS WITH", "AS FROM", "AS (", "CLONE AS") >= 0 && ts.Index("EMPTY AS") < 0
+	}
+	return ts.Begins("CREATE") && ts.Index("POPULATE") >= 0
 }
 
 func (s *statement) defines() bool {
@@ -71,11 +87,15 @@ func readStatement(text string, ts syntax.Tokens, database string) (*statement, 
 	case ts.Begins("CREATE INDEX", "DROP INDEX") && ts.Index("ON") > 0:
 		s.readTable(ts[ts.Index("ON")+1:], database)
 		s.trace = cataloged
-	case ts.Begins("INSERT INTO", "TRUNCATE") && !ts.Begins("INSERT INTO FUNCTION", "TRUNCATE DATABASE", "TRUNCATE ALL"):
-		s.readNames(after.Skip("INTO").Skip("TABLE").Skip("IF EXISTS"), database)
+	case s.inserts():
+		return s, s.readInsert(ts[ts.Index("INSERT INTO")+2:].Skip("TABLE"), database)
+	case ts.Begins("TRUNCATE") && !ts.Begins("TRUNCATE DATABASE", "TRUNCATE ALL"):
+		s.readNames(after.Skip("IF EXISTS"), database)
 	case s.defines() && noun >= 0:
 		s.readNames(after, database)
-		s.trace = cataloged
+		if s.trace = cataloged; s.fills() {
+			s.trace = filling
+		}
 	case ts.Begins("SELECT", "WITH", "SHOW", "OPTIMIZE", "SYSTEM", "GRANT", "REVOKE", "CHECK"), s.defines() && ts.Index("IF NOT EXISTS", "IF EXISTS", "OR REPLACE") >= 0:
 		s.trace = harmless
 	}
@@ -89,6 +109,19 @@ func (s *statement) readTable(ts syntax.Tokens, database string) (rest syntax.To
 	s.tableAt = len(s.tokens) - len(ts)
 	s.table, rest, _ = ts.Name(database)
 	return rest
+}
+
+// readInsert refuses rows in a format whose quotes, comments and ends are not those of SQL.
+func (s *statement) readInsert(ts syntax.Tokens, database string) error {
+	if !ts.Begins("FUNCTION") {
+		s.readNames(ts, database)
+	}
+	_, ts, _ = ts.Name(database)
+	at := ts.Index("FORMAT", "VALUES", "SELECT", "WITH")
+	if format := ts.At(at + 1); ts.At(at).Is("FORMAT") && !format.Is("Values") && !strings.HasPrefix(strings.ToUpper(format.Value), "JSON") {
+		return fmt.Errorf("rows in the format %s cannot be told from the SQL around them\n  write them as VALUES, or as JSONEachRow", format.Value)
+	}
+	return nil
 }
 
 // readNames reads a name, or several as in a RENAME, an EXCHANGE or a DROP.
@@ -144,31 +177,6 @@ func (s *statement) of(ts syntax.Tokens) string {
 	}
 	start := s.tokens[0].Start
 	return s.text[ts[0].Start-start : ts[len(ts)-1].End-start]
-}
-
-// secretive are the words after which any string may be a password or a key.
-var secretive = []string{
-	"IDENTIFIED", "PASSWORD", "COLLECTION", "MySQL", "PostgreSQL", "MaterializedPostgreSQL", "MongoDB", "Redis", "ODBC", "JDBC", "S3", "S3Queue", "s3Cluster", "GCS",
-	"AzureBlobStorage", "AzureQueue", "Iceberg", "IcebergS3", "DeltaLake", "DataLakeCatalog", "Kafka", "RabbitMQ", "NATS", "remote", "remoteSecure", "disk", "encrypt", "decrypt",
-}
-
-// shown gives the statement on one line, without passwords.
-func (s *statement) shown() string {
-	var text []byte
-	hide := false
-	for i, t := range s.tokens {
-		if i > 0 && t.Start > s.tokens[i-1].End {
-			text = append(text, ' ')
-		}
-		if hide && t.Kind == syntax.String {
-			text = append(text, "'[HIDDEN]'"...)
-		} else {
-			text = append(text, s.of(s.tokens[i:i+1])...)
-		}
-		next := s.tokens.At(i + 1)
-		hide = hide || (next.Is("(") || next.Kind == syntax.String || s.table.Table == "") && slices.ContainsFunc(secretive, t.Is)
-	}
-	return string(text)
 }
 
 // drops describes the data that is gone afterwards.

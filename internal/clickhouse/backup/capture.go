@@ -35,11 +35,12 @@ type capturer struct {
 	mu       sync.Mutex
 	captured map[clickhouse.Name]*object
 	failures map[clickhouse.Name]string // of mutations
+	matched  map[string]bool            // those of the Partitions that some part is in
 }
 
 // capture returns the chosen objects with their parts, once a listing of the databases finds each as it was frozen.
 func (c *capturer) capture(ctx context.Context, databases []database) ([]*object, error) {
-	c.captured, c.failures = map[clickhouse.Name]*object{}, map[clickhouse.Name]string{}
+	c.captured, c.failures, c.matched = map[clickhouse.Name]*object{}, map[clickhouse.Name]string{}, map[string]bool{}
 	generations := map[string]string{}
 	for try := 0; ; try++ {
 		all, err := c.objects(ctx, databases)
@@ -58,6 +59,8 @@ func (c *capturer) capture(ctx context.Context, databases []database) ([]*object
 			switch {
 			case !utf8.ValidString(o.name().String()):
 				return nil, fmt.Errorf("the name %q is not UTF-8\n  rename the table, or leave it out with --tables", o.name())
+			case o.storage().lazy:
+				return nil, lazyError(o.storage().name())
 			case o.sameAs(c.captured[o.name()]):
 				done = append(done, c.captured[o.name()])
 			case o.Name != sink.StateTable:
@@ -88,7 +91,8 @@ func restless(name clickhouse.Name) error {
 	return fmt.Errorf("%s has changed during each of %d attempts to freeze it\n  try again when it is altered, mutated or replaced less often, or leave it out with --tables", name, maxTries)
 }
 
-// forgetChangedCopies has all of a copy frozen again if any of it has changed but for its rows.
+// forgetChangedCopies has all of a copy frozen again if any of it has changed but for its rows. So is
+// what belongs to no copy, since a view may feed it from one, and it must not be older than the checkpoint.
 func (c *capturer) forgetChangedCopies(ctx context.Context, listed []*object, generations map[string]string) error {
 	changed, names := map[string]bool{}, map[clickhouse.Name]bool{}
 	for _, o := range listed {
@@ -106,7 +110,8 @@ func (c *capturer) forgetChangedCopies(ctx context.Context, listed []*object, ge
 	for name, o := range c.captured {
 		changed[o.Database] = changed[o.Database] || o.OfCopy && !names[name]
 	}
-	maps.DeleteFunc(c.captured, func(_ clickhouse.Name, o *object) bool { return o.OfCopy && changed[o.Database] })
+	anyChanged := slices.Contains(slices.Collect(maps.Values(changed)), true)
+	maps.DeleteFunc(c.captured, func(_ clickhouse.Name, o *object) bool { return changed[o.Database] || anyChanged && !o.OfCopy })
 	return nil
 }
 
@@ -184,8 +189,13 @@ func (c *capturer) inPartitions(ctx context.Context, table clickhouse.Name, part
 		return parts, nil
 	}
 	values, err := c.partitions(ctx, table, "1") // a frozen part may no longer be active
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return slices.DeleteFunc(parts, func(p *part) bool {
 		id := p.parsed().partition
+		for _, wanted := range c.Partitions {
+			c.matched[wanted] = c.matched[wanted] || namesPartition(wanted, id, values[id])
+		}
 		return !isAmong(c.Partitions, id, values[id])
 	}), err
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"instep/internal/clickhouse"
 	"instep/internal/clickhouse/sink"
 )
@@ -45,15 +47,32 @@ func (h *host) databases(ctx context.Context) ([]database, error) {
 	return databases, err
 }
 
-// objects lists what some databases hold. An inner table is given only as its view's.
-func (h *host) objects(ctx context.Context, databases []database) ([]*object, error) {
+// within is the condition for the tables of some databases.
+func within(databases []database) string {
 	var names []string
 	for _, d := range databases {
 		if d.Definition == "" {
 			names = append(names, clickhouse.Literal(d.Name))
 		}
 	}
-	all, err := h.readObjects(ctx, "has(["+strings.Join(names, ", ")+"]::Array(String), database)")
+	return "has([" + strings.Join(names, ", ") + "]::Array(String), database)"
+}
+
+// detached gives the names and UUIDs of detached tables. An old server cannot list them.
+func (h *host) detached(ctx context.Context, where string) (objects []*object, err error) {
+	rows, err := h.Strings(ctx, "SELECT database, table, toString(uuid) FROM system.detached_tables WHERE "+where+" ORDER BY database, table")
+	if clickhouse.Code(err) == proto.ErrUnknownTable {
+		return nil, nil
+	}
+	for _, row := range rows {
+		objects = append(objects, &object{Database: row[0], Name: row[1], uuid: row[2]})
+	}
+	return objects, err
+}
+
+// objects lists what some databases hold. An inner table is given only as its view's.
+func (h *host) objects(ctx context.Context, databases []database) ([]*object, error) {
+	all, err := h.readObjects(ctx, within(databases))
 	byName := map[clickhouse.Name]*object{}
 	for _, o := range all {
 		byName[o.name()] = o
@@ -76,10 +95,11 @@ func (h *host) objects(ctx context.Context, databases []database) ([]*object, er
 const innerPrefix = ".inner_id."
 
 func (h *host) readObjects(ctx context.Context, where string) ([]*object, error) {
-	rows, err := h.Strings(ctx, "SELECT database, name, engine, create_table_query, toString(uuid), comment FROM system.tables WHERE NOT is_temporary AND "+where+" ORDER BY database, name")
+	rows, err := h.Strings(ctx, "SELECT database, name, engine, create_table_query, toString(uuid), comment, "+
+		"toString(engine = 'TableProxy' OR endsWith(engine, 'MergeTree') AND parts IS NULL) FROM system.tables WHERE NOT is_temporary AND "+where+" ORDER BY database, name")
 	objects := make([]*object, len(rows))
 	for i, row := range rows {
-		o := &object{Database: row[0], Name: row[1], Engine: row[2], Definition: escapeBytes(row[3]), uuid: row[4], OfCopy: sink.Made(row[1], row[5])}
+		o := &object{Database: row[0], Name: row[1], Engine: row[2], Definition: escapeBytes(row[3]), uuid: row[4], lazy: row[6] == "1", OfCopy: sink.Made(row[1], row[5])}
 		o.Replicated = strings.HasPrefix(o.Engine, "Replicated")
 		if !o.hasParts() && !slices.ContainsFunc(rowless, func(engine string) bool { return strings.HasPrefix(o.Engine, engine) }) {
 			o.Unsaved = "the engine " + o.Engine + " cannot be backed up"
@@ -87,6 +107,11 @@ func (h *host) readObjects(ctx context.Context, where string) ([]*object, error)
 		objects[i] = o
 	}
 	return objects, err
+}
+
+func lazyError(name clickhouse.Name) error {
+	return fmt.Errorf("the server hides the parts and the mutations of %s, since its database has lazy_load_tables\n"+
+		"  run DETACH TABLE and ATTACH TABLE on it, which load it fully, or leave it out with --tables", name)
 }
 
 // sameAs reports whether two readings are of one object, with one definition.

@@ -38,23 +38,27 @@ func (w *world) checkpointIs(want string) {
 
 func TestCheckpointComesBeforeRows(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ generation, checkpoint string }{"changes": {"1_1", "1"}, "a new load": {"1_2", "2"}} {
+	for name, c := range map[string]struct{ generation, checkpoint, fed string }{"changes": {"1_1", "1", "0"}, "a new load": {"1_2", "2", "2"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w, writer := newCopy(t)
+			w.sql("CREATE TABLE $db.A_fed (x UInt8) ENGINE = MergeTree ORDER BY x", "CREATE MATERIALIZED VIEW $db.feed TO $db.A_fed AS SELECT * FROM $db.a")
 			freezes := 0
 			w.trace = func(sql string) {
 				w.mu.Lock()
 				defer w.mu.Unlock()
-				if freezes += strings.Count(sql, " FREEZE "); freezes == 2 && strings.Contains(sql, " FREEZE ") {
+				if freezes += strings.Count(sql, " FREEZE "); freezes == 3 && strings.Contains(sql, " FREEZE ") { // after the state and A_fed
 					w.sql("INSERT INTO $db.a VALUES (2)", "INSERT INTO $db.z VALUES (2)")
 					w.must(writer.Commit(t.Context(), replicate.Records{"checkpoint": "2", "table:1": `{"live": {"id": "` + c.generation + `"}}`}))
 				}
 			}
-			w.create("b")
+			opts := CreateOptions{Options: w.options()}
+			opts.Threads = 1
+			_, err := w.store.Create(t.Context(), w.at(w.db), "b", opts)
+			w.must(err)
 			w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
 			w.checkpointIs(c.checkpoint)
-			w.expect("SELECT (SELECT max(x) FROM $db.a), (SELECT max(x) FROM $db.z)", "2\t2")
+			w.expect("SELECT (SELECT max(x) FROM $db.A_fed), (SELECT max(x) FROM $db.a), (SELECT max(x) FROM $db.z)", c.fed+"\t2\t2")
 		})
 	}
 }

@@ -95,6 +95,15 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 	if m.Objects, err = c.capture(ctx, m.Databases); err != nil {
 		return nil, err
 	}
+	detached, err := f.detached(ctx, within(m.Databases))
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range detached {
+		if c.selection.has(o.name()) {
+			opts.warnf("%s is not in the backup, since it is detached", o.name())
+		}
+	}
 	if len(opts.Tables) > 0 {
 		m.Databases = withObjects(m.Databases, m.Objects)
 	}
@@ -105,6 +114,11 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 	if len(parts) == 0 && len(opts.Partitions) > 0 {
 		return nil, errors.New("--partitions matches no partition\n  give each as the partition_id or the partition of system.parts")
 	}
+	for _, wanted := range opts.Partitions {
+		if !c.matched[wanted] {
+			opts.warnf("--partitions %s matches no partition", wanted)
+		}
+	}
 	for _, d := range m.Databases {
 		if d.Definition != "" {
 			opts.warnf("the tables of database %s are not in the backup, only its definition: its engine is %s", d.Name, d.Engine)
@@ -113,6 +127,9 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 	for _, o := range m.Objects {
 		for _, caveat := range o.caveats(m.SchemaOnly) {
 			opts.Warn(caveat)
+		}
+		if slices.ContainsFunc(o.storage().Mutations, mutation.mayHoldKey) {
+			opts.warnf("a pending mutation of %s may hold a key, and is in the backup as it is", o.name())
 		}
 		if failure := c.failures[o.name()]; failure != "" && len(o.storage().Mutations) > 0 {
 			opts.warnf("a mutation of %s is failing, and will in a restore too: %s", o.name(), failure)
@@ -140,8 +157,8 @@ func (o *object) caveats(schemaOnly bool) (caveats []string) {
 	}
 	for _, m := range o.storage().Mutations {
 		for i, command := range m.parsed() {
-			why := command.Unrepeatable()
-			if caveat := fmt.Sprintf("a pending mutation of %s %s, so a restore cannot repeat it exactly: %s", o.name(), why, m.Commands[i]); why != "" && !slices.Contains(caveats, caveat) {
+			why := command.Unrepeatable(o.storage().definition())
+			if caveat := fmt.Sprintf("a pending mutation of %s %s, so a restore cannot repeat it exactly: %s", o.name(), why, syntax.Redact(m.Commands[i])); why != "" && !slices.Contains(caveats, caveat) {
 				caveats = append(caveats, caveat)
 			}
 		}

@@ -3,9 +3,9 @@ package backup
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -94,8 +94,8 @@ func TestMutationAfterFinishedOnes(t *testing.T) {
 
 func TestRunningMutations(t *testing.T) {
 	t.Parallel()
-	seeds := 4
-	if os.Getenv("INSTEP_TEST_ALL") != "" {
+	seeds := 2
+	if testAll {
 		seeds = 200
 	}
 	for seed := range seeds {
@@ -123,6 +123,13 @@ func TestRunningMutations(t *testing.T) {
 				}[random.IntN(4)])
 			}
 			insert()
+			// The last mutation begins as the table is read, so that one is under way however slow the machine is.
+			last := sync.OnceFunc(func() { w.queue("UPDATE x = x + 5 WHERE sleep(0.2) = 0") })
+			w.trace = func(sql string) {
+				if strings.Contains(sql, "system.mutations") {
+					last()
+				}
+			}
 			t.Logf("%d mutations were pending", w.create("b").Mutations)
 			w.restore("b")
 			w.settle("t")
@@ -161,6 +168,9 @@ func TestChangeDuringFreeze(t *testing.T) {
 		"recreated": {"CREATE OR REPLACE TABLE $db.t ENGINE = MergeTree ORDER BY x AS SELECT 1 AS x"},
 	} {
 		for _, after := range []bool{false, true} {
+			if !testAll && name != "update" && after != (name == "rename") {
+				continue
+			}
 			t.Run(fmt.Sprint(name, " after=", after), func(t *testing.T) {
 				t.Parallel()
 				w := newWorld(t)
@@ -221,9 +231,9 @@ func TestUnrepeatableMutations(t *testing.T) {
 	w.sixRows("a", compact)
 	w.sixRows("z", compact)
 	w.queue("ALTER TABLE $db.a DELETE WHERE id IN (SELECT id FROM $db.z WHERE p = 1)", "ALTER TABLE $db.a UPDATE x = rand() % 1 WHERE now() > 0",
-		"ALTER TABLE $db.a UPDATE s = 'now()' WHERE id IN (1.5, 2)")
+		"ALTER TABLE $db.a UPDATE s = 'now()' WHERE id IN (1.5, 2)", "ALTER TABLE $db.a UPDATE s = hex(aes_encrypt_mysql('aes-128-ecb', s, 'a key of 16 long')) WHERE 1")
 	w.create("b")
-	w.warned("$db.a reads a table", "$db.a calls rand()")
+	w.warned("$db.a reads a table", "$db.a calls rand()", "$db.a may hold a key")
 	w.settle("a")
 	w.sql("DROP TABLE $db.z")
 	w.restore("b")

@@ -110,12 +110,12 @@ func TestKilledRestore(t *testing.T) {
 			w.queue("UPDATE x = x + 1 WHERE 1")
 			w.create("b")
 			w.settle("t")
-			// Between them the two cases take each step, and with INSTEP_TEST_ALL each does.
-			first, stride := int64(1), int64(2)
-			if os.Getenv("INSTEP_TEST_ALL") != "" {
-				stride = 1
+			// Between them the two cases take every other step, and with INSTEP_TEST_ALL each takes all.
+			first, stride := int64(4), int64(4)
+			if testAll {
+				first, stride = 1, 1
 			} else if replace {
-				first = 2
+				first = 6
 			}
 			if replace {
 				w.restore("b")

@@ -19,6 +19,8 @@ import (
 
 var server *testdb.ClickHouse
 
+var testAll = os.Getenv("INSTEP_TEST_ALL") != ""
+
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6") // they mostly wait for the server's background tasks
 	var err error

@@ -50,6 +50,7 @@ type object struct {
 	Inner *object `json:"inner,omitempty"`
 
 	uuid string // on the server that is being backed up
+	lazy bool   // there it stands behind a proxy, which system.parts and system.mutations pass over
 }
 
 func (o *object) name() clickhouse.Name { return clickhouse.Name{Database: o.Database, Table: o.Name} }
@@ -88,6 +89,10 @@ type mutation struct {
 
 func (m mutation) owedTo(p partName) bool {
 	return m.Number > p.version && (m.Partition == "" || m.Partition == p.partition)
+}
+
+func (m mutation) mayHoldKey() bool {
+	return slices.ContainsFunc(m.Commands, syntax.MayHoldSecret)
 }
 
 // partName is what the name of a part says.

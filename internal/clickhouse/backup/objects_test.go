@@ -117,10 +117,11 @@ func TestWhatCannotBeSaved(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.sql("CREATE TABLE $db.log ENGINE = Log AS SELECT 1 AS x", "CREATE MATERIALIZED VIEW $db.mv ENGINE = Memory AS SELECT * FROM $db.log",
-		"CREATE DICTIONARY $db.d (x UInt64) PRIMARY KEY x SOURCE(CLICKHOUSE(DB '$db' TABLE 'log' USER 'guarded' PASSWORD 's3cret')) LAYOUT(FLAT()) LIFETIME(0)")
+		"CREATE DICTIONARY $db.d (x UInt64) PRIMARY KEY x SOURCE(CLICKHOUSE(DB '$db' TABLE 'log' USER 'guarded' PASSWORD 's3cret')) LAYOUT(FLAT()) LIFETIME(0)",
+		"CREATE TABLE $db.aside (x UInt8) ENGINE = MergeTree ORDER BY x", "DETACH TABLE $db.aside")
 	w.create("b")
 	warnings := []string{"the rows of $db.log are not in the backup, only its definition: the engine Log", "the rows of $db.mv", "$db.d has a password"}
-	w.warned(warnings...)
+	w.warned(append(warnings, "$db.aside is not in the backup, since it is detached")...)
 	if text, err := os.ReadFile(w.glob("backups/*")[0]); err != nil || strings.Contains(string(text), "s3cret") {
 		t.Fatalf("the manifest has the password, or %v", err)
 	}
@@ -140,8 +141,9 @@ func TestPartialBackups(t *testing.T) {
 		w.sixRows(table, compact+patchable)
 	}
 	w.sql("UPDATE $db.t SET x = id WHERE 1", "CREATE TABLE $db.days (d Date) ENGINE = MergeTree PARTITION BY d ORDER BY d", "INSERT INTO $db.days VALUES ('2026-01-01'), ('2026-01-02')")
-	_, err := w.tryCreate("some", CreateOptions{Tables: []string{"t*", "!*_tmp", w.db + ".days"}, Partitions: []string{"2", "2026-01-02"}})
+	_, err := w.tryCreate("some", CreateOptions{Tables: []string{"t*", "!*_tmp", w.db + ".days"}, Partitions: []string{"2", "2026-01-02", "2026-1-1"}})
 	w.must(err)
+	w.warned("--partitions 2026-1-1 matches no partition")
 	w.restore("some")
 	w.expect("SHOW TABLES FROM $to", "days\nt")
 	w.expect("SELECT groupArray(x), (SELECT groupArray(d) FROM $to.days) FROM $to.t FORMAT TSVRaw", "[1,4]\t['2026-01-02']")
@@ -277,4 +279,53 @@ func TestWholeServer(t *testing.T) {
 	w.must(err)
 	w.sql("INSERT INTO $db.t VALUES (1, 9, 9, '')")
 	w.expect("SELECT (SELECT count() FROM $db.t), (SELECT count() FROM $to.t), comment FROM system.databases WHERE name = '$to' FORMAT TSVRaw", "7\t1\tit's")
+}
+
+func TestRestoreBesideTheOriginal(t *testing.T) {
+	t.Parallel()
+	w, other := newWorld(t), newWorld(t)
+	other.sql("CREATE TABLE $db.totals (id UInt8) ENGINE = MergeTree ORDER BY id")
+	w.sql("CREATE TABLE $db.queue (id UInt8) ENGINE = Null", "CREATE TABLE $db.t (id UInt8) ENGINE = MergeTree ORDER BY id",
+		"CREATE MATERIALIZED VIEW $db.feed TO $db.t AS SELECT * FROM $db.queue", "CREATE MATERIALIZED VIEW $db.kept ENGINE = MergeTree ORDER BY id AS SELECT * FROM $db.queue",
+		"CREATE MATERIALIZED VIEW $db.outward TO "+other.db+".totals AS SELECT * FROM $db.t", "INSERT INTO $db.queue VALUES (1)")
+	w.create("b")
+	w.edit("b", func(m *manifest) { m.Objects[3].Engine = "Kafka" }) // there is no broker to read
+	w.restore("b")
+	w.warned("$db.feed is left out of $to, since it would share the messages of $db.queue", "$db.kept becomes a plain table", "$db.outward is left out of $to, since it would write to "+other.db)
+	w.sql("INSERT INTO $to.queue VALUES (2)")
+	w.same("t", "kept")
+	w.sql("INSERT INTO $to.t VALUES (3)")
+	other.expect("SELECT * FROM $db.totals", "1")
+
+	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	w.warned()
+}
+
+func TestReplacingViews(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sql("CREATE TABLE $db.t ENGINE = MergeTree ORDER BY id AS SELECT 1 AS id", "CREATE TABLE $db.latest AS $db.t",
+		"CREATE MATERIALIZED VIEW $db.refresher REFRESH EVERY 50 YEAR TO $db.latest EMPTY AS SELECT * FROM $db.t")
+	w.create("b")
+	w.sql("DROP TABLE $db.t", "CREATE MATERIALIZED VIEW $db.t ENGINE = Memory AS SELECT * FROM $db.latest")
+	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	w.sql("SYSTEM REFRESH VIEW $db.refresher", "SYSTEM WAIT VIEW $db.refresher")
+	w.expect("SELECT * FROM $db.latest", "1")
+	w.expect("SHOW TABLES FROM $db", "latest\nrefresher\nt")
+}
+
+func TestLazyTables(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sql("DROP DATABASE $db", "CREATE DATABASE $db ENGINE = Atomic SETTINGS lazy_load_tables = 1", "CREATE TABLE $db.t ENGINE = MergeTree ORDER BY x AS SELECT 1 AS x",
+		"DETACH DATABASE $db SYNC", "ATTACH DATABASE $db")
+	for range 2 { // before its first use, and after it
+		_, err := w.tryCreate("b", CreateOptions{})
+		w.fails(err, "$db.t, since its database has lazy_load_tables")
+		w.expect("SELECT * FROM $db.t", "1")
+	}
+	w.sql("DETACH TABLE $db.t SYNC", "ATTACH TABLE $db.t")
+	w.create("b")
+	w.restore("b")
+	w.same("t")
 }

@@ -20,7 +20,9 @@ func (h *host) partitions(ctx context.Context, table clickhouse.Name, condition 
 
 // isAmong reports whether a user's list has a partition, by its id or its value.
 func isAmong(wanted []string, id, value string) bool {
-	return slices.ContainsFunc(wanted, func(text string) bool {
-		return text == id || value != "" && strings.Trim(text, "'") == strings.Trim(value, "'")
-	})
+	return slices.ContainsFunc(wanted, func(text string) bool { return namesPartition(text, id, value) })
+}
+
+func namesPartition(text, id, value string) bool {
+	return text == id || value != "" && strings.Trim(text, "'") == strings.Trim(value, "'")
 }

@@ -59,7 +59,7 @@ func (r *restorer) choose() (databases []database, objects []*object, err error)
 			o.Parts, o.Mutations, o.Unsaved = nil, nil, "it is the state of a copy, and only a part of that copy is restored"
 		}
 	}
-	return databases, objects, nil
+	return databases, r.setAside(objects), nil
 }
 
 // mapNames gives the names in an object's SQL their new database, and returns the items that it names.
@@ -72,7 +72,7 @@ func (r *restorer) mapNames(sql string, self *item, selfAs clickhouse.Name) (map
 		case it != nil && it != self:
 			named = append(named, it)
 		}
-		if t != nil && (sure || r.known[name]) {
+		if t != nil && (sure || r.known[name] != nil) {
 			name.Database = t.name
 		}
 		return name
@@ -164,6 +164,9 @@ func (r *restorer) checkCovers(ctx context.Context, it *item) error {
 	if !r.manifest.SchemaOnly && len(r.manifest.Partitions) == 0 {
 		return nil
 	}
+	if it.old.storage().lazy {
+		return lazyError(it.old.storage().name())
+	}
 	partitions, err := r.partitions(ctx, it.old.storage().name(), "active")
 	maps.DeleteFunc(partitions, func(id, value string) bool { return isAmong(r.manifest.Partitions, id, value) })
 	if err != nil || len(partitions) == 0 {
@@ -174,14 +177,11 @@ func (r *restorer) checkCovers(ctx context.Context, it *item) error {
 		"\n  restore --into another database and move partitions with ALTER TABLE ... REPLACE PARTITION, or drop the table first")
 }
 
-// warnOf tells how the restored objects will differ from the originals, or reach outside their database.
+// warnOf tells how the restored objects will differ from the originals.
 func (r *restorer) warnOf(items []*item) {
 	for _, it := range items {
 		for _, caveat := range it.caveats(r.manifest.SchemaOnly) {
 			r.Warn(caveat)
-		}
-		if to, found := it.definition().Target(); found && it.to.Database != it.Database && to.Database != it.Database {
-			r.warnf("materialized view %s writes to %s, as the original does", it.to, to)
 		}
 	}
 }

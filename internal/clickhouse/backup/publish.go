@@ -18,9 +18,21 @@ func (r *restorer) publish(ctx context.Context, it *item) error {
 		if err := sink.Suspend(ctx, r.DB, ready, it.to.Database, it.old != nil); err != nil {
 			return err
 		}
+	case it.old != nil && it.old.Inner == nil && it.old.definition().Refreshes() && it.definition().Refreshes():
+		// The server lets only one view refresh a table. The old one has no rows of its own.
+		if err := it.target.drop(ctx, it.to, it.old); err != nil {
+			return err
+		}
+		return r.define(ctx, it, it.to)
+	case it.hasParts() && it.old != nil && it.old.Inner != nil:
+		// A view with an inner table cannot leave its database.
+		ready = r.waitingName(it)
+		if err := r.Exec(ctx, "RENAME TABLE "+it.staged.SQL()+" TO "+ready.SQL()); err != nil {
+			return err
+		}
 	case !it.hasParts():
 		if ready = it.to; it.old != nil {
-			ready.Table = fmt.Sprint(it.target.scratch, "_", r.stagings.Add(1))
+			ready = r.waitingName(it)
 		}
 		if err := r.define(ctx, it, ready); err != nil || it.old == nil {
 			return err
@@ -32,7 +44,12 @@ func (r *restorer) publish(ctx context.Context, it *item) error {
 	if err := r.Exec(ctx, "EXCHANGE TABLES "+ready.SQL()+" AND "+it.to.SQL()); err != nil {
 		return err
 	}
-	return r.drop(ctx, ready, it.old.Engine)
+	return it.target.drop(ctx, ready, it.old)
+}
+
+// waitingName is one under which an object can wait in the target itself.
+func (r *restorer) waitingName(it *item) clickhouse.Name {
+	return clickhouse.Name{Database: it.to.Database, Table: fmt.Sprint(it.target.scratch, "_", r.stagings.Add(1))}
 }
 
 // define makes an object that has no parts of its own.

@@ -43,10 +43,11 @@ type restorer struct {
 	// All are by the names in the backup.
 	targets map[string]*target
 	items   map[clickhouse.Name]*item
-	known   map[clickhouse.Name]bool
+	known   map[clickhouse.Name]*object
 
 	downloads *semaphore.Weighted
 	progress  *meter
+	room      *room
 	stagings  atomic.Int64
 }
 
@@ -64,7 +65,10 @@ func (s *Store) Restore(ctx context.Context, server Server, name string, opts Re
 	}
 	r := &restorer{
 		host: h, RestoreOptions: opts, store: s, manifest: m, downloads: semaphore.NewWeighted(int64(opts.Threads)),
-		targets: map[string]*target{}, items: map[clickhouse.Name]*item{}, known: map[clickhouse.Name]bool{},
+		targets: map[string]*target{}, items: map[clickhouse.Name]*item{}, known: map[clickhouse.Name]*object{},
+	}
+	for _, o := range m.Objects {
+		r.known[o.name()] = o
 	}
 	databases, objects, err := r.choose()
 	if err != nil {
@@ -81,9 +85,6 @@ func (s *Store) Restore(ctx context.Context, server Server, name string, opts Re
 		defer t.unlock()
 		r.targets[d.Name], targets, restored.Databases = t, append(targets, t), append(restored.Databases, t.name)
 	}
-	for _, o := range m.Objects {
-		r.known[o.name()] = true
-	}
 	items := make([]*item, len(objects))
 	for i, o := range objects {
 		t := r.targets[o.Database]
@@ -97,11 +98,14 @@ func (s *Store) Restore(ctx context.Context, server Server, name string, opts Re
 	return restored, r.end(ctx, targets, r.run(ctx, targets, items))
 }
 
-func (r *restorer) run(ctx context.Context, targets []*target, items []*item) error {
+func (r *restorer) run(ctx context.Context, targets []*target, items []*item) (err error) {
 	for _, t := range targets {
 		if err := t.begin(ctx); err != nil {
 			return err
 		}
+	}
+	if r.room, err = r.measureRoom(ctx); err != nil {
+		return err
 	}
 	var all, late []*object
 	var early []*item
@@ -136,7 +140,7 @@ func (r *restorer) run(ctx context.Context, targets []*target, items []*item) er
 		}
 		it.target.touched = true
 		if err := r.publish(ctx, it); err != nil {
-			return fmt.Errorf("cannot put %s in place: %w", it.to, err)
+			return fmt.Errorf("cannot put %s in place: %w\n  mend the cause, or leave it out with --tables %s", it.to, err, clickhouse.Literal("!"+it.name().String()))
 		}
 	}
 	for _, it := range r.items {

@@ -48,6 +48,9 @@ func (r *restorer) build(ctx context.Context, it *item, d syntax.Definition, par
 		return name, uuid, err
 	}
 	defer folders.close()
+	if err := r.room.reserve(folders, parts); err != nil {
+		return name, uuid, err
+	}
 	if err := r.download(ctx, folders, parts); err != nil {
 		return name, uuid, err
 	}
@@ -219,10 +222,10 @@ func (r *restorer) awaitMutations(ctx context.Context, it *item, table clickhous
 			r.warnf("%s is waiting for its restored mutations; system.mutations shows them as those of %s", it.to, table)
 		case unfinished.Failure == "":
 		case r.KeepFailing && !it.storage().Replicated:
-			r.warnf("%s is restored with its mutation %s failing: %s", it.to, unfinished.Command, unfinished.Failure)
+			r.warnf("%s is restored with its mutation %s failing: %s", it.to, syntax.Redact(unfinished.Command), unfinished.Failure)
 			return nil
 		default:
-			return fmt.Errorf("its mutation %s fails: %s\n  --keep-failing-mutations restores a table that is not Replicated with that mutation pending", unfinished.Command, unfinished.Failure)
+			return fmt.Errorf("its mutation %s fails: %s\n  --keep-failing-mutations restores a table that is not Replicated with that mutation pending", syntax.Redact(unfinished.Command), unfinished.Failure)
 		}
 	}
 }

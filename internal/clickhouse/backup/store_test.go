@@ -276,3 +276,15 @@ func TestFormat1(t *testing.T) {
 	w.fails(err, refusal)
 	w.lists("first unreadable")
 }
+
+func TestRoomOnTheDisk(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sixRows("a", compact)
+	w.sixRows("z", compact)
+	w.create("b")
+	w.edit("b", func(m *manifest) { m.Objects[1].Parts[0].Pieces[0].Size = 1 << 60 })
+	w.fails(w.tryRestore("b", RestoreOptions{}), "cannot restore $to.z: it needs", "on the disk default", "no table was made")
+	// The server keeps the files of a dropped table for minutes, unless it is told otherwise.
+	w.expect("SELECT count() FROM system.dropped_tables WHERE database = '"+scratchPrefix+digest([]byte(w.to))[:16]+"'", "0")
+}

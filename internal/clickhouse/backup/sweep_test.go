@@ -129,8 +129,8 @@ func TestSweepsBesideBackups(t *testing.T) {
 	for _, dir := range dirs {
 		w.must(os.WriteFile(filepath.Join(dir, "checksums.txt"), []byte(dir), 0o600))
 	}
-	seeds := 200
-	if os.Getenv("INSTEP_TEST_ALL") != "" {
+	seeds := 60
+	if testAll {
 		seeds = 20000
 	}
 	for seed := range seeds {

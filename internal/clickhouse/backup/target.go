@@ -144,15 +144,15 @@ func (t *target) end(ctx context.Context, finished bool) error {
 // clear drops the tables of the scratch database, and what waits in the target under a name of ours.
 func (t *target) clear(ctx context.Context) error {
 	scratch := "database = " + clickhouse.Literal(t.scratch)
-	detached, err := t.Strings(ctx, "SELECT table, toString(uuid) FROM system.detached_tables WHERE "+scratch)
+	detached, err := t.detached(ctx, scratch)
 	if err != nil {
 		return err
 	}
-	for _, row := range detached { // only a table that loads can be dropped
-		if err := t.empty(row[1]); err != nil {
+	for _, o := range detached { // only a table that loads can be dropped
+		if err := t.empty(o.uuid); err != nil {
 			return err
 		}
-		if err := t.Exec(ctx, "ATTACH TABLE IF NOT EXISTS "+clickhouse.Name{Database: t.scratch, Table: row[0]}.SQL()); err != nil {
+		if err := t.Exec(ctx, "ATTACH TABLE IF NOT EXISTS "+o.name().SQL()); err != nil {
 			return err
 		}
 	}
@@ -162,7 +162,7 @@ func (t *target) clear(ctx context.Context) error {
 		view, inner := strings.CutPrefix(o.Name, innerPrefix)
 		orphan := inner && strings.HasSuffix(view, t.journal.Mark) && !slices.ContainsFunc(objects, func(other *object) bool { return other.uuid == view })
 		if o.Database == t.scratch || strings.HasPrefix(o.Name, t.scratch) || orphan {
-			if err := t.drop(ctx, o.name(), o.Engine); err != nil {
+			if err := t.drop(ctx, o.name(), o); err != nil {
 				return err
 			}
 		}
@@ -186,16 +186,17 @@ func (t *target) empty(uuid string) error {
 	return nil
 }
 
-// drop does not wait for the table's readers, unless it is a Replicated one, whose path in Keeper must be free again.
-func (h *host) drop(ctx context.Context, name clickhouse.Name, engine string) error {
+// drop does not wait for an old table's readers, unless it is a Replicated one, whose path in Keeper must be
+// free again. What the restore has made goes at once, or its files would fill the disk for minutes.
+func (t *target) drop(ctx context.Context, name clickhouse.Name, o *object) error {
 	sql := "DROP TABLE IF EXISTS " + name.SQL()
-	if engine == "Dictionary" {
-		if err := h.Exec(ctx, "DROP DICTIONARY IF EXISTS "+name.SQL()); err == nil {
+	if o.Engine == "Dictionary" {
+		if err := t.Exec(ctx, "DROP DICTIONARY IF EXISTS "+name.SQL()); err == nil {
 			return nil
 		} // else it is a table that shows one
 	}
-	if strings.HasPrefix(engine, "Replicated") {
+	if o.Replicated || t.made(o) {
 		sql += " SYNC"
 	}
-	return h.Exec(ctx, sql)
+	return t.Exec(ctx, sql)
 }

@@ -57,14 +57,19 @@ var unsteady = []string{
 	"getmacro", "dictget", "dicthas", "dictisin", "joinget", "file",
 }
 
-// Unrepeatable says what may give the command another result when it runs later or elsewhere, or returns "".
-func (c Command) Unrepeatable() string {
-	for i, t := range c.Tokens {
+// Unrepeatable says what may give the command another result when it runs on a table later or elsewhere, or returns "".
+func (c Command) Unrepeatable(table Definition) string {
+	ts := c.Tokens
+	if rest, found := ts.Cut("MATERIALIZE COLUMN"); found {
+		name, _ := rest.Column()
+		ts = table.column(name)
+	}
+	for i, t := range ts {
 		name := strings.ToLower(t.Value)
-		switch after := c.Tokens[i+1:]; {
+		switch after := ts[i+1:]; {
 		case t.Kind == Word && after.At(0).Is("(") && slices.ContainsFunc(unsteady, func(prefix string) bool { return strings.HasPrefix(name, prefix) }):
 			return "calls " + t.Value + "()"
-		case t.Is("FROM") && c.Tokens[:i].has("SELECT"), t.Is("IN") && namesTable(after):
+		case t.Is("FROM") && ts[:i].has("SELECT"), t.Is("IN") && namesTable(after):
 			return "reads a table"
 		case t.hidden():
 			return "has a key that the server hides"

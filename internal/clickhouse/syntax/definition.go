@@ -2,7 +2,6 @@ package syntax
 
 import (
 	"errors"
-	"slices"
 	"strings"
 
 	"instep/internal/clickhouse"
@@ -49,6 +48,16 @@ func (d Definition) Statement(verb string, name clickhouse.Name, uuid string) st
 	return verb + " " + d.Kind + " " + name.SQL() + uuid + " " + d.Body
 }
 
+// column returns what follows a column's name in a table's list of them.
+func (d Definition) column(name string) Tokens {
+	for _, element := range d.tokens().Inside().Split(",") {
+		if found, rest := element.Column(); found == name {
+			return rest
+		}
+	}
+	return nil
+}
+
 // Unreplicated gives a Replicated table the plain engine of the same family.
 func (d Definition) Unreplicated() Definition {
 	ts := d.tokens()
@@ -83,9 +92,12 @@ func (d Definition) WithInner(uuid string) Definition {
 	return d.insert("TO INNER UUID "+clickhouse.Literal(uuid), "(", "ENGINE")
 }
 
+// Refreshes reports whether it is a refreshable view.
+func (d Definition) Refreshes() bool { return d.tokens().Begins("REFRESH") }
+
 // Unrefreshed keeps a refreshable view from running as soon as it is made.
 func (d Definition) Unrefreshed() Definition {
-	if !d.tokens().Begins("REFRESH") {
+	if !d.Refreshes() {
 		return d
 	}
 	return d.insert("EMPTY", "DEFINER", "SQL SECURITY", "COMMENT", "AS")
@@ -99,10 +111,3 @@ func (d Definition) insert(text string, before ...string) Definition {
 	}
 	return d
 }
-
-// HidesSecret reports whether the server has left a password or a key out.
-func (d Definition) HidesSecret() bool {
-	return slices.ContainsFunc(d.tokens(), Token.hidden)
-}
-
-func (t Token) hidden() bool { return t.Kind == String && strings.Contains(t.Value, "[HIDDEN]") }

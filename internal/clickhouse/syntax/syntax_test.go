@@ -93,10 +93,27 @@ func TestUnrepeatable(t *testing.T) {
 		"(DELETE WHERE id IN (d.gone))":                 "reads a table",
 		"(UPDATE x = (SELECT max(x) FROM d.t) WHERE 1)": "reads a table",
 		"(UPDATE now = 'rand()' WHERE x IN (1.5, 2))":   "",
+		"(MATERIALIZE COLUMN a)":                        "",
+		"(MATERIALIZE COLUMN b)":                        "calls today()",
 		"(DELETE IN PARTITION 1 WHERE 1)":               "",
 	} {
-		if got := syntax.ReadCommand(lex(t, command)).Unrepeatable(); got != want {
+		if got := syntax.ReadCommand(lex(t, command)).Unrepeatable(syntax.Definition{Body: "(`a` Date DEFAULT 1, `b` Date DEFAULT today()) ENGINE = MergeTree"}); got != want {
 			t.Errorf("%s: got %q", command, got)
+		}
+	}
+}
+
+func TestRedact(t *testing.T) {
+	// Each '#' must be hidden.
+	for _, text := range []string{
+		"CREATE USER u IDENTIFIED WITH sha256_password BY '#'", "CREATE NAMED COLLECTION c AS k = '#'", "SET s3_secret_access_key = '#'",
+		"INSERT INTO t SELECT 'a', * FROM url('#')", "SELECT * FROM icebergS3Cluster('#', '#')", "CREATE TABLE t (a Enum('a' = 1)) ENGINE = URL('#', CSV)",
+		"CREATE TABLE t (a UInt8) ENGINE Kafka SETTINGS kafka_broker_list = '#'", "ALTER TABLE t MODIFY SETTING kafka_sasl_password = '#'",
+		"ALTER TABLE t UPDATE url = 'a', s = tryDecrypt('#', s, '#') WHERE 1", "SOURCE(CLICKHOUSE(USER 'u' PASSWORD '#'))",
+		"ALTER TABLE t MOVE PARTITION 1 TO DISK 'cold'", "CREATE TABLE t (url String DEFAULT 'a', password String COMMENT 'b')",
+	} {
+		if got, want := syntax.Redact(text+" -- #"), strings.ReplaceAll(text, "#", syntax.Hidden); got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
 }
