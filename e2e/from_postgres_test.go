@@ -60,7 +60,7 @@ func (s postgresSource) tables() ([]sourceTable, error) {
 		LEFT JOIN pg_attribute own ON own.attrelid = c.oid AND own.attname = a.attname
 		JOIN pg_type t ON t.oid = a.atttypid JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
 		LEFT JOIN pg_type e ON e.typarray = b.oid
-		WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.oid >= 16384 AND c.relpersistence <> 't' ORDER BY c.oid, a.attnum`)
+		WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.oid >= 16384 AND c.relpersistence <> 't' AND n.nspname <> 'instep' ORDER BY c.oid, a.attnum`)
 	return tablesFrom(rows), err
 }
 

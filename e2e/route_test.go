@@ -62,6 +62,8 @@ type itinerary struct {
 	// ownSource and ownCopies ask for servers that no other test uses. The source's gets the settings.
 	ownSource, ownCopies bool
 	settings             []string
+	// pool has the other servers, if they are not those that all tests share.
+	pool *sharedServers
 }
 
 // meets answers the conditions postgres, mysql (which MariaDB meets too), mariadb and "to SINK".

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"sync"
 )
@@ -22,7 +23,7 @@ func (s *sharedServers) close() {
 	}
 }
 
-// serverFor returns the shared server of a name, or if own is set, one that ends with the route.
+// serverFor returns the server of a name in the route's pool, or if own is set, one that ends with the route.
 func serverFor[S closer](r *route, name string, own bool, start func(context.Context) (S, error)) (S, error) {
 	if own {
 		server, err := start(r.ctx)
@@ -31,12 +32,13 @@ func serverFor[S closer](r *route, name string, own bool, start func(context.Con
 		}
 		return server, err
 	}
-	once, _ := shared.byName.LoadOrStore(name, sync.OnceValues(func() (S, error) {
+	pool := cmp.Or(r.pool, shared)
+	once, _ := pool.byName.LoadOrStore(name, sync.OnceValues(func() (S, error) {
 		server, err := start(context.Background())
-		shared.mu.Lock()
-		defer shared.mu.Unlock()
+		pool.mu.Lock()
+		defer pool.mu.Unlock()
 		if err == nil {
-			shared.running = append(shared.running, server)
+			pool.running = append(pool.running, server)
 		}
 		return server, err
 	}))

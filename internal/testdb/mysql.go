@@ -156,6 +156,9 @@ func (m *MySQL) Close() {
 	}
 }
 
+// DataDir has a folder for each database.
+func (m *MySQL) DataDir() string { return filepath.Join(m.dir, "data") }
+
 // Socket is the path of the server's Unix socket.
 func (m *MySQL) Socket() string { return filepath.Join(m.dir, "socket") }
 

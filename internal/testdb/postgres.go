@@ -205,3 +205,6 @@ func (p *Postgres) Errors() string {
 	}
 	return ""
 }
+
+// DataDir holds the server's databases.
+func (p *Postgres) DataDir() string { return p.data() }
