@@ -91,6 +91,11 @@ func (c *commit) work() error {
 		}
 	}
 	for _, t := range c.tasks {
+		if err := c.inherit(t); err != nil {
+			return err
+		}
+	}
+	for _, t := range c.tasks {
 		if own := t.own(); own != nil && own.stored.At != t.to.At && slices.ContainsFunc(c.tasks, func(o *task) bool { return o.to.At == own.stored.At }) {
 			if err := c.step(t, func() error { return c.park(own) }); err != nil {
 				return err

@@ -15,6 +15,8 @@ type difference struct {
 	extra []attribute
 	// damaged says that the table is not as we left it, and rekeyed that its primary key must go.
 	damaged, rekeyed bool
+	// recast says that it must go only because a column of it gets a type that may not hold its values.
+	recast bool
 }
 
 type step struct {
@@ -30,6 +32,7 @@ type step struct {
 
 func (s step) renamed() bool { return s.old != nil && s.old.Name != s.Name }
 func (s step) retyped() bool { return s.old != nil && s.old.Type != s.typeName }
+func (s step) recast() bool  { return s.retyped() && !s.was.Type.FitsIn(s.Type) }
 func (s step) loosened() bool {
 	return s.old != nil && s.old.NotNull && s.was.NotNull && !s.required
 }
@@ -80,10 +83,13 @@ func compare(r *relation, from, to *layout, refill bool) *difference {
 		}
 	}
 	// The key of a table that has none in the source is the users' own.
-	d.rekeyed = len(from.Table.Key)+len(to.Table.Key) > 0 && !slices.EqualFunc(r.key, to.Table.KeyIndexes(), func(k keyPart, i int) bool {
+	key := to.Table.KeyIndexes()
+	d.rekeyed = len(from.Table.Key)+len(key) > 0 && !slices.EqualFunc(r.key, key, func(k keyPart, i int) bool {
 		s := d.steps[i]
-		return s.old != nil && s.old.Number == k.Number && (!s.retyped() || !d.damaged && s.was.Type.FitsIn(s.Type))
+		return s.old != nil && s.old.Number == k.Number && (!s.retyped() || !d.damaged)
 	})
+	d.recast = !d.rekeyed && slices.ContainsFunc(key, func(i int) bool { return d.steps[i].recast() })
+	d.rekeyed = d.rekeyed || d.recast
 	return d
 }
 

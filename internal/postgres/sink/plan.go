@@ -57,7 +57,7 @@ func (s *Sink) plan(tables []replicate.Standing) *plan {
 		case t.Live != nil && live == nil:
 			p.faults[t.ID] = errNoGeneration
 		case t.Current && !live.stored.Hidden && live != shown:
-			p.faults[t.ID] = replicate.Reloadf("another table has taken over its copy along with its name")
+			p.faults[t.ID] = errTakenOver
 		case !t.Current && live != nil && live.pending():
 			p.faults[t.ID] = replicate.ErrReload
 		case t.Current && (live != shown || live.pending() || live.unchecked):

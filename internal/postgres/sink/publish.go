@@ -1,6 +1,8 @@
 package sink
 
 import (
+	"strings"
+
 	"instep/internal/postgres"
 	"instep/internal/replicate"
 	"instep/internal/schema"
@@ -141,7 +143,10 @@ func (c *commit) swap(old, r *relation, g *generation) error {
 // refill gives a table the columns and the rows of another. Users' columns keep their values by key.
 func (c *commit) refill(r *relation, d *difference, from *relation) (err error) {
 	var aside []attachment
-	if d.rekeyed || d.rewrites() && d.extra == nil {
+	if d.recast && d.extra != nil {
+		err = c.keepKeys(r, d, from)
+	}
+	if err == nil && (d.rekeyed || d.rewrites() && d.extra == nil) {
 		err = c.empty(r)
 	}
 	if err == nil && d.alters() {
@@ -154,6 +159,24 @@ func (c *commit) refill(r *relation, d *difference, from *relation) (err error) 
 		return err
 	}
 	return c.putBack(aside)
+}
+
+// keepKeys leaves the rows whose keys print like one of another table's. Those can take its types,
+// so the key need not go.
+func (c *commit) keepKeys(r *relation, d *difference, from *relation) error {
+	if err := r.seize(c.ctx, c.writer); err != nil {
+		return err
+	}
+	if referenced, err := r.referenced(c.ctx, c.writer); err != nil || referenced && !c.replica {
+		return err
+	}
+	var same []string
+	for _, i := range d.to.Table.KeyIndexes() {
+		s := d.steps[i]
+		same = append(same, "t."+postgres.Ident(s.old.Name)+`::text COLLATE "C" = s.`+byName(s.Column)+"::text")
+	}
+	d.rekeyed = false
+	return c.run("DELETE FROM ONLY " + r.String() + " t WHERE NOT EXISTS (SELECT FROM ONLY " + from.String() + " s WHERE " + strings.Join(same, " AND ") + ")")
 }
 
 func (c *commit) empty(r *relation) error {
@@ -181,8 +204,9 @@ func (c *commit) move(r *relation, g *generation, to schema.Name) error {
 		return err
 	}
 	key := to.Table + "_pkey"
-	var nameTaken, keyTaken bool
-	err := c.writer.QueryRow(c.ctx, "SELECT to_regclass($1) IS NOT NULL, to_regclass($2) IS NOT NULL", quoted(to), postgres.Ident(to.Schema, key)).Scan(&nameTaken, &keyTaken)
+	var nameTaken, keyTaken, keyCollides bool
+	err := c.writer.QueryRow(c.ctx, "SELECT to_regclass($1) IS NOT NULL, to_regclass($2) IS NOT NULL, $4 <> '' AND to_regclass(format('%I.%I', $3::text, $4::text)) IS NOT NULL",
+		quoted(to), postgres.Ident(to.Schema, key), to.Schema, r.keyName).Scan(&nameTaken, &keyTaken, &keyCollides)
 	if err != nil {
 		return err
 	} else if nameTaken {
@@ -197,12 +221,17 @@ func (c *commit) move(r *relation, g *generation, to schema.Name) error {
 			sql, r.name.Table = append(sql, r.alter("RENAME TO "+postgres.Ident(table))), table
 		}
 	}
+	renameKey := func(name string) {
+		sql, r.keyName = append(sql, r.alter("RENAME CONSTRAINT "+postgres.Ident(r.keyName)+" TO "+postgres.Ident(name))), name
+	}
 	if r.name.Schema != to.Schema {
-		rename(c.spareName(g.id))
+		if rename(c.spareName(g.id)); keyCollides {
+			renameKey(c.spareName(g.id) + "_key")
+		}
 		sql, r.name.Schema = append(sql, r.alter("SET SCHEMA "+postgres.Ident(to.Schema))), to.Schema
 	}
 	if rename(to.Table); g.stored.Hidden && r.keyName != "" && !keyTaken && len(key) <= postgres.MaxName {
-		sql = append(sql, r.alter("RENAME CONSTRAINT "+postgres.Ident(r.keyName)+" TO "+postgres.Ident(key)))
+		renameKey(key)
 	}
 	return c.run(sql...)
 }

@@ -88,6 +88,8 @@ func (r *reshaping) columnStatements() (sql []string) {
 		convert := func(from string) string {
 			if r.refill && s.retyped() && (r.rekeyed || !r.to.Table.IsKey(s.ID)) {
 				from = "NULL"
+			} else if r.refill && s.recast() {
+				from += "::text"
 			}
 			return "ALTER COLUMN " + name + " TYPE " + s.typeName + " USING " + from + "::" + s.typeName
 		}

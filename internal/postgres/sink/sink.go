@@ -147,6 +147,7 @@ const (
 	readOnly           = "25006"
 	duplicateColumn    = "42701"
 	hasDependents      = "2BP01"
+	tooManyColumns     = "54011"
 )
 
 const seeCheck = "instep check prints the grants that are needed"
@@ -165,6 +166,8 @@ func blame(err error) error {
 		return replicate.Reloadf("a table of its copy is gone: %s", e.Message)
 	case e.Code == postgres.InsufficientPrivilege:
 		return replicate.Faultf("its copy cannot be written: %s; %s", e.Message, seeCheck)
+	case e.Code == tooManyColumns:
+		return replicate.Faultf("its copy cannot be written: %s, and those that were dropped or moved count too; rename the table in the copy, and it is made afresh", e.Message)
 	case postgres.Class(err) == postgres.ClassIntegrity || e.Code == hasDependents || e.Code == duplicateColumn:
 		return replicate.Faultf("what was added to its copy is in the way: %s; drop or change that in the copy", words(e))
 	}

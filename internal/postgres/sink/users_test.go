@@ -113,6 +113,38 @@ func TestLoadedTableTakesADroppedOnesName(t *testing.T) {
 	p.verifies()
 }
 
+func TestAdditionsStayWithTheName(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int); CREATE TABLE next (LIKE t INCLUDING ALL); CREATE TABLE u (LIKE t INCLUDING ALL); CREATE TABLE w (LIKE t INCLUDING ALL); "+
+		"INSERT INTO t VALUES (1, 1); INSERT INTO next VALUES (1, 2), (2, 2); INSERT INTO u VALUES (3, 3)")
+	p.catchUp()
+	const exchange = "ALTER TABLE u RENAME TO x; ALTER TABLE w RENAME TO u; ALTER TABLE x RENAME TO w"
+	p.follows(exchange, false)
+	analyst := p.copy.role("analyst")
+	p.copy.sql("ALTER TABLE t ADD note text; UPDATE t SET note = 'mine'; CREATE VIEW v AS TABLE t; GRANT SELECT ON u TO " + analyst)
+	p.follows("ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t; "+exchange, true)
+	p.copy.expect("TABLE v ORDER BY id", "1 2 mine; 2 2 NULL")
+	p.copy.expect("SELECT has_table_privilege('"+analyst+"', 'u', 'SELECT'), has_table_privilege('"+analyst+"', 'w', 'SELECT')", "t f")
+	p.verifies()
+}
+
+func TestUsersValuesFollowAKeyOfAnotherType(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id bigint PRIMARY KEY); INSERT INTO t VALUES (1), (2), (5000000000)")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE t ADD note text DEFAULT 'new'; UPDATE t SET note = 'mine' WHERE id <> 2")
+	for _, change := range []string{"DELETE FROM t WHERE id > 2; ALTER TABLE t ALTER id TYPE int", "ALTER TABLE t ALTER id TYPE text"} {
+		p.follows(change, true)
+		p.copy.expect("TABLE t ORDER BY id", "1 mine; 2 new")
+	}
+	p.verifies()
+}
+
+func TestKeysNameIsTakenInTheNewSchema(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int CONSTRAINT own PRIMARY KEY); CREATE SCHEMA archive; CREATE TABLE archive.t (id int PRIMARY KEY)")
+	p.catchUp()
+	p.follows("ALTER TABLE t RENAME TO u; ALTER TABLE u SET SCHEMA archive", false)
+	p.verifies()
+}
+
 func TestForeignTableIsNeverOverwritten(t *testing.T) {
 	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)")
 	const theirs = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (99)"
