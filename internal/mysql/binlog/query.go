@@ -51,6 +51,8 @@ type Session struct {
 	HasFraction bool
 	// PlainTimestamps is explicit_defaults_for_timestamp.
 	PlainTimestamps bool
+	// Unchecked says that foreign_key_checks was off.
+	Unchecked bool
 	// TwoPhase marks an ALTER that MariaDB logs both when it starts and when it ends.
 	TwoPhase bool
 }
@@ -83,8 +85,9 @@ func (q Query) Session(mariaDB bool) (s Session) {
 		size, known := statusSizes[code]
 		switch code {
 		case flagsCode:
-			const plainTimestamps = 1 << 24
-			s.PlainTimestamps = mariaDB && binary.LittleEndian.Uint32(value)&plainTimestamps != 0
+			const plainTimestamps, noForeignKeyChecks = 1 << 24, 1 << 26
+			flags := binary.LittleEndian.Uint32(value)
+			s.PlainTimestamps, s.Unchecked = mariaDB && flags&plainTimestamps != 0, flags&noForeignKeyChecks != 0
 		case modeCode:
 			s.setMode(binary.LittleEndian.Uint64(value), mariaDB)
 		case charsetCode:

@@ -52,11 +52,11 @@ func FuzzSwap(f *testing.F) {
 	f.Fuzz(func(t *testing.T, definition, sources string) {
 		sent := Swap{Definition: []byte(definition)}
 		_ = json.Unmarshal([]byte(sources), &sent.Sources) // then there are none
-		swap, ok := Announced("RENAME TABLE " + sent.Comment() + " t TO old")
-		if !ok || string(swap.Definition) != definition {
-			t.Fatalf("it reads as %+v", swap)
+		swaps := Announced("RENAME TABLE " + Swap{}.Comment() + " " + sent.Comment() + " t TO old")
+		if len(swaps) != 2 || string(swaps[1].Definition) != definition {
+			t.Fatalf("it reads as %+v", swaps)
 		}
-		if outcome := Parse(fuzzedTable, "db", false).Rebuilt(Parse(definition, "db", false), swap.Sources, false); outcome.Unsure == "" {
+		if outcome := Parse(fuzzedTable, "db", false).Rebuilt(Parse(definition, "db", false), swaps[1].Sources, false); outcome.Unsure == "" {
 			outcome.Table.Logical("1", schema.Name{})
 		}
 	})

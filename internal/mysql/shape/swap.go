@@ -12,7 +12,7 @@ const swapFormat = 1
 const swapOpening = "/* instep swap "
 
 // Swap is what a rebuild announces in the RENAME TABLE that puts its shadow in a table's place.
-// The statement's first table is the one that was rebuilt.
+// The statement begins with one for each table that was rebuilt.
 type Swap struct {
 	Format int `json:"format"`
 	// Definition is the shadow's SHOW CREATE TABLE.
@@ -27,18 +27,26 @@ type Swap struct {
 	TimeZone string `json:"time_zone"`
 }
 
-// Comment gives the announcement as a comment, to follow the words RENAME TABLE.
+// Comment gives the announcement as a comment, to follow the words RENAME TABLE or another, and a space.
 func (s Swap) Comment() string {
 	s.Format = swapFormat
 	data, _ := json.Marshal(s) // strings and numbers
 	return swapOpening + base64.RawURLEncoding.EncodeToString(data) + " */"
 }
 
-// Announced returns the announcement in a statement. One of a later format counts as none.
-func Announced(sql string) (s Swap, ok bool) {
-	rest, ok := strings.CutPrefix(strings.TrimSpace(sql), "RENAME TABLE "+swapOpening)
-	text, _, _ := strings.Cut(rest, " ")
-	data, err := base64.RawURLEncoding.DecodeString(text)
-	ok = ok && err == nil && json.Unmarshal(data, &s) == nil
-	return s, ok && s.Format == swapFormat
+// Announced returns the announcements in a statement, in the order of their tables. With one of a
+// later format it returns none.
+func Announced(sql string) (swaps []Swap) {
+	rest, ok := strings.CutPrefix(strings.TrimSpace(sql), "RENAME TABLE ")
+	for ok && strings.HasPrefix(rest, swapOpening) {
+		var text string
+		var s Swap
+		text, rest, _ = strings.Cut(rest[len(swapOpening):], " */ ")
+		data, err := base64.RawURLEncoding.DecodeString(text)
+		if err != nil || json.Unmarshal(data, &s) != nil || s.Format != swapFormat {
+			return nil
+		}
+		swaps = append(swaps, s)
+	}
+	return swaps
 }

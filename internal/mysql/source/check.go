@@ -54,7 +54,7 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 		return nil, err
 	}
 	for _, name := range names {
-		if isScaffold(name.Table) && s.chosen(name) {
+		if isScaffold(name.Table) && name.Table != historyTable && s.chosen(name) {
 			findings = append(findings, check.Finding{Name: "table " + name.String(), Optional: true,
 				Problem: "it is not copied, since it is named like the table of a tool that alters tables online", Advice: "if it is yours, rename it"})
 		}

@@ -90,6 +90,8 @@ func (st *stream) tableDDL(s *statement, ts syntax.Tokens, names []schema.Name, 
 		case t == nil, ts.Find("IF", "NOT", "EXISTS") >= 0:
 		case ts.HasPrefix("TRUNCATE"):
 			err = h.Truncate(t.id)
+		case ts.HasPrefix("DROP") && s.session.Unchecked: // as in pt-online-schema-change's drop_swap, or a dump
+			err = st.lose(h, t, vacated)
 		case ts.HasPrefix("DROP"):
 			err = st.tables.drop(h, t)
 		default:
@@ -116,6 +118,9 @@ func (st *stream) dropDatabase(h change.Handler, database string) error {
 
 func (st *stream) alter(s *statement, alter *syntax.Alter, names []schema.Name, h change.Handler) error {
 	name, newName := names[0], st.source.nameOf(alter.NewName())
+	if slices.ContainsFunc(alter.Clauses, dropsStandIn) {
+		defer st.tables.suspectNewLinks(h)()
+	}
 	if t := st.tables.byName[name]; t != nil {
 		if err := st.settleOn(h, t, t.shape.Alter(alter, s.dialect), s.occasion()); err != nil {
 			return err
@@ -139,6 +144,12 @@ func (st *stream) alter(s *statement, alter *syntax.Alter, names []schema.Name, 
 		return nil
 	}
 	return st.rename(s, []schema.Name{name, newName}, h)
+}
+
+// dropsStandIn reports whether a clause is apply's, which gives a foreign key its real name after a
+// swap. The key came with the shadow, and on MariaDB the application has been writing since.
+func dropsStandIn(c syntax.Clause) bool {
+	return c.Tokens.HasPrefix("DROP", "FOREIGN", "KEY") && strings.HasPrefix(c.Tokens.At(3).Value(), "instep_")
 }
 
 // settleOn announces what a change has made of a table.

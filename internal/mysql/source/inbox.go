@@ -7,7 +7,6 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
-	"instep/internal/mysql"
 	"instep/internal/mysql/binlog"
 	"instep/internal/mysql/syntax"
 )
@@ -57,19 +56,19 @@ const mostMaps = 4096
 // mapParser parses tables' maps. Each transaction repeats them, so it keeps those that it has met.
 type mapParser struct {
 	binlog.Parser
-	db     *mysql.DB
+	source *Source
 	format binlog.Event // the last format description
 	known  map[string]*replication.TableMapEvent
 }
 
 func newMapParser(s *Source) *mapParser {
-	return &mapParser{Parser: binlog.NewParser(s.db), db: s.db, known: map[string]*replication.TableMapEvent{}}
+	return &mapParser{Parser: binlog.NewParser(s.db), source: s, known: map[string]*replication.TableMapEvent{}}
 }
 
 // forget starts afresh. The parser too keeps every map, and a server never stops numbering new ones.
 func (p *mapParser) forget() error {
 	clear(p.known)
-	p.Parser = binlog.NewParser(p.db)
+	p.Parser = binlog.NewParser(p.source.db)
 	_, err := p.Parse(p.format)
 	return err
 }
@@ -131,9 +130,8 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// Wants implements binlog.Listener. Any table may be a parent, even one that is named like another
-// tool's, or be renamed before its rows are handled.
-func (in *inbox) Wants(table syntax.Name) bool { return !isOwn(table.Name) }
+// Wants implements binlog.Listener.
+func (in *inbox) Wants(table syntax.Name) bool { return in.parser.source.hears(table) }
 
 // Event implements binlog.Listener.
 func (in *inbox) Event(e binlog.Event) error {

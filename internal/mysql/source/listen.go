@@ -50,15 +50,19 @@ func (s skipper) Reached(at binlog.Position) {
 var errEnough = errors.New("enough of the log has been read")
 
 // readSome passes on the events that the stream would get, until each returns errEnough.
-func (s *Source) readSome(ctx context.Context, from binlog.Start, each listenerFunc) error {
-	if err := s.listen(ctx, from, each); !errors.Is(err, errEnough) {
+func (s *Source) readSome(ctx context.Context, from binlog.Start, each func(binlog.Event) error) error {
+	if err := s.listen(ctx, from, passing{s, each}); !errors.Is(err, errEnough) {
 		return err
 	}
 	return nil
 }
 
-type listenerFunc func(binlog.Event) error
+// passing gives a function the events that the stream would get.
+type passing struct {
+	source *Source
+	each   func(binlog.Event) error
+}
 
-func (f listenerFunc) Wants(table syntax.Name) bool { return !isOwn(table.Name) }
-func (f listenerFunc) Event(e binlog.Event) error   { return f(e) }
-func (f listenerFunc) Reached(binlog.Position)      {}
+func (p passing) Wants(table syntax.Name) bool { return p.source.hears(table) }
+func (p passing) Event(e binlog.Event) error   { return p.each(e) }
+func (p passing) Reached(binlog.Position)      {}

@@ -22,16 +22,16 @@ func TestListenFromTop(t *testing.T) {
 			m.must(err)
 			m.exec("INSERT INTO t VALUES (2); FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")
 			var events []string
-			note := listenerFunc(func(e binlog.Event) error {
+			note := func(e binlog.Event) error {
 				if events = append(events, fmt.Sprint(e.Type, e.End)); e.Type == replication.XID_EVENT && e.End.File != from.File {
 					return errEnough
 				}
 				return nil
-			})
+			}
 			m.must(m.source.readSome(t.Context(), binlog.Start{Position: from}, note))
 			want := events
 			events = nil
-			if err := m.source.listenFromTop(t.Context(), from, note); !errors.Is(err, errEnough) || !slices.Equal(events, want) {
+			if err := m.source.listenFromTop(t.Context(), from, passing{m.source, note}); !errors.Is(err, errEnough) || !slices.Equal(events, want) {
 				t.Errorf("it gives %v and the error %v, and the server %v", events, err, want)
 			}
 		})

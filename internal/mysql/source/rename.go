@@ -27,21 +27,22 @@ func destinations(pairs []schema.Name) map[schema.Name]schema.Name {
 	return ends
 }
 
+// vacated is why a table that is gone keeps its copy until the next survey. A drop would take with
+// it what users have added there.
+const vacated = "it is gone, and another table may be about to take its name"
+
 // rename follows a RENAME TABLE. A copy follows the name: one that passes to a table which was not
 // being copied keeps its rows until that is loaded, or for good if a rebuild has announced the swap.
 func (st *stream) rename(s *statement, pairs []schema.Name, h change.Handler) error {
+	if swaps := shape.Announced(s.sql); len(pairs) == namesPerSwap*len(swaps) {
+		return st.swapAll(h, pairs, swaps)
+	}
 	ts, ends := &st.tables, destinations(pairs)
-	err := st.editLinks(h, func(link change.Link) []change.Link {
-		if end, moved := ends[link.Parent]; moved {
-			link.Parent = end
-		}
-		return []change.Link{link}
-	})
-	if err != nil {
+	if err := st.moveLinks(h, ends); err != nil {
 		return err
 	}
-	if swap, ok := shape.Announced(s.sql); ok && len(pairs) == 4 && ts.byName[pairs[0]] != nil {
-		return st.swap(h, ts.byName[pairs[0]], ts.byName[pairs[2]], swap)
+	if t := ts.byName[pairs[0]]; t != nil && len(pairs) == 2 && isScaffold(pairs[1].Table) { // gh-ost's two-step cut-over
+		return st.lose(h, t, vacated)
 	}
 	before := map[schema.Name]*table{}
 	for _, name := range pairs {
@@ -76,12 +77,42 @@ func (st *stream) rename(s *statement, pairs []schema.Name, h change.Handler) er
 	return nil
 }
 
-// swap follows a rebuild by instep apply. Its shadow is copied only if the journal could not be read.
+// moveLinks has links follow their parents to new names.
+func (st *stream) moveLinks(h change.Handler, ends map[schema.Name]schema.Name) error {
+	return st.editLinks(h, func(link change.Link) []change.Link {
+		if end, moved := ends[link.Parent]; moved {
+			link.Parent = end
+		}
+		return []change.Link{link}
+	})
+}
+
+// namesPerSwap counts those of "table TO old, shadow TO table".
+const namesPerSwap = 4
+
+// swapAll follows the rebuilds that instep apply swaps at once. A link to such a table stays with its name.
+func (st *stream) swapAll(h change.Handler, pairs []schema.Name, swaps []shape.Swap) error {
+	for i, swap := range swaps {
+		name, shadow := pairs[namesPerSwap*i], pairs[namesPerSwap*i+2]
+		if err := st.moveLinks(h, map[schema.Name]schema.Name{shadow: name}); err != nil {
+			return err
+		}
+		if err := st.swap(h, st.tables.byName[name], st.tables.byName[shadow], swap); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// swap follows one rebuild. Either table may be nil: a shadow is copied only if the journal could not be read.
 func (st *stream) swap(h change.Handler, t, shadow *table, swap shape.Swap) error {
 	if shadow != nil {
 		if err := st.tables.drop(h, shadow); err != nil {
 			return err
 		}
+	}
+	if t == nil {
+		return nil
 	}
 	after := shape.Parse(string(swap.Definition), t.name.Schema, st.source.maria)
 	if len(after.Columns) != len(swap.Sources) {

@@ -25,10 +25,18 @@ func isInternal(database string) bool {
 		strings.HasPrefix(database, "instep_shadow_") || strings.HasPrefix(database, "instep_scratch_")
 }
 
-// isOwn reports whether a name is one that apply gives to a shadow, or to the table that it replaces.
+// historyTable is where apply records a folder of migrations.
+const historyTable = "instep_migrations"
+
+// isOwn reports whether a name is one that apply gives to a table of its own, or to one that it replaces.
 func isOwn(table string) bool {
-	return table == "instep_migrations" || strings.Contains(table, "_instep_new_") || strings.Contains(table, "_instep_old_")
+	return table == historyTable || strings.Contains(table, "_instep_new_") || strings.Contains(table, "_instep_old_")
 }
+
+// hears reports whether the stream needs a table's rows. Any table may be a parent, even one that is
+// named like another tool's, or be renamed before its rows are handled. On MariaDB a shadow is the
+// children's parent for as long as its RENAME has to wait.
+func (s *Source) hears(table syntax.Name) bool { return s.maria || !isOwn(table.Name) }
 
 // isScaffold reports whether a name is one that instep, pt-online-schema-change, gh-ost or spirit
 // gives to a table of its own.
@@ -73,9 +81,15 @@ func (s *Source) shadows(ctx context.Context) ([]schema.Name, error) {
 	}
 	var names []schema.Name
 	for _, row := range rows {
-		var state struct{ Rebuild *struct{ Shadow syntax.Name } }
+		type rebuild struct{ Shadow syntax.Name }
+		var state struct {
+			Rebuild *rebuild
+			Others  []rebuild
+		}
 		if json.Unmarshal([]byte(row.Text(0)), &state) == nil && state.Rebuild != nil {
-			names = append(names, s.nameOf(state.Rebuild.Shadow))
+			for _, r := range append(state.Others, *state.Rebuild) {
+				names = append(names, s.nameOf(r.Shadow))
+			}
 		}
 	}
 	return names, err

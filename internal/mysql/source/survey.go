@@ -165,10 +165,6 @@ func (st *stream) relink(h change.Handler, t *table, found *shape.Table) error {
 	if err := st.tables.define(h, t, schema.Evidence{}); err != nil {
 		return err
 	}
-	for _, link := range found.Links {
-		if !slices.ContainsFunc(was.Links, link.Equal) {
-			anyCascade(h, child{t, link})
-		}
-	}
+	suspectOthers(h, t, was.Links)
 	return nil
 }

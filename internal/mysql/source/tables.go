@@ -129,6 +129,28 @@ func (st *stream) doubtWithChildren(h change.Handler, name schema.Name, why stri
 	}
 }
 
+// suspectNewLinks returns a function which says that the links added meanwhile may have acted already.
+func (ts *tables) suspectNewLinks(h change.Handler) func() {
+	had := map[*table][]change.Link{}
+	for _, t := range ts.byName {
+		had[t] = t.shape.Links
+	}
+	return func() {
+		for t, links := range had {
+			suspectOthers(h, t, links)
+		}
+	}
+}
+
+// suspectOthers is anyCascade for each link of a table but the known ones.
+func suspectOthers(h change.Handler, t *table, known []change.Link) {
+	for _, link := range t.shape.Links {
+		if !slices.ContainsFunc(known, link.Equal) {
+			anyCascade(h, child{t, link})
+		}
+	}
+}
+
 // anyCascade says that a link may have done all that it can to any row.
 func anyCascade(h change.Handler, c child) {
 	if c.link.OnDelete != "" {
