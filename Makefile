@@ -5,7 +5,7 @@ export CGO_ENABLED = 0
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist demo demo-mysql test lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
+.PHONY: build dist demo demo-mysql test soak fuzz lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X instep/internal/cli.version=$(VERSION)' -o bin/instep ./cmd/instep
@@ -34,6 +34,16 @@ demo-mysql:
 
 test: servers
 	go test -timeout $(if $(INSTEP_TEST_ALL),6h,30m) $(TEST) ./...
+
+# As in: make soak SEEDS=7,100-199, or make soak FILES=testdata/chaos/failed/seed_7.txtar
+soak: servers
+	INSTEP_SOAK='$(if $(FILES),,$(or $(SEEDS),1-200))' INSTEP_SOAK_FILES='$(FILES)' go test -count=1 -timeout 0 -v -run '^TestChaos$$' ./e2e
+
+# Each fuzzer in turn, for FUZZTIME.
+fuzz:
+	set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' internal | sed 's/:func / /' | while read -r file name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),30s) "./$$(dirname $$file)"; \
+	done
 
 lint:
 	$$(scripts/install-tools lint) run ./...

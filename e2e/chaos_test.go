@@ -17,7 +17,7 @@ import (
 const chaosSeeds = "1-3"
 
 // TestChaos plays the histories of testdata/chaos/*.txtar, and those of some seeds. INSTEP_SOAK
-// names other seeds, as in 7,100-199, and INSTEP_SOAK_FILES other files. docs/soak.md says more.
+// names other seeds, as in 7,100-199, and INSTEP_SOAK_FILES other files. docs/testing.md says more.
 //
 // A history names its source as a scenario of TestRoutes does. Its tables are called t and a number, and have
 // the columns that type draft describes. WHO is run or apply, and N a number of packets that it has yet to send.
