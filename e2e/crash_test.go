@@ -22,7 +22,11 @@ func testWorld(t *testing.T, v variant) *world {
 	t.Helper()
 	w, err := newWorld(t.Context(), v)
 	must(t, err)
-	t.Cleanup(w.close)
+	t.Cleanup(func() {
+		if w.close(); t.Failed() && w.latest != nil {
+			t.Logf("the last instep printed:\n%s", w.latest)
+		}
+	})
 	return w
 }
 

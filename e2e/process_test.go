@@ -54,7 +54,7 @@ func startProcess(ctx context.Context, dir string, env []string, args ...string)
 func (w *world) start(dir string, args ...string) (*process, error) {
 	p, err := startProcess(w.ctx, dir, nil, w.arguments(args)...)
 	if err == nil {
-		w.cleanup = append(w.cleanup, p.kill)
+		w.cleanup, w.latest = append(w.cleanup, p.kill), p
 	}
 	return p, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"time"
@@ -20,10 +21,16 @@ const (
 )
 
 // patience is how long a test waits for something that should take moments, on a machine that may be very busy.
-const patience = 3 * time.Minute
+var patience = func() time.Duration {
+	if d, err := time.ParseDuration(os.Getenv("INSTEP_TEST_PATIENCE")); err == nil {
+		return d
+	}
+	return 3 * time.Minute
+}()
 
 // world is one test's server, and all that the test has started on it.
 type world struct {
+	latest *process
 	variant
 	ctx     context.Context
 	server  *testdb.MySQL

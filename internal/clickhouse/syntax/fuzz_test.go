@@ -22,7 +22,7 @@ func FuzzStatements(f *testing.F) {
 		if ts, err := syntax.Lex(text); err == nil {
 			for _, statement := range ts.Split(";") {
 				statement.In(text)
-				syntax.ReadCommand(statement).Unrepeatable()
+				syntax.ReadCommand(statement).Unrepeatable(syntax.Definition{})
 			}
 		}
 		if d, err := syntax.ReadDefinition(text); err == nil {

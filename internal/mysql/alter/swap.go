@@ -125,7 +125,8 @@ func (c *crew) Swap(ctx context.Context, drain func(rebuild.Session) error) erro
 		if err != nil {
 			return err
 		}
-		packets[0], packets = packet(packets[0], tidy[0]), append(packets, tidy[1:]...)
+		packets[0] = packet(packets[0], tidy[0])
+		packets = append(packets, tidy[1:]...)
 	}
 	return c.drainThen(ctx, drain, packets)
 }
