@@ -67,6 +67,9 @@ func (o *Outcome) judge(before *Table, strict bool) {
 // Rebuilt gives the outcome of a rebuild that failed rather than cut or replace a value. Sources
 // has, for each of the new table's columns, the name of the one that filled it, or "".
 func (t *Table) Rebuilt(after *Table, sources []string, recomputed bool) Outcome {
+	if len(after.Columns) != len(sources) {
+		return Outcome{Table: t.Clone(), Unsure: "another table took its name"}
+	}
 	o := Outcome{Table: after.Succeed(t, func(place int) string { return sources[place] })}
 	if o.Table.Links = slices.Clone(t.Links); recomputed {
 		o.doubt("its generated columns may have other values")

@@ -115,9 +115,6 @@ func (st *stream) swap(h change.Handler, t, shadow *table, swap shape.Swap) erro
 		return nil
 	}
 	after := shape.Parse(string(swap.Definition), t.name.Schema, st.source.maria)
-	if len(after.Columns) != len(swap.Sources) {
-		return st.lose(h, t, "another table took its name")
-	}
 	return st.settleOn(h, t, t.shape.Rebuilt(after, swap.Sources, swap.Recomputed),
 		value.Occasion{Now: time.UnixMicro(swap.Started), Precise: true, TimeZone: swap.TimeZone, LiteralZone: "+00:00", Listed: true})
 }
