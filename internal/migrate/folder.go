@@ -44,7 +44,7 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 	var later []Step
 	for i, p := range s.pending {
 		plan.Migrations = append(plan.Migrations, p.File)
-		if p.Salt = p.Record.Salt; later == nil && (i == 0 || p.run == nil) {
+		if p.Salt = p.Record.Salt; later == nil && (i == 0 || !p.begun()) {
 			sources = append(sources, p.Source, Source{Name: resetName, Text: reset})
 		} else {
 			later = append(later, Step{Origin: p.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
@@ -55,7 +55,7 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 		return nil, err
 	}
 	run := newRun(script, db.Schema())
-	if s.pending[0].run != nil {
+	if s.pending[0].begun() {
 		first, err := db.Load(ctx, sources[:1])
 		if err == nil {
 			run, err = findRun(ctx, db, first, Options{once: true})

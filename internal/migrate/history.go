@@ -74,9 +74,11 @@ type Folder struct {
 type pending struct {
 	Migration
 	Record Record
-	// run is its unfinished run, if it has one.
-	run *Run
 }
+
+// begun reports whether the file has been tried before. The journal may then hold a run of it under
+// another id than its record's, since the record of a mended file is stored first.
+func (p *pending) begun() bool { return p.Record.Salt != "" }
 
 // standing is where a database stands against a folder.
 type standing struct {
@@ -142,14 +144,34 @@ func (f Folder) survey(ctx context.Context, db Database, history History) (*stan
 			s.settled, taken = append(s.settled, r), append(taken, m.File)
 			continue
 		}
-		if s.pending = append(s.pending, pending{m, r, runs[m.Version]}); m.Version.Compare(latest) < 0 {
+		if err := checkMended(ctx, db, pending{m, r}, runs[m.Version]); err != nil {
+			return nil, err
+		}
+		if s.pending = append(s.pending, pending{m, r}); m.Version.Compare(latest) < 0 {
 			s.notes = append(s.notes, fmt.Sprintf("%s runs out of order, after version %s", m.File, latest))
 		}
 	}
 	if len(taken) > 0 {
 		s.notes = append(s.notes, "--baseline takes as applied, without running: "+Abridge(strings.Join(taken, ", ")))
 	}
-	return s, s.noteMissing(stored)
+	return s, s.noteMissing(stored, runs)
+}
+
+// checkMended refuses a file that no longer begins with the statements that its run has carried out.
+// It would start from the first again.
+func checkMended(ctx context.Context, db Database, p pending, run *Run) error {
+	if run == nil || !run.Changed {
+		return nil
+	}
+	p.Salt = p.Record.Salt
+	script, err := db.Load(ctx, []Source{p.Source})
+	if errors.Is(err, ErrEmpty) || err == nil && run.leadsInto(script.Statements()) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fmt.Errorf("%s has been edited in the part that has run, up to its statement %d\n"+
+		"  restore that part, or undo its work and run instep abort to start the file afresh", p.Name, run.Done)
 }
 
 func edited(m Migration, r Record) error {
@@ -161,16 +183,20 @@ func edited(m Migration, r Record) error {
 
 // noteMissing looks at the records that have no file. That is usual when an older release starts,
 // but a file that has only been given another number would run twice.
-func (s *standing) noteMissing(records map[Version]Record) error {
+func (s *standing) noteMissing(records map[Version]Record, runs map[Version]*Run) error {
 	var names []string
 	for _, r := range records {
+		part := ""
 		if r.State == Begun {
-			continue
+			if run := runs[r.Version]; run == nil || !run.Changed {
+				continue
+			}
+			part = " in part"
 		}
 		if i := slices.IndexFunc(s.pending, func(p pending) bool { return p.Record.Checksum == r.Checksum && strings.TrimSpace(p.Text) != "" }); i >= 0 {
-			return fmt.Errorf("%s was applied as %s, and would run again under its new version\n  give it its old name", s.pending[i].Name, r.Name)
+			return fmt.Errorf("%s was applied%s as %s, and would run again under its new version\n  give it its old name", s.pending[i].Name, part, r.Name)
 		}
-		names = append(names, r.Name)
+		names = append(names, r.Name+part)
 	}
 	if slices.Sort(names); len(names) > 0 {
 		s.notes = append(s.notes, "applied, but not in the folder: "+Abridge(strings.Join(names, ", ")))

@@ -195,10 +195,14 @@ func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) 
 		case run.InFlight != nil && shared >= 0:
 			return nil, fmt.Errorf("another apply of %s, started by %s, is unfinished: %s\n"+
 				"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", run.Tables[shared], run.Holder, run.Progress.SQL)
-		case found == nil && !run.Alive && run.InFlight == nil && run.Changed &&
-			run.Done <= len(statements) && statements[run.Done-1].Digest == run.Digest:
+		case found == nil && !run.Alive && run.InFlight == nil && run.Changed && run.leadsInto(statements):
 			found = run
 		}
 	}
 	return found, nil
+}
+
+// leadsInto reports whether the run has done some statements, and these begin with them.
+func (r *Run) leadsInto(statements []Statement) bool {
+	return r.Done > 0 && r.Done <= len(statements) && statements[r.Done-1].Digest == r.Digest
 }
