@@ -2,13 +2,10 @@ package alter
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
@@ -36,6 +33,7 @@ func (c *crew) swapOverBridge(ctx context.Context, drain func(rebuild.Session) e
 		return err
 	}
 	var triggers, keys []string
+	storage := map[*shadow]string{}
 	for _, h := range c.members {
 		own, err := h.bridgeTriggers(ctx)
 		if err != nil {
@@ -45,12 +43,15 @@ func (c *crew) swapOverBridge(ctx context.Context, drain func(rebuild.Session) e
 		if err != nil {
 			return err
 		}
+		if storage[h], err = c.storageOf(ctx, h.Before); err != nil {
+			return err
+		}
 		triggers, keys = append(triggers, own...), append(keys, moves...)
 	}
 	if err := c.drainThen(ctx, drain, []string{packet(append(triggers, keys...)...)}); err != nil {
 		return err
 	}
-	return c.cross(ctx)
+	return c.cross(ctx, storage)
 }
 
 // layPiers makes triggers that only name the shadow. Without them, a statement that had given way
@@ -106,7 +107,8 @@ func (h *shadow) bridgeTriggers(ctx context.Context) ([]string, error) {
 type replacement struct{ real, standIn mysql.ForeignKey }
 
 // replacements gives the children's keys to the shadow, and the table's own keys made lenient: the
-// shadow enforces those, and after the RENAME the old rows must refuse no change of a parent.
+// shadow enforces those, and after the RENAME the old rows must refuse no change of a parent,
+// nor a cascade that reaches them through other old rows.
 func (h *shadow) replacements(standIns []mysql.ForeignKey) (all []replacement) {
 	for i, now := range h.keysOf(h.After) {
 		before := h.keysOf(h.Before)
@@ -124,7 +126,7 @@ func (h *shadow) replacements(standIns []mysql.ForeignKey) (all []replacement) {
 			if !r.real.ActsOnUpdate() && !slices.ContainsFunc(r.real.Columns, h.Before.Definition.Computes) { // or the server refuses
 				r.standIn.OnUpdate = "CASCADE"
 			}
-			if h.member(now.Parent) != nil || r.standIn.OnDelete == r.real.OnDelete && r.standIn.OnUpdate == r.real.OnUpdate {
+			if r.standIn.OnDelete == r.real.OnDelete && r.standIn.OnUpdate == r.real.OnUpdate {
 				continue
 			}
 		}
@@ -150,51 +152,67 @@ func (h *shadow) bridgeKeys(ctx context.Context) ([]string, error) {
 }
 
 // cross renames the tables. If it gives up, the bridge stays until the next run.
-func (c *crew) cross(ctx context.Context) error {
+//
+// No lock keeps other DDL out meanwhile, and any that had waited for the swap's locks runs first.
+// So the tables are looked at before each attempt, and once more under their old names.
+func (c *crew) cross(ctx context.Context, storage map[*shadow]string) error {
 	var tables []syntax.Name
 	for _, h := range c.members {
 		tables = append(tables, h.table(), h.at)
 	}
-	storage := map[*shadow]string{}
 	err := c.job.Retry(ctx, func() error {
-		err := retryable(c.locker.Try(ctx, c.admin, c.renameSQL(), tables))
-		if !errors.Is(err, migrate.ErrBlocked) {
-			return err
-		}
-		return errors.Join(err, c.each(ctx, func(h *shadow, ctx context.Context) error {
-			var err error
-			if storage[h] == "" {
-				storage[h], err = c.storageOf(ctx, h.Before)
+		for _, h := range c.members {
+			if how, err := h.unbridged(ctx, h.table(), storage[h]); err != nil {
+				return err
+			} else if how != "" {
+				return changedMeanwhile(h.table(), how)
 			}
-			return err
-		}))
-	}, func(ctx context.Context, pause time.Duration) error {
-		if err := wait.Sleep(ctx, pause); err != nil {
+		}
+		return retryable(c.locker.Try(ctx, c.admin, c.renameSQL(), tables))
+	}, wait.Sleep)
+	if err != nil {
+		return stranded(err)
+	}
+	return c.each(ctx, func(h *shadow, ctx context.Context) error {
+		how, err := h.unbridged(ctx, h.Old, storage[h])
+		if how == "" {
 			return err
 		}
-		return c.each(ctx, func(h *shadow, ctx context.Context) error { return h.checkBridged(ctx, storage[h]) })
+		h.KeepOld = true
+		c.job.Flaw(fmt.Errorf("another session changed %s just before it was swapped: %s\n"+
+			"  the new table lacks that change, so make it again; the old one is kept as %s", h.table(), how, h.Old))
+		return c.saveState(ctx)
 	})
-	if errors.Is(err, migrate.ErrBlocked) {
-		return migrate.Unfinished(errors.New(err.Error())) // another attempt would replay
-	}
-	return err
 }
 
-// checkBridged looks for DDL that the bridge has not carried over.
-func (h *shadow) checkBridged(ctx context.Context, storage string) error {
-	now, err := h.db.Table(ctx, h.table())
+// unbridged describes DDL that the bridge has not carried over from the table, which now has this name, or is "".
+func (h *shadow) unbridged(ctx context.Context, name syntax.Name, storage string) (string, error) {
+	now, err := h.db.Table(ctx, name)
 	if err != nil {
-		return err
+		return "", err
 	} else if now == nil {
-		return changedMeanwhile(h.table(), "it is gone")
+		return "it is gone", nil
+	}
+	stored, err := h.storageOf(ctx, now)
+	theirs := slices.DeleteFunc(now.Triggers, func(t mysql.Trigger) bool { return h.isOurs(t.Name) })
+	sameTrigger := func(a, b mysql.Trigger) bool {
+		return a.Name == b.Name && a.When == b.When && string(a.Body) == string(b.Body)
+	}
+	isStranger := func(fk mysql.ForeignKey) bool {
+		return !slices.ContainsFunc(h.members, func(m *shadow) bool { return fk.Child == m.table() || fk.Child == m.Old })
+	}
+	switch {
+	case err != nil:
+		return "", err
+	case stored != storage:
+		return "it was truncated, rebuilt or replaced", nil
+	case !slices.EqualFunc(theirs, h.Before.Triggers, sameTrigger):
+		return "its triggers differ", nil
+	case len(now.Parents) != len(h.Before.Parents) || slices.ContainsFunc(now.Children, isStranger):
+		return "its foreign keys, or those that refer to it, differ", nil
 	}
 	now.Definition.ForeignKeys = h.Before.Definition.ForeignKeys
-	if stored, err := h.storageOf(ctx, now); err != nil {
-		return err
-	} else if stored != storage {
-		return changedMeanwhile(h.table(), "it was truncated, rebuilt or replaced")
-	}
-	return h.checkDefinition(now.Definition)
+	return differenceOf(h.Before.Definition, now.Definition), nil
 }
 
 // dismantle takes down what there is of the bridges. The foreign keys go back before the triggers

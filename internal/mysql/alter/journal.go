@@ -14,7 +14,7 @@ import (
 )
 
 // journalFormat numbers the journal's tables together with all the JSON that they hold. A journal
-// stays at format 1 until it gets a rebuild that captures by triggers, or has several tables.
+// stays at format 1 until it gets a rebuild that captures by triggers, has several tables, or is on MariaDB.
 const journalFormat = 2
 
 // homeSchema holds the journal. Scratch schemas have names that begin with it.

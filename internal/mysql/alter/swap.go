@@ -133,8 +133,7 @@ func (c *crew) Swap(ctx context.Context, drain func(rebuild.Session) error) erro
 
 // drainThen takes the swap's locks, drains, and sends the packets.
 func (c *crew) drainThen(ctx context.Context, drain func(rebuild.Session) error, packets []string) error {
-	sent := false
-	err := c.locked(ctx, func(s sessions) error {
+	return c.locked(ctx, func(s sessions) error {
 		if err := drain(s); err != nil {
 			return err
 		}
@@ -152,13 +151,9 @@ func (c *crew) drainThen(ctx context.Context, drain func(rebuild.Session) error,
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		sent, packets[0] = true, packet(append(first, packets[0])...)
+		packets[0] = packet(append(first, packets[0])...)
 		return c.send(context.WithoutCancel(ctx), packets)
 	})
-	if sent && mysql.Is(err, mysql.ErLockTimeout, mysql.ErDeadlock) {
-		return blocked{fmt.Errorf("the swap of %s had to wait: %w", c.subject(), err)}
-	}
-	return err
 }
 
 // locked runs work on the admin connection with the swap's locks held.
@@ -194,15 +189,30 @@ func (c *crew) send(ctx context.Context, packets []string) error {
 		return err
 	}
 	if swapped, failed := c.isSwapped(ctx); failed != nil {
-		return failed
+		return stranded(failed)
 	} else if swapped {
-		return c.each(ctx, (*shadow).tidyLocked)
+		return stranded(c.each(ctx, (*shadow).tidyLocked))
 	}
 	found, failed := c.locate(ctx)
 	if failed == nil {
 		failed = c.disarm(ctx, found, true)
 	}
-	return cmp.Or(failed, fmt.Errorf("cannot swap %s: %w", c.subject(), err))
+	switch {
+	case failed != nil:
+		return stranded(failed)
+	case mysql.Is(err, mysql.ErLockTimeout, mysql.ErDeadlock):
+		return blocked{fmt.Errorf("the swap of %s had to wait: %w", c.subject(), err)}
+	}
+	return fmt.Errorf("cannot swap %s: %w", c.subject(), err)
+}
+
+// stranded keeps a swap that is half done from being attempted again without recovery. That would
+// replay first, and a replay's deletes would cascade to the children that refer to the shadow.
+func stranded(err error) error {
+	if errors.Is(err, migrate.ErrBlocked) || mysql.Is(err, mysql.ErLockTimeout, mysql.ErDeadlock) {
+		return migrate.Unfinished(errors.New(err.Error()))
+	}
+	return err
 }
 
 // finalSQL checks the locked table once more, for DDL that was not logged, and gives the statement
