@@ -60,3 +60,14 @@ func TestBadConnectionsHidePasswords(t *testing.T) {
 		}
 	}
 }
+
+func TestBadConnectionsNameTheLine(t *testing.T) {
+	for connections, want := range map[string]string{
+		"db:\n  user:\u00a0u\n  host: h\n": "yaml:2: this is not valid YAML: the line has a no-break space",
+		"# note\n```\ndb:\n":               "yaml:2: this is not valid YAML",
+	} {
+		if _, err := resolveIn(t, connections); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", connections, err, want)
+		}
+	}
+}

@@ -73,6 +73,9 @@ func readConnections(path string) (map[string]yaml.Node, error) {
 	case strings.Contains(err.Error(), "cannot unmarshal"):
 		return nil, fmt.Errorf("%s: expected a name for each connection, with its user, pass, host and schema indented below it", path)
 	}
+	if _, invalid := parseDocument(path, text); invalid != nil { // it finds the line
+		return nil, invalid
+	}
 	return nil, fmt.Errorf("%s: %w", path, err)
 }
 

@@ -62,6 +62,12 @@ func (d *document) syntaxError(err error) error {
 	if strings.Contains(err.Error(), "anchor") { // the one message that quotes the file
 		return fmt.Errorf("%s:%d: a value begins with * and names no anchor\n  put it in quotes", d.path, line)
 	}
+	// A key with such a space after it is text that runs on, so it may fail only at the next line.
+	for at := max(line-1, 1); at <= min(line, len(d.lines)); at++ {
+		if strings.Contains(d.lines[at-1], "\u00a0") {
+			return fmt.Errorf("%s:%d: this is not valid YAML: the line has a no-break space\n  type a plain one", d.path, at)
+		}
+	}
 	return fmt.Errorf("%s:%d: this is not valid YAML: %s\n  indent with spaces, and put in quotes a value that begins with * or has any of : # { } [ ] ,",
 		d.path, line, yamlErrorPrefix.ReplaceAllString(err.Error(), ""))
 }
