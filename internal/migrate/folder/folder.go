@@ -2,6 +2,7 @@
 package folder
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -23,7 +24,8 @@ const (
 func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
 	var migrations []migrate.Migration
 	size := 0
-	err := fs.WalkDir(os.DirFS(dir), ".", func(file string, entry fs.DirEntry, err error) error {
+	var visit fs.WalkDirFunc
+	visit = func(file string, entry fs.DirEntry, err error) error {
 		path := filepath.Join(dir, file)
 		switch hidden := file != "." && strings.HasPrefix(entry.Name(), "."); {
 		case err != nil:
@@ -32,6 +34,12 @@ func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
 			return fs.SkipDir
 		case hidden || entry.IsDir():
 			return nil
+		case entry.Type() == fs.ModeSymlink: // as Kubernetes mounts a nested folder
+			if info, err := os.Stat(path); err == nil && info.IsDir() {
+				return fs.WalkDir(os.DirFS(dir), file, visit)
+			} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("cannot read the folder %s: %w", dir, err)
+			}
 		}
 		n, err := parseName(entry.Name(), file != entry.Name())
 		if err != nil {
@@ -48,8 +56,8 @@ func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
 			return fmt.Errorf("%s is past the limit of %d files or %d MB\n  move out the files that have been applied", dir, maxFiles, maxBytes>>20)
 		}
 		return checkText(path, text, n.flyway)
-	})
-	if err != nil {
+	}
+	if err := fs.WalkDir(os.DirFS(dir), ".", visit); err != nil {
 		return nil, err
 	} else if len(migrations) == 0 {
 		return nil, fmt.Errorf("%s holds no migration\n  %s", dir, naming)

@@ -52,6 +52,7 @@ func TestRefusals(t *testing.T) {
 		"V2__Fill.java":                       "Java",
 		"V1__a.sql=\nGRANT ALL TO ${app};":    "V1__a.sql:2: Flyway's placeholders, such as ${app}",
 		"1_a.sql=DO 1;\r\n-- +goose Down\r\n": "1_a.sql:2: this begins the down part of a migration for goose",
+		"1_a.up.sql|2_b.up.pgsql":             "2_b.up.pgsql: golang-migrate would run",
 		"V1_a.sql":                            "no version",
 		"__.sql":                              "no version",
 		"1_a.up.sql|seed.sql":                 "seed.sql: this name has no version",
@@ -61,5 +62,21 @@ func TestRefusals(t *testing.T) {
 		if _, err := Read(save(t, files), 1<<20); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v; want %s", files, err, want)
 		}
+	}
+}
+
+func TestLinkedFolders(t *testing.T) {
+	dir := save(t, "V1__a.sql|..data/2024/V2__b.sql")
+	if err := os.Symlink("..data/2024", filepath.Join(dir, "2024")); err != nil {
+		t.Fatal(err)
+	}
+	if migrations, err := Read(dir, 1<<20); err != nil || len(migrations) != 2 {
+		t.Errorf("got %v, %v; want two migrations", migrations, err)
+	}
+	if err := os.Symlink(".", filepath.Join(dir, "loop")); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Read(dir, 1<<20); err == nil {
+		t.Error("a loop of links was not refused")
 	}
 }

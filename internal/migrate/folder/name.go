@@ -15,6 +15,9 @@ const naming = "name files as in 1_create.up.sql, 1_create.sql or V1.2__create.s
 // programs are the endings of migrations that are not SQL.
 var programs = []string{".java", ".class", ".kt", ".groovy", ".sh", ".bash", ".ps1", ".bat", ".cmd", ".py"}
 
+// dialects are other endings that people give to SQL. golang-migrate takes any.
+var dialects = []string{".psql", ".pgsql", ".mysql", ".ddl", ".txt"}
+
 // callbacks follow "before" or "after" in the names of Flyway's callbacks.
 var callbacks = []string{"migrate", "each", "repeatables", "versioned", "undo", "clean", "info", "validate", "baseline", "repair", "connect", "createschema"}
 
@@ -31,6 +34,9 @@ func parseName(file string, nested bool) (name, error) {
 	stem := strings.TrimSuffix(file, ending)
 	if strings.HasSuffix(file, ".sql.conf") {
 		return name{}, errors.New("the script configuration files of Flyway are not supported\n  remove it: instep finds by itself what cannot run in a transaction")
+	}
+	if !nested && slices.Contains(dialects, ending) && strings.HasSuffix(stem, ".up") {
+		return name{}, errors.New("golang-migrate would run this file, and instep runs only those that end in .sql\n  rename it")
 	}
 	if stem == "" || ending != ".sql" && !slices.Contains(programs, ending) {
 		return name{}, nil
