@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"unicode"
 
 	"instep/internal/migrate"
 	"instep/internal/mysql"
@@ -56,7 +58,7 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 	defer conn.Close()
 	l := &loader{script: &script{Server: s}, conn: conn, schema: s.Schema(), made: map[syntax.Name]syntax.Kind{}}
 	l.digest = digest(l.schema)
-	if err := l.readMode(ctx); err != nil {
+	if err := errors.Join(l.readMode(ctx), l.leaveCatalog(ctx)); err != nil {
 		return nil, err
 	}
 	for _, source := range sources {
@@ -136,13 +138,14 @@ func trySet(ctx context.Context, conn *mysql.Conn, p part) error {
 
 type loader struct {
 	*script
-	conn   *mysql.Conn
-	schema string
-	mode   syntax.Mode
-	digest string
-	made   map[syntax.Name]syntax.Kind // tables that the script creates; Opaque if temporary
-	open   *unit                       // the transaction being read
-	begun  string                      // where it began
+	conn    *mysql.Conn
+	schema  string
+	mode    syntax.Mode
+	digest  string
+	made    map[syntax.Name]syntax.Kind // tables that the script creates; Opaque if temporary
+	open    *unit                       // the transaction being read
+	begun   string                      // where it began
+	parseIn string                      // see leaveCatalog
 }
 
 func (l *loader) readMode(ctx context.Context) error {
@@ -152,6 +155,23 @@ func (l *loader) readMode(ctx context.Context) error {
 		l.mode.MariaDB = l.db.IsMariaDB()
 	}
 	return err
+}
+
+// leaveCatalog gives MariaDB another default database to parse in. In information_schema it stops
+// at the first table's name, and so finds neither a syntax error nor a stored program's end.
+func (l *loader) leaveCatalog(ctx context.Context) error {
+	if !l.db.IsMariaDB() {
+		return nil
+	}
+	if l.parseIn == "" {
+		row, err := mysql.QueryRow(ctx, l.db, "SELECT schema_name FROM information_schema.schemata ORDER BY schema_name = "+syntax.Literal(l.Schema())+
+			" DESC, schema_name = 'mysql' DESC, schema_name IN ('information_schema', 'performance_schema') LIMIT 1")
+		if err != nil {
+			return err
+		}
+		l.parseIn = row.Text(0)
+	}
+	return mysql.Run(ctx, l.conn, "USE "+syntax.Ident(l.parseIn))
 }
 
 func (l *loader) load(ctx context.Context, source migrate.Source) error {
@@ -199,14 +219,23 @@ func (l *loader) next(ctx context.Context, splitter *syntax.Splitter) (syntax.St
 			st, err = splitter.Extend(st)
 		}
 		if errors.Is(err, io.EOF) {
-			_, near, found := strings.Cut(message, "to use near ")
-			if !found || syntax.MayHoldPassword(st.SQL) {
-				return st, errors.New("the server finds a syntax error in this statement")
-			}
-			return st, fmt.Errorf("the server finds a syntax error near %s of the statement", near)
+			return st, syntaxError(st, message)
 		}
 	}
 	return st, err
+}
+
+func syntaxError(st syntax.Statement, message string) error {
+	where := "in this statement"
+	if _, near, found := strings.Cut(message, "to use near "); found && !syntax.MayHoldPassword(st.SQL) {
+		where = "near " + near + " of the statement"
+	}
+	if slices.ContainsFunc(st.Tokens, func(t syntax.Token) bool {
+		return t.Kind == syntax.Word && strings.ContainsFunc(t.Text, unicode.IsSpace)
+	}) {
+		where += "\n  it has a no-break space, or another that the server takes for a letter: type a plain one"
+	}
+	return errors.New("the server finds a syntax error " + where)
 }
 
 func (l *loader) add(ctx context.Context, p part, ts syntax.Tokens) error {
@@ -247,10 +276,13 @@ func (l *loader) add(ctx context.Context, p part, ts syntax.Tokens) error {
 	if p.kind != syntax.Session {
 		return nil
 	}
-	if err := trySet(ctx, l.conn, p); err != nil {
+	// A SET may call a function, which must not be found.
+	if err := mysql.Run(ctx, l.conn, "USE information_schema"); err != nil {
+		return err
+	} else if err := trySet(ctx, l.conn, p); err != nil {
 		return err
 	}
-	return l.readMode(ctx)
+	return errors.Join(l.readMode(ctx), l.leaveCatalog(ctx))
 }
 
 func (l *loader) single(p part, ts syntax.Tokens) (unit, error) {

@@ -11,6 +11,8 @@ type lexer struct {
 	mode      Mode
 	delimiter string // empty when the text is a single statement
 	versioned bool   // inside /*! ... */
+	// strayReturn, unless 0, ends a comment that goes on after a carriage return, where an editor starts a new line.
+	strayReturn int
 }
 
 // Lex returns the tokens of one statement. An unclosed quote or comment ends them.
@@ -49,7 +51,9 @@ func (l *lexer) skipBlanks() {
 		case rest[0] <= ' ':
 			l.pos++
 		case rest[0] == '#', strings.HasPrefix(rest, "--") && (len(rest) == 2 || rest[2] <= ' '):
-			l.line()
+			if comment := strings.TrimSpace(l.line()); strings.Contains(comment, "\r") {
+				l.strayReturn = l.pos
+			}
 		case strings.HasPrefix(rest, "/*") && l.versionMarker() == 0:
 			end := strings.Index(rest[2:], "*/")
 			if end < 0 {

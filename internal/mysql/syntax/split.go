@@ -30,6 +30,15 @@ func NewSplitter(script string) *Splitter {
 // It takes the mode each time because a script may change sql_mode as it goes.
 func (s *Splitter) Next(mode Mode) (Statement, error) {
 	s.lex.mode = mode
+	st, err := s.next()
+	if at := s.lex.strayReturn; at > 0 {
+		return Statement{Line: 1 + strings.Count(s.lex.src[:at], "\n")},
+			errors.New("a lone carriage return does not end this comment, so the server would skip what follows it\n  save the file with LF or CRLF line ends")
+	}
+	return st, err
+}
+
+func (s *Splitter) next() (Statement, error) {
 	for {
 		first := s.lex.next()
 		switch {

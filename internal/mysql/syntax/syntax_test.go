@@ -41,7 +41,7 @@ func TestSplit(t *testing.T) {
 			t.Errorf("%q: got %q, %v; want %q", c.script, got, err, c.want)
 		}
 	}
-	for _, script := range []string{"a;\nb 'open", "a;\nb /* open", "a;\nDELIMITER\n"} {
+	for _, script := range []string{"a;\nb 'open", "a;\nb /* open", "a;\nDELIMITER\n", "a;\n-- b\rc;\n"} {
 		if _, err := split(script, Mode{}); err == nil || !strings.HasPrefix(err.Error(), "line 2: ") {
 			t.Errorf("%q: got %v, want an error at line 2", script, err)
 		}
