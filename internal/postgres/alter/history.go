@@ -89,7 +89,7 @@ func (s *Server) Rival(ctx context.Context) (string, error) {
 	}
 	// Unless the URL chooses a schema, the role's own search_path may have led the other tool to any.
 	tables, err := postgres.Texts(ctx, s.pool, `SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE relkind = 'r' AND relname = ANY ($1) AND $2 IN (nspname, 'public') AND pg_relation_size(c.oid) > 0 ORDER BY 1`, migrate.RivalTables, schema)
+		WHERE relkind = 'r' AND relname = ANY ($1) AND $2::name IN (nspname, 'public') AND pg_relation_size(c.oid) > 0 ORDER BY 1`, migrate.RivalTables, schema)
 	return append(tables, "")[0], err
 }
 
