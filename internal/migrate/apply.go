@@ -119,6 +119,9 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	if a.opts.Hold && run.Controls.Hold == NotHeld {
 		run.Controls.Hold = Held
 	}
+	if a.opts.handover != nil && !a.stored {
+		run.Controls.Paused = run.Controls.Paused || a.opts.handover.Paused
+	}
 	run.Holder, a.started = holder(), true
 	if err := db.Store(ctx, run); err != nil {
 		return causeOf(ctx, err)
@@ -127,6 +130,11 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	job := &Job{Run: run, Options: a.opts, journal: db, observe: a.observer.Observe}
 	if err := execute(ctx, script, job); err != nil {
 		return errors.Join(job.flaw, a.failed(ctx, db, script, job, err))
+	}
+	if a.opts.handover != nil {
+		if *a.opts.handover, err = db.Controls(ctx, run.ID); err != nil {
+			return errors.Join(job.flaw, causeOf(ctx, err))
+		}
 	}
 	return errors.Join(job.flaw, causeOf(ctx, finish(ctx, db, script, run)))
 }
@@ -188,6 +196,9 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 	}
 	run := job.Run
 	if run.Done == run.Statements {
+		if a.opts.handover != nil {
+			*a.opts.handover = job.Controls()
+		}
 		return finish(ctx, db, script, run)
 	}
 	marks, err := script.Marks(ctx, run.Done)

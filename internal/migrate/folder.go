@@ -45,7 +45,7 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 	for i, p := range s.pending {
 		plan.Migrations = append(plan.Migrations, p.File)
 		if p.Salt = p.Record.Salt; later == nil && (i == 0 || !p.begun()) {
-			sources = append(sources, p.Source, Source{Name: resetName, Text: reset})
+			sources = append(sources, p.Source, Source{Name: resetName, Text: reset, NewSession: true})
 		} else {
 			later = append(later, Step{Origin: p.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
 		}
@@ -76,7 +76,7 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 // The claim on the folder only spares two processes from colliding. What makes a file run once is
 // its record: that is stored first and fixes the id of its run, which the journal finishes once.
 func ApplyFolder(ctx context.Context, open Opener, f Folder, opts Options, observer Observer) (_ *Plan, ran []string, err error) {
-	opts.once = true
+	opts.once, opts.handover = true, &Controls{}
 	a := &folderApplier{Folder: f, open: open, opts: opts, observer: observer}
 	for outage, told := (time.Time{}), false; ; {
 		before := len(a.ran)
@@ -156,6 +156,9 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 		return lost(err)
 	}
 	for _, p := range s.pending {
+		if a.opts.handover.Aborted { // too late for the last file
+			return false, ErrAborted
+		}
 		empty, err := p.begin(ctx, db, history)
 		if err != nil {
 			return lost(err)

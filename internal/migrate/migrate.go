@@ -21,6 +21,8 @@ type Source struct {
 	Text string
 	// Salt, if there is one, is a part of the digest of each statement from here on.
 	Salt string
+	// NewSession says that the temporary tables of earlier sources will be gone. Only a plan has that.
+	NewSession bool
 }
 
 // ErrEmpty is what Load gives for sources that hold only comments.
@@ -54,6 +56,8 @@ type Options struct {
 
 	// once is set for a file of a folder. Its finished run holds, whatever has become of its tables.
 	once bool
+	// handover, if set, carries the controls from the end of one such file's run to the start of the next.
+	handover *Controls
 }
 
 // Capture is how a rebuild learns of changed rows, where the server has a choice.

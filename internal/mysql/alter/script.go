@@ -36,6 +36,8 @@ type unit struct {
 	advance  advance
 	// needs names a temporary table that an earlier unit made, and that this or a later one uses.
 	needs string
+	// newSession is set if no earlier unit's temporary table reaches it.
+	newSession bool
 }
 
 // script implements migrate.Script.
@@ -62,8 +64,11 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 		return nil, err
 	}
 	for _, source := range sources {
+		first := len(l.units)
 		if err := l.load(ctx, source); err != nil {
 			return nil, err
+		} else if first < len(l.units) {
+			l.units[first].newSession = source.NewSession
 		}
 	}
 	if len(l.units) == 0 {
@@ -77,6 +82,9 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 func (s *script) traceTemporaries() error {
 	madeAt := map[string]int{}
 	for i, u := range s.units {
+		if u.newSession {
+			clear(madeAt)
+		}
 		for _, p := range u.parts {
 			if len(madeAt) == 0 && p.kind != syntax.Opaque {
 				continue
