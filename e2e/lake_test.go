@@ -50,6 +50,7 @@ func TestLake(t *testing.T) {
 			}
 			lakes, place := env.Values[scriptKey{}].(*pipelineScenario).lakes()
 			env.Setenv("LAKE", filepath.Join(lakes.dir, place))
+			env.Setenv("CH", lakes.reader.clickhouse.Addr)
 			env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 			return nil
 		},

@@ -37,8 +37,11 @@ type striker struct {
 // stateContent tells one write of a copy's state from another.
 var stateContent = regexp.MustCompile(`"(phase|name|table|native|cursor)":"[^"]*"`)
 
+// hiddenTable matches the name of a table that a Postgres copy is loading. Each run gives it another.
+var hiddenTable = regexp.MustCompile(`instep_[0-9a-f]{8}_\d+_\d+`)
+
 func stateIn(data []byte) string {
-	content := stateContent.FindAll(data, -1)
+	content := stateContent.FindAll(hiddenTable.ReplaceAll(data, nil), -1)
 	slices.SortFunc(content, bytes.Compare)
 	return string(bytes.Join(content, nil))
 }

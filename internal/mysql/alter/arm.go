@@ -75,16 +75,14 @@ func (h *shadow) standInTriggers(ctx context.Context) (statements []string, err 
 	return statements, nil
 }
 
-// renameSQL is the commit point. Readers of the log take the swap of several tables for a stranger's.
+// renameSQL is the commit point.
 func (c *crew) renameSQL() string {
-	var pairs []string
+	var comments, pairs []string
 	for _, h := range c.members {
+		comments = append(comments, h.announcement().Comment())
 		pairs = append(pairs, h.table().SQL()+" TO "+h.Old.SQL(), h.Shadow.SQL()+" TO "+h.table().SQL())
 	}
-	if len(c.members) == 1 {
-		pairs[0] = c.members[0].announcement().Comment() + " " + pairs[0]
-	}
-	return "RENAME TABLE " + strings.Join(pairs, ", ")
+	return "RENAME TABLE " + strings.Join(comments, " ") + " " + strings.Join(pairs, ", ")
 }
 
 // standInKeys returns the new table's foreign keys as they must be on and to the shadow.

@@ -68,8 +68,10 @@ func (s *rebuildState) converted(ref string, from, to mysql.Column) string {
 		return "CAST(" + ref + " AS UNSIGNED)"
 	case to.Family() == mysql.Bit || to.Family() == mysql.Decimal:
 		return ref
+	case s.Settings.MariaDB && from.Family() == mysql.Decimal && to.Family() == mysql.Enum:
+		return "ROUND(" + ref + ")"
 	case s.Settings.MariaDB && isNumber(from) && from.Family() != mysql.Year && (to.Family() == mysql.Enum || to.Family() == mysql.Temporal):
-		return ref // its ALTER takes a number as a position, as INSERT does
+		return ref // its ALTER passes a number on as one
 	case isNumber(from) && !isNumber(to), from.Base == "json", to.Family() == mysql.Enum && from.Family() == mysql.Temporal:
 		return "CONCAT(" + ref + ")"
 	case from.Base == "date" && isNumber(to) && to.Family() != mysql.Year:
