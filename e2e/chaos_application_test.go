@@ -129,7 +129,7 @@ func (a *application) write(ctx context.Context, number int) error {
 	connected := int64(0)
 	for serial := number; ctx.Err() == nil; serial += 4 {
 		d := newDice(a.seed, uint64(serial)+1, a.postgres != nil)
-		time.Sleep(time.Duration(d.IntN(70)) * time.Millisecond)
+		time.Sleep(time.Duration(d.IntN(100)) * time.Millisecond)
 		a.gate.RLock()
 		a.mu.Lock()
 		tables, renaming := a.tables, a.renaming

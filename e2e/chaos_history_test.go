@@ -29,7 +29,7 @@ func writeHistory(seed uint64) string {
 	a.say("# From %s to every sink.", from)
 	a.say("seed %d", seed)
 	a.begin()
-	for range a.between(5, 7) {
+	for range a.between(3, 5) {
 		a.say("")
 		oneOf(a.dice, a.plainChanges, a.plainChanges, a.apply, a.apply, a.apply, a.mishap)()
 		a.say("write %d", a.between(2, 15))

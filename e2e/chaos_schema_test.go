@@ -79,6 +79,9 @@ var (
 	largeTypes = []string{"text", "blob", "json", "jsonb"}
 )
 
+// volatileSeven is evaluated for each row, and yet the same in the twin.
+const volatileSeven = "(random() * 0)::int + 7"
+
 // draft is a table as the history has left it so far. Besides its fields it has the columns id and
 // hits, and if it is a child, parent.
 type draft struct {
@@ -219,6 +222,10 @@ func (d *designer) loneChange(t *draft, f *field) string {
 	case d.chance(30) && f.index == "" && !slices.Contains(largeTypes, f.typ):
 		f.index = d.newName("i")
 		return "CREATE INDEX " + f.index + " ON " + t.name + " (" + d.name(f.name) + ")"
+	case d.chance(25) && t.subscribed() && !t.keyless:
+		added := field{name: d.fieldName("v"), typ: "integer", byDefault: volatileSeven}
+		t.fields = append(t.fields, added)
+		return "ALTER TABLE " + t.name + " ADD COLUMN " + d.define(added)
 	case d.chance(40) && f.notNull && !f.key && slices.Contains(keyTypes, f.typ) && !t.parent && !t.keyless && !t.partitioned:
 		f.key = true
 		drop := "DROP PRIMARY KEY, ADD"
@@ -250,8 +257,8 @@ func (d *designer) addition(t *draft, touched map[string]bool) string {
 	case n < 10:
 		f = field{name: d.fieldName("g"), generated: true}
 		text = d.name(f.name) + " bigint GENERATED ALWAYS AS (hits * 2) " + oneOf(d.dice, "STORED", map[bool]string{true: "STORED", false: "VIRTUAL"}[d.postgres])
-	case n < 20 && d.postgres && !t.keyless: // volatile, and yet the same in the twin
-		f.typ, f.byDefault = "integer", "(random() * 0)::int + 7"
+	case n < 20 && d.postgres && !t.keyless && !t.subscribed(): // with a subscriber it must stand alone
+		f.typ, f.byDefault = "integer", volatileSeven
 	}
 	if text == "" {
 		text = d.define(f) + d.place()
@@ -276,7 +283,9 @@ func (d *designer) fieldChange(t *draft, i int) string {
 	})
 	switch n := d.IntN(100); {
 	case f.generated || n < 15:
-		*f = d.newField(oneOf(d.dice, "n", "v") + f.name[1:])
+		for old := f.typ; f.typ == old; { // or the writers could not tell the two apart
+			*f = d.newField(oneOf(d.dice, "n", "v") + f.name[1:])
+		}
 		return "DROP COLUMN " + name + ", ADD COLUMN " + d.define(*f)
 	case n < 30 && len(t.fields) > 2:
 		t.fields = slices.Delete(t.fields, i, i+1)

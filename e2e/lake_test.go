@@ -48,7 +48,9 @@ func TestLake(t *testing.T) {
 			if err := setUpPipeline(t.Context(), env, itinerary{from: "postgres18", to: []string{"lake"}}); err != nil {
 				return err
 			}
-			lakes, place := env.Values[scriptKey{}].(*pipelineScenario).lakes()
+			s := env.Values[scriptKey{}].(*pipelineScenario)
+			lakes, place := s.lakes()
+			s.clickhouse = lakes.reader.clickhouse
 			env.Setenv("LAKE", filepath.Join(lakes.dir, place))
 			env.Setenv("CH", lakes.reader.clickhouse.Addr)
 			env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
