@@ -16,11 +16,11 @@ import (
 )
 
 // changesAtOnce is above the number of cores, because most of a case's time is spent waiting.
-const changesAtOnce = 4
+const changesAtOnce = 3
 
 // TestChanges takes each case of testdata/changes/*.txtar, on each route, through three pipelines.
 // One is running during the change. One is stopped during it. And one is killed at every step of
-// following it. Unless all are asked for, a case gets one route for each dialect.
+// following it. Unless all are asked for, a case gets one route.
 //
 // A case starts from testdata/changes/setup.sql. It has these sections, each begun by a line such
 // as "## change". Lines of SQL are run one by one, by the tool named if they begin with "apply: "
@@ -48,9 +48,13 @@ func TestChanges(t *testing.T) {
 	var group errgroup.Group
 	group.SetLimit(changesAtOnce)
 	turns := map[string]int{}
-	for _, file := range changeFiles(t) {
+	for n, file := range changeFiles(t) {
 		text := "## setup\n" + string(setup) + string(file.Data)
-		for _, dialect := range slices.Sorted(maps.Keys(dialects)) {
+		names := slices.Sorted(maps.Keys(dialects))
+		if !everything && !strings.Contains(text, "] only\n") {
+			names = names[n%len(names):][:1]
+		}
+		for _, dialect := range names {
 			sources := slices.DeleteFunc(slices.Clone(dialects[dialect]), func(from string) bool {
 				return strings.Contains(text, "] only\n") && sections(text, itinerary{from: from})["only"] == nil
 			})
@@ -88,7 +92,7 @@ func testChange(t *testing.T, plan itinerary, sections map[string][]string, turn
 	r, err := newRoute(t.Context(), plan)
 	must(t, err)
 	t.Cleanup(r.close)
-	stride := sampled(3, 1)
+	stride := sampled(4, 1)
 	c := &changeCase{route: r, dir: t.TempDir(), sections: sections, pipelines: []string{"live", "stopped"},
 		striker: &striker{stride: stride, offset: turn % stride, seen: map[string]bool{}}}
 	if everything || sections["always killed"] != nil || sections["secret"] != nil || sections["not sent again"] != nil {

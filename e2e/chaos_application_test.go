@@ -150,7 +150,7 @@ func (a *application) write(ctx context.Context, number int) error {
 		renaming = renaming || a.renaming
 		a.mu.Unlock()
 		outage := connected%2 == 1 || connected != a.outages.Load()
-		if err != nil && !outage && !testdb.Retryable(err) && !(renaming && strings.Contains(err.Error(), " exist")) {
+		if err != nil && !outage && !testdb.Retryable(err) && (!renaming || !strings.Contains(err.Error(), " exist")) {
 			return fmt.Errorf("the application got an error: %.600s", err.Error())
 		}
 	}

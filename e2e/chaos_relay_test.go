@@ -17,7 +17,6 @@ type relay struct {
 	mu    sync.Mutex
 	links map[*wire]bool
 	trap  *trap
-	sent  int
 }
 
 type wire struct {
@@ -92,7 +91,6 @@ func (via *relay) serve(r *route, client net.Conn, address string) {
 func (via *relay) count() *trap {
 	via.mu.Lock()
 	defer via.mu.Unlock()
-	via.sent++
 	t := via.trap
 	if t == nil {
 		return nil

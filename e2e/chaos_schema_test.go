@@ -276,7 +276,8 @@ func (d *designer) place() string {
 
 func (d *designer) fieldChange(t *draft, i int) string {
 	f := &t.fields[i]
-	name, clause := d.name(f.name), ""
+	name := d.name(f.name)
+	var clause string
 	successors := slices.DeleteFunc(slices.Clone(d.types()[f.typ]), func(to string) bool {
 		to, _, _ = strings.Cut(to, ":")
 		return f.index != "" && slices.Contains(largeTypes, to)

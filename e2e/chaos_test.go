@@ -98,7 +98,7 @@ func playHistory(t *testing.T, pool *sharedServers, path string) {
 			}
 			setUpScript(env, c)
 			env.Defer(func() {
-				if c.close(); t.Failed() || os.Getenv("INSTEP_SOAK_LOG") != "" {
+				if c.close(); t.Failed() {
 					t.Log(c.transcript())
 				}
 			})
@@ -110,24 +110,34 @@ func playHistory(t *testing.T, pool *sharedServers, path string) {
 // transcript is what each apply and run has printed.
 func (c *chaos) transcript() (text string) {
 	for i, p := range c.applies {
-		text += fmt.Sprintf("\napply %d, %s CPU %s:\n%s", i+1, p.cmd.ProcessState, p.cmd.ProcessState.UserTime()+p.cmd.ProcessState.SystemTime(), p)
+		text += fmt.Sprintf("\napply %d, %s:\n%s", i+1, p.cmd.ProcessState, p)
 	}
 	for i, p := range c.runs {
-		text += fmt.Sprintf("\nrun %d, %s CPU %s:\n%s", i+1, p.cmd.ProcessState, p.cmd.ProcessState.UserTime()+p.cmd.ProcessState.SystemTime(), p)
+		text += fmt.Sprintf("\nrun %d, %s:\n%s", i+1, p.cmd.ProcessState, p)
 	}
-	return text + fmt.Sprint("\npackets ", c.relays["run"].sent, c.relays["apply"].sent, len(c.applies))
+	return text
+}
+
+func onApplication(do func(*application)) func(*chaos, []string) error {
+	return func(c *chaos, _ []string) error {
+		do(c.app)
+		return nil
+	}
 }
 
 var chaosCommands = map[string]func(*chaos, []string) error{
-	"seed":      func(c *chaos, args []string) error { c.app.seed = uint64(atoi(args[0])); return nil },
+	"seed": func(c *chaos, args []string) (err error) {
+		c.app.seed, err = strconv.ParseUint(args[0], 10, 64)
+		return err
+	},
 	"sql":       func(c *chaos, args []string) error { return c.plainly(c.text(args[0])) },
 	"shared":    func(c *chaos, args []string) error { return c.everywhere(c.text(args[0])) },
 	"fill":      (*chaos).fillTable,
 	"bloat":     (*chaos).bloat,
 	"subscribe": (*chaos).subscribe,
-	"writers":   func(c *chaos, _ []string) error { c.app.start(); return nil },
+	"writers":   onApplication((*application).start),
 	"write":     func(c *chaos, args []string) error { return c.app.await(int64(atoi(args[0]))) },
-	"pause":     func(c *chaos, _ []string) error { c.app.pause(); return nil },
+	"pause":     onApplication((*application).pause),
 	"run":       (*chaos).startRun,
 	"apply":     (*chaos).startApply,
 	"again":     (*chaos).again,

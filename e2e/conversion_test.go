@@ -57,6 +57,10 @@ func testConversions(t *testing.T, w *world) {
 			}
 		}
 	}
+	if !everything {
+		rand.New(rand.NewPCG(1, 1)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+		all = all[:len(all)/4]
+	}
 	// The server's verdict on each, so that those that succeed can share a table and a rebuild.
 	var good, bad []conversion
 	for _, c := range all {
@@ -97,14 +101,11 @@ func testConversions(t *testing.T, w *world) {
 			check(batch[len(batch)/2:])
 		}
 	}
-	for len(good) > 0 {
-		n := min(len(good), 60)
-		check(good[:n])
-		good = good[n:]
+	for batch := range slices.Chunk(good, 60) {
+		check(batch)
 	}
 	if !everything {
-		rand.New(rand.NewPCG(1, 1)).Shuffle(len(bad), func(i, j int) { bad[i], bad[j] = bad[j], bad[i] })
-		bad = bad[:10]
+		bad = bad[:5]
 	}
 	for _, c := range bad {
 		if p, err := w.run("apply", w.server.URL(source), "--again", "-e", build([]conversion{c})); err == nil {

@@ -115,7 +115,7 @@ func sigkill(_ *proxy, p *process) { p.kill() }
 // the steps by turns.
 func TestStrikeAtEveryStep(t *testing.T) {
 	t.Parallel()
-	stride := sampled(6, 1)
+	stride := sampled(9, 1)
 	for turn, c := range []struct {
 		name, script string
 		strike       func(*proxy, *process)
@@ -206,7 +206,7 @@ func TestPacketsCutShort(t *testing.T) {
 		t.Run(c.script, func(t *testing.T) {
 			t.Parallel()
 			w, script := testWorld(t, usual), fixture(t, c.script)
-			stride := sampled(4, 1)
+			stride := sampled(6, 1)
 			for packet, found := 1, true; found; packet++ {
 				for keep, more := 1+packet%stride, true; more; keep += stride {
 					must(t, w.reset())

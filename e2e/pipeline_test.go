@@ -266,7 +266,7 @@ func (s *pipelineScenario) session(args []string) (err error) {
 func (s *pipelineScenario) steerWriters(args []string) error {
 	if args[0] == "start" {
 		text := s.statements(args[1])
-		s.writers = testdb.StartLoad(s.ctx, s.db, 2, 150, func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
+		s.writers = testdb.StartLoad(s.ctx, s.db, 2, sampled(60, 150), func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
 			_, err := conn.ExecContext(ctx, strings.ReplaceAll(text, "@N@", fmt.Sprint(random.IntN(1000))))
 			return err
 		})

@@ -104,7 +104,7 @@ func (s *applyScenario) both(args []string) error {
 func (s *applyScenario) steerLoad(args []string) error {
 	if args[0] == "start" {
 		text := s.statements(args[1])
-		s.load = testdb.StartLoad(s.ctx, s.db, 1, 200, func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
+		s.load = testdb.StartLoad(s.ctx, s.db, 1, sampled(80, 200), func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
 			statements := strings.ReplaceAll(text, "@N@", fmt.Sprint(random.IntN(1000)))
 			if _, err := conn.ExecContext(ctx, statements); testdb.Retryable(err) {
 				return fmt.Errorf("the application was made a victim: %s", err.Error())

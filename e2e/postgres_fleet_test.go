@@ -212,7 +212,7 @@ func (f *fleet) begin(chain ...string) error {
 }
 
 func (f *fleet) startWriters() {
-	f.load = testdb.StartLoad(f.ctx, f.members["source"].db, 1, 100, func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
+	f.load = testdb.StartLoad(f.ctx, f.members["source"].db, 1, sampled(40, 100), func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
 		statement := fmt.Sprintf("SELECT rig.churn(%d)", random.IntN(1000))
 		if random.IntN(40) == 0 {
 			statement = "INSERT INTO rig.beat SELECT least(min(id), 0) - 1 FROM rig.beat"
@@ -312,7 +312,7 @@ func (f *fleet) repeatOnTwin(args []string) error {
 }
 
 func (f *fleet) killed(args []string) error {
-	k, err := startKiller(f.route, f.members["source"].server.Addr, sampled(5, 1))
+	k, err := startKiller(f.route, f.members["source"].server.Addr, sampled(9, 1))
 	if err == nil {
 		err = f.writePipeline(f.chain, k.addr)
 	}

@@ -176,7 +176,8 @@ func (w *world) sameAsNative(script string) error {
 
 // eventually polls until done reports true or an error.
 func eventually(what string, done func() (bool, error)) error {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+	// It asks ever less often, or on a busy machine the asking would take the time of what it waits for.
+	for began := time.Now(); time.Since(began) < patience; time.Sleep(min(10*time.Millisecond+time.Since(began)/10, 250*time.Millisecond)) {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}

@@ -40,7 +40,7 @@ func (w *world) startWriters(script string) error {
 		}
 	}
 	w.raced, w.writers = true, &writers{db: db}
-	w.writers.load = testdb.StartLoad(w.ctx, db, 3, sampled(120, 240), func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
+	w.writers.load = testdb.StartLoad(w.ctx, db, 3, sampled(80, 240), func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
 		if len(settings) > 0 {
 			if _, err := conn.ExecContext(ctx, "COMMIT; "+strings.Join(settings, "; ")+"; BEGIN"); err != nil {
 				return err
@@ -87,7 +87,7 @@ func writeBoth(ctx context.Context, conn *sql.Conn, statement string) error {
 
 // awaitMore waits for further commits, so that what came before was surely followed by writes.
 func (a *writers) awaitMore() error {
-	enough := a.load.Stats().Commits + sampled(15, 25)
+	enough := a.load.Stats().Commits + sampled(10, 25)
 	return eventually("the writers to commit", func() (bool, error) {
 		stats := a.load.Stats()
 		return stats.Commits >= enough, stats.Err

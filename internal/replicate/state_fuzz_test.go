@@ -31,7 +31,9 @@ func FuzzState(f *testing.F) {
 		for _, g := range []*Generation{stored.Live, stored.Shown} {
 			if g != nil {
 				for _, id := range g.Table.Key {
-					g.Table.Columns[g.Table.Index(id)].Type.Width()
+					if g.Table.Index(id) < 0 {
+						t.Fatal("a key without its column passes")
+					}
 				}
 			}
 		}

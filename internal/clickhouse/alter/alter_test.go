@@ -173,10 +173,11 @@ func (w *world) plan(sql string) (*migrate.Plan, error) {
 	return migrate.Preview(w.Context(), w.open(), []migrate.Source{{Name: "f", Text: sql}}, migrate.Options{})
 }
 
-func (w *world) abort() (string, error) {
+func (w *world) abort() error {
 	db := w.open()
 	defer db.Close()
-	return migrate.Abort(w.Context(), db, "", migrate.Options{}, w.Observe)
+	_, err := migrate.Abort(w.Context(), db, "", migrate.Options{}, w.Observe)
+	return err
 }
 
 // Queued together, the first two statements would both fail for ever.
@@ -281,7 +282,7 @@ func TestStuckMutation(t *testing.T) {
 			w.fails(w.apply(script), "as after KILL MUTATION", "stay changed")
 		},
 		"aborted": func(w *world) {
-			_, err := w.abort()
+			err := w.abort()
 			w.fails(err, "aborted, but the parts of $db.t")
 			w.must(w.apply("ALTER TABLE t DROP COLUMN s"))
 		},
@@ -370,7 +371,7 @@ func TestAbortSparesAnothersMutation(t *testing.T) {
 	w.killAt(4, "ALTER TABLE t UPDATE x = x + 1 WHERE 1")
 	w.until(func() bool { return w.sql("SELECT min(is_done) FROM system.mutations WHERE database = '$db'") == "1" })
 	w.sql("SYSTEM STOP MERGES $db.t", "ALTER TABLE $db.t DELETE WHERE id = 1")
-	_, err := w.abort()
+	err := w.abort()
 	w.fails(err, "none is killed")
 	w.expect("SELECT count() FROM system.mutations WHERE database = '$db'", "2")
 }

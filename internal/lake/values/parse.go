@@ -55,14 +55,14 @@ func parse(t schema.Type, text string) (schema.Value, error) {
 		return parseExact(t, text)
 	case schema.Float:
 		f, err := strconv.ParseFloat(text, t.Size)
-		if errors.Is(err, strconv.ErrRange) {
+		switch {
+		case errors.Is(err, strconv.ErrRange):
 			return nil, errRange
-		} else if err != nil {
+		case err != nil:
 			return nil, errNotNumber
-		} else if !keepsDigits(text, f, t.Size) {
+		case !keepsDigits(text, f, t.Size):
 			return nil, errRounded
-		}
-		if t.Size == 32 {
+		case t.Size == 32:
 			return fixed(uint64(math.Float32bits(float32(f))), 4), nil
 		}
 		return fixed(math.Float64bits(f), 8), nil

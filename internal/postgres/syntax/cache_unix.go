@@ -65,7 +65,8 @@ func loadGrammar(ctx context.Context, dir string) error {
 	}
 	const features = api.CoreFeaturesV2 | experimental.CoreFeaturesThreads | experimental.CoreFeaturesExceptionHandling
 	ctx = experimental.WithMemoryAllocator(ctx, allocator.NewNonMoving())
-	runtime := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfig().WithCoreFeatures(features).WithCompilationCache(cache))
+	// With debug information the cache has a map of the source, which takes a system call for each entry to read.
+	runtime := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfig().WithCoreFeatures(features).WithCompilationCache(cache).WithDebugInfoEnabled(false))
 	grammar, err := runtime.CompileModule(ctx, grammarCode)
 	if err == nil {
 		_, err = wasi_snapshot_preview1.Instantiate(ctx, runtime)
