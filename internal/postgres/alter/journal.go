@@ -16,7 +16,7 @@ import (
 // unlike a table's rows is in no publication FOR ALL TABLES, whose subscribers would stop at it.
 // Progress and controls are in an unlogged table, for the same reason.
 const (
-	journalFormat = 2 // has the subscribers' part in a statement; format 1 is the same without it
+	journalFormat = 2 // format 1 is the same without state.Spread and blueprint.Meaning
 	journalSetup  = `CREATE SCHEMA IF NOT EXISTS instep;
 		CREATE UNLOGGED TABLE IF NOT EXISTS instep.apply_progress (
 		  id text PRIMARY KEY, hold int NOT NULL DEFAULT 0, paused bool NOT NULL DEFAULT false, aborted bool NOT NULL DEFAULT false, progress jsonb NOT NULL DEFAULT '{}');
