@@ -67,22 +67,25 @@ type installation struct {
 func (s *Source) installation(ctx context.Context, q querier) (installation, error) {
 	var in installation
 	var comment, watch string
+	var triggers int
 	err := q.QueryRow(ctx, `
 		SELECT coalesce(obj_description(n.oid, 'pg_namespace'), ''), (`+watchSQL+`),
-		  v.oid IS NOT NULL AND p.oid IS NOT NULL AND 3 = (
-		    SELECT count(*) FROM pg_event_trigger e JOIN pg_proc f ON f.oid = e.evtfoid WHERE f.pronamespace = n.oid AND f.proowner = n.nspowner),
+		  v.oid IS NOT NULL AND p.oid IS NOT NULL,
+		  (SELECT count(*) FROM pg_event_trigger e JOIN pg_proc f ON f.oid = e.evtfoid WHERE f.pronamespace = n.oid AND f.proowner = n.nspowner),
 		  coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(v.oid, 'SELECT') AND has_function_privilege(p.oid, 'EXECUTE'), false),
 		  EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = 'swap'), coalesce(pg_has_role(n.nspowner, 'usage'), false)
 		FROM (SELECT) one LEFT JOIN pg_namespace n ON n.nspname = 'instep_stream'
 		LEFT JOIN pg_class v ON v.relnamespace = n.oid AND v.relname = 'secret' AND v.relispopulated
-		LEFT JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'publish'`).Scan(&comment, &watch, &in.whole, &in.usable, &in.swaps, &in.owned)
+		LEFT JOIN pg_proc p ON p.pronamespace = n.oid AND p.proname = 'publish'`).Scan(&comment, &watch, &in.whole, &triggers, &in.usable, &in.swaps, &in.owned)
 	if err != nil {
 		return in, err
 	}
+	// A newer format may have other parts. Any event trigger shows that a superuser has installed it.
 	var format int
-	if _, _ = fmt.Sscanf(comment, setupComment, &format); in.whole && format > setupFormat { // 0 if it is not ours
+	if _, _ = fmt.Sscanf(comment, setupComment, &format); triggers > 0 && format > setupFormat { // 0 if it is not ours
 		return in, replicate.Fatalf("the schema instep_stream has format %d, and this instep knows up to %d\n  nothing was changed; use a newer instep", format, setupFormat)
 	}
+	in.whole = in.whole && triggers == 3
 	in.watching, in.usable = in.whole && watch != "", in.whole && in.usable
 	if in.usable {
 		err = q.QueryRow(ctx, "SELECT convert_to(secret, 'UTF8') FROM instep_stream.secret").Scan(&in.secret)
