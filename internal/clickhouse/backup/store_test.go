@@ -277,6 +277,29 @@ func TestFormat1(t *testing.T) {
 	w.lists("first unreadable")
 }
 
+// The journal and the names are as format 1 leaves them when it is killed with one table in place.
+// They are never made again.
+func TestRestoreJournalFormat1(t *testing.T) {
+	t.Parallel()
+	w := newWorldIn(t, "resumed")
+	w.must(os.CopyFS(w.dir, os.DirFS("testdata/format1")))
+	const scratch = "instep_restore_44486f6ebfefa7cb"
+
+	w.sql("CREATE DATABASE " + scratch + ` ENGINE = Atomic COMMENT '{"format":99,"mark":7}'`)
+	w.fails(w.tryRestore("first", RestoreOptions{}), "the unfinished restore in "+scratch+" has format 99, and this instep knows up to 1")
+	w.expect("SELECT name FROM system.databases WHERE name IN ('$to', '"+scratch+"')", scratch)
+
+	w.sql("DROP DATABASE "+scratch,
+		"CREATE DATABASE "+scratch+` ENGINE = Atomic COMMENT '{"format":1,"backup":"20261226T050459.616188Zwqqvcadj","mark":"5c1e07a9b3d2"}'`,
+		"CREATE DATABASE $to",
+		"CREATE TABLE $to.t UUID '7d0f3b52-6a41-4c8e-9b17-5c1e07a9b3d2' (id UInt8, y UInt64) ENGINE = MergeTree ORDER BY id",
+		"INSERT INTO $to.t VALUES (9, 99)") // not the backup's rows, to show that the table is kept
+	w.restore("first")
+	w.expect("SELECT groupArray(y), (SELECT sum(n) FROM $to.counts) FROM $to.t", "[99]\t3")
+	w.tidy(w.to)
+	w.sql("DROP DATABASE $to SYNC") // frees the UUID
+}
+
 func TestRoomOnTheDisk(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

@@ -68,10 +68,10 @@ func (t *target) read(ctx context.Context, backup string) error {
 			return fmt.Errorf("database %s has the engine %s, and a restore needs Atomic\n  pass --into to restore to a new database", t.name, row[1])
 		case row[0] == t.name:
 			t.exists = true
-		case json.Unmarshal([]byte(row[2]), &t.journal) != nil || t.journal.Format == 0:
-			return fmt.Errorf("database %s is in the way, and instep did not make it\n  rename it or drop it", t.scratch)
-		case t.journal.Format > format:
-			return newerError{"the unfinished restore in " + t.scratch, t.journal.Format}
+		default:
+			if err := t.readJournal(row[2]); err != nil {
+				return err
+			}
 		}
 	}
 	if t.journal.Backup != backup {
@@ -84,6 +84,17 @@ func (t *target) read(ctx context.Context, backup string) error {
 		t.existing[o.Name], t.touched = o, t.touched || t.made(o)
 	}
 	return err
+}
+
+func (t *target) readJournal(comment string) error {
+	err := json.Unmarshal([]byte(comment), &t.journal) // it sets Format even if another field has a new type
+	switch {
+	case t.journal.Format > format:
+		return newerError{"the unfinished restore in " + t.scratch, t.journal.Format}
+	case err != nil || t.journal.Format == 0:
+		return fmt.Errorf("database %s is in the way, and instep did not make it\n  rename it or drop it", t.scratch)
+	}
+	return nil
 }
 
 func (t *target) made(o *object) bool { return strings.HasSuffix(o.uuid, t.journal.Mark) }
