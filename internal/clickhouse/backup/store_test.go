@@ -296,6 +296,7 @@ func TestRestoreJournalFormat1(t *testing.T) {
 		"INSERT INTO $to.t VALUES (9, 99)") // not the backup's rows, to show that the table is kept
 	w.restore("first")
 	w.expect("SELECT groupArray(y), (SELECT sum(n) FROM $to.counts) FROM $to.t", "[99]\t3")
+	w.expect("SELECT DISTINCT right(toString(uuid), 12) FROM system.tables WHERE database = '$to'", "5c1e07a9b3d2")
 	w.tidy(w.to)
 	w.sql("DROP DATABASE $to SYNC") // frees the UUID
 }
