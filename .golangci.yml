@@ -34,6 +34,18 @@ linters:
           files: ["**/internal/migrate/**", "**/internal/replicate/**", "**/internal/change/**", "**/internal/schema/**"]
           deny:
             - { pkg: database/sql, desc: the cores hold no SQL }
+            - { pkg: github.com/jackc, desc: the cores hold no SQL }
+            - { pkg: github.com/ClickHouse, desc: the cores hold no SQL }
+            - { pkg: github.com/go-mysql-org, desc: the cores hold no SQL }
+            - { pkg: github.com/go-sql-driver, desc: the cores hold no SQL }
+        migrate-imports-no-replicate:
+          files: ["**/internal/migrate/**"]
+          deny:
+            - { pkg: instep/internal/replicate, desc: neither core imports the other }
+        replicate-imports-no-migrate:
+          files: ["**/internal/replicate/**"]
+          deny:
+            - { pkg: instep/internal/migrate, desc: neither core imports the other }
         only-mysql-imports-mysql:
           files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/mysql/**", "!$test"]
           deny:
@@ -51,7 +63,7 @@ linters:
           deny:
             - { pkg: instep/internal/lake, desc: only the command line imports an engine }
         the-vocabulary-imports-no-core:
-          files: ["**/internal/change/**", "**/internal/schema/**"]
+          files: ["**/internal/{change,schema,config,check,wait,files,s3}/**"]
           deny:
             - { pkg: instep/internal/migrate, desc: the cores import these and not the reverse }
             - { pkg: instep/internal/replicate, desc: the cores import these and not the reverse }

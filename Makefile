@@ -21,7 +21,7 @@ dist:
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done
-	cd dist && shasum -a 256 *.tar.gz >SHA256SUMS
+	cd dist && $$(command -v sha256sum || echo shasum -a 256) *.tar.gz >SHA256SUMS
 
 demo:
 	scripts/install-tools postgres 18

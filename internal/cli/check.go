@@ -28,11 +28,11 @@ func (a *app) checkCommand() *cobra.Command {
 		Args:    targetThen(0),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if config.IsPipeline(args[0]) {
-				p, err := a.readPipeline(args[0], nil, defaultThreads)
+				p, err := a.readAnyPipeline(args[0], nil, defaultThreads)
 				if err != nil {
 					return err
 				}
-				return a.printFindings(p.check(cmd.Context()), sql)
+				return a.printFindings(append(p.check(cmd.Context()), a.checkForApply(cmd.Context(), p)...), sql)
 			}
 			return a.onTarget(func(ctx context.Context, db migrate.Database, _ []string) error {
 				findings, err := db.Check(ctx)
@@ -62,14 +62,42 @@ func (a *app) printFindings(findings []check.Finding, sql bool) error {
 	return nil
 }
 
+// checkForApply reports on the subscribers, and on the source of a pipeline that has no copies.
+func (a *app) checkForApply(ctx context.Context, p *pipeline) (findings []check.Finding) {
+	server := func(name string, target config.Target) []check.Finding {
+		found, err := askSource(ctx, a, &config.Pipeline{Source: target}, func(db migrate.Database) ([]check.Finding, error) { return db.Check(ctx) })
+		return orUnchecked(name, found, err)
+	}
+	if len(p.copies) == 0 {
+		findings = server("the source", p.file.Source)
+	}
+	for i, target := range p.file.Subscribers {
+		name := fmt.Sprint("subscriber ", i+1)
+		for _, f := range server("it", target) {
+			if f.Name = name + ": " + f.Name; f.SQL != "" { // --sql is for the source
+				f.SQL, f.Advice = "", "on "+name+", run "+f.SQL
+			}
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+func orUnchecked(name string, found []check.Finding, err error) []check.Finding {
+	if err != nil {
+		return []check.Finding{{Name: name + " can be checked", Problem: err.Error(), Advice: "see that it is up, and that its URL in the pipeline is right"}}
+	}
+	return found
+}
+
 // check reports on the source, as the first copy finds it, and on each copy.
 func (p *pipeline) check(ctx context.Context) []check.Finding {
+	if len(p.copies) == 0 {
+		return nil
+	}
 	var findings []check.Finding
 	add := func(name string, found []check.Finding, err error) {
-		if err != nil {
-			found = []check.Finding{{Name: name + " can be checked", Problem: err.Error(), Advice: "see that it is up, and that its URL in the pipeline is right"}}
-		}
-		findings = append(findings, found...)
+		findings = append(findings, orUnchecked(name, found, err)...)
 	}
 	found, err := p.copies[0].checkSource(ctx)
 	add("the source", found, err)

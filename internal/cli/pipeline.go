@@ -16,7 +16,10 @@ import (
 )
 
 // pipeline is a pipeline file, with an engine chosen for each end.
-type pipeline struct{ copies []*pipelineCopy }
+type pipeline struct {
+	file   *config.Pipeline
+	copies []*pipelineCopy
+}
 
 type pipelineCopy struct {
 	*replicate.Copy
@@ -56,14 +59,20 @@ func pipelineThen(names ...string) cobra.PositionalArgs {
 
 // readPipeline reads a pipeline, and keeps the copies that are named, or all.
 func (a *app) readPipeline(path string, only []string, threads int) (*pipeline, error) {
+	p, err := a.readAnyPipeline(path, only, threads)
+	if err == nil && len(p.copies) == 0 {
+		return nil, usageError{fmt.Errorf("%s has no copies", path)}
+	}
+	return p, err
+}
+
+// readAnyPipeline also takes one that is only for apply.
+func (a *app) readAnyPipeline(path string, only []string, threads int) (*pipeline, error) {
 	file, err := config.ReadPipeline(path)
 	if err != nil {
 		return nil, usageError{err}
 	}
-	if len(file.Copies) == 0 {
-		return nil, usageError{fmt.Errorf("%s has no copies", path)}
-	}
-	p := &pipeline{}
+	p := &pipeline{file: file}
 	var names []string
 	for _, c := range file.Copies {
 		built, err := a.buildCopy(file, c, threads)

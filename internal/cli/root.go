@@ -92,9 +92,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "instep",
 		Short: "Change the schema of a live database without downtime, and keep its copies right",
-		Long: `instep changes the schema of a live MySQL or Postgres database without downtime,
-and keeps ClickHouse and Postgres copies of either right through any schema change.
-Both resume wherever they were stopped.
+		Long: `instep changes the schema of a live MySQL, MariaDB or Postgres database without
+downtime, and keeps copies in ClickHouse, Postgres and an Iceberg lake right through
+any schema change. Both resume wherever they were stopped.
 
 A TARGET is a URL (mysql://, postgres:// or clickhouse://user:password@host/database), a Go
 MySQL DSN (user:password@(host)/database), a name in the connections file, or a PIPELINE.

@@ -13,7 +13,6 @@ import (
 
 const (
 	defaultThreads = 4
-	mostThreads    = 64
 )
 
 // runFlags are shared by run and resync.
@@ -33,7 +32,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 // onPipeline reads the pipeline and calls work with options that report to the user.
 func (a *app) onPipeline(path string, f *runFlags, work func(*pipeline, replicate.Options) error) error {
 	switch {
-	case f.Threads < 1 || f.Threads > mostThreads:
+	case f.Threads < 1 || f.Threads > maxThreads:
 		return usageError{errors.New("--threads must be from 1 to 64")}
 	case f.ChunkRows < 1 || f.LoadRate < 0 || f.RetryFor < 0:
 		return usageError{errors.New("--chunk-rows must be above 0, and --load-rate and --retry-for not below")}

@@ -37,9 +37,9 @@ func (a *app) statusCommand() *cobra.Command {
 	var limits statusLimits
 	cmd := &cobra.Command{
 		Use:   "status TARGET",
-		Short: "Show unfinished applies, or the lag and state of a pipeline's copies",
+		Short: "Show unfinished applies, and the lag and state of a pipeline's copies",
 		Long: "Status lists the unfinished applies in the target's database, or on the whole\nserver if the target names none. On ClickHouse it also lists the unfinished mutations.\n\n" +
-			"For a pipeline it shows each copy and table, whether or not run is running.",
+			"For a pipeline it also shows each copy and table, whether or not run is running.",
 		Example: "  instep status mysql://root@db1/shop\n  instep status production --json\n  instep status shop.yaml --max-lag 1m --max-retained 10GB",
 		Args:    targetThen(0),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -62,10 +62,7 @@ func (a *app) applyStatus(ctx context.Context, db migrate.Database, _ []string) 
 	if err != nil {
 		return err
 	}
-	report := statusReport{Applies: []applyStatus{}}
-	for _, run := range runs {
-		report.Applies = append(report.Applies, statusOf(run))
-	}
+	report := reportOf(runs)
 	if server, ok := db.(*chalter.Database); ok {
 		if report.Mutations, err = server.Mutations(ctx); err != nil {
 			return err
@@ -77,6 +74,14 @@ func (a *app) applyStatus(ctx context.Context, db migrate.Database, _ []string) 
 		printStatus(a.stdout, report)
 	}
 	return nil
+}
+
+func reportOf(runs []*migrate.Run) statusReport {
+	report := statusReport{Applies: []applyStatus{}}
+	for _, run := range runs {
+		report.Applies = append(report.Applies, statusOf(run))
+	}
+	return report
 }
 
 const interrupted = "interrupted"

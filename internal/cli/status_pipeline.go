@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"instep/internal/migrate"
 	"instep/internal/replicate"
 )
 
@@ -28,11 +29,18 @@ type statusLimits struct {
 }
 
 func (a *app) pipelineStatus(cmd *cobra.Command, path string, limits statusLimits) error {
-	p, err := a.readPipeline(path, nil, 1)
+	p, err := a.readAnyPipeline(path, nil, 1)
 	if err != nil {
 		return err
 	}
-	report := pipelineReport{Problems: []string{}, Copies: make([]replicate.Status, len(p.copies)), statusReport: statusReport{Applies: []applyStatus{}}}
+	runs, err := askSource(cmd.Context(), a, p.file, func(db migrate.Database) ([]*migrate.Run, error) { return migrate.Runs(cmd.Context(), db) })
+	if err != nil && len(p.copies) == 0 {
+		return err
+	} else if err != nil { // the account of a copy need not read the journal
+		runs = nil
+		fmt.Fprintln(a.stderr, "applies are not shown:", err)
+	}
+	report := pipelineReport{Problems: []string{}, Copies: make([]replicate.Status, len(p.copies)), statusReport: reportOf(runs)}
 	if err := p.each(func(i int, c *pipelineCopy) (err error) {
 		report.Copies[i], err = c.Status(cmd.Context())
 		return err
@@ -57,6 +65,9 @@ func (a *app) pipelineStatus(cmd *cobra.Command, path string, limits statusLimit
 	} else {
 		for _, c := range report.Copies {
 			printCopy(a.stdout, c)
+		}
+		if len(runs) > 0 || len(p.copies) == 0 {
+			printStatus(a.stdout, report.statusReport)
 		}
 		for _, problem := range report.Problems {
 			fmt.Fprintln(a.stdout, "FAIL  "+problem)

@@ -56,7 +56,11 @@ func (a *app) opener(arg string) (migrate.Opener, *config.Pipeline, error) {
 	if err != nil {
 		return nil, nil, usageError{err}
 	}
-	var open migrate.Opener
+	open, err := a.openerOf(p)
+	return open, p, err
+}
+
+func (a *app) openerOf(p *config.Pipeline) (open migrate.Opener, err error) {
 	switch p.Source.Scheme {
 	case "mysql":
 		open, err = a.mysqlOpener(p)
@@ -68,9 +72,23 @@ func (a *app) opener(arg string) (migrate.Opener, *config.Pipeline, error) {
 		err = fmt.Errorf("%s:// targets are not supported; this instep alters mysql://, postgres:// and clickhouse://", p.Source.Scheme)
 	}
 	if err != nil {
-		return nil, p, usageError{err}
+		return nil, usageError{err}
 	}
-	return open, p, nil
+	return open, nil
+}
+
+// askSource connects to a pipeline's source as apply does, for one question.
+func askSource[T any](ctx context.Context, a *app, p *config.Pipeline, ask func(migrate.Database) (T, error)) (answer T, err error) {
+	open, err := a.openerOf(p)
+	if err != nil {
+		return answer, err
+	}
+	db, err := open(ctx)
+	if err != nil {
+		return answer, err
+	}
+	defer db.Close()
+	return ask(db)
 }
 
 func (a *app) mysqlOpener(p *config.Pipeline) (migrate.Opener, error) {

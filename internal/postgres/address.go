@@ -152,8 +152,8 @@ func (a Address) cannotConnect(err error) error {
 	return fmt.Errorf("cannot connect to %s: %w", a, err)
 }
 
-// password is where a logged query is cut short.
-var password = regexp.MustCompile(`(?i)password|subscription .* connection`)
+// password is where a logged query is cut short: at the first thing that a secret may follow.
+var password = regexp.MustCompile(`(?i)password|postgres(ql)?://|subscription .*?\bconnection\b`)
 
 type tracer func(string)
 

@@ -6,6 +6,9 @@ import (
 	"instep/internal/schema"
 )
 
+// FirstUserOID is above the oids of all that is built in.
+const FirstUserOID = 16384
+
 // TypeOf gives the logical type of a base type with a type modifier, or of a list of them.
 func TypeOf(oid uint32, modifier int32, array bool) schema.Type {
 	const header = 4 // what the modifier of varchar and numeric adds to the number

@@ -240,17 +240,19 @@ func (w *worker) Compare(ctx context.Context, r rebuild.Range) (rows int64, _ []
 			expected, stored = append(expected, "t."+c.Compare), append(stored, "s."+c.Name)
 		}
 	}
-	shadowRange := "true"
+	shadowRange, unmatched := "true", "false"
 	if w.Ordered {
 		shadowRange = w.within(r)
+		unmatched = "count(s.instep_found) <> (SELECT count(*) FROM " + w.blueprint.shadow() + " WHERE " + shadowRange + ")"
 	}
 	var differing *string
+	var surplus bool
 	err = w.conn.QueryRow(ctx, fmt.Sprintf(`SELECT count(*), min(CASE
-		  WHEN s.instep_found AND ROW(%s)::record *= ROW(%s)::record THEN NULL WHEN (%s) IN (TABLE %s) THEN NULL ELSE ROW(%[3]s)::text END)
+		  WHEN s.instep_found AND ROW(%s)::record *= ROW(%s)::record THEN NULL WHEN (%s) IN (TABLE %s) THEN NULL ELSE ROW(%[3]s)::text END), %[11]s
 		FROM (SELECT * FROM %[5]s WHERE %[6]s) t LEFT JOIN (SELECT *, true AS instep_found FROM %[7]s WHERE %[8]s) s ON (%[9]s) = (%[10]s)`,
 		strings.Join(expected, ", "), strings.Join(stored, ", "), w.key("t.%[1]s"), w.log(), w.table(), w.within(r), w.blueprint.shadow(), shadowRange,
-		w.key("s.%[1]s"), w.key("t.%[1]s::%[3]s"))).Scan(&rows, &differing)
-	if err == nil && differing == nil && w.Ordered {
+		w.key("s.%[1]s"), w.key("t.%[1]s::%[3]s"), unmatched)).Scan(&rows, &differing, &surplus)
+	if err == nil && differing == nil && surplus {
 		err = w.conn.QueryRow(ctx, fmt.Sprintf(`SELECT min(ROW(%s)::text) FROM %s s WHERE %s AND NOT EXISTS (SELECT FROM %s t WHERE %[3]s AND (%[5]s) = (%[1]s)) AND (%[1]s) NOT IN (TABLE %[6]s)`,
 			w.key("s.%[1]s"), w.blueprint.shadow(), shadowRange, w.table(), w.key("t.%[1]s"), w.log())).Scan(&differing)
 	}

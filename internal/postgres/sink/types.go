@@ -14,10 +14,7 @@ import (
 	"instep/internal/schema"
 )
 
-const (
-	firstUserOID   = 16384
-	longestVarchar = 10485760
-)
+const longestVarchar = 10485760
 
 // typeOf chooses a column's type in the copy, and makes that if it is an enum.
 func (s *Sink) typeOf(ctx context.Context, c schema.Column) (string, error) {
@@ -33,13 +30,13 @@ func (s *Sink) typeOf(ctx context.Context, c schema.Column) (string, error) {
 	case builtIn:
 	case dimensions > 1: // an array of a domain over an array prints unlike any array of its base
 		name = ""
-	case base < firstUserOID:
+	case base < postgres.FirstUserOID:
 		err = s.pool.QueryRow(ctx, "SELECT format_type($1, $2)", base, modifier).Scan(&name)
 	default:
 		name, err = s.userType(ctx, base, modifier, c.Labels)
 	}
 	switch {
-	case name == "" || base < firstUserOID && (strings.HasPrefix(name, "reg") || strings.HasPrefix(name, "aclitem")): // these name the source's objects
+	case name == "" || base < postgres.FirstUserOID && (strings.HasPrefix(name, "reg") || strings.HasPrefix(name, "aclitem")): // these name the source's objects
 		return logical(c.Type), err
 	case !builtIn && dimensions > 0:
 		name += "[]"

@@ -213,8 +213,7 @@ func (sn *snapshot) Lookup(ctx context.Context, keys *change.Batch, emit replica
 // type, because a domain's checks may refuse old values and would run its owner's code. An
 // extension's operator is outside our search_path.
 func (sn *snapshot) keyType(ctx context.Context, a *attribute) (typeName, equals string, err error) {
-	const firstUserOID = 16384
-	if a.Type < firstUserOID {
+	if a.Type < postgres.FirstUserOID {
 		return a.Native, "=", nil
 	}
 	err = sn.conn.QueryRow(ctx, `SELECT format_type(t.oid, $2) || CASE WHEN $3 THEN '[]' ELSE '' END, coalesce((
