@@ -27,6 +27,8 @@ const (
 	aliveRows = 20
 	// claimPatience bounds the wait for a holder that neither goes nor is sent more rows.
 	claimPatience = 20 * time.Second
+	// leavePatience bounds the wait for the server to end a claim that has been given up.
+	leavePatience = 2 * time.Second
 	pollEvery     = 50 * time.Millisecond
 )
 
@@ -103,6 +105,7 @@ func (d *Database) awaitRivals(ctx context.Context, ours claim, held bool) error
 
 func (d *Database) hold(ctx context.Context, ours claim) error {
 	comment, _ := json.Marshal(ours) // strings only
+	d.held = ours
 	d.claim, d.release = context.WithCancelCause(ctx)
 	held := make(chan struct{})
 	tell := sync.OnceFunc(func() { close(held) })
@@ -124,5 +127,20 @@ func (d *Database) hold(ctx context.Context, ours claim) error {
 		return nil
 	case <-d.claim.Done():
 		return context.Cause(d.claim)
+	}
+}
+
+// letGo waits until the server has ended the claim, so that the next command finds the run stopped.
+func (d *Database) letGo() {
+	d.release(nil)
+	d.holding.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), leavePatience)
+	defer cancel()
+	for {
+		claims, err := d.claims(ctx)
+		ours := slices.ContainsFunc(claims, func(c claim) bool { return c.Run == d.held.Run && c.Holder == d.held.Holder })
+		if err != nil || !ours || wait.Sleep(ctx, pollEvery) != nil {
+			return
+		}
 	}
 }

@@ -33,6 +33,7 @@ type Database struct {
 	claim   context.Context // nil until Claim
 	release context.CancelCauseFunc
 	holding sync.WaitGroup
+	held    claim
 }
 
 // Open connects, and changes nothing.
@@ -53,9 +54,8 @@ func Open(ctx context.Context, address clickhouse.Address, trace func(string)) (
 // Close implements migrate.Database.
 func (d *Database) Close() {
 	if d.release != nil {
-		d.release(nil)
+		d.letGo()
 	}
-	d.holding.Wait()
 	d.db.Close()
 }
 

@@ -34,7 +34,7 @@ var describeSQL, watchSQL, publishSQL = sqlFile("describe"), sqlFile("watch"), s
 // setupSQL installs the event triggers, in place of any that are there.
 func setupSQL() string { return script(sqlFile("setup") + sqlFile("swap")) }
 
-// swapSQL adds what a set-up lacks that is older than the announcing of rebuilds.
+// swapSQL adds the function swap to a set-up that lacks it.
 func swapSQL() string { return script(sqlFile("swap")) }
 
 func script(source string) string {
