@@ -11,9 +11,7 @@ import (
 	"instep/internal/replicate"
 )
 
-const (
-	defaultThreads = 4
-)
+const defaultThreads = 4
 
 // runFlags are shared by run and resync.
 type runFlags struct {

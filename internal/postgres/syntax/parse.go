@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -90,6 +91,8 @@ func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (show
 			// The digest is stored where any role can read it.
 			key, _ := pbkdf2.Key(sha256.New, word, []byte("instep apply secret"), 300_000, sha256.Size) // the sizes are valid
 			visible, word = "'***'", string(key)
+		} else if t.Token == pg.Token_SCONST && isLogin(word) {
+			visible = "'***'"
 		}
 		if i > 0 && t.Start > tokens[i-1].End {
 			line.WriteByte(' ')
@@ -100,6 +103,16 @@ func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (show
 		words.WriteString(word + "\x00")
 	}
 	return strings.Join(strings.Fields(line.String()), " "), words.String()
+}
+
+// isLogin reports whether a string constant is a URL with a password, as dblink takes one.
+func isLogin(constant string) bool {
+	u, err := url.Parse(strings.Trim(constant, "'"))
+	if err != nil {
+		return false
+	}
+	_, has := u.User.Password()
+	return has
 }
 
 // Deparse writes a statement.
