@@ -186,7 +186,7 @@ func (h *shadow) keyDefaults(ctx context.Context) ([]string, error) {
 			continue
 		}
 		ks := newKeyset(table, h.key[i:i+1])
-		err := mysql.Run(ctx, h.admin, "DROP TEMPORARY TABLE IF EXISTS "+table+"; CREATE TEMPORARY TABLE "+table+" (instep_id INT PRIMARY KEY DEFAULT 0) SELECT "+
+		err := mysql.Run(ctx, h.admin, "SET time_zone = '+00:00'; DROP TEMPORARY TABLE IF EXISTS "+table+"; CREATE TEMPORARY TABLE "+table+" (instep_id INT PRIMARY KEY DEFAULT 0) SELECT "+
 			syntax.Ident(c.Name)+" FROM "+h.table().SQL()+" LIMIT 0; INSERT INTO "+table+" VALUES ()")
 		if err != nil {
 			return nil, err
@@ -197,5 +197,5 @@ func (h *shadow) keyDefaults(ctx context.Context) ([]string, error) {
 		}
 		defaults[i] = string(ks.parse(row.Text(0)))
 	}
-	return defaults, mysql.Run(ctx, h.admin, "DROP TEMPORARY TABLE IF EXISTS "+table)
+	return defaults, runAll(ctx, h.admin, "DROP TEMPORARY TABLE IF EXISTS "+table, h.zoneSQL())
 }

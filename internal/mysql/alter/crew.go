@@ -100,11 +100,16 @@ func (c *crew) resetAdmin(ctx context.Context) error {
 		return err
 	}
 	// Replicas that filter by database go by the default one.
-	err := mysql.Run(ctx, c.admin, "SET "+c.locker.ServerTimeout()+"; USE "+syntax.Ident(c.members[0].table().Schema))
+	err := mysql.Run(ctx, c.admin, c.zoneSQL()+"; SET "+c.locker.ServerTimeout()+"; USE "+syntax.Ident(c.members[0].table().Schema))
 	if mysql.Is(err, mysql.ErMissing...) {
 		return nil
 	}
 	return err
+}
+
+// zoneSQL sets the script's time zone. MySQL's catalog shows a TIMESTAMP's default in the zone of the table's last ALTER.
+func (c *crew) zoneSQL() string {
+	return "SET time_zone = " + syntax.Literal(c.members[0].Settings.TimeZone)
 }
 
 // ddl runs one statement of instep's own, giving way to the application as often as it takes.

@@ -140,7 +140,7 @@ func (c *crew) drainThen(ctx context.Context, drain func(rebuild.Session) error,
 		if s[0].lockedUntil.IsZero() {
 			return blocked{fmt.Errorf("the last changes to %s take longer than --lock-timeout to replay", c.subject())}
 		}
-		first := []string{neutralText, "SET foreign_key_checks = 0"}
+		first := []string{neutralText, c.zoneSQL(), "SET foreign_key_checks = 0"}
 		for _, h := range c.members {
 			counter, err := h.finalSQL(ctx)
 			if err != nil {
