@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"instep/internal/change"
@@ -24,13 +25,28 @@ type copyText struct {
 	// versioned puts the columns of changeColumns first.
 	versioned bool
 
+	mu      sync.Mutex
 	row     int
 	buffer  bytes.Buffer
 	scratch []byte
 	err     error
 }
 
+// end lets go of the batch, and returns the fault of a value, if any. When a connection breaks,
+// pgx's CopyFrom returns while its goroutine may still read.
+func (t *copyText) end() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.batch = nil
+	return t.err
+}
+
 func (t *copyText) Read(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.batch == nil {
+		return 0, io.ErrClosedPipe
+	}
 	for ; t.buffer.Len() < len(p) && t.row < t.batch.Len() && t.err == nil; t.row++ {
 		if t.wants(t.batch.Ops[t.row]) && (t.skip == nil || !t.skip[t.row]) {
 			t.buffer.Write(t.appendRow(t.buffer.AvailableBuffer()))

@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -59,10 +60,7 @@ func copyIn(ctx context.Context, conn *pgx.Conn, table string, text *copyText) e
 		return nil
 	}
 	_, err := conn.PgConn().CopyFrom(ctx, text, "COPY "+table+" FROM STDIN")
-	if text.err != nil {
-		return text.err
-	}
-	return err
+	return cmp.Or(text.end(), err)
 }
 
 // load stores the rows that were read from the source. Of a key that is read twice either row will do:

@@ -139,3 +139,24 @@ func expectFault(t *testing.T, err error, words string) {
 		t.Fatalf("got %v, want a fault with %q", err, words)
 	}
 }
+
+// A sink that still read the batch would panic at its Reset.
+func TestBrokenCopyLetsGoOfItsBatch(t *testing.T) {
+	t.Parallel()
+	w := newWriter(newDatabase(t))
+	w.live = generationOf("1_1", idColumn, textColumn)
+	must(t, w.sink.Create(t.Context(), w.live))
+	w.sql(`CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END'`)
+	hidden := w.sql(`SELECT attrelid::regclass FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE attname = 'a' AND relkind = 'r'`)
+	w.sql("CREATE TRIGGER hang_up BEFORE INSERT ON " + hidden + " FOR EACH ROW EXECUTE FUNCTION hang_up(); ALTER TABLE " + hidden + " ENABLE ALWAYS TRIGGER hang_up")
+	b := change.NewBatch(w.live.Table)
+	for range 40 {
+		for i := range uint32(50_000) {
+			b.Add(change.Load, change.Version{}, time.Time{}, []schema.Value{number(i), []byte("a")})
+		}
+		if w.sink.Write(t.Context(), w.live, b) == nil {
+			t.Fatal("a COPY whose session was ended has succeeded")
+		}
+		b.Reset()
+	}
+}
