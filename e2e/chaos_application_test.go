@@ -278,8 +278,8 @@ func (d dice) insert(table string, columns []liveColumn, ids ...int) string {
 // valueFor returns "" for a column that takes no drawn value.
 func (d dice) valueFor(table string, c liveColumn, id int) string {
 	switch {
-	case c.name == "parent":
-		return fmt.Sprintf("(SELECT p.id FROM %s p WHERE p.id = %d)", parentOf(table), d.id(id%4))
+	case c.name == "parent": // after a query under an alias, MariaDB cannot rename a column that has a check
+		return fmt.Sprintf("(SELECT id FROM %s WHERE id = %d)", parentOf(table), d.id(id%4))
 	case c.name[0] == 'n' && d.chance(25):
 		return "NULL"
 	case c.name[0] == 'n' || c.name[0] == 'v':
