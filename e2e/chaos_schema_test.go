@@ -85,6 +85,7 @@ const volatileSeven = "(random() * 0)::int + 7"
 // draft is a table as the history has left it so far. Besides its fields it has the columns id and
 // hits, and if it is a child, parent.
 type draft struct {
+	fullIdentity                      bool
 	name, key                         string
 	fields                            []field
 	keyless, wideID                   bool
@@ -185,6 +186,7 @@ func (d *designer) create(t *draft) []string {
 	case t.partitioned:
 		statements[0] += " PARTITION BY HASH (id) PARTITIONS 2"
 	case d.postgres && (t.keyless || d.chance(20)):
+		t.fullIdentity = true
 		statements = append(statements, "ALTER TABLE "+t.name+" REPLICA IDENTITY FULL")
 	}
 	if t.fires = d.chance(25); t.fires {
@@ -254,7 +256,7 @@ func (d *designer) addition(t *draft, touched map[string]bool) string {
 	f := d.newField(d.fieldName(oneOf(d.dice, "n", "v")))
 	text := ""
 	switch n := d.IntN(100); {
-	case n < 10:
+	case n < 10 && (!t.fullIdentity || !t.subscribed()): // Postgres 18 would refuse the table's updates
 		f = field{name: d.fieldName("g"), generated: true}
 		text = d.name(f.name) + " bigint GENERATED ALWAYS AS (hits * 2) " + oneOf(d.dice, "STORED", map[bool]string{true: "STORED", false: "VIRTUAL"}[d.postgres])
 	case n < 20 && d.postgres && !t.keyless && !t.subscribed(): // with a subscriber it must stand alone

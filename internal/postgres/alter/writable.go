@@ -84,7 +84,8 @@ func (st *stage) refusalOfWrites(ctx context.Context, oid uint32) (refusal, err 
 }
 
 func unwritable(name string, refusal error) error {
-	return fmt.Errorf("%s is published, and afterwards the application's writes to it would fail: %w\n  give it a key that its publication covers, or REPLICA IDENTITY FULL, in the same transaction", name, refusal)
+	return fmt.Errorf("%s is published, and afterwards the application's writes to it would fail: %w\n  "+
+		"in the same transaction, give it a replica identity whose columns are all published: a key, or FULL", name, refusal)
 }
 
 // checkWritable looks at the existing tables, at the end of a transaction.
