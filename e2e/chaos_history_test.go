@@ -76,7 +76,7 @@ func (a *author) begin() {
 		} else {
 			a.say("sql %s", scriptQuoted(a.create(t)...))
 		}
-		if a.postgres && !t.partitioned && a.chance(30) {
+		if a.postgres && !t.partitioned && a.chance(30) && !t.keyless { // which could not be rebuilt
 			a.say("bloat %s", t.name)
 		}
 		a.say("fill %s %d", t.name, a.between(30, 150))

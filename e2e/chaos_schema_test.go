@@ -85,10 +85,9 @@ const volatileSeven = "(random() * 0)::int + 7"
 // draft is a table as the history has left it so far. Besides its fields it has the columns id and
 // hits, and if it is a child, parent.
 type draft struct {
-	fullIdentity                      bool
 	name, key                         string
 	fields                            []field
-	keyless, wideID                   bool
+	keyless, wideID, fullIdentity     bool
 	parent, child, partitioned, fires bool
 }
 

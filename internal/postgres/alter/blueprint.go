@@ -39,6 +39,8 @@ type blueprint struct {
 	Unlink   []string `json:"unlink,omitempty"`
 	Late     []string `json:"late,omitempty"`
 	Validate []string `json:"validate,omitempty"`
+	// Readers are the slots whose subscriptions are restarted after the swap.
+	Readers []string `json:"readers,omitempty"`
 
 	Checkpoint rebuild.Checkpoint `json:"checkpoint"`
 	Capturing  bool               `json:"capturing,omitempty"`

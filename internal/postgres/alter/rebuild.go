@@ -95,6 +95,9 @@ func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t
 	if err != nil {
 		return err
 	}
+	if b.Readers, err = sc.node.Readers(ctx, oidsOf(tree)); err != nil {
+		return err
+	}
 	b.Rows = s.Steps[s.Slow].Rows
 	b.Schemas = append([]string{tree[0].CloneSchema}, slices.DeleteFunc(slices.Sorted(maps.Keys(st.schemas)), func(name string) bool { return name == tree[0].CloneSchema })...)
 	if err := st.strip(ctx, tree); err != nil {
@@ -233,6 +236,9 @@ func (s *Server) tidy(ctx context.Context, conn *pgx.Conn, job *migrate.Job, sta
 		}
 	}
 	if err := s.node.Unshield(ctx, state.Rebuild.Schemas, patience(job)); err != nil {
+		return err
+	}
+	if err := s.node.Restart(ctx, state.Rebuild.Readers, patience(job), job.Tell); err != nil {
 		return err
 	}
 	return state.advance(ctx, s.pool, job, true)

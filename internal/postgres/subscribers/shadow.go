@@ -29,6 +29,9 @@ func (n *Node) RebuildObstacle(ctx context.Context, tables []uint32) (string, er
 			return "", err
 		}
 	}
+	if err := n.checkRestart(ctx, tables); err != nil {
+		return "", err
+	}
 	var strangers []string
 	for _, s := range n.strangers {
 		strangers = append(strangers, s.Name)

@@ -3,14 +3,13 @@ package subscribers
 import (
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // exposure names a slot of the node's that may read a table, and feeds no subscriber that instep can change.
 func (o *Orderer) exposure(n *Node, t *table, ways []carriage) string {
 	for _, s := range n.strangers {
 		for _, w := range ways {
-			if publication := w.Publications[0]; s.Command == "" || strings.Contains(strings.ToLower(s.Command), strings.ToLower(publication)) {
+			if publication := w.Publications[0]; s.mayRead(publication) {
 				return fmt.Sprintf("publication %s on %s has %s, and the slot %s may feed a subscriber from it that %s", publication, n.Name, t.Name, s.Name,
 					o.missing(", or pass --ignore-slot "+s.Name+" if what reads it needs no schema change"))
 			}

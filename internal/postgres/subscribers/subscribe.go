@@ -16,12 +16,18 @@ func ident(name schema.Name) string { return postgres.Ident(name.Schema, name.Ta
 // checkRefresh refuses a link that instep may not refresh, or whose refresh would take in a table
 // of the user's that nobody has asked for.
 func (l *Link) checkRefresh(ctx context.Context) error {
-	if owns, err := postgres.Holds(ctx, l.To.Pool, "SELECT pg_has_role(subowner, 'usage') FROM pg_subscription WHERE oid = ("+subscriptionSQL+")", l.Name); err != nil {
+	if err := l.checkOwner(ctx, "refreshed"); err != nil {
 		return err
-	} else if !owns {
-		return fmt.Errorf("%s must be refreshed, and the role does not own it\n  connect to that subscriber as the subscription's owner", l)
 	}
 	return l.checkPending(ctx, func(name schema.Name) bool { return !isOurs(name) })
+}
+
+func (l *Link) checkOwner(ctx context.Context, mustBe string) error {
+	owns, err := postgres.Holds(ctx, l.To.Pool, "SELECT pg_has_role(subowner, 'usage') FROM pg_subscription WHERE oid = ("+subscriptionSQL+")", l.Name)
+	if err == nil && !owns {
+		return fmt.Errorf("%s must be %s, and the role does not own it\n  connect to that subscriber as the subscription's owner", l, mustBe)
+	}
+	return err
 }
 
 func isOurs(name schema.Name) bool { return strings.HasPrefix(name.Schema, postgres.WorkPrefix) }
