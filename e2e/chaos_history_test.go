@@ -170,7 +170,8 @@ func (a *author) plainChange(t *draft) {
 		*t = draft{name: name, keyless: a.chance(20)}
 		a.say("sql %s\nfill %s %d", scriptQuoted(append([]string{drop}, a.create(t)...)...), t.name, a.between(10, 80))
 	case n < 38 && a.postgres:
-		a.say("sql %s", scriptQuoted(oneOf(a.dice, "VACUUM FULL "+t.name, "VACUUM FULL "+t.name, "ALTER TABLE "+t.name+" SET (autovacuum_enabled = off)")))
+		slight := "ALTER TABLE " + t.name + " ALTER hits SET STATISTICS 50"
+		a.say("sql %s", scriptQuoted(oneOf(a.dice, "VACUUM FULL "+t.name, "VACUUM FULL "+t.name, slight)))
 	case n < 38:
 		a.say("sql %s", scriptQuoted(oneOf(a.dice, "ALTER TABLE "+t.name+" FORCE", "FLUSH BINARY LOGS")))
 	case n < 60: // on Postgres, in one transaction

@@ -55,11 +55,25 @@ func (f *follower) fail(t *table, err error) {
 // suspend records a failure, and sets the time of the next attempt.
 func (f *follower) suspend(t *table, err error) {
 	if t.Failure != err.Error() {
-		f.say(t, Failed, "%v", err)
+		f.report(t, err.Error())
 		f.touch(t)
 	}
 	if t.Failure = err.Error(); time.Now().After(t.retryAt) || t.cancel != nil {
 		t.backOff = min(max(2*t.backOff, firstRetry), lastRetry)
 		t.retryAt = time.Now().Add(t.backOff)
 	}
+}
+
+// report tells of a failure. A new table has until the end of its transaction, which may yet give it a key.
+func (f *follower) report(t *table, failure string) {
+	if !f.inTx || t.Shown != nil {
+		f.say(t, Failed, "%s", failure)
+		return
+	}
+	f.post(f.ctx, func() error {
+		if t.Failure == failure && f.tables[t.Source.Table.ID] == t {
+			f.say(t, Failed, "%s", failure)
+		}
+		return nil
+	})
 }
