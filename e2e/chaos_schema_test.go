@@ -204,14 +204,14 @@ func parentOf(table string) string { return table[:strings.IndexByte(table, '.')
 // alter changes a table, and returns a statement that does the same.
 func (d *designer) alter(t *draft) string {
 	var clauses []string
-	touched := map[string]bool{}
+	touched := map[string]bool{} // by name, without the letter that may change
 	for wanted := oneOf(d.dice, 1, 1, 1, 2, 3); len(clauses) < wanted; {
 		i := d.IntN(len(t.fields))
 		if f := &t.fields[i]; len(clauses) == 0 && d.chance(25) && !f.generated {
 			return d.loneChange(t, f)
-		} else if touched[f.name] || d.chance(35) {
+		} else if touched[f.name[1:]] || d.chance(35) {
 			clauses = append(clauses, d.addition(t, touched))
-		} else if touched[f.name] = true; !f.key {
+		} else if touched[f.name[1:]] = true; !f.key {
 			clauses = append(clauses, d.fieldChange(t, i))
 		}
 	}
@@ -264,7 +264,7 @@ func (d *designer) addition(t *draft, touched map[string]bool) string {
 	if text == "" {
 		text = d.define(f) + d.place()
 	}
-	t.fields, touched[f.name] = append(t.fields, f), true
+	t.fields, touched[f.name[1:]] = append(t.fields, f), true
 	return "ADD COLUMN " + text
 }
 
