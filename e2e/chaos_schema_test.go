@@ -255,7 +255,7 @@ func (d *designer) addition(t *draft, touched map[string]bool) string {
 	f := d.newField(d.fieldName(oneOf(d.dice, "n", "v")))
 	text := ""
 	switch n := d.IntN(100); {
-	case n < 10 && (!t.fullIdentity || !t.subscribed()): // Postgres 18 would refuse the table's updates
+	case n < 10 && (!t.fullIdentity || !t.subscribed() && !t.keyless): // or apply or run would rightly refuse it
 		f = field{name: d.fieldName("g"), generated: true}
 		text = d.name(f.name) + " bigint GENERATED ALWAYS AS (hits * 2) " + oneOf(d.dice, "STORED", map[bool]string{true: "STORED", false: "VIRTUAL"}[d.postgres])
 	case n < 20 && d.postgres && !t.keyless && !t.subscribed(): // with a subscriber it must stand alone
