@@ -99,3 +99,18 @@ func TestPartOfACopy(t *testing.T) {
 	w.must(err)
 	w.warned("the rows of $db.instep_state are not in the backup")
 }
+
+// The writer goes on while the tables are staged, and a load of its makes one table and drops another.
+func TestCopyChangesUntilItsStateIsRestored(t *testing.T) {
+	t.Parallel()
+	w, _ := newCopy(t)
+	w.create("b")
+	w.sql("DROP TABLE $db.z")
+	w.trace = func(sql string) {
+		if strings.HasPrefix(sql, "EXCHANGE") && strings.Contains(sql, sink.StateTable) {
+			w.sql("DROP TABLE $db.a", `CREATE TABLE $db.z (x UInt8) ENGINE = MergeTree ORDER BY x COMMENT '{"instep": "shop/mirror"}'`)
+		}
+	}
+	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	w.expect("SELECT (SELECT sum(x) FROM $db.a), (SELECT sum(x) FROM $db.z)", "1\t1")
+}

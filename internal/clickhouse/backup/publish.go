@@ -10,6 +10,9 @@ import (
 
 // publish gives an item its name in one step, and then drops what had it.
 func (r *restorer) publish(ctx context.Context, it *item) error {
+	if err := r.lookAgain(ctx, it); err != nil {
+		return err
+	}
 	ready := it.staged
 	switch {
 	case it.inPlace():
@@ -45,6 +48,24 @@ func (r *restorer) publish(ctx context.Context, it *item) error {
 		return err
 	}
 	return it.target.drop(ctx, ready, it.old)
+}
+
+// lookAgain finds what now has the name of a copy's table. The copy's writer makes and drops tables
+// until the restored state deposes it.
+func (r *restorer) lookAgain(ctx context.Context, it *item) error {
+	if !r.Replace || !it.OfCopy {
+		return nil
+	}
+	found, err := r.readObjects(ctx, "database = "+clickhouse.Literal(it.to.Database)+" AND name = "+clickhouse.Literal(it.to.Table))
+	switch {
+	case err != nil:
+		return err
+	case len(found) == 0:
+		it.old = nil
+	case found[0].OfCopy:
+		it.old = found[0]
+	}
+	return nil
 }
 
 // waitingName is one under which an object can wait in the target itself.
