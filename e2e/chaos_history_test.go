@@ -136,6 +136,16 @@ func (a *author) update(t *draft) string {
 	return fmt.Sprintf("UPDATE %s SET hits = hits + %d WHERE id %% 4 = 3", t.name, a.names)
 }
 
+// conversion has the effect of an update, by an ALTER that keeps the type: no row is logged, and no
+// definition differs. Where the server or apply would refuse that, it is an update.
+func (a *author) conversion(t *draft) string {
+	if !a.postgres || t.keyless || slices.ContainsFunc(t.fields, func(f field) bool { return f.generated }) {
+		return a.update(t)
+	}
+	a.names++
+	return fmt.Sprintf("ALTER TABLE %s ALTER hits TYPE int USING hits + (id %% 4 / 3) * %d", t.name, a.names)
+}
+
 func (a *author) rename(t *draft) string {
 	old, bare := t.name, a.newName("t")
 	t.name = old[:strings.IndexByte(old, '.')+1] + bare
@@ -174,7 +184,9 @@ func (a *author) plainChange(t *draft) {
 		a.say("sql %s", scriptQuoted(oneOf(a.dice, "VACUUM FULL "+t.name, "VACUUM FULL "+t.name, slight)))
 	case n < 38:
 		a.say("sql %s", scriptQuoted(oneOf(a.dice, "ALTER TABLE "+t.name+" FORCE", "FLUSH BINARY LOGS")))
-	case n < 60: // on Postgres, in one transaction
+	case n < 50: // on Postgres, in one transaction
+		a.say("sql %s", scriptQuoted(a.update(t), a.alter(t), a.conversion(t), a.alter(t)))
+	case n < 60:
 		a.say("sql %s", scriptQuoted(a.update(t), a.alter(t), a.update(t), a.alter(t)))
 	default:
 		a.say("sql %s", scriptQuoted(a.alter(t)))
@@ -228,7 +240,11 @@ func (a *author) apply() {
 		if a.postgres {
 			flags += " --split"
 		}
-		a.say("apply %s %s", scriptQuoted(a.alter(t), a.update(t), a.alter(t)), flags)
+		between := a.update
+		if n%2 == 0 {
+			between = a.conversion
+		}
+		a.say("apply %s %s", scriptQuoted(a.alter(t), between(t), a.alter(t)), flags)
 	default:
 		a.say("apply %s %s", scriptQuoted(a.alter(t)), flags)
 	}
