@@ -97,6 +97,7 @@ func printPlan(w io.Writer, plan *migrate.Plan, p *config.Pipeline) {
 	if plan.Done > 0 {
 		fmt.Fprintf(w, "an earlier run has applied the first %s\n\n", count(plan.Done, "statement"))
 	}
+	spread := slices.ContainsFunc(plan.Steps, func(s migrate.Step) bool { return s.Server != "" })
 	for i, step := range plan.Steps {
 		if i > 0 {
 			fmt.Fprintln(w)
@@ -105,7 +106,7 @@ func printPlan(w io.Writer, plan *migrate.Plan, p *config.Pipeline) {
 		fmt.Fprintf(w, "%s  %s\n", step.Origin, migrate.Abridge(step.SQL))
 		if step.Server != "" {
 			field("on", step.Server+", "+step.When)
-		} else if slices.ContainsFunc(plan.Steps, func(s migrate.Step) bool { return s.Server != "" }) {
+		} else if spread {
 			field("on", "the source")
 		}
 		method := string(step.Method)

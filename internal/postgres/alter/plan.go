@@ -139,6 +139,7 @@ func stepsOf(decisions []decision) []migrate.Step {
 // With errSplit it returns the decisions too.
 func (p *planner) decide(ctx context.Context, t transaction) (decisions []decision, slow int, err error) {
 	provisional := p.inexact // it is planned again when its turn comes
+	locksLarge := false
 	for _, part := range t.parts {
 		notes, err := p.spreader.add(ctx, part)
 		if err != nil {
@@ -152,11 +153,11 @@ func (p *planner) decide(ctx context.Context, t transaction) (decisions []decisi
 		switch {
 		case part.Node.GetDoStmt() != nil || part.Node.GetCallStmt() != nil:
 			d.step.Blocking, d.step.Notes = true, []string{"instep cannot see what this does, so an ALTER inside it is not made online"}
-		case bulk && slices.ContainsFunc(decisions, func(earlier decision) bool { return earlier.large }):
+		case bulk && locksLarge:
 			d.step.Blocking, d.step.Notes = true, []string{"it runs while its transaction keeps a large table locked; --split would commit that change first"}
 		}
 		d.step.Notes = append(d.step.Notes, notes...)
-		decisions = append(decisions, d)
+		decisions, locksLarge = append(decisions, d), locksLarge || d.large
 	}
 	decisions[len(decisions)-1].step.Commits = t.changes()
 	if slow = slices.IndexFunc(decisions, func(d decision) bool { return d.slow }); slow < 0 ||

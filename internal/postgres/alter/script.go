@@ -120,11 +120,14 @@ func (sc *script) Statements() []migrate.Statement { return sc.statements }
 // settings returns the SETs that are in force after so many units. A local one lasts to the end of
 // the file's transaction, even if --split commits that in pieces.
 func (sc *script) settings(done int) []string {
+	open := done // the first unit of the transaction that is under way
+	for open > 0 && sc.units[open-1].joined {
+		open--
+	}
 	var settings []string
 	for i, u := range sc.units[:done] {
-		open := !slices.ContainsFunc(sc.units[i:done], func(u unit) bool { return !u.joined })
 		for _, p := range u.parts {
-			if sql := p.Lasting(); sql != "" && (open || !p.Local()) {
+			if sql := p.Lasting(); sql != "" && (i >= open || !p.Local()) {
 				settings = append(settings, sql)
 			}
 		}
