@@ -24,6 +24,15 @@ const longestLine = 64 << 20
 func readLines(ctx context.Context, name string, from io.Reader, s *lake.Schema, each func([]schema.Value) error) error {
 	lines := bufio.NewScanner(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(make([]byte, 1<<16), longestLine)
+	searched := 0 // or a long line would be searched from its start after every read
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if !atEOF && bytes.IndexByte(data[searched:], '\n') < 0 {
+			searched = len(data)
+			return 0, nil, nil
+		}
+		searched = 0
+		return bufio.ScanLines(data, atEOF)
+	})
 	p := lineParser{s, places(s), make([]schema.Value, len(s.Columns)), make([]bool, len(s.Columns))}
 	number := 1
 	for ; lines.Scan(); number++ {
