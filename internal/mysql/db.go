@@ -13,6 +13,9 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
+// pooled is how many connections are kept for Exec and Query.
+const pooled = 4
+
 // neutral are the settings of instep's own sessions. Under them SHOW CREATE prints all of a
 // definition, characters of four bytes included, and the server takes that text back.
 var neutral = map[string]string{
@@ -69,11 +72,14 @@ func Open(ctx context.Context, address Address, trace func(sql string)) (*DB, er
 	if db.own, err = openPool(address, settings, 0); err != nil {
 		return nil, err
 	}
-	if db.pool, err = openPool(address, settings, 4); err != nil {
+	if db.pool, err = openPool(address, settings, pooled); err != nil {
 		return nil, err
 	}
 	return db, nil
 }
+
+// Ration makes Exec and Query wait for one of a few connections, and not open more.
+func (db *DB) Ration() { db.pool.SetMaxOpenConns(pooled) }
 
 func openPool(address Address, settings map[string]string, idle int) (*sql.DB, error) {
 	cfg := address.Config()

@@ -61,6 +61,7 @@ func Open(ctx context.Context, config Config) (*Source, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	db.Ration() // every table that waits for its load asks where the log ends
 	s := &Source{Config: config, db: db, maria: db.IsMariaDB(), charsets: value.NewCharsets(db)}
 	var row mysql.Row
 	if db.Version < oldestMySQL || s.maria && db.Version < oldestMariaDB {
