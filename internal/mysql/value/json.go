@@ -51,13 +51,14 @@ func appendJSON(to, stored []byte) (_ []byte, err error) {
 			err = errors.New("a damaged JSON document")
 		}
 	}()
-	return appendJSONValue(to, stored[0], stored[1:]), nil
+	// No sound document prints that long, but one whose values overlap can.
+	return appendJSONValue(to, stored[0], slices.Clip(stored[1:]), len(to)+16*len(stored)+100), nil
 }
 
-func appendJSONValue(to []byte, kind byte, data []byte) []byte {
+func appendJSONValue(to []byte, kind byte, data []byte, limit int) []byte {
 	switch kind {
 	case smallObject, largeObject, smallArray, largeArray:
-		return appendJSONContainer(to, data, kind < smallArray, 2<<(kind&1))
+		return appendJSONContainer(to, data, kind < smallArray, 2<<(kind&1), limit)
 	case jsonLiteral:
 		return append(to, [...]string{"null", "true", "false"}[data[0]]...)
 	case jsonInt16, jsonInt32, jsonInt64:
@@ -80,7 +81,7 @@ func counted(data []byte) []byte {
 }
 
 // appendJSONContainer prints an object or an array whose counts and offsets have so many bytes.
-func appendJSONContainer(to, data []byte, object bool, width int) []byte {
+func appendJSONContainer(to, data []byte, object bool, width, limit int) []byte {
 	at := func(offset int) int { return int(littleEndian(data[offset : offset+width])) }
 	count, keys, values, brackets := at(0), 2*width, 2*width, "[]"
 	if object {
@@ -96,9 +97,14 @@ func appendJSONContainer(to, data []byte, object bool, width int) []byte {
 		}
 		entry := values + i*(1+width)
 		if kind := data[entry]; kind >= jsonLiteral && kind <= jsonUint16 || width == 4 && (kind == jsonInt32 || kind == jsonUint32) {
-			to = appendJSONValue(to, kind, data[entry+1:])
+			to = appendJSONValue(to, kind, data[entry+1:], limit)
+		} else if offset := at(entry + 1); offset > entry {
+			to = appendJSONValue(to, kind, data[offset:], limit)
 		} else {
-			to = appendJSONValue(to, kind, data[at(entry+1):])
+			panic("a value contains itself")
+		}
+		if len(to) > limit {
+			panic("values overlap")
 		}
 	}
 	return append(to, brackets[1])
