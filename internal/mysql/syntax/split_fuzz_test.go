@@ -24,6 +24,9 @@ func FuzzSplit(f *testing.F) {
 				t.Fatalf("%q is not at offset %d and line %d", st.SQL, st.start, st.Line)
 			}
 			end = st.start + len(st.SQL)
+			if strings.HasSuffix(st.SQL, "--") { // at the very end that is a comment, also as the server's own client sends it
+				continue
+			}
 			if s.lex.delimiter == ";" && !strings.Contains(script, "/*") && !slices.EqualFunc(st.Tokens, Lex(st.SQL, mode), func(a, b Token) bool { return a.Text == b.Text }) {
 				t.Fatalf("%q was read as %s", st.SQL, st.Tokens)
 			}

@@ -8,6 +8,7 @@ import (
 // FuzzParse checks that each statement of a script is, by itself, that one statement.
 func FuzzParse(f *testing.F) {
 	f.Add("ALTER TABLE t ADD c text DEFAULT U&'\\0061;' ;; /* é /* ; */ */ DO $a$ ; $a$ -- ;\n;CREATE RULE r AS ON INSERT TO t DO (NOTIFY a; NOTIFY b)")
+	f.Add("ALTER TABLE \x90")
 	f.Fuzz(func(t *testing.T, script string) {
 		if strings.Contains(script, "\x00") { // a file with one is refused
 			return

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"unicode/utf8"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 	pgquery "github.com/wasilibs/go-pgquery"
@@ -31,6 +32,9 @@ const maxGuards = 100
 
 // Parse splits a script. An error begins with the line's number.
 func Parse(text string) ([]Statement, error) {
+	if !utf8.ValidString(text) {
+		return nil, errors.New("1: the SQL is not UTF-8 text")
+	}
 	useCache()
 	tree, err := pgquery.Parse(text)
 	for guards := 0; err != nil; guards++ {
