@@ -51,7 +51,7 @@ func (d *Database) Load(ctx context.Context, sources []migrate.Source) (migrate.
 				return nil, fmt.Errorf("%s: %w", listed.Origin, err)
 			}
 			for i := range piece {
-				fmt.Fprintf(hash, "%q", st.of(piece[i:i+1]))
+				fmt.Fprintf(hash, "%q", strings.ReplaceAll(st.of(piece[i:i+1]), "\r\n", "\n")) // a script is the same one with either kind of line end
 			}
 			fmt.Fprint(hash, ";")
 			if listed.SQL, listed.Digest = syntax.Redact(st.text), hex.EncodeToString(hash.Sum(nil)); st.table.Table != "" {
