@@ -153,6 +153,9 @@ func (db *DB) Status(ctx context.Context, names ...string) (map[string]string, e
 
 // Channels returns a row of SHOW REPLICA STATUS for each source that the server replicates.
 func (db *DB) Channels(ctx context.Context) ([]Row, error) {
+	if db.IsMariaDB() {
+		return db.Query(ctx, "SHOW ALL SLAVES STATUS") // with the named connections
+	}
 	if db.Version < 80022 {
 		return db.Query(ctx, "SHOW SLAVE STATUS")
 	}
