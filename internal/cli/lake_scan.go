@@ -18,6 +18,7 @@ import (
 
 func (a *lakeApp) scanCommand() *cobra.Command {
 	var format, asOf string
+	var raw bool
 	cmd := &cobra.Command{
 		Use:     "scan LAKE TABLE",
 		Short:   "Print a table's rows, as they are or as they were",
@@ -32,11 +33,14 @@ func (a *lakeApp) scanCommand() *cobra.Command {
 				return err
 			}
 		}
-		layout := jsonLayout
-		if format == "csv" {
-			layout = csvLayout
+		columns := t.Schemas[snapshot.Version-1].Columns
+		layout := jsonLayout(columns)
+		if format == "csv" && raw {
+			layout = csvLayout(columns, values.AppendCSV)
+		} else if format == "csv" {
+			layout = csvLayout(columns, values.AppendGuardedCSV)
 		}
-		return a.printRows(ctx, t, snapshot, layout(t.Schemas[snapshot.Version-1].Columns))
+		return a.printRows(ctx, t, snapshot, layout)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if format = strings.ToLower(format); format != "jsonl" && format != "json" && (format != "csv" || a.json) {
@@ -45,6 +49,7 @@ func (a *lakeApp) scanCommand() *cobra.Command {
 		return scan(cmd, args)
 	}
 	cmd.Flags().StringVar(&format, "format", "jsonl", "jsonl or csv")
+	cmd.Flags().BoolVar(&raw, "raw", false, "in CSV, put no apostrophe before text that a spreadsheet would run as a formula")
 	cmd.Flags().StringVar(&asOf, "as-of", "", "a `snapshot`'s id, or a time, which is in UTC unless it says otherwise")
 	return cmd
 }
@@ -70,8 +75,10 @@ type rowLayout struct {
 	header  []byte
 	before  [][]byte // each value
 	end     string
-	value   func([]byte, schema.Type, schema.Value) []byte
+	value   valueWriter
 }
+
+type valueWriter func([]byte, schema.Type, schema.Value) []byte
 
 func jsonLayout(columns []lake.Column) rowLayout {
 	l := rowLayout{columns: columns, end: "}\n", value: values.AppendJSON}
@@ -82,11 +89,11 @@ func jsonLayout(columns []lake.Column) rowLayout {
 	return l
 }
 
-func csvLayout(columns []lake.Column) rowLayout {
-	l := rowLayout{columns: columns, end: "\n", value: values.AppendCSV}
+func csvLayout(columns []lake.Column, field valueWriter) rowLayout {
+	l := rowLayout{columns: columns, end: "\n", value: field}
 	var comma []byte
 	for _, c := range columns {
-		l.header = values.AppendCSV(append(l.header, comma...), schema.Type{Kind: schema.Text}, schema.Value(c.Name))
+		l.header = field(append(l.header, comma...), schema.Type{Kind: schema.Text}, schema.Value(c.Name))
 		l.before, comma = append(l.before, comma), []byte{','}
 	}
 	l.header = append(l.header, l.end...)

@@ -12,9 +12,12 @@ import (
 	"syscall"
 )
 
-// Folder is a store on a local disk.
+// Folder is a store on a local disk. What it makes gets the permissions of the folder around it, so
+// one chmod -R lets other users read it from then on.
 type Folder struct {
 	root string
+	// Private keeps other users out, unless the root has been opened to some of them and not to all.
+	Private bool
 
 	mu       sync.Mutex
 	unsynced map[string]bool // the folders that have new entries
@@ -66,13 +69,46 @@ func (f *Folder) makeFolder(path string) error {
 	if err := f.makeFolder(filepath.Dir(path)); err != nil {
 		return err
 	}
-	if err := os.Mkdir(path, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+	mode, err := f.modeFor(path)
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.unsynced[filepath.Dir(path)] = true
 	return nil
+}
+
+// modeFor returns the permissions for a new folder. A new file's are these without the right to execute.
+func (f *Folder) modeFor(path string) (fs.FileMode, error) {
+	const ownerOnly = 0o700
+	switch {
+	case path == f.root && f.Private:
+		return ownerOnly, nil
+	case len(path) <= len(f.root):
+		return fs.ModePerm, nil
+	}
+	parent := filepath.Dir(path)
+	info, err := os.Stat(parent)
+	if err != nil {
+		return 0, err
+	}
+	// A root that is open to all was most likely made by a plain mkdir, and is not meant to be.
+	if parent == f.root && f.Private && openToAll(info) {
+		return ownerOnly, nil
+	}
+	return info.Mode().Perm() | ownerOnly, nil
+}
+
+func openToAll(info fs.FileInfo) bool { return info.Mode()&0o004 != 0 }
+
+// OpenToAll reports whether a file or a folder exists, and every user who can reach it may read it.
+func (f *Folder) OpenToAll(key string) bool {
+	info, err := os.Stat(f.path(key))
+	return err == nil && openToAll(info)
 }
 
 // finished notes the folders that lead to a file. All count, since a process that made one may have
@@ -116,14 +152,23 @@ func (f *Folder) Create(_ context.Context, key string) (Upload, error) {
 func (f *Folder) create(path string, mode fs.FileMode) (file *os.File, err error) {
 	const attempts = 5
 	for range attempts {
-		if err = f.makeFolder(filepath.Dir(path)); err == nil {
-			file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-		}
+		file, err = f.createOnce(path, mode)
 		if !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
 	return file, err
+}
+
+func (f *Folder) createOnce(path string, most fs.FileMode) (*os.File, error) {
+	if err := f.makeFolder(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	mode, err := f.modeFor(path)
+	if err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode&most)
 }
 
 type folderUpload struct {

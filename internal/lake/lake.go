@@ -109,12 +109,15 @@ type Lake struct {
 
 // Open opens a lake for writing. It makes one that is missing, and migrates an older one.
 func Open(ctx context.Context, at Location) (*Lake, error) {
-	if at.bucket == nil {
-		if err := files.NewFolder(at.folder).Make(); err != nil {
+	store := at.store()
+	folder, local := store.(*files.Folder)
+	if local {
+		folder.Private = true
+		if err := at.makeFolder(ctx, folder); err != nil {
 			return nil, fmt.Errorf("cannot make the lake's folder: %w", err)
 		}
 	}
-	l, err := open(ctx, at, at.store(), false)
+	l, err := open(ctx, at, store, false)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +126,37 @@ func Open(ctx context.Context, at Location) (*Lake, error) {
 		l.Close()
 		return nil, err
 	}
+	if local {
+		if folder.Private, err = l.isPrivate(ctx, folder); err != nil {
+			l.Close()
+			return nil, err
+		}
+	}
 	return l, nil
+}
+
+// makeFolder also makes the embedded catalog's file, which SQLite would let every user read.
+func (l Location) makeFolder(ctx context.Context, folder *files.Folder) error {
+	if err := folder.Make(); err != nil || l.Exists() {
+		return err
+	}
+	err := folder.Write(ctx, catalogFile, nil)
+	if errors.Is(err, fs.ErrExist) { // another process was first
+		return nil
+	}
+	return err
+}
+
+// isPrivate reports false for a lake that every user may read. Its new namespaces are like the others.
+func (l *Lake) isPrivate(ctx context.Context, folder *files.Folder) (bool, error) {
+	locations, err := l.Catalog.Tables(ctx)
+	for _, location := range locations {
+		key, _ := keyOf(location) // empty for another engine's table
+		if namespace, _, ok := strings.Cut(key, "/"); ok && folder.OpenToAll(namespace) {
+			return false, nil
+		}
+	}
+	return !folder.OpenToAll(catalogFile), err
 }
 
 // OpenReadOnly opens a lake whose files and catalog refuse every write. One that is missing is empty.

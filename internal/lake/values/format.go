@@ -107,16 +107,3 @@ func AppendString(to, text []byte) []byte {
 	_ = encoder.Encode(string(text)) // neither a string nor a buffer can fail
 	return buffer.Bytes()[:buffer.Len()-len("\n")]
 }
-
-// AppendCSV appends a field as Postgres writes one: nothing for NULL, and "" for empty text.
-func AppendCSV(to []byte, t schema.Type, v schema.Value) []byte {
-	if v == nil {
-		return to
-	}
-	start := len(to)
-	if to = AppendText(to, t, v); len(to) > start && !bytes.ContainsAny(to[start:], "\",\r\n") {
-		return to
-	}
-	escaped := bytes.ReplaceAll(to[start:], []byte(`"`), []byte(`""`))
-	return append(append(append(to[:start], '"'), escaped...), '"')
-}
