@@ -224,6 +224,9 @@ func (c *chaos) finishApply(want int, saying string) error {
 		if err = c.again(nil); err == nil {
 			status, err = c.applying.wait()
 		}
+		if err == nil && ranBefore(c.applying) {
+			status = 0
+		}
 	}
 	if err == nil && !expected() {
 		err = fmt.Errorf("apply exited with %d", status)

@@ -83,6 +83,9 @@ func (k *killer) serve(client net.Conn) {
 	}
 }
 
+// ranBefore reports whether an apply has refused a script that had finished, as it has if the kill came after its last step.
+func ranBefore(p *process) bool { return strings.Contains(p.stderr.String(), "this SQL ran at") }
+
 // killEach runs instep over and over, to die a step later each time, until it finishes.
 func (k *killer) killEach(dir string, args []string, afterKill func() error) error {
 	for kills := 0; ; kills++ {
@@ -93,6 +96,8 @@ func (k *killer) killEach(dir string, args []string, afterKill func() error) err
 			return err
 		}
 		switch status, err := p.wait(); {
+		case err == nil && kills >= 2 && ranBefore(p):
+			return nil
 		case err != nil || status > 0:
 			return errors.Join(err, fmt.Errorf("after %d kills: %s", kills, p))
 		case status == 0 && kills < 2:

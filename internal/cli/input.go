@@ -23,7 +23,7 @@ const maxSQLSize = 64 << 20
 const editorPrompt = "-- Write the SQL for instep below, then save and quit. Leave it empty to stop.\n"
 
 func isTerminal(w io.Writer) bool {
-	f, ok := w.(*os.File)
+	f, ok := unfiltered(w).(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
@@ -54,6 +54,10 @@ func (a *app) readInput(ctx context.Context, files, inline []string) (input, err
 			files[0], in.edited = path, path
 		}
 	}
+	files, err := a.withoutDownFiles(files, len(inline) > 0)
+	if err != nil {
+		return in, usageError{err}
+	}
 	for _, path := range files {
 		source, err := a.readSource(path)
 		if err != nil {
@@ -62,7 +66,7 @@ func (a *app) readInput(ctx context.Context, files, inline []string) (input, err
 		in.sources, in.piped = append(in.sources, source), in.piped || path == "-"
 	}
 	for _, sql := range inline {
-		text, err := config.ReadText("-e", strings.NewReader(sql), maxSQLSize)
+		text, err := config.ReadExact("-e", strings.NewReader(sql), maxSQLSize)
 		if err != nil {
 			return in, usageError{err}
 		}
@@ -77,6 +81,25 @@ func (a *app) readInput(ctx context.Context, files, inline []string) (input, err
 	return in, usageError{errors.New("no SQL was given: name a file, pass -e, or pipe it in")}
 }
 
+// withoutDownFiles leaves out the files that take a migration back, which a shell's *.sql names too.
+func (a *app) withoutDownFiles(files []string, moreSQL bool) ([]string, error) {
+	var up, down []string
+	for _, path := range files {
+		if folder.IsDown(path, files) {
+			down = append(down, path)
+		} else {
+			up = append(up, path)
+		}
+	}
+	if len(up) == 0 && !moreSQL {
+		return nil, fmt.Errorf("%s takes a migration back, and instep runs no such file by its name\n  if you mean to run it, give it on standard input, as in: instep apply TARGET - <FILE", down[0])
+	}
+	if len(down) > 0 {
+		fmt.Fprintln(a.stderr, "left out, since they take migrations back: "+migrate.Abridge(strings.Join(down, ", ")))
+	}
+	return up, nil
+}
+
 func isFolder(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir() && path != "-"
@@ -85,7 +108,7 @@ func isFolder(path string) bool {
 func (a *app) readSource(path string) (source migrate.Source, err error) {
 	if path == "-" {
 		source.Name = "stdin"
-		source.Text, err = config.ReadText(source.Name, a.stdin, maxSQLSize)
+		source.Text, err = config.ReadExact(source.Name, a.stdin, maxSQLSize)
 		return source, err
 	}
 	if isFolder(path) {
@@ -94,7 +117,7 @@ func (a *app) readSource(path string) (source migrate.Source, err error) {
 		return source, errors.New("an argument after the target is not a file; put -e before SQL, and give only one target")
 	}
 	source.Name = path
-	source.Text, err = config.ReadFile(path, maxSQLSize)
+	source.Text, err = config.ReadExactFile(path, maxSQLSize)
 	return source, err
 }
 
@@ -110,7 +133,7 @@ func (a *app) edit(ctx context.Context) (path string, err error) {
 	// Through the shell, as git does it, so that the editor can have arguments.
 	editor := cmp.Or(os.Getenv("EDITOR"), os.Getenv("VISUAL"), "vi")
 	cmd := exec.CommandContext(ctx, "sh", "-c", editor+` "$1"`, "sh", f.Name())
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = a.stdin, a.stderr, a.stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = a.stdin, unfiltered(a.stderr), unfiltered(a.stderr)
 	if err := cmd.Run(); err != nil {
 		return "", fmt.Errorf("the editor %s failed: %w\n  set EDITOR, or pass the SQL in a file or with -e", editor, errors.Join(err, os.Remove(f.Name())))
 	}

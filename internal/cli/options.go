@@ -32,7 +32,7 @@ func (f *changeFlags) register(cmd *cobra.Command) {
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
 	flags.BoolVar(&f.Rebuild, "rebuild", false, "use a shadow table even where the server has a cheaper way")
 	flags.BoolVar(&f.Hold, "hold", false, "get ready, then wait for instep cutover before changing each table")
-	flags.BoolVar(&f.Again, "again", false, "run SQL that has already been applied")
+	flags.BoolVar(&f.Again, "again", false, "run SQL that has run before, as a recurring job must")
 	flags.StringVar(&f.baseline, "baseline", "", "record a folder's files up to this `version` as applied, without running them")
 	flags.BoolVar(&f.Split, "split", false, "on Postgres, commit each statement of a file by itself")
 	flags.BoolVar(&f.KeepOld, "keep-old", false, "keep the old table after the swap")

@@ -11,19 +11,30 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// ReadFile reads a text file as ReadText does.
+// ReadFile reads a text file as ReadExact does, and normalizes it.
 func ReadFile(path string, limit int64) (string, error) {
+	text, err := ReadExactFile(path, limit)
+	return Normalize(text), err
+}
+
+// Normalize gives text Unix line ends, and removes the byte order marks that joining files leaves.
+func Normalize(text string) string {
+	return strings.NewReplacer("\r\n\ufeff", "\n", "\r\n", "\n", "\n\ufeff", "\n").Replace(text)
+}
+
+// ReadExactFile reads a text file as ReadExact does.
+func ReadExactFile(path string, limit int64) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
-	return ReadText(path, f, limit)
+	return ReadExact(path, f, limit)
 }
 
-// ReadText reads at most limit bytes of UTF-8, or of UTF-16 after a byte order mark.
-// It returns the text without marks, also those that joining files leaves, and with Unix line ends.
-func ReadText(name string, r io.Reader, limit int64) (string, error) {
+// ReadExact reads at most limit bytes of UTF-8, or of UTF-16 after a byte order mark. It removes
+// only that mark, since a line end may be a part of a string literal.
+func ReadExact(name string, r io.Reader, limit int64) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
 	switch {
 	case err != nil:
@@ -31,9 +42,10 @@ func ReadText(name string, r io.Reader, limit int64) (string, error) {
 	case int64(len(data)) > limit:
 		return "", fmt.Errorf("%s is larger than the limit of %d MB", name, limit>>20)
 	}
-	text, number := strings.NewReplacer("\r\n\ufeff", "\n", "\r\n", "\n", "\n\ufeff", "\n").Replace(string(data)), 0
+	text, number := string(data), 0
 	for line := range strings.Lines(text) {
-		if number++; !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+		number++
+		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return "", fmt.Errorf("%s:%d: this line is not UTF-8 text\n  save the file as UTF-8", name, number)
 		}
 		if strings.Contains(line, "\r") && !strings.Contains(line, "\n") {

@@ -16,6 +16,8 @@ const (
 	reconnectFor = 40 * time.Second
 	// steadyAfter is how long a connection must last for its loss to count as a new outage.
 	steadyAfter = time.Minute
+	// slowAfter is how long a wait may go unexplained.
+	slowAfter = 5 * time.Second
 )
 
 // ErrDisconnected marks an error from an Opener that may clear by itself.
@@ -40,7 +42,7 @@ func Apply(ctx context.Context, open Opener, sources []Source, opts Options, obs
 			return nil, err
 		case outage.IsZero() || time.Since(began) > steadyAfter:
 			outage = time.Now()
-			observer.Observe(Event{Time: outage, Progress: Progress{Phase: Preparing}, Message: "reconnecting after: " + err.Error()})
+			tell(observer, "reconnecting after: "+err.Error())
 		case time.Since(outage) > reconnectFor:
 			return nil, a.resumable(err)
 		default:
@@ -78,12 +80,19 @@ func (a *applier) attempt(ctx context.Context, open Opener) (lost bool, err erro
 }
 
 func (a *applier) apply(ctx context.Context, db Database) error {
-	script, err := db.Load(ctx, a.sources)
+	sources, notes, err := upParts(ctx, db, a.sources)
+	if err != nil {
+		return a.refused(err)
+	}
+	script, err := db.Load(ctx, sources)
 	if err != nil {
 		return a.refused(err)
 	}
 	wanted := newRun(script, db.Schema())
-	if ctx, err = db.Claim(ctx, wanted.ID, wanted.Tables); err != nil && a.started {
+	claimed := a.tellIfSlow("waiting for the server to end the work of an earlier apply")
+	ctx, err = db.Claim(ctx, wanted.ID, wanted.Tables)
+	claimed()
+	if err != nil && a.started {
 		// The holder may be this process's own connection, which the server has yet to time out.
 		return fmt.Errorf("%w: %w", errReclaim, err)
 	} else if err != nil {
@@ -100,28 +109,23 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 			return nil
 		}
 	}
+	planned := a.tellIfSlow("still planning, which waits while another session has one of the tables locked")
 	run, plan, err := prepare(ctx, db, script, a.opts)
+	planned()
 	if err != nil {
 		return a.refused(causeOf(ctx, err))
 	}
 	if a.plan == nil {
+		plan.Notes = notes
 		a.plan = plan
-		a.observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Planned}, Plan: plan})
-		if !plan.Applied {
-			if err := a.observer.Confirm(ctx, plan); err != nil {
-				return err
-			}
+		if err := confirm(ctx, a.observer, plan); err != nil {
+			return err
 		}
 	}
 	if plan.Applied {
 		return nil
 	}
-	if a.opts.Hold && run.Controls.Hold == NotHeld {
-		run.Controls.Hold = Held
-	}
-	if a.opts.handover != nil && !a.stored {
-		run.Controls.Paused = run.Controls.Paused || a.opts.handover.Paused
-	}
+	run.Controls = a.controls()
 	run.Holder, a.started = holder(), true
 	if err := db.Store(ctx, run); err != nil {
 		return causeOf(ctx, err)
@@ -129,14 +133,48 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	a.stored = true
 	job := &Job{Run: run, Options: a.opts, journal: db, observe: a.observer.Observe}
 	if err := execute(ctx, script, job); err != nil {
-		return errors.Join(job.flaw, a.failed(ctx, db, script, job, err))
+		err = a.failed(ctx, db, script, job, err) // which may find a flaw
+		return errors.Join(job.flaw, err)
 	}
 	if a.opts.handover != nil {
 		if *a.opts.handover, err = db.Controls(ctx, run.ID); err != nil {
 			return errors.Join(job.flaw, causeOf(ctx, err))
 		}
 	}
-	return errors.Join(job.flaw, causeOf(ctx, finish(ctx, db, script, run)))
+	return errors.Join(job.flaw, causeOf(ctx, finish(ctx, db, script, job)))
+}
+
+// controls are those that this apply asks for. The journal adds them to any that the run has.
+func (a *applier) controls() Controls {
+	var c Controls
+	inherits := a.opts.handover != nil && !a.stored
+	if a.opts.Hold || inherits && a.opts.handover.Hold != NotHeld {
+		c.Hold = Held
+	}
+	c.Paused = inherits && a.opts.handover.Paused
+	return c
+}
+
+// confirm shows a plan, and has the user agree to it if there is anything to do.
+func confirm(ctx context.Context, observer Observer, plan *Plan) error {
+	observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Planned}, Plan: plan})
+	for _, note := range plan.Notes {
+		tell(observer, note)
+	}
+	if plan.Applied {
+		return nil
+	}
+	return observer.Confirm(ctx, plan)
+}
+
+// tell passes on a message that belongs to no statement.
+func tell(observer Observer, message string) {
+	observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Preparing}, Message: message})
+}
+
+// tellIfSlow explains a wait, unless done is called soon.
+func (a *applier) tellIfSlow(message string) (done func() bool) {
+	return time.AfterFunc(slowAfter, func() { tell(a.observer, message) }).Stop
 }
 
 func (a *applier) refused(err error) error {
@@ -199,7 +237,7 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 		if a.opts.handover != nil {
 			*a.opts.handover = job.Controls()
 		}
-		return finish(ctx, db, script, run)
+		return finish(ctx, db, script, job)
 	}
 	marks, err := script.Marks(ctx, run.Done)
 	if err == nil {
@@ -242,17 +280,22 @@ func stop(ctx context.Context, journal Journal, run *Run, cause error, marks Mar
 		return journal.Forget(ctx, run.ID)
 	}
 	run.Status, run.Failure, run.Marks = Stopped, cause.Error(), marks
-	run.InFlight, run.Controls, run.Progress = nil, Controls{}, Progress{Phase: Failed, Statement: run.Done + 1}
+	run.InFlight, run.Progress = nil, Progress{Phase: Failed, Statement: run.Done + 1}
+	run.Ended = time.Now()
 	return journal.Store(ctx, run)
 }
 
-func finish(ctx context.Context, journal Journal, script Script, run *Run) error {
+func finish(ctx context.Context, journal Journal, script Script, job *Job) error {
+	run := job.Run
 	marks, err := script.Marks(ctx, run.Statements)
 	if err != nil {
 		return err
 	}
 	run.Status, run.Marks = Finished, marks
-	run.Controls, run.Progress = Controls{}, Progress{Phase: Done}
+	run.Ended, run.Progress = time.Now(), Progress{Phase: Done}
+	if job.flaw != nil {
+		run.Failure = job.flaw.Error()
+	}
 	return journal.Store(ctx, run)
 }
 

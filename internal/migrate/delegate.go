@@ -12,11 +12,12 @@ func (j *Job) Delegate(ctx context.Context, server string, db Database, script S
 	}
 	defer j.relay("", Event{})
 	part.Run.Holder, part.Run.Status = holder(), Running
+	part.Run.Controls = Controls{} // it adds none to those that it has
 	if err = db.Store(ctx, part.Run); err == nil {
 		err = execute(ctx, script, part)
 	}
 	if err == nil {
-		err = finish(ctx, db, script, part.Run)
+		err = finish(ctx, db, script, part)
 	}
 	return causeOf(ctx, err)
 }

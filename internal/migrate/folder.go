@@ -89,7 +89,7 @@ func ApplyFolder(ctx context.Context, open Opener, f Folder, opts Options, obser
 			return a.plan, a.ran, nil
 		case errors.Is(err, errWaiting):
 			if !told {
-				a.tell("waiting for another process that is applying migrations to this database")
+				tell(observer, "waiting for another process that is applying migrations to this database")
 			}
 			told = true
 		case !again || time.Since(outage) > reconnectFor:
@@ -113,10 +113,6 @@ type folderApplier struct {
 	observer Observer
 	plan     *Plan
 	ran      []string
-}
-
-func (a *folderApplier) tell(message string) {
-	a.observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Preparing}, Message: message})
 }
 
 func (a *folderApplier) explain(err error) error {
@@ -163,7 +159,8 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 		if err != nil {
 			return lost(err)
 		}
-		if a.tell("applying " + p.File); !empty {
+		tell(a.observer, "applying "+p.File)
+		if !empty {
 			if _, err := Apply(ctx, a.open, []Source{p.Source}, a.opts, confirmed{a.observer}); err != nil {
 				return false, err
 			}
@@ -182,16 +179,7 @@ func (a *folderApplier) confirm(ctx context.Context, db Database, history Histor
 		return fmt.Errorf("%w\n  nothing was changed", err)
 	}
 	a.plan = plan
-	a.observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Planned}, Plan: plan})
-	if !plan.Applied {
-		err = a.observer.Confirm(ctx, plan)
-	}
-	for _, note := range plan.Notes {
-		if err == nil {
-			a.tell(note)
-		}
-	}
-	return err
+	return confirm(ctx, a.observer, plan)
 }
 
 // begin gives the file its salt, and stores its record. It reports whether the file has no statement.

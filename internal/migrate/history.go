@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"instep/internal/config"
 )
 
 // HistoryFormat numbers the meaning of a Record.
@@ -25,8 +27,8 @@ type History interface {
 	SessionReset(ctx context.Context) (string, error)
 }
 
-// RivalTables are where Flyway, golang-migrate, dbmate and goose keep their histories.
-var RivalTables = []string{"flyway_schema_history", "schema_version", "schema_migrations", "goose_db_version"}
+// RivalTables are where Flyway, golang-migrate, dbmate, goose, tern, sql-migrate and Play keep their histories.
+var RivalTables = []string{"flyway_schema_history", "schema_version", "schema_migrations", "goose_db_version", "gorp_migrations", "play_evolutions"}
 
 // State says how far a file has come.
 type State string
@@ -59,8 +61,9 @@ type Migration struct {
 	File string
 }
 
+// checksum is the same wherever the file has been checked out.
 func (m Migration) checksum() string {
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.TrimSpace(m.Text))))
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.TrimSpace(config.Normalize(m.Text)))))
 }
 
 // Folder is the migrations that a database should have.
@@ -144,6 +147,11 @@ func (f Folder) survey(ctx context.Context, db Database, history History) (*stan
 			s.settled, taken = append(s.settled, r), append(taken, m.File)
 			continue
 		}
+		up, _, err := upParts(ctx, db, []Source{m.Source})
+		if err != nil {
+			return nil, err
+		}
+		m.Source = up[0]
 		if err := checkMended(ctx, db, pending{m, r}, runs[m.Version]); err != nil {
 			return nil, err
 		}

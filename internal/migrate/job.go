@@ -129,16 +129,34 @@ func (j *Job) SaveInFlight(ctx context.Context, state []byte) error {
 	return j.journal.SaveInFlight(ctx, j.Run.ID, state)
 }
 
-// AwaitCutover returns once the run is not held. Meanwhile it calls idle, which should take a moment.
+// AwaitCutover returns once the run is neither held nor paused. Meanwhile it calls idle, which should take a moment.
 func (j *Job) AwaitCutover(ctx context.Context, idle func(context.Context, time.Duration) error) error {
-	if j.Controls().Hold != Held {
+	if j.Controls().Hold == Held {
+		if err := j.Enter(ctx, Holding, 0, 0); err != nil {
+			return err
+		}
+	}
+	for j.Controls().Hold == Held {
+		if err := idle(ctx, controlInterval); err != nil {
+			return err
+		}
+	}
+	return j.AwaitResume(ctx, idle)
+}
+
+// AwaitResume returns once the run is not paused. Meanwhile it calls idle, which should take a moment.
+func (j *Job) AwaitResume(ctx context.Context, idle func(context.Context, time.Duration) error) error {
+	if !j.Controls().Paused {
 		return nil
 	}
-	err := j.Enter(ctx, Holding, 0, 0)
-	for err == nil && j.Controls().Hold == Held {
-		err = idle(ctx, controlInterval)
+	defer j.Throttle("")
+	for j.Controls().Paused {
+		j.Throttle("paused by instep pause")
+		if err := idle(ctx, controlInterval); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // Retry repeats attempt while it fails with ErrBlocked, for as long as the options allow.

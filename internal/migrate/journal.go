@@ -3,23 +3,26 @@ package migrate
 import (
 	"context"
 	"maps"
+	"time"
 )
 
 // Journal stores runs on the server. Reading methods never create it. Once a claim has been
 // made, Controls and the holder's writes fail as Disconnected if the claim is lost.
+// All but Progress outlives a crash of the server. Package journaltest has the contract.
 type Journal interface {
 	// Run returns the run with the id, or nil.
 	Run(ctx context.Context, id string) (*Run, error)
 	// Unfinished returns every run that is Running or Stopped.
 	Unfinished(ctx context.Context) ([]*Run, error)
-	// Store writes the whole run, and removes the one that it Replaces.
+	// Store writes the run, and removes the one that it Replaces. Its controls become ControlsOver
+	// that run, or over its own earlier self, so that no command is lost which came since it was read.
 	Store(ctx context.Context, run *Run) error
 	Forget(ctx context.Context, id string) error
 	// SaveInFlight stores the engine's state for the statement in flight; nil clears it.
 	SaveInFlight(ctx context.Context, id string, state []byte) error
 	SaveProgress(ctx context.Context, id string, p Progress) error
 	Controls(ctx context.Context, id string) (Controls, error)
-	// Steer records a command for the run's holder, present or future.
+	// Steer records a command for the run's holder, present or future. It does nothing unless the run is Running.
 	Steer(ctx context.Context, id string, command Command) error
 }
 
@@ -40,9 +43,10 @@ type Run struct {
 	Tables     []string // those that it alters
 	Statements int
 	Status     Status
-	Holder     string // who last worked on it
-	Failure    string // why it Stopped
-	Marks      Marks  // how it left its objects, once it has Stopped or Finished
+	Holder     string    // who last worked on it
+	Failure    string    // why it Stopped, or the flaw with which it Finished
+	Ended      time.Time // when it Stopped or Finished, if that is known
+	Marks      Marks     // how it left its objects, once it has Stopped or Finished
 	Position
 	Controls Controls
 	Progress Progress
@@ -61,34 +65,6 @@ type Position struct {
 	InFlight []byte // the engine's state for the next statement, once it has begun
 }
 
-// Hold says whether a table may change yet.
-type Hold int
-
-// The states of a hold. Their numbers are stored.
-const (
-	NotHeld Hold = iota
-	Held
-	Released // by a cutover; the run's next table is Held again
-)
-
-// Controls are what users have asked of a run.
-type Controls struct {
-	Hold    Hold
-	Paused  bool
-	Aborted bool
-}
-
-// Command changes a run's Controls.
-type Command int
-
-// The commands.
-const (
-	CommandCutover Command = iota
-	CommandAbort
-	CommandPause
-	CommandResume
-)
-
 // Marks describes objects, by name. An object that does not exist has no mark.
 type Marks map[string]Mark
 
@@ -100,6 +76,16 @@ type Mark struct {
 
 // Equal reports whether the same objects exist, unchanged.
 func (m Marks) Equal(other Marks) bool { return maps.Equal(m, other) }
+
+// AllGone reports whether m has objects and now has none of their names.
+func (m Marks) AllGone(now Marks) bool {
+	for name := range m {
+		if _, ok := now[name]; ok {
+			return false
+		}
+	}
+	return len(m) > 0
+}
 
 // AllReplaced reports whether m has objects and none of them lives on in now.
 func (m Marks) AllReplaced(now Marks) bool {

@@ -15,16 +15,6 @@ import (
 	"instep/internal/check"
 )
 
-// Source is a piece of SQL and where it came from.
-type Source struct {
-	Name string
-	Text string
-	// Salt, if there is one, is a part of the digest of each statement from here on.
-	Salt string
-	// NewSession says that the temporary tables of earlier sources will be gone. Only a plan has that.
-	NewSession bool
-}
-
 // ErrEmpty is what Load gives for sources that hold only comments.
 var ErrEmpty = errors.New("the SQL has no statement")
 
@@ -79,6 +69,7 @@ type LoadLimit struct {
 // Database is one connected server.
 type Database interface {
 	Journal
+	Enclosure
 
 	// Load reads the sources into statements, without changing anything.
 	Load(ctx context.Context, sources []Source) (Script, error)
@@ -112,6 +103,8 @@ type Script interface {
 	Execute(ctx context.Context, job *Job) error
 	// Marks describes the objects that the first n statements touch, as they are now.
 	Marks(ctx context.Context, n int) (Marks, error)
+	// Effect describes the statement at a place.
+	Effect(i int) Effect
 }
 
 // Statement is the unit that runs once: one SQL statement, or one written transaction.
@@ -119,7 +112,7 @@ type Statement struct {
 	Origin string // file and line
 	SQL    string // for display: passwords are hidden
 	Table  string // the table that it alters, if it is an ALTER
-	// Digest covers this statement and all before it, but not comments or layout.
+	// Digest covers this statement and all before it, but not comments, layout or the kind of line end.
 	Digest string
 	// EndsSource is set for the last statement of a Source.
 	EndsSource bool

@@ -62,7 +62,7 @@ type Plan struct {
 	// Done counts the statements that an earlier run has carried out.
 	Done  int    `json:"statements_done"`
 	Steps []Step `json:"steps"`
-	// Migrations are the files of a folder that are to run, and Notes what is unusual about the folder.
+	// Migrations are the files of a folder that are to run, and Notes what is unusual about the files.
 	Migrations []string `json:"migrations,omitzero"`
 	Notes      []string `json:"notes,omitempty"`
 }
@@ -74,12 +74,20 @@ func (p *Plan) Statements() int {
 
 // Preview returns the plan that Apply would follow. It changes nothing.
 func Preview(ctx context.Context, db Database, sources []Source, opts Options) (*Plan, error) {
+	sources, notes, err := upParts(ctx, db, sources)
+	if err != nil {
+		return nil, err
+	}
 	script, err := db.Load(ctx, sources)
 	if err != nil {
 		return nil, err
 	}
 	_, plan, err := prepare(ctx, db, script, opts)
-	return plan, err
+	if err != nil {
+		return nil, err
+	}
+	plan.Notes = notes
+	return plan, nil
 }
 
 // prepare finds the run that the script continues, or makes a new one, and plans what is left.
@@ -142,39 +150,6 @@ func findRun(ctx context.Context, db Database, script Script, opts Options) (*Ru
 		}
 	}
 	fresh.Position = earlier.Position
-	if earlier.ID == fresh.ID && earlier.Status == Running {
-		fresh.Controls = earlier.Controls
-	}
-	return fresh, nil
-}
-
-// afterFinished returns the script's own run if that has finished and still holds. Failing that,
-// it starts the fresh run after any leading files that have been applied together, so that a list
-// of files can grow.
-func afterFinished(ctx context.Context, db Database, script Script, fresh *Run) (*Run, error) {
-	for i, st := range slices.Backward(script.Statements()) {
-		if !st.EndsSource {
-			continue
-		}
-		run, err := db.Run(ctx, st.Digest)
-		if err != nil {
-			return nil, err
-		}
-		if run == nil || run.Status != Finished {
-			continue
-		}
-		marks, err := script.Marks(ctx, i+1)
-		switch {
-		case err != nil:
-			return nil, err
-		case !marks.Equal(run.Marks):
-		case run.ID == fresh.ID:
-			return run, nil
-		default:
-			fresh.Position = run.Position
-			return fresh, nil
-		}
-	}
 	return fresh, nil
 }
 

@@ -158,8 +158,13 @@ func abortOrphan(ctx context.Context, db Database, job *Job) (*Run, error) {
 	if err := undo(ctx, db, job); err != nil {
 		return nil, causeOf(ctx, err)
 	}
-	if err := stop(ctx, db, job.Run, ErrAborted, nil); err != nil || job.Damage == "" {
-		return job.Run, err
+	switch err := stop(ctx, db, job.Run, ErrAborted, nil); {
+	case err != nil:
+		return nil, err
+	case job.Damage != "":
+		return nil, errors.New("aborted, but " + job.Damage)
+	case job.flaw != nil:
+		return nil, fmt.Errorf("aborted, but %w", job.flaw)
 	}
-	return nil, errors.New("aborted, but " + job.Damage)
+	return job.Run, nil
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
@@ -46,6 +47,7 @@ type storedRun struct {
 	Holder     string         `json:"holder"`
 	Failure    string         `json:"failure,omitempty"`
 	Marks      migrate.Marks  `json:"marks,omitempty"`
+	Ended      time.Time      `json:"ended,omitzero"`
 }
 
 type storedPosition struct {
@@ -80,6 +82,26 @@ func (f fields) controls() migrate.Controls {
 	return c
 }
 
+func controlFields(c migrate.Controls) fields {
+	return fields{holdField: encode(c.Hold), pausedField: encode(c.Paused), abortedField: encode(c.Aborted)}
+}
+
+// without leaves out the fields that have not changed. There is no lock, so to write one of
+// those again could take back a command that has come since it was read.
+func (f fields) without(unchanged fields) fields {
+	maps.DeleteFunc(f, func(field, value string) bool { return unchanged[field] == value })
+	return f
+}
+
+// stored returns a run without asking whether it is alive, or nil.
+func (d *Database) stored(ctx context.Context, id string) (*migrate.Run, error) {
+	byID, err := d.readFields(ctx, "id = "+clickhouse.Literal(id))
+	if err != nil || byID[id][runField] == "" {
+		return nil, err
+	}
+	return byID[id].run(id)
+}
+
 func (f fields) run(id string) (*migrate.Run, error) {
 	var stored storedRun
 	var position storedPosition
@@ -91,7 +113,7 @@ func (f fields) run(id string) (*migrate.Run, error) {
 		return nil, fmt.Errorf("run %s in %s is damaged: %w", id, journalTable, err)
 	}
 	run := &migrate.Run{
-		ID: id, Schema: stored.Schema, Tables: stored.Tables, Statements: stored.Statements, Status: stored.Status, Holder: stored.Holder, Failure: stored.Failure, Marks: stored.Marks,
+		ID: id, Schema: stored.Schema, Tables: stored.Tables, Statements: stored.Statements, Status: stored.Status, Holder: stored.Holder, Failure: stored.Failure, Marks: stored.Marks, Ended: stored.Ended,
 		Position: migrate.Position{Done: position.Done, Digest: position.Digest, Changed: position.Changed}, Controls: f.controls(), Progress: progress,
 	}
 	if f[inFlightField] != "" {
@@ -155,16 +177,24 @@ func forgotten() fields {
 
 // Store implements migrate.Journal.
 func (d *Database) Store(ctx context.Context, run *migrate.Run) error {
+	earlier, err := d.stored(ctx, cmp.Or(run.Replaces, run.ID))
+	if err != nil {
+		return err
+	}
 	byID := map[string]fields{}
 	if run.Replaces != "" {
 		byID[run.Replaces] = forgotten()
 	}
 	byID[run.ID] = fields{
-		runField:      encode(storedRun{journalFormat, run.Schema, run.Tables, run.Statements, run.Status, run.Holder, run.Failure, run.Marks}),
+		runField:      encode(storedRun{journalFormat, run.Schema, run.Tables, run.Statements, run.Status, run.Holder, run.Failure, run.Marks, run.Ended}),
 		positionField: encode(storedPosition{run.Done, run.Digest, run.Changed}), inFlightField: string(run.InFlight), progressField: encode(run.Progress),
-		holdField: encode(run.Controls.Hold), pausedField: encode(run.Controls.Paused), abortedField: encode(run.Controls.Aborted),
 	}
-	err := d.write(ctx, "", byID)
+	controls := controlFields(run.ControlsOver(earlier))
+	if run.Status == migrate.Running && earlier != nil && earlier.ID == run.ID {
+		controls = controls.without(controlFields(earlier.Controls))
+	}
+	maps.Copy(byID[run.ID], controls)
+	err = d.write(ctx, "", byID)
 	if code := clickhouse.Code(err); code != proto.ErrUnknownTable && code != proto.ErrUnknownDatabase {
 		return err
 	}
@@ -203,24 +233,22 @@ func (d *Database) Controls(ctx context.Context, id string) (migrate.Controls, e
 
 // Steer implements migrate.Journal.
 func (d *Database) Steer(ctx context.Context, id string, command migrate.Command) error {
-	f := fields{pausedField: encode(command == migrate.CommandPause)}
-	switch command {
-	case migrate.CommandAbort:
-		f = fields{abortedField: encode(true)}
-	case migrate.CommandCutover:
-		if controls, err := d.Controls(ctx, id); err != nil || controls.Hold != migrate.Held {
-			return err
-		}
-		f = fields{holdField: encode(migrate.Released)}
+	run, err := d.stored(ctx, id)
+	if err != nil || run == nil || run.Status != migrate.Running {
+		return err
 	}
-	return d.write(ctx, "", map[string]fields{id: f})
+	changed := controlFields(run.Controls.After(command)).without(controlFields(run.Controls))
+	if len(changed) == 0 {
+		return nil
+	}
+	return d.write(ctx, "", map[string]fields{id: changed})
 }
 
 // advance counts the statement in flight as done.
 func (d *Database) advance(ctx context.Context, job *migrate.Job, digest string, changed, held bool) error {
 	f := fields{positionField: encode(storedPosition{job.Run.Done + 1, digest, job.Run.Changed || changed}), inFlightField: ""}
-	if held && job.Controls().Hold == migrate.Released {
-		f[holdField] = encode(migrate.Held)
+	if hold := job.Controls().Hold; held && hold.AfterChange() != hold {
+		f[holdField] = encode(hold.AfterChange())
 	}
 	return d.write(ctx, "", map[string]fields{job.Run.ID: f})
 }

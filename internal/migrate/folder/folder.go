@@ -1,4 +1,4 @@
-// Package folder reads a folder of migrations, as golang-migrate and Flyway lay it out.
+// Package folder reads a folder of migrations, as golang-migrate, goose, dbmate and Flyway lay it out.
 package folder
 
 import (
@@ -47,7 +47,7 @@ func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
 		} else if n.version == "" {
 			return nil
 		}
-		text, err := config.ReadFile(path, maxFileSize)
+		text, err := config.ReadExactFile(path, maxFileSize)
 		if err != nil {
 			return err
 		}
@@ -55,7 +55,10 @@ func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
 		if len(migrations) > maxFiles || size > maxBytes {
 			return fmt.Errorf("%s is past the limit of %d files or %d MB\n  move out the files that have been applied", dir, maxFiles, maxBytes>>20)
 		}
-		return checkText(path, text, n.flyway)
+		if n.flyway {
+			return checkPlaceholders(path, text)
+		}
+		return nil
 	}
 	if err := fs.WalkDir(os.DirFS(dir), ".", visit); err != nil {
 		return nil, err
@@ -71,29 +74,14 @@ func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
 	return migrations, nil
 }
 
-// downMarks are the comments, without their spaces, after which other tools keep a file's way back.
-var downMarks = []struct{ mark, tool string }{
-	{"--+goosedown", "goose"}, {"--migrate:down", "dbmate"}, {"--+migratedown", "sql-migrate"},
-	{"--//@undo", "MyBatis"}, {"----createabove/dropbelow", "tern"}, {"--!downs", "Play"},
-}
-
-func checkText(path, text string, flyway bool) error {
+func checkPlaceholders(path, text string) error {
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
-		if _, rest, found := strings.Cut(line, "${"); found && flyway {
-			if name, _, closed := strings.Cut(rest, "}"); closed {
-				return fmt.Errorf("%s:%d: Flyway's placeholders, such as ${%s}, are not supported\n  write the value; if the text is meant as it is, name the file as in 1_name.up.sql", path, number, migrate.Abridge(name))
-			}
-		}
-		if !strings.HasPrefix(strings.TrimSpace(line), "--") {
-			continue
-		}
-		comment := strings.ToLower(strings.Join(strings.Fields(line), ""))
-		for _, down := range downMarks {
-			if strings.HasPrefix(comment, down.mark) {
-				return fmt.Errorf("%s:%d: this begins the down part of a migration for %s, which instep would run too\n  move it to a .down.sql file", path, number, down.tool)
-			}
+		_, rest, opened := strings.Cut(line, "${")
+		name, _, closed := strings.Cut(rest, "}")
+		if opened && closed {
+			return fmt.Errorf("%s:%d: Flyway's placeholders, such as ${%s}, are not supported\n  write the value; if the text is meant as it is, name the file as in 1_name.up.sql", path, number, migrate.Abridge(name))
 		}
 	}
 	return nil

@@ -45,22 +45,35 @@ func TestOrder(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	for files, want := range map[string]string{
-		"V1__a.sql|views/R__v.sql":            "R__v.sql: the repeatable",
-		"V1__a.sql|B1__all.sql":               "B1__all.sql: the baseline",
-		"V1__a.sql|afterMigrate__grants.sql":  "callbacks",
-		"V1__a.sql|V1__a.sql.conf":            "configuration",
-		"V2__Fill.java":                       "Java",
-		"V1__a.sql=\nGRANT ALL TO ${app};":    "V1__a.sql:2: Flyway's placeholders, such as ${app}",
-		"1_a.sql=DO 1;\r\n-- +goose Down\r\n": "1_a.sql:2: this begins the down part of a migration for goose",
-		"1_a.up.sql|2_b.up.pgsql":             "2_b.up.pgsql: golang-migrate would run",
-		"V1_a.sql":                            "no version",
-		"__.sql":                              "no version",
-		"1_a.up.sql|seed.sql":                 "seed.sql: this name has no version",
-		"01_a.up.sql|V1.0__b.sql":             "the same version, 1",
-		"1_a.down.sql":                        "holds no migration",
+		"V1__a.sql|views/R__v.sql":           "R__v.sql: the repeatable",
+		"V1__a.sql|B1__all.sql":              "B1__all.sql: the baseline",
+		"V1__a.sql|afterMigrate__grants.sql": "callbacks",
+		"V1__a.sql|V1__a.sql.conf":           "configuration",
+		"V2__Fill.java":                      "Java",
+		"V1__a.sql=\nGRANT ALL TO ${app};":   "V1__a.sql:2: Flyway's placeholders, such as ${app}",
+		"1_a.sql|00002_fill.go":              "00002_fill.go: the Go migrations",
+		"1_a.up.sql|2_b.up.pgsql":            "2_b.up.pgsql: golang-migrate would run",
+		"V1_a.sql":                           "no version",
+		"__.sql":                             "no version",
+		"1_a.up.sql|seed.sql":                "seed.sql: this name has no version",
+		"01_a.up.sql|V1.0__b.sql":            "the same version, 1",
+		"1_a.down.sql":                       "holds no migration",
 	} {
 		if _, err := Read(save(t, files), 1<<20); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v; want %s", files, err, want)
+		}
+	}
+}
+
+func TestIsDown(t *testing.T) {
+	beside := []string{"m/1-a-up.sql"}
+	for file, want := range map[string]bool{
+		"m/1_a.down.sql": true, "1_A.DOWN.SQL": true, "1_a.down.pgsql": true, "m/2024_a/down.sql": true, "U1.2__a.sql": true, "u1_2__a.sql": true, "U3.sql": true,
+		"001.undo.sql": true, "1_a.rollback.sql": true, "m/1-a-down.sql": true,
+		"1_a.up.sql": false, "V1__undo.sql": false, "u1.sql": false, "users.sql": false, "1_scale_down.sql": false, "down/1_a.sql": false, "1_a.down.up.sql": false, "-": false, "": false,
+	} {
+		if got := IsDown(file, beside); got != want {
+			t.Errorf("%s: got %t", file, got)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -27,6 +28,28 @@ type name struct {
 	flyway  bool
 }
 
+// IsDown reports whether a file's path says that it takes a migration back. The others are the paths beside it.
+func IsDown(file string, others []string) bool {
+	words := strings.Split(strings.ToLower(filepath.Base(file)), ".")
+	if len(words) < 2 {
+		return false
+	}
+	stem := strings.Join(words[:len(words)-1], ".")
+	head, _, _ := strings.Cut(stem, "__")
+	if number, isUndo := strings.CutPrefix(head, "u"); isUndo {
+		// Without a description, only the capital tells Flyway's U1.sql from any other name.
+		if _, versioned := migrate.ParseVersion(number); versioned && (head != stem || filepath.Base(file)[0] == 'U') {
+			return true
+		}
+	}
+	if last := words[len(words)-2]; last == "down" || len(words) > 2 && (last == "undo" || last == "rollback") {
+		return true
+	}
+	// A name such as scale_down.sql says so only beside its scale_up.sql.
+	front, found := strings.CutSuffix(strings.ToLower(file), "down.sql")
+	return found && slices.ContainsFunc(others, func(other string) bool { return strings.EqualFold(other, front+"up.sql") })
+}
+
 // parseName reads a file's name. Of the two tools only Flyway looks into nested folders.
 func parseName(file string, nested bool) (name, error) {
 	file = strings.ToLower(file)
@@ -37,6 +60,10 @@ func parseName(file string, nested bool) (name, error) {
 	}
 	if !nested && slices.Contains(dialects, ending) && strings.HasSuffix(stem, ".up") {
 		return name{}, errors.New("golang-migrate would run this file, and instep runs only those that end in .sql\n  rename it")
+	}
+	number, _, _ := strings.Cut(strings.TrimSuffix(stem, ".up"), "_")
+	if _, numbered := migrate.ParseVersion(number); numbered && !nested && ending == ".go" && !strings.HasSuffix(stem, "_test") {
+		return name{}, errors.New("the Go migrations of goose are not supported\n  write it as SQL")
 	}
 	if stem == "" || ending != ".sql" && !slices.Contains(programs, ending) {
 		return name{}, nil
@@ -57,10 +84,9 @@ func parseName(file string, nested bool) (name, error) {
 		return name{}, errors.New("the repeatable migrations of Flyway are not supported\n  move it out of the folder, and apply it as a file afterwards")
 	case event != head && slices.ContainsFunc(callbacks, func(c string) bool { return strings.HasPrefix(event, c) }), head == "createschema":
 		return name{}, errors.New("the callbacks of Flyway are not supported\n  move it out of the folder, and apply it as a file")
-	case nested || ending != ".sql" || strings.HasSuffix(stem, ".down") || strings.HasSuffix(stem, ".undo"):
+	case nested || ending != ".sql" || IsDown(file, nil):
 		return name{}, nil
 	}
-	number, _, _ := strings.Cut(strings.TrimSuffix(stem, ".up"), "_")
 	if version, ok := migrate.ParseVersion(number); ok {
 		return name{version: version}, nil
 	}

@@ -30,7 +30,7 @@ func (e *execution) startRebuild(ctx context.Context, rehearsals []*rehearsal) e
 		}
 	}
 	if len(states) > 1 || states[0].byTriggers() || e.db.IsMariaDB() {
-		if err := e.raiseFormat(ctx); err != nil {
+		if err := e.raiseFormat(ctx, 2); err != nil {
 			return err
 		}
 	}

@@ -1,11 +1,13 @@
 package alter
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
@@ -15,7 +17,8 @@ import (
 
 // journalFormat numbers the journal's tables together with all the JSON that they hold. A journal
 // stays at format 1 until it gets a rebuild that captures by triggers, has several tables, or is on MariaDB.
-const journalFormat = 2
+// Format 3 adds a rebuild that is followed by a second one, which gives checks their names back.
+const journalFormat = 3
 
 // homeSchema holds the journal. Scratch schemas have names that begin with it.
 const homeSchema = "instep"
@@ -41,13 +44,24 @@ type journal struct {
 	claim  *claim // nil if this process only looks or steers
 }
 
-// write runs a holder's statement. The pool replaces a lost connection silently, so without the
-// check a process that had lost its claim could overwrite what its successor has stored.
-func (j *journal) write(ctx context.Context, sql string) error {
-	if err := j.claim.check(ctx, j.db); err != nil {
-		return err
+// erSubqueryRows is the error with which a write's guard stops it.
+const erSubqueryRows mysql.Code = 1242
+
+// write runs a holder's statement.
+func (j *journal) write(ctx context.Context, sql string) error { return j.guarded(ctx, j.db, sql) }
+
+// guarded runs statements unless the claim is lost. The pool replaces a lost connection silently, so
+// without the guard a process could overwrite what its successor has stored. It travels in the same
+// packet, since the process may be frozen between two.
+func (j *journal) guarded(ctx context.Context, q mysql.Querier, sql string) error {
+	if c := j.claim; c != nil {
+		sql = fmt.Sprintf("SET @instep_claim = (SELECT 1 UNION ALL SELECT 2 FROM DUAL WHERE NOT (IS_USED_LOCK(%s) <=> %d)); %s", lockName("run", c.runID), c.owner.ID, sql)
 	}
-	return mysql.Run(ctx, j.db, sql)
+	err := mysql.Run(ctx, q, sql)
+	if mysql.Is(err, erSubqueryRows) {
+		return mysql.ErrLost
+	}
+	return err
 }
 
 // about is the part of a run that no SQL statement needs to look into.
@@ -58,6 +72,7 @@ type about struct {
 	Holder     string        `json:"holder"`
 	Failure    string        `json:"failure,omitempty"`
 	Marks      migrate.Marks `json:"marks,omitempty"`
+	Ended      time.Time     `json:"ended,omitzero"`
 }
 
 // open reports whether the server has a journal, and refuses one that a newer instep wrote.
@@ -96,8 +111,8 @@ func (j *journal) create(ctx context.Context) error {
 	return nil
 }
 
-func (j *journal) raiseFormat(ctx context.Context) error {
-	return j.write(ctx, fmt.Sprintf("INSERT IGNORE INTO instep.apply_format VALUES (%d)", journalFormat))
+func (j *journal) raiseFormat(ctx context.Context, format int) error {
+	return j.write(ctx, fmt.Sprintf("INSERT IGNORE INTO instep.apply_format VALUES (%d)", format))
 }
 
 func (j *journal) Run(ctx context.Context, id string) (*migrate.Run, error) {
@@ -133,6 +148,7 @@ func (j *journal) read(ctx context.Context, condition string) ([]*migrate.Run, e
 			return nil, fmt.Errorf("run %s in instep.apply_runs is damaged: %w", run.ID, err)
 		}
 		run.Schema, run.Tables, run.Statements, run.Holder, run.Failure, run.Marks = a.Schema, a.Tables, a.Statements, a.Holder, a.Failure, a.Marks
+		run.Ended = a.Ended
 		runs[i] = run
 	}
 	return runs, nil
@@ -175,17 +191,17 @@ func (j *journal) Store(ctx context.Context, run *migrate.Run) error {
 	if err := j.create(ctx); err != nil {
 		return err
 	}
+	return j.update(ctx, cmp.Or(run.Replaces, run.ID), func(earlier *migrate.Run) string {
+		return storeSQL(run, run.ControlsOver(earlier))
+	})
+}
+
+func storeSQL(run *migrate.Run, controls migrate.Controls) string {
 	id := syntax.Literal(run.ID)
-	a := about{run.Schema, run.Tables, run.Statements, run.Holder, run.Failure, run.Marks}
-	values := fmt.Sprintf("status = '%s', about = %s, done = %d, digest = %s, changed = %t, session = %s, in_flight = %s",
-		run.Status, blob(encode(a)), run.Done, syntax.Literal(run.Digest), run.Changed, blob(run.Session), blob(run.InFlight))
-	controls := fmt.Sprintf("hold = %d, paused = %t, aborted = %t", run.Controls.Hold, run.Controls.Paused, run.Controls.Aborted)
-	kept := controls
-	if run.Status == migrate.Running && run.Replaces == run.ID {
-		// A command given since the run was read must not be overwritten.
-		kept = fmt.Sprintf("hold = IF(hold = %d, %d, hold)", migrate.NotHeld, run.Controls.Hold)
-	}
-	sql := "INSERT INTO instep.apply_runs SET id = " + id + ", " + values + ", " + controls + " ON DUPLICATE KEY UPDATE " + values + ", " + kept + "; "
+	a := about{run.Schema, run.Tables, run.Statements, run.Holder, run.Failure, run.Marks, run.Ended}
+	values := fmt.Sprintf("status = '%s', about = %s, done = %d, digest = %s, changed = %t, session = %s, in_flight = %s, %s",
+		run.Status, blob(encode(a)), run.Done, syntax.Literal(run.Digest), run.Changed, blob(run.Session), blob(run.InFlight), controlsSQL(controls))
+	sql := "INSERT INTO instep.apply_runs SET id = " + id + ", " + values + " ON DUPLICATE KEY UPDATE " + values + "; "
 	if run.Status == migrate.Running {
 		sql += "INSERT IGNORE INTO instep.apply_progress SET id = " + id + ", progress = " + blob(encode(migrate.Progress{Phase: migrate.Preparing}))
 	} else {
@@ -194,7 +210,36 @@ func (j *journal) Store(ctx context.Context, run *migrate.Run) error {
 	if run.Replaces != "" && run.Replaces != run.ID {
 		sql += "; " + forgetSQL(run.Replaces)
 	}
-	return j.atomically(ctx, sql)
+	return sql
+}
+
+func controlsSQL(c migrate.Controls) string {
+	return fmt.Sprintf("hold = %d, paused = %t, aborted = %t", c.Hold, c.Paused, c.Aborted)
+}
+
+// updateTimeout is how long, in seconds, a process that is frozen in an update keeps the run's row locked.
+const updateTimeout = 5
+
+// update locks a run's row, and commits the statements that next gives for its status and controls.
+// Next is given nil if there is no such run.
+func (j *journal) update(ctx context.Context, id string, next func(stored *migrate.Run) string) error {
+	conn, err := j.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := mysql.Run(ctx, conn, fmt.Sprintf("SET wait_timeout = %d; START TRANSACTION", updateTimeout)); err != nil {
+		return err
+	}
+	rows, err := conn.Query(ctx, "SELECT status, hold, paused, aborted FROM instep.apply_runs"+whereRun(id)+" FOR UPDATE")
+	if err != nil {
+		return err
+	}
+	var stored *migrate.Run
+	if len(rows) > 0 {
+		stored = &migrate.Run{Status: migrate.Status(rows[0].Text(0)), Controls: controlsAt(rows[0], 1)}
+	}
+	return j.guarded(ctx, conn, next(stored)+"; COMMIT")
 }
 
 func (j *journal) Forget(ctx context.Context, id string) error {
@@ -211,10 +256,7 @@ func (j *journal) atomically(ctx context.Context, sql string) error {
 		return err
 	}
 	defer conn.Close()
-	if err := j.claim.check(ctx, conn); err != nil {
-		return err
-	}
-	return mysql.Run(ctx, conn, "START TRANSACTION; "+sql+"; COMMIT")
+	return j.guarded(ctx, conn, "START TRANSACTION; "+sql+"; COMMIT")
 }
 
 func (j *journal) SaveInFlight(ctx context.Context, id string, state []byte) error {
@@ -230,7 +272,7 @@ func advanceSQL(id string, a advance) string {
 	sql := fmt.Sprintf("UPDATE instep.apply_runs SET done = %d, digest = %s, changed = changed OR %t, in_flight = NULL",
 		a.Done, syntax.Literal(a.Digest), a.Changes)
 	if a.Alters {
-		sql += fmt.Sprintf(", hold = IF(hold = %d, %d, hold)", migrate.Released, migrate.Held)
+		sql += fmt.Sprintf(", hold = IF(hold = %d, %d, hold)", migrate.Released, migrate.Released.AfterChange())
 	}
 	return sql + whereRun(id) + fmt.Sprintf(" AND done < %d", a.Done)
 }
@@ -279,11 +321,10 @@ func (j *journal) Controls(ctx context.Context, id string) (migrate.Controls, er
 }
 
 func (j *journal) Steer(ctx context.Context, id string, command migrate.Command) error {
-	set := map[migrate.Command]string{
-		migrate.CommandCutover: fmt.Sprintf("hold = IF(hold = %d, %d, hold)", migrate.Held, migrate.Released),
-		migrate.CommandAbort:   "aborted = TRUE",
-		migrate.CommandPause:   "paused = TRUE",
-		migrate.CommandResume:  "paused = FALSE",
-	}[command]
-	return mysql.Run(ctx, j.db, "UPDATE instep.apply_runs SET "+set+whereRun(id)+" AND status = 'running'")
+	return j.update(ctx, id, func(stored *migrate.Run) string {
+		if stored == nil || stored.Status != migrate.Running {
+			return "DO 0"
+		}
+		return "UPDATE instep.apply_runs SET " + controlsSQL(stored.Controls.After(command)) + whereRun(id)
+	})
 }

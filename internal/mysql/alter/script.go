@@ -257,7 +257,7 @@ func (l *loader) add(ctx context.Context, p part, ts syntax.Tokens) error {
 	}
 	texts := []string{l.digest}
 	for _, t := range ts {
-		texts = append(texts, t.Text)
+		texts = append(texts, strings.ReplaceAll(t.Text, "\r\n", "\n")) // a script is the same one with either kind of line end
 	}
 	l.digest = digest(texts...)
 

@@ -29,7 +29,7 @@ func (sc *script) runAlone(ctx context.Context, conn *pgx.Conn, job *migrate.Job
 		err = sc.pool.QueryRow(ctx, "SELECT ARRAY(SELECT indexrelid FROM pg_index WHERE NOT indisvalid)").Scan(&s.Invalid)
 	}
 	if err == nil {
-		err = s.save(ctx, sc.pool, job)
+		err = s.save(ctx, sc.asHolder(), job)
 	}
 	if err == nil {
 		err = job.Enter(ctx, migrate.Executing, 0, 0)
@@ -48,7 +48,7 @@ func (sc *script) runAlone(ctx context.Context, conn *pgx.Conn, job *migrate.Job
 	if err != nil {
 		return err
 	}
-	return s.advance(ctx, sc.pool, job, true)
+	return s.advance(ctx, sc.asHolder(), job, true)
 }
 
 // dropReindexing removes the indexes that a REINDEX CONCURRENTLY has left, but not those of one that is running.

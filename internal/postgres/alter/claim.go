@@ -5,29 +5,65 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/wait"
 )
 
-// claimPatience lets the session of a process that has just been killed come to its end.
-const claimPatience = time.Second
+const (
+	// claimPatience lets the session of a process that has just been killed come to its end.
+	claimPatience = time.Second
+	// claimSilence is how long the server keeps the claim of a process that it no longer hears from.
+	claimSilence = 30 * time.Second
+)
 
 var errClaimLost = errors.New("the connection that held this apply's claim was lost")
 
 // claim is the advisory locks that make a process the holder of a run and its tables. Every session
 // that works for it shares one more lock, so that others can wait for all its statements to end.
 type claim struct {
-	conn     *pgx.Conn
-	work     int64
-	ctx      context.Context
-	stop     context.CancelCauseFunc
-	watching sync.WaitGroup
+	lease     lease
+	run, work int64
+	ctx       context.Context
+	stop      context.CancelCauseFunc
+}
+
+// guardSQL fails as a lost connection does, unless the claim is still this process's.
+func (c *claim) guardSQL() string {
+	return "DO " + postgres.EscapedLiteral("BEGIN IF NOT "+c.lease.holdsSQL(c.run)+" THEN RAISE connection_failure USING MESSAGE = "+postgres.Literal(errClaimLost.Error())+"; END IF; END")
+}
+
+// check fails if the claim has been lost. A process that has made none passes.
+func (c *claim) check(ctx context.Context, q postgres.Querier) error {
+	if c == nil {
+		return nil
+	}
+	held, err := postgres.Holds(ctx, q, c.lease.holdsSQL(c.run))
+	if err == nil && !held {
+		return errClaimLost
+	}
+	return err
+}
+
+// holderPool is a pool whose writes fail once the claim is lost, so that a process which was frozen
+// cannot overwrite what its successor has stored. The guard and the write are one message.
+type holderPool struct {
+	*pgxpool.Pool
+	claim *claim
+}
+
+func (s *Server) asHolder() holderPool { return holderPool{s.pool, s.claim} }
+
+// Exec takes no arguments, since a message with several statements cannot have any.
+func (p holderPool) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	return p.Pool.Exec(ctx, p.claim.guardSQL()+"; "+sql, args...)
 }
 
 func lockKey(kind, name string) int64 {
@@ -37,8 +73,9 @@ func lockKey(kind, name string) int64 {
 }
 
 // holderSQL names who holds the advisory lock $1 in this database.
-const holderSQL = `SELECT concat(coalesce(nullif(a.application_name, ''), 'a process'), ' (Postgres pid ', l.pid, ')')
-	FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+const holderSQL = `SELECT concat(coalesce(nullif(a.application_name, ''), 'a process'), ' (Postgres pid ', l.pid, ')') ` + holdersSQL
+
+const holdersSQL = `FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
 	WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 1 AND (l.classid::int8 << 32 | l.objid::int8) = $1
 	  AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 
@@ -48,16 +85,16 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (cont
 	if err != nil {
 		return ctx, err
 	}
-	c := &claim{conn: conn, work: lockKey("work", runID)}
+	c := &claim{lease: lease{conn: conn}, run: lockKey("run", runID), work: lockKey("work", runID)}
 	c.ctx, c.stop = context.WithCancelCause(ctx)
 	s.claim = c
-	if _, err := conn.Exec(ctx, fmt.Sprintf("SET lock_timeout = %d; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4", claimPatience.Milliseconds())); err != nil {
+	if _, err := conn.Exec(ctx, fmt.Sprintf("SET lock_timeout = %d; SET idle_session_timeout = %d", claimPatience.Milliseconds(), claimSilence.Milliseconds())); err != nil {
 		return ctx, err
 	}
 	for i, name := range append([]string{runID}, tables...) {
 		key, what := lockKey("table", name), "an apply of "+name
 		if i == 0 {
-			key, what = lockKey("run", runID), "this apply"
+			key, what = c.run, "this apply"
 		}
 		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock($1)", key); postgres.Code(err) == postgres.LockNotAvailable {
 			holders, _ := postgres.Texts(ctx, s.pool, holderSQL, key) // it may have just ended
@@ -66,21 +103,17 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (cont
 			return ctx, err
 		}
 	}
-	c.watching.Go(func() {
-		for wait.Sleep(c.ctx, 500*time.Millisecond) == nil {
-			if conn.Ping(c.ctx) != nil {
-				c.stop(errClaimLost)
-			}
-		}
-	})
+	c.lease.keep(c.ctx, func() { c.stop(errClaimLost) })
 	return c.ctx, s.awaitWork(c.ctx)
 }
 
 // awaitWork returns once no session is working for the run. It polls, because a waiting statement
-// would hold a snapshot, for which an index build waits in turn.
+// would hold a snapshot, for which an index build waits in turn. An idle one is instep's own, left
+// by a process that is frozen or cut off, and is ended so that it can do nothing more.
 func (s *Server) awaitWork(ctx context.Context) error {
+	const workers = `SELECT CASE WHEN starts_with(a.state, 'idle') AND pg_has_role(a.usesysid, 'usage') THEN pg_terminate_backend(l.pid)::text ELSE 'busy' END ` + holdersSQL
 	for {
-		if holders, err := postgres.Texts(ctx, s.pool, holderSQL, s.claim.work); err != nil || len(holders) == 0 {
+		if left, err := postgres.Texts(ctx, s.pool, workers, s.claim.work); err != nil || len(left) == 0 {
 			return err
 		}
 		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
@@ -92,8 +125,7 @@ func (s *Server) awaitWork(ctx context.Context) error {
 func (s *Server) release() {
 	if c := s.claim; c != nil {
 		c.stop(nil)
-		c.watching.Wait()
-		closeConn(c.conn)
+		c.lease.close()
 	}
 }
 
@@ -109,14 +141,13 @@ func (s *Server) session(ctx context.Context, settings []string) (*pgx.Conn, err
 	if err != nil {
 		return nil, err
 	}
+	var statements []string
 	if s.claim != nil {
-		_, err = conn.Exec(ctx, "SELECT pg_advisory_lock_shared($1)", s.claim.work)
+		statements = []string{fmt.Sprintf("SELECT pg_advisory_lock_shared(%d); %s", s.claim.work, s.claim.guardSQL())}
 	}
-	if err == nil && len(settings) > 0 {
-		// The script's timeouts are meant for its plain statements, and would cut the online work short.
-		err = postgres.ExecAll(ctx, conn, append(settings[:len(settings):len(settings)], "SET statement_timeout = 0", "SET lock_timeout = 0")...)
-	}
-	if err != nil {
+	// The script's timeouts are meant for its plain statements, and would cut the online work short.
+	ours := "SET statement_timeout = 0; SET lock_timeout = 0; " + silenceLimit(frozenAfter)
+	if err := postgres.ExecAll(ctx, conn, slices.Concat(statements, settings, []string{ours})...); err != nil {
 		closeConn(conn)
 		return nil, err
 	}

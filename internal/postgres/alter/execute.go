@@ -68,10 +68,10 @@ func (s *state) advance(ctx context.Context, q postgres.Querier, job *migrate.Jo
 		return (&state{To: s.To, Digest: s.Digest, Steps: s.Steps, Spread: &committed}).save(ctx, q, job)
 	}
 	err := amend(ctx, q, job.Run.ID, func(e *entry) { e.Done, e.Digest, e.Changed, e.InFlight = s.To, s.Digest, e.Changed || changed, nil })
-	if err == nil && changed {
-		_, err = q.Exec(ctx, "UPDATE instep.apply_progress SET hold = $2 WHERE id = $1 AND hold = $3", job.Run.ID, int(migrate.Held), int(migrate.Released))
+	if err != nil || !changed {
+		return err
 	}
-	return err
+	return useCutover(ctx, q, job)
 }
 
 // Execute implements migrate.Script.
@@ -117,9 +117,9 @@ func (sc *script) executeHere(ctx context.Context, job *migrate.Job, t transacti
 	case s.Slow >= 0 && s.Steps[s.Slow].Method == migrate.Rebuild:
 		return sc.rebuild(ctx, conn, job, t, s, settings)
 	case sc.stream.passed():
-		return s.advance(ctx, sc.pool, job, true)
+		return s.advance(ctx, sc.asHolder(), job, true)
 	case s.Preparation != nil:
-		if err := s.save(ctx, sc.pool, job); err != nil {
+		if err := s.save(ctx, sc.asHolder(), job); err != nil {
 			return err
 		}
 		if err := sc.build(ctx, conn, job, s.Preparation); err != nil {
@@ -128,7 +128,7 @@ func (sc *script) executeHere(ctx context.Context, job *migrate.Job, t transacti
 	case t.parts[0].Kind() == syntax.Alone && (t.parts[0].Node.GetIndexStmt() == nil || s.Slow >= 0):
 		return sc.runAlone(ctx, conn, job, t.parts[0], s, resumed)
 	case t.parts[0].Kind() == syntax.Alone: // an index that exists
-		return s.advance(ctx, sc.pool, job, true)
+		return s.advance(ctx, sc.asHolder(), job, true)
 	}
 	return sc.commit(ctx, conn, job, t, s)
 }

@@ -1,10 +1,12 @@
 package alter
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -14,9 +16,10 @@ import (
 
 // A run is stored as the comment of a domain of its own. That commits with the run's statements, and
 // unlike a table's rows is in no publication FOR ALL TABLES, whose subscribers would stop at it.
-// Progress and controls are in an unlogged table, for the same reason.
+// Progress is in an unlogged table, for the same reason.
 const (
-	journalFormat = 2 // format 1 is the same without state.Spread and blueprint.Meaning
+	// Format 2 has its controls in apply_progress. Format 1 also lacks state.Spread and blueprint.Meaning.
+	journalFormat = 3
 	journalSetup  = `CREATE SCHEMA IF NOT EXISTS instep;
 		CREATE UNLOGGED TABLE IF NOT EXISTS instep.apply_progress (
 		  id text PRIMARY KEY, hold int NOT NULL DEFAULT 0, paused bool NOT NULL DEFAULT false, aborted bool NOT NULL DEFAULT false, progress jsonb NOT NULL DEFAULT '{}');
@@ -37,9 +40,12 @@ type entry struct {
 	Digest     string          `json:"digest,omitempty"`
 	Changed    bool            `json:"changed,omitempty"`
 	InFlight   json.RawMessage `json:"in_flight,omitempty"`
+	Ended      time.Time       `json:"ended,omitzero"`
 }
 
-func entryName(id string) string { return "apply_" + id[:min(len(id), 40)] }
+func shortID(id string) string { return id[:min(len(id), 40)] }
+
+func entryName(id string) string { return "apply_" + shortID(id) }
 
 func readComments(ctx context.Context, q postgres.Querier, condition string, args ...any) ([]string, error) {
 	return postgres.Texts(ctx, q, `SELECT d.description FROM pg_catalog.pg_type t
@@ -47,7 +53,7 @@ func readComments(ctx context.Context, q postgres.Querier, condition string, arg
 		WHERE t.typnamespace = to_regnamespace('instep') AND t.typtype = 'd' AND `+condition+` ORDER BY t.oid`, args...)
 }
 
-func writeComment[T *entry | migrate.Record](ctx context.Context, q postgres.Querier, domain string, value T) error {
+func writeComment[T *entry | migrate.Record | migrate.Hold | bool](ctx context.Context, q postgres.Querier, domain string, value T) error {
 	text, err := json.Marshal(value)
 	if err == nil {
 		_, err = q.Exec(ctx, "COMMENT ON DOMAIN "+postgres.Ident(postgres.JournalSchema, domain)+" IS "+postgres.EscapedLiteral(string(text)))
@@ -75,65 +81,97 @@ func (e *entry) write(ctx context.Context, q postgres.Querier) error {
 	return writeComment(ctx, q, entryName(e.ID), e)
 }
 
+// readEntry returns a run's entry, or nil.
+func readEntry(ctx context.Context, q postgres.Querier, id string) (*entry, error) {
+	entries, err := readEntries(ctx, q, "t.typname = $1", entryName(id))
+	if err != nil || len(entries) == 0 {
+		return nil, err
+	}
+	return entries[0], nil
+}
+
 // amend changes a run's entry. In a script's own transaction it acts as the role that connected.
 func amend(ctx context.Context, q postgres.Querier, id string, change func(*entry)) error {
-	entries, err := readEntries(ctx, q, "t.typname = $1", entryName(id))
+	e, err := readEntry(ctx, q, id)
 	if err != nil {
 		return err
 	}
-	if len(entries) == 0 {
+	if e == nil {
 		return errors.New("this run's entry has been deleted from the journal")
 	}
-	change(entries[0])
-	return entries[0].write(ctx, q)
+	change(e)
+	return e.write(ctx, q)
 }
 
-func (s *Server) runs(ctx context.Context, condition string, args ...any) ([]*migrate.Run, error) {
-	entries, err := readEntries(ctx, s.pool, condition, args...)
-	runs := make([]*migrate.Run, len(entries))
-	for i, e := range entries {
-		run := &migrate.Run{ID: e.ID, Schema: s.database, Tables: e.Tables, Statements: e.Statements, Status: e.Status, Holder: e.Holder, Failure: e.Failure, Marks: e.Marks,
-			Position: migrate.Position{Done: e.Done, Digest: e.Digest, Changed: e.Changed, InFlight: e.InFlight}}
-		c := &run.Controls
-		err := s.pool.QueryRow(ctx, `SELECT EXISTS (`+holderSQL+`), coalesce(hold, 0), coalesce(paused, false), coalesce(aborted, false), coalesce(progress, '{}')
-			FROM (SELECT) one LEFT JOIN instep.apply_progress ON id = $2`, lockKey("run", e.ID), e.ID).Scan(&run.Alive, &c.Hold, &c.Paused, &c.Aborted, &run.Progress)
-		if runs[i] = run; err != nil {
-			return nil, err
-		}
+func (s *Server) runOf(ctx context.Context, q postgres.Querier, e *entry) (*migrate.Run, error) {
+	run := &migrate.Run{ID: e.ID, Schema: s.database, Tables: e.Tables, Statements: e.Statements, Status: e.Status, Holder: e.Holder, Failure: e.Failure, Marks: e.Marks, Ended: e.Ended,
+		Position: migrate.Position{Done: e.Done, Digest: e.Digest, Changed: e.Changed, InFlight: e.InFlight}}
+	err := q.QueryRow(ctx, `SELECT EXISTS (`+holderSQL+`), coalesce((SELECT progress FROM instep.apply_progress WHERE id = $2), '{}')`,
+		lockKey("run", e.ID), e.ID).Scan(&run.Alive, &run.Progress)
+	if err != nil {
+		return nil, err
 	}
-	return runs, err
+	run.Controls, err = readControls(ctx, q, e.ID)
+	return run, err
 }
 
 // Run implements migrate.Journal.
 func (s *Server) Run(ctx context.Context, id string) (*migrate.Run, error) {
-	runs, err := s.runs(ctx, "t.typname = $1", entryName(id))
-	if err != nil || len(runs) == 0 {
+	return s.readRun(ctx, s.pool, id)
+}
+
+func (s *Server) readRun(ctx context.Context, q postgres.Querier, id string) (*migrate.Run, error) {
+	e, err := readEntry(ctx, q, id)
+	if err != nil || e == nil {
 		return nil, err
 	}
-	return runs[0], nil
+	return s.runOf(ctx, q, e)
 }
 
 // Unfinished implements migrate.Journal.
 func (s *Server) Unfinished(ctx context.Context) ([]*migrate.Run, error) {
-	return s.runs(ctx, `starts_with(t.typname, 'apply_') AND strpos(d.description, '"status":"finished"') = 0`)
+	entries, err := readEntries(ctx, s.pool, `starts_with(t.typname, 'apply_') AND strpos(d.description, '"status":"finished"') = 0`)
+	if err != nil {
+		return nil, err
+	}
+	runs := make([]*migrate.Run, len(entries))
+	for i, e := range entries {
+		if runs[i], err = s.runOf(ctx, s.pool, e); err != nil {
+			return nil, err
+		}
+	}
+	return runs, nil
 }
 
 // Store implements migrate.Journal.
 func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
 	return s.inJournal(ctx, func(tx pgx.Tx) error {
-		err := ensureDomain(ctx, tx, entryName(run.ID))
-		if err == nil && run.Replaces != "" && run.Replaces != run.ID {
-			err = forget(ctx, tx, run.Replaces)
+		earlier, err := s.readRun(ctx, tx, cmp.Or(run.Replaces, run.ID))
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			c := run.Controls
-			_, err = tx.Exec(ctx, `INSERT INTO instep.apply_progress VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET (hold, paused, aborted, progress) = ($2, $3, $4, $5)`,
-				run.ID, int(c.Hold), c.Paused, c.Aborted, run.Progress)
+		if run.Replaces != "" && run.Replaces != run.ID {
+			if err := forget(ctx, tx, run.Replaces); err != nil {
+				return err
+			}
+		}
+		if run.Status == migrate.Running {
+			err = writeControls(ctx, tx, run.ID, run.ControlsOver(earlier), nil)
+		} else {
+			err = postgres.ExecAll(ctx, tx, dropControlsSQL(run.ID))
 		}
 		if err != nil {
 			return err
 		}
-		return (&entry{journalFormat, run.ID, run.Tables, run.Statements, run.Status, run.Holder, run.Failure, run.Marks, run.Done, run.Digest, run.Changed, run.InFlight}).write(ctx, tx)
+		_, err = tx.Exec(ctx, `INSERT INTO instep.apply_progress (id, progress) VALUES ($1, $2)
+			ON CONFLICT (id) DO UPDATE SET (hold, paused, aborted, progress) = (DEFAULT, DEFAULT, DEFAULT, $2)`, run.ID, run.Progress)
+		if err != nil {
+			return err
+		}
+		if err := ensureDomain(ctx, tx, entryName(run.ID)); err != nil {
+			return err
+		}
+		return (&entry{journalFormat, run.ID, run.Tables, run.Statements, run.Status, run.Holder, run.Failure, run.Marks, run.Done, run.Digest, run.Changed, run.InFlight, run.Ended}).write(ctx, tx)
 	})
 }
 
@@ -141,7 +179,10 @@ func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
 func (s *Server) inJournal(ctx context.Context, write func(pgx.Tx) error) error {
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		var ready bool
-		if err := postgres.ExecAll(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('journal'))", "SET LOCAL synchronous_commit TO DEFAULT"); err != nil {
+		if err := postgres.ExecAll(ctx, tx, localSilenceLimit, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('journal'))"); err != nil {
+			return err
+		}
+		if err := s.claim.check(ctx, tx); err != nil {
 			return err
 		}
 		err := tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_class WHERE relnamespace = to_regnamespace('instep') AND relname = 'apply_progress')").Scan(&ready)
@@ -169,45 +210,24 @@ func ensureDomain(ctx context.Context, q postgres.Querier, name string) error {
 }
 
 func forget(ctx context.Context, q postgres.Querier, id string) error {
-	return postgres.ExecAll(ctx, q, "DROP DOMAIN IF EXISTS "+postgres.Ident(postgres.JournalSchema, entryName(id))+"; DELETE FROM instep.apply_progress WHERE id = "+postgres.Literal(id))
+	return postgres.ExecAll(ctx, q, dropControlsSQL(id)+"; DROP DOMAIN IF EXISTS "+postgres.Ident(postgres.JournalSchema, entryName(id))+"; DELETE FROM instep.apply_progress WHERE id = "+postgres.Literal(id))
 }
 
 // Forget implements migrate.Journal.
-func (s *Server) Forget(ctx context.Context, id string) error { return forget(ctx, s.pool, id) }
+func (s *Server) Forget(ctx context.Context, id string) error {
+	return s.inJournal(ctx, func(tx pgx.Tx) error { return forget(ctx, tx, id) })
+}
 
 // SaveInFlight implements migrate.Journal.
 func (s *Server) SaveInFlight(ctx context.Context, id string, state []byte) error {
-	return amend(ctx, s.pool, id, func(e *entry) { e.InFlight = state })
+	return amend(ctx, s.asHolder(), id, func(e *entry) { e.InFlight = state })
 }
 
-func (s *Server) set(ctx context.Context, id, assignment string, args ...any) error {
-	_, err := s.pool.Exec(ctx, "INSERT INTO instep.apply_progress (id) VALUES ($1) ON CONFLICT DO NOTHING", id) // a crash empties the table
-	if err == nil {
-		_, err = s.pool.Exec(ctx, "UPDATE instep.apply_progress SET "+assignment+" WHERE id = $1", append([]any{id}, args...)...)
-	}
-	return err
-}
-
-// SaveProgress implements migrate.Journal.
+// SaveProgress implements migrate.Journal. A crash of the server may have emptied the table.
 func (s *Server) SaveProgress(ctx context.Context, id string, p migrate.Progress) error {
-	return s.set(ctx, id, "progress = $2", p)
-}
-
-// Controls implements migrate.Journal.
-func (s *Server) Controls(ctx context.Context, id string) (c migrate.Controls, err error) {
-	held := true
-	err = s.pool.QueryRow(ctx, `SELECT coalesce(hold, 0), coalesce(paused, false), coalesce(aborted, false), EXISTS (`+holderSQL+` AND l.pid = $3)
-		FROM (SELECT) one LEFT JOIN instep.apply_progress ON id = $2`, lockKey("run", id), id, s.claim.conn.PgConn().PID()).Scan(&c.Hold, &c.Paused, &c.Aborted, &held)
-	if err == nil && !held {
-		err = errClaimLost
+	if err := s.claim.check(ctx, s.pool); err != nil {
+		return err
 	}
-	return c, err
-}
-
-// Steer implements migrate.Journal.
-func (s *Server) Steer(ctx context.Context, id string, command migrate.Command) error {
-	return s.set(ctx, id, map[migrate.Command]string{
-		migrate.CommandCutover: fmt.Sprintf("hold = CASE hold WHEN %d THEN %d ELSE hold END", migrate.Held, migrate.Released),
-		migrate.CommandAbort:   "aborted = true", migrate.CommandPause: "paused = true", migrate.CommandResume: "paused = false",
-	}[command])
+	_, err := s.pool.Exec(ctx, "INSERT INTO instep.apply_progress (id, progress) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET progress = $2", id, p)
+	return err
 }

@@ -116,12 +116,15 @@ func (a *attempt) run(ctx context.Context, statements ...string) error {
 	a.record(statements...)
 	for _, sql := range statements {
 		left := max(time.Until(a.deadline), a.budget/4, time.Millisecond)
-		if err := postgres.ExecAll(ctx, a, fmt.Sprintf("SET LOCAL lock_timeout = %d; %s", left.Milliseconds(), sql)); err != nil {
+		if err := postgres.ExecAll(ctx, a, limited(fmt.Sprintf("SET LOCAL lock_timeout = %d; %s", left.Milliseconds(), sql))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
+
+// limited follows a statement with our limit on silence, which it may have reset, as pg_dump's output does.
+func limited(sql string) string { return sql + "\n; " + silenceLimit(frozenAfter) }
 
 // start sets the deadline. A waiting session looks for a deadlock once, after deadlock_timeout, and
 // is the victim if it finds one. So the attempt is put off if that moment could fall within it.
@@ -145,7 +148,7 @@ func (a *attempt) start(ctx context.Context) error {
 func (a *attempt) runPart(ctx context.Context, p part) (err error) {
 	if kind := p.Kind(); a.deadline.IsZero() && (kind == syntax.Setting || kind == syntax.Data && p.Node.GetDoStmt() == nil && p.Node.GetCallStmt() == nil) {
 		a.record(p.SQL)
-		err = postgres.ExecAll(ctx, a, p.SQL)
+		err = postgres.ExecAll(ctx, a, limited(p.SQL))
 	} else {
 		err = a.run(ctx, p.SQL)
 	}

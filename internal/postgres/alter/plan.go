@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -41,6 +42,8 @@ type planner struct {
 	// ownSize is that of the table in hand, with its indexes.
 	ownSize int64
 	writability
+	// stages are its own, and those of the planners that work beside it.
+	stages *stages
 	// spreader follows the script on the subscribers. It is nil if there are none, or this is one.
 	spreader *spreader
 }
@@ -53,7 +56,7 @@ func (sc *script) newPlanner(ctx context.Context, done int, opts migrate.Options
 	if err != nil {
 		return nil, err
 	}
-	st, err := openStage(ctx, conn, strings.ToLower(rand.Text()))
+	st, err := openStage(ctx, conn, strings.ToLower(rand.Text()), sc.stageSilence(opts))
 	if err != nil {
 		closeConn(conn)
 		return nil, err
@@ -65,8 +68,18 @@ func (sc *script) newPlanner(ctx context.Context, done int, opts migrate.Options
 	return p, nil
 }
 
+// stageSilence is how long a stage may be left idle. Its locks hold up only DDL and TRUNCATE. It is idle
+// while instep works through a long script, and while it measures the lag of each subscriber.
+func (s *Server) stageSilence(opts migrate.Options) time.Duration {
+	silence := 4 * frozenAfter
+	for range s.Subscribers {
+		silence += opts.MaxLag + 2*frozenAfter
+	}
+	return min(silence, 24*time.Hour)
+}
+
 func (sc *script) plannerOn(st *stage, opts migrate.Options) *planner {
-	return &planner{stage: st, script: sc, opts: opts, fresh: map[string]bool{}, moved: map[string]bool{}, writability: writability{watched: map[uint32]*watched{}}}
+	return &planner{stage: st, stages: &stages{open: []*stage{st}}, script: sc, opts: opts, fresh: map[string]bool{}, moved: map[string]bool{}, writability: writability{watched: map[uint32]*watched{}}}
 }
 
 // snapshot returns the planner as it is, apart from its stage.
@@ -141,6 +154,9 @@ func (p *planner) decide(ctx context.Context, t transaction) (decisions []decisi
 	provisional := p.inexact // it is planned again when its turn comes
 	locksLarge := false
 	for _, part := range t.parts {
+		if err := p.stages.keepAlive(ctx); err != nil {
+			return nil, 0, err
+		}
 		notes, err := p.spreader.add(ctx, part)
 		if err != nil {
 			return nil, 0, fmt.Errorf("%s: %w", part.origin, err)
@@ -234,7 +250,7 @@ func (p *planner) follow(ctx context.Context, part part) error {
 	switch {
 	case sql == "" || part.Kind() == syntax.Data && n.GetCreateTableAsStmt() == nil && n.GetDoStmt() == nil && n.GetCallStmt() == nil:
 	case part.Kind() == syntax.Setting && part.Lasting() == "":
-	case !harmless || p.attempt(ctx, func() error { return postgres.ExecAll(ctx, p, sql) }) != nil:
+	case !harmless || p.attempt(ctx, func() error { return postgres.ExecAll(ctx, p, sql+"\n; "+silenceLimit(p.silence)) }) != nil:
 		p.inexact = true
 	}
 	return nil

@@ -34,7 +34,7 @@ func (sc *script) rebuild(ctx context.Context, conn *pgx.Conn, job *migrate.Job,
 	case h.Swapped:
 	case sc.stream.passed():
 		h.Swapped = true
-		err = s.save(ctx, sc.pool, job)
+		err = s.save(ctx, sc.asHolder(), job)
 	case sc.stream != nil && h.Dual: // its trigger has kept it current
 		err = job.Retry(ctx, func() error { return h.Swap(ctx, nil) }, wait.Sleep)
 	default:
@@ -62,7 +62,7 @@ func (h *shadow) fillAndSwap(ctx context.Context) error {
 // erect makes the shadow: a clone that has had the statement, without what would hinder the copy.
 // It commits together with its entry in the journal.
 func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t transaction, s *state) error {
-	st, err := openStage(ctx, conn, s.Digest)
+	st, err := openStage(ctx, conn, s.Digest, frozenAfter)
 	if err != nil {
 		return err
 	}
@@ -241,7 +241,7 @@ func (s *Server) tidy(ctx context.Context, conn *pgx.Conn, job *migrate.Job, sta
 	if err := s.node.Restart(ctx, state.Rebuild.Readers, patience(job), job.Tell); err != nil {
 		return err
 	}
-	return state.advance(ctx, s.pool, job, true)
+	return state.advance(ctx, s.asHolder(), job, true)
 }
 
 // demolish removes a shadow that has not been swapped in.

@@ -79,7 +79,7 @@ func (c *conductor) resend(ctx context.Context, r subscribers.Resend) error {
 			return fmt.Errorf("cannot send the rows of %s again: %w", h.Name, err)
 		}
 		if at.Block += batchBlocks; time.Since(saved) > time.Second {
-			if err := cmp.Or(c.state.save(ctx, c.pool, c.job), c.rest(ctx)); err != nil {
+			if err := cmp.Or(c.state.save(ctx, c.asHolder(), c.job), c.rest(ctx)); err != nil {
 				return err
 			}
 			saved = time.Now()

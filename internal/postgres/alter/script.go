@@ -78,6 +78,11 @@ func (s *Server) load(ctx context.Context, sources []migrate.Source) (*script, e
 	})
 }
 
+// EndsInside implements migrate.Enclosure.
+func (s *Server) EndsInside(_ context.Context, sql string) (bool, error) {
+	return syntax.EndsInside(sql), nil
+}
+
 // group makes the units of one file. The file is one transaction, unless it has its own, or a
 // statement that cannot be in one.
 func group(name string, statements []syntax.Statement) ([]unit, error) {

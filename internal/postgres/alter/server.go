@@ -25,6 +25,9 @@ import (
 
 const oldestVersion = 140000
 
+// idleInTransaction is the SQLSTATE with which the server ends a session that has been silent for too long.
+const idleInTransaction = "25P03"
+
 // Config is a database, and the subscribers that are changed with it.
 type Config struct {
 	Address     postgres.Address
@@ -104,7 +107,7 @@ func (s *Server) Severity(err error) migrate.Severity {
 	_, network := errors.AsType[net.Error](err)
 	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	switch code, class := postgres.Code(err), postgres.Class(err); {
-	case errors.Is(err, errClaimLost), class == "08", class == "57" && code != postgres.QueryCanceled:
+	case errors.Is(err, errClaimLost), code == idleInTransaction, class == "08", class == "57" && code != postgres.QueryCanceled:
 		return migrate.Disconnected
 	case code == "" && (network || connecting || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, pgconn.ErrConnClosed)):
 		return migrate.Disconnected

@@ -82,7 +82,7 @@ func (h *shadow) trim(ctx context.Context) error {
 		return postgres.ExecAll(ctx, h.conn, "DELETE FROM "+h.shadow()+" WHERE "+h.within(rebuild.Range{After: h.Checkpoint.Through}))
 	}
 	h.Checkpoint = rebuild.Checkpoint{}
-	if err := h.state.save(ctx, h.script.pool, h.job); err != nil {
+	if err := h.state.save(ctx, h.script.asHolder(), h.job); err != nil {
 		return err
 	}
 	return postgres.ExecAll(ctx, h.conn, "TRUNCATE "+h.shadow())
@@ -96,7 +96,7 @@ func (h *shadow) Traits() rebuild.Traits {
 // Save implements rebuild.Shadow.
 func (h *shadow) Save(ctx context.Context, c rebuild.Checkpoint) error {
 	h.Checkpoint = c
-	return h.state.save(ctx, h.script.pool, h.job)
+	return h.state.save(ctx, h.script.asHolder(), h.job)
 }
 
 // Describe implements rebuild.Shadow.

@@ -69,7 +69,7 @@ func patience(job *migrate.Job) subscribers.Patience {
 // subscriber returns one of the fleet's servers. It shares the fleet's connections, and is not closed.
 func (s *Server) subscriber(ctx context.Context, name string) (*Server, error) {
 	node := s.fleet.Node(name)
-	on := &Server{Config: Config{Address: node.Address, Trace: s.Trace}, pool: node.Pool, node: node}
+	on := &Server{Config: Config{Address: node.Address, Subscribers: s.Subscribers, Trace: s.Trace}, pool: node.Pool, node: node}
 	return on, on.identify(ctx)
 }
 
@@ -129,7 +129,7 @@ func (c *conductor) moves(ctx context.Context, done *int, moves []func() error) 
 			return err
 		}
 		*done++
-		if err := c.state.save(ctx, c.pool, c.job); err != nil {
+		if err := c.state.save(ctx, c.asHolder(), c.job); err != nil {
 			return err
 		}
 	}
@@ -139,7 +139,7 @@ func (c *conductor) moves(ctx context.Context, done *int, moves []func() error) 
 // lead does what comes before the source's own work. A subscription must not be refreshed while its
 // publisher has a shadow, so each subscriber has its turn before those that feed it.
 func (c *conductor) lead(ctx context.Context, t transaction) error {
-	if err := c.state.save(ctx, c.pool, c.job); err != nil {
+	if err := c.state.save(ctx, c.asHolder(), c.job); err != nil {
 		return err
 	}
 	if c.state.Slow < 0 && slices.ContainsFunc(t.parts, func(p part) bool { return p.Altered() != nil }) {
@@ -191,7 +191,7 @@ func (c *conductor) end(ctx context.Context) error {
 	if err := c.recall(ctx); err != nil {
 		return err
 	}
-	return (&state{To: c.state.To, Digest: c.state.Digest}).advance(ctx, c.pool, c.job, true)
+	return (&state{To: c.state.To, Digest: c.state.Digest}).advance(ctx, c.asHolder(), c.job, true)
 }
 
 func (c *conductor) finishShare(ctx context.Context, share subscribers.Share) error {

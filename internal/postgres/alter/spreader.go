@@ -146,6 +146,8 @@ func (sp *spreader) plannerOf(ctx context.Context, server string) (_ *planner, e
 		if err != nil {
 			return nil, fmt.Errorf("on %s: %w", server, err)
 		}
+		p.stages = sp.source.stages
+		p.stages.open = append(p.stages.open, p.stage)
 		sp.planners[server] = p
 	}
 	return sp.planners[server], nil

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -21,17 +22,38 @@ import (
 type stage struct {
 	*pgx.Conn
 	prefix  string
+	silence time.Duration         // after which the server ends it
 	trees   map[uint32][]relation // by the live table
 	linked  map[int64]bool        // the foreign keys that have been cloned
 	schemas map[string]string     // the live schema of each of ours
 }
 
-func openStage(ctx context.Context, conn *pgx.Conn, id string) (*stage, error) {
-	st := &stage{Conn: conn, prefix: workPrefix(id), trees: map[uint32][]relation{}, linked: map[int64]bool{}, schemas: map[string]string{}}
+func openStage(ctx context.Context, conn *pgx.Conn, id string, silence time.Duration) (*stage, error) {
+	st := &stage{Conn: conn, silence: silence, prefix: workPrefix(id), trees: map[uint32][]relation{}, linked: map[int64]bool{}, schemas: map[string]string{}}
 	if on, err := postgres.Texts(ctx, conn, "SHOW track_counts"); err != nil || on[0] != "on" {
 		return nil, cmp.Or(err, errors.New("track_counts is off, so instep cannot tell which statements scan a table\n  turn it on, as autovacuum needs too"))
 	}
-	return st, postgres.ExecAll(ctx, conn, "BEGIN; SET LOCAL default_tablespace = ''")
+	return st, postgres.ExecAll(ctx, conn, "BEGIN; SET LOCAL default_tablespace = ''; "+silenceLimit(silence))
+}
+
+// stages are those of one plan, on the source and its subscribers.
+type stages struct {
+	open   []*stage
+	pinged time.Time
+}
+
+// keepAlive keeps the servers from ending a stage that is idle while another is worked on.
+func (s *stages) keepAlive(ctx context.Context) error {
+	if time.Since(s.pinged) < pingEvery {
+		return nil
+	}
+	s.pinged = time.Now()
+	for _, st := range s.open {
+		if err := st.Ping(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func workPrefix(id string) string { return postgres.WorkPrefix + id[:12] + "_" }

@@ -22,8 +22,8 @@ type Statement struct {
 	Node *pg.Node
 	// Shown is the statement on one line, without comments and passwords.
 	Shown string
-	// Essence is the same for two statements that differ only in comments, layout and the
-	// case of keywords.
+	// Essence is the same for two statements that differ only in comments, layout, the kind of
+	// line end and the case of keywords.
 	Essence string
 }
 
@@ -89,7 +89,7 @@ func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (show
 				stop = tokens[i+1].Start
 			}
 		}
-		word := text[t.Start:stop]
+		word := strings.ReplaceAll(text[t.Start:stop], "\r\n", "\n")
 		visible, lower := word, strings.ToLower(word)
 		if (t.Token == pg.Token_SCONST || t.Token == pg.Token_USCONST) && (secretive || strings.Contains(lower, "password ") || strings.Contains(lower, "password=")) {
 			// The digest is stored where any role can read it.

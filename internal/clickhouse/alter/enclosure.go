@@ -1,0 +1,21 @@
+package alter
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"instep/internal/clickhouse/syntax"
+)
+
+// EndsInside implements migrate.Enclosure. ClickHouse has no routines with statements in them.
+func (d *Database) EndsInside(_ context.Context, sql string) (bool, error) {
+	tokens, unclosed := syntax.Lex(sql)
+	return unclosed != nil || slices.ContainsFunc(tokens, opensHeredoc), nil
+}
+
+// opensHeredoc reports whether a token begins with $tag$. The lexer takes that for a word if it finds no end.
+func opensHeredoc(t syntax.Token) bool {
+	rest, found := strings.CutPrefix(t.Value, "$")
+	return t.Kind == syntax.Word && found && strings.Contains(rest, "$")
+}
