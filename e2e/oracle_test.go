@@ -142,6 +142,7 @@ func (r *route) sameTables(place string, tables []sourceTable) error {
 		}
 		delete(shapes, name)
 	}
+	maps.DeleteFunc(shapes, func(name string, _ []string) bool { return strings.Contains(name, "_instep_dropped_") })
 	if len(shapes) > 0 && !isLog(place) {
 		return fmt.Errorf("%s also has %v", place, slices.Sorted(maps.Keys(shapes)))
 	}

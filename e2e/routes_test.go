@@ -25,19 +25,23 @@ var scenarioHeader = regexp.MustCompile(`(?m)^# From (one of |the first of )?(.+
 //
 //	mysql kill|start|purge|replace  steer a server of the scenario's own, or make an empty one the source
 //	replica start|stop|promote  stop waits until it has caught up; promote makes it the source of p.yaml
-//	percona TABLE CLAUSES       alter it with pt-online-schema-change
+//	percona TABLE SQL [FLAG...] alter it with pt-online-schema-change
 //	following                   wait until the run in the background follows with every copy
+//	status-shows REGEXP         wait until the JSON of instep status matches
+//	set NAME REGEXP             as in TestLake
 //	[!] pg SQL                  run it in the Postgres copy; the result is stdout
 //	pg-holds SQL                it gives true there each time, until the writers have committed more
 func TestRoutes(t *testing.T) {
 	t.Parallel()
 	commands := map[string]func(*pipelineScenario, []string) error{
-		"mysql":     (*pipelineScenario).steerMySQL,
-		"replica":   (*pipelineScenario).steerReplica,
-		"percona":   func(s *pipelineScenario, args []string) error { return s.percona(args[0], args[1]) },
-		"following": func(s *pipelineScenario, _ []string) error { return s.awaitFollowing(s.background) },
-		"pg":        func(s *pipelineScenario, args []string) error { return s.query(s.postgresCopy(), args[0]) },
-		"pg-holds":  (*pipelineScenario).holdsInPostgres,
+		"mysql":        (*pipelineScenario).steerMySQL,
+		"replica":      (*pipelineScenario).steerReplica,
+		"percona":      func(s *pipelineScenario, args []string) error { return s.percona(args[0], args[1], args[2:]...) },
+		"following":    func(s *pipelineScenario, _ []string) error { return s.awaitFollowing(s.background) },
+		"pg":           func(s *pipelineScenario, args []string) error { return s.query(s.postgresCopy(), args[0]) },
+		"status-shows": (*pipelineScenario).awaitStatus,
+		"set":          (*pipelineScenario).setFromStdout,
+		"pg-holds":     (*pipelineScenario).holdsInPostgres,
 	}
 	maps.Copy(commands, pipelineCommands)
 	files, err := filepath.Glob("testdata/routes/*.txtar")
@@ -81,4 +85,15 @@ func scenarioRoutes(t *testing.T, file string, n int) (plans []itinerary) {
 		plans = append(plans, itinerary{from: from, to: to})
 	}
 	return plans
+}
+
+func (s *pipelineScenario) awaitStatus(args []string) error {
+	return s.withOutput(eventually(args[0], func() (bool, error) {
+		status, err := s.start(s.dir, "status", "p.yaml", "--json")
+		if err != nil {
+			return false, err
+		}
+		_, err = status.wait()
+		return regexp.MustCompile(args[0]).MatchString(status.stdout.String()), err
+	}))
 }

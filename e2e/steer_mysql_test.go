@@ -9,11 +9,12 @@ import (
 )
 
 // percona alters a table of the source with the real pt-online-schema-change.
-func (r *route) percona(table, alter string) error {
+func (r *route) percona(table, alter string, flags ...string) error {
 	host, port, _ := net.SplitHostPort(r.mysql.Addr)
-	out, err := exec.CommandContext(r.ctx, "pt-online-schema-change", "--execute", "--alter", alter, "--no-version-check", "--recursion-method=none",
+	flags = append(flags, "--execute", "--alter", alter, "--no-version-check", "--recursion-method=none",
 		"--max-load=Threads_running=1000", "--critical-load=Threads_running=1000", "--alter-foreign-keys-method=rebuild_constraints",
-		fmt.Sprintf("h=%s,P=%s,u=root,D=%s,t=%s", host, port, r.name, table)).CombinedOutput()
+		fmt.Sprintf("h=%s,P=%s,u=root,D=%s,t=%s", host, port, r.name, table))
+	out, err := exec.CommandContext(r.ctx, "pt-online-schema-change", flags...).CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("pt-online-schema-change (from scripts/install-tools percona): %w\n%s", err, out)
 	}

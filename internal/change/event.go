@@ -58,6 +58,8 @@ type Handler interface {
 	Define(Definition, schema.Evidence) error
 	// Drop says that a table is gone, or is no longer among those wanted.
 	Drop(schema.TableID) error
+	// Supersede is Drop for a table whose rows live on in another, as after an online schema change.
+	Supersede(schema.TableID) error
 	Truncate(schema.TableID) error
 	// Doubt says that the table's rows may have changed in a way that the stream cannot show.
 	Doubt(id schema.TableID, why string)

@@ -109,8 +109,8 @@ func (a *lakeApp) onLake(ctx context.Context, arg string, may access, work func(
 	return work(l)
 }
 
-// onTable reads the table that the first two arguments name.
-func (a *lakeApp) onTable(work func(context.Context, *lake.Table) error) func(*cobra.Command, []string) error {
+// onName reads the tables that have had the name in the first two arguments.
+func (a *lakeApp) onName(work func(context.Context, schema.Name, lake.Holders) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		return a.onLake(ctx, args[0], reading, func(l *lake.Lake) error {
@@ -118,13 +118,29 @@ func (a *lakeApp) onTable(work func(context.Context, *lake.Table) error) func(*c
 			if err != nil {
 				return err
 			}
-			t, err := l.Table(ctx, name)
+			holders, err := l.Holders(ctx, name)
 			if err != nil {
 				return err
 			}
-			return work(ctx, t)
+			return work(ctx, name, holders)
 		})
 	}
+}
+
+// onTable reads the table that has that name, or had it last.
+func (a *lakeApp) onTable(work func(context.Context, *lake.Table) error) func(*cobra.Command, []string) error {
+	return a.onName(func(ctx context.Context, name schema.Name, holders lake.Holders) error {
+		t := holders.Last()
+		if t.Name != name {
+			fmt.Fprintln(a.stderr, droppedNotice(t))
+		}
+		return work(ctx, t)
+	})
+}
+
+func droppedNotice(t *lake.Table) string {
+	d, _ := t.Dropped()
+	return fmt.Sprintf("%s was dropped at %s, and is kept as %s", d.Name, d.At.Format(snapshotTime), t.Name)
 }
 
 // tableName reads namespace.table. Either part may hold dots, so the lake's own names come first.

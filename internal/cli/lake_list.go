@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -13,6 +14,7 @@ import (
 
 	"instep/internal/lake"
 	"instep/internal/lake/values"
+	"instep/internal/schema"
 )
 
 // snapshotTime is a layout that --as-of reads back exactly.
@@ -47,15 +49,18 @@ func (s lakeState) columns() []string {
 }
 
 type lakeTable struct {
-	Name     string `json:"name"`
-	Location string `json:"metadata_location"`
-	Owner    string `json:"owner,omitempty"`
-	Error    string `json:"error,omitempty"`
+	Name        string    `json:"name"`
+	Location    string    `json:"metadata_location"`
+	Owner       string    `json:"owner,omitempty"`
+	Error       string    `json:"error,omitempty"`
+	DroppedFrom string    `json:"dropped_from,omitempty"`
+	DroppedAt   time.Time `json:"dropped_at,omitzero"`
 	lakeState
 }
 
 func (a *lakeApp) tablesCommand() *cobra.Command {
-	return &cobra.Command{
+	var dropped bool
+	cmd := &cobra.Command{
 		Use:   "tables LAKE",
 		Short: "List the tables",
 		Long:  "With --json it also gives each table's metadata_location, which other engines read it by.",
@@ -63,13 +68,16 @@ func (a *lakeApp) tablesCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.onLake(cmd.Context(), args[0], reading, func(l *lake.Lake) error {
 				tables, err := l.Tables(cmd.Context())
-				if err == nil {
-					a.printTables(tables)
+				if err != nil {
+					return err
 				}
-				return err
+				a.printTables(slices.DeleteFunc(tables, func(t *lake.Table) bool { return (t.Name.Schema == schema.DroppedSchema) != dropped }))
+				return nil
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&dropped, "dropped", false, "list the tables that their source has dropped, in place of the others")
+	return cmd
 }
 
 func (a *lakeApp) printTables(tables []*lake.Table) {
@@ -82,6 +90,10 @@ func (a *lakeApp) printTables(tables []*lake.Table) {
 		} else {
 			entry.lakeState = stateOf(t.Current())
 			row = entry.columns()
+		}
+		if d, ok := t.Dropped(); ok {
+			entry.DroppedFrom = d.Name.String()
+			entry.DroppedAt = d.At
 		}
 		report, rows = append(report, entry), append(rows, append(append([]string{entry.Name}, row...), entry.Owner))
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -26,12 +27,19 @@ func (a *lakeApp) scanCommand() *cobra.Command {
 		Example: "  instep lake scan ./lake public.orders --format csv\n  instep lake scan ./lake public.orders --as-of 2025-01-31T12:00:00Z",
 		Args:    lakeThen(1, 1),
 	}
-	scan := a.onTable(func(ctx context.Context, t *lake.Table) (err error) {
+	scan := a.onName(func(ctx context.Context, name schema.Name, holders lake.Holders) (err error) {
+		t := holders.Last()
 		snapshot := t.Current()
-		if cmd.Flags().Changed("as-of") {
-			if snapshot, err = a.snapshotAsOf(t, asOf); err != nil {
+		switch {
+		case cmd.Flags().Changed("as-of"):
+			if t, snapshot, err = a.snapshotAsOf(holders, asOf); err != nil {
 				return err
 			}
+			if t.Name != name {
+				fmt.Fprintln(a.stderr, droppedNotice(t))
+			}
+		case t.Name != name:
+			return fmt.Errorf("%w: %s\n  --as-of %d reads its last rows", lake.ErrNoTable, droppedNotice(t), snapshot.ID)
 		}
 		columns := t.Schemas[snapshot.Version-1].Columns
 		layout := jsonLayout(columns)
@@ -54,19 +62,22 @@ func (a *lakeApp) scanCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *lakeApp) snapshotAsOf(t *lake.Table, text string) (lake.Snapshot, error) {
+func (a *lakeApp) snapshotAsOf(holders lake.Holders, text string) (*lake.Table, lake.Snapshot, error) {
 	if id, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return t.Snapshot(id)
+		t := holders.With(id)
+		s, err := t.Snapshot(id)
+		return t, s, err
 	}
 	at, _, err := values.ParseTime(text, time.UTC)
 	if err != nil {
-		return lake.Snapshot{}, usageError{errors.New("--as-of is a snapshot's id, or a time such as 2025-01-31T12:00:00Z")}
+		return nil, lake.Snapshot{}, usageError{errors.New("--as-of is a snapshot's id, or a time such as 2025-01-31T12:00:00Z")}
 	}
+	t := holders.At(at)
 	s, exact, err := t.AsOf(at)
 	if err == nil && !exact {
 		fmt.Fprintf(a.stderr, "this is %s as of %s; the snapshots just after that have been thinned out\n", t.Name, s.Time().Format(snapshotTime))
 	}
-	return s, err
+	return t, s, err
 }
 
 // rowLayout is how rows are printed.
@@ -101,7 +112,11 @@ func csvLayout(columns []lake.Column, field valueWriter) rowLayout {
 }
 
 func (a *lakeApp) printRows(ctx context.Context, t *lake.Table, s lake.Snapshot, l rowLayout) error {
-	out := bufio.NewWriterSize(a.stdout, 1<<16)
+	to := io.Writer(a.stdout)
+	if !isTerminal(to) { // a program needs the values byte for byte
+		to = unfiltered(to)
+	}
+	out := bufio.NewWriterSize(to, 1<<16)
 	_, _ = out.Write(l.header) // Flush reports it
 	var line []byte
 	err := t.Scan(ctx, s, func(row []schema.Value, _ uint64) error {

@@ -92,7 +92,7 @@ func (a *app) readAnyPipeline(path string, only []string, threads int) (*pipelin
 }
 
 func copyOf(file *config.Pipeline, c config.Copy) *replicate.Copy {
-	return &replicate.Copy{Name: c.Name, Tables: file.Tables, Mask: replicate.Mask{Exclude: c.ExcludeColumns, Text: c.TextColumns}}
+	return &replicate.Copy{Name: c.Name, Tables: file.Tables, Retention: c.Retention, Mask: replicate.Mask{Exclude: c.ExcludeColumns, Text: c.TextColumns}}
 }
 
 func (a *app) buildCopy(file *config.Pipeline, c config.Copy, threads int) (_ *pipelineCopy, err error) {

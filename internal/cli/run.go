@@ -74,6 +74,7 @@ func (a *app) runCommand() *cobra.Command {
 	}
 	flags.register(cmd.Flags())
 	cmd.Flags().BoolVar(&flags.UntilCaughtUp, "until-caught-up", false, "exit once every copy shows all that was committed before the start")
+	cmd.Flags().BoolVar(&flags.AllowDrop, "allow-drop", false, "remove the copied tables that the source still has and tables no longer lists")
 	registerListen(cmd, &listen)
 	return cmd
 }

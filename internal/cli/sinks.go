@@ -22,8 +22,8 @@ func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
 	if isLake(c) {
 		return lakeSink(file, c)
 	}
-	if c.Catalog != (config.Target{}) || c.Retention != 0 || c.CommitEvery != 0 {
-		return nil, errors.New("catalog, retention and commit_every are only for a lake; remove them")
+	if c.Catalog != (config.Target{}) || c.CommitEvery != 0 {
+		return nil, errors.New("catalog and commit_every are only for a lake; remove them")
 	}
 	switch c.Target.Scheme {
 	case "clickhouse":

@@ -120,6 +120,9 @@ func printCopy(w io.Writer, c replicate.Status) {
 		}
 		fmt.Fprintln(w)
 	}
+	for _, d := range c.Dropped {
+		fmt.Fprintf(w, "  %-9s  %s, kept as %s until %s\n", "dropped", d.Name, d.KeptAs, d.Until.Format(time.RFC3339))
+	}
 }
 
 // byteSize is a flag such as 512MB. Its units are powers of 1024, as in Postgres.

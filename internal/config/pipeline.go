@@ -41,13 +41,15 @@ type Copy struct {
 	Name   string
 	Target Target
 	Mode   string // ModeMirror or ModeLog
-	// ExcludeColumns and TextColumns are globs for "schema.table.column".
+	// ExcludeColumns and TextColumns are globs for "schema.table.column". An exclusion that starts with ! lets a column in.
 	ExcludeColumns, TextColumns []string
 	// PartitionBy maps "schema.table" to an expression.
 	PartitionBy map[string]string
-	// Catalog, Retention and CommitEvery are for a lake. Each is zero if it is not given.
-	Catalog                Target
-	Retention, CommitEvery time.Duration
+	// Retention is how long dropped tables and a lake's earlier states are kept. It is zero if it is not given.
+	Retention time.Duration
+	// Catalog and CommitEvery are for a lake. Each is zero if it is not given.
+	Catalog     Target
+	CommitEvery time.Duration
 	// At is the "file:line" of the copy's URL, for messages.
 	At string
 }
@@ -153,7 +155,7 @@ func (d *document) copy(e entry) (Copy, error) {
 		}},
 		{"mode", func(n *yaml.Node) (err error) { c.Mode, err = d.mode(n); return err }},
 		{"exclude_columns", func(n *yaml.Node) (err error) {
-			c.ExcludeColumns, err = list(d, n, "exclude_columns", d.columnPattern)
+			c.ExcludeColumns, err = list(d, n, "exclude_columns", d.exclusion)
 			return err
 		}},
 		{"text_columns", func(n *yaml.Node) (err error) {
@@ -214,11 +216,24 @@ func (d *document) tablePattern(n *yaml.Node, key string) (string, error) {
 }
 
 func (d *document) columnPattern(n *yaml.Node, key string) (string, error) {
-	pattern, err := d.text(n, key)
-	if err == nil && (!hasParts(pattern, 3) || pattern[0] == '!') {
-		return "", d.errorf(n, "an entry of %s does not name a column\n  write schema.table.column, with * for any name", key)
+	pattern, err := d.exclusion(n, key)
+	if err == nil && pattern[0] == '!' {
+		return "", d.notAColumn(n, key)
 	}
 	return pattern, err
+}
+
+// exclusion is a column's pattern, which may start with !.
+func (d *document) exclusion(n *yaml.Node, key string) (string, error) {
+	pattern, err := d.text(n, key)
+	if err == nil && !hasParts(strings.TrimPrefix(pattern, "!"), 3) {
+		return "", d.notAColumn(n, key)
+	}
+	return pattern, err
+}
+
+func (d *document) notAColumn(n *yaml.Node, key string) error {
+	return d.errorf(n, "an entry of %s does not name a column\n  write schema.table.column, with * for any name", key)
 }
 
 // hasParts reports whether dots divide a name into at least so many parts. More are allowed, since

@@ -20,6 +20,8 @@ const (
 	generationProperty = "instep.generation"
 	holderProperty     = "instep.source-table"
 	positionProperty   = "instep.position"
+	// droppedProperty is set on a table that its source has dropped.
+	droppedProperty = "instep.dropped"
 	// sweptProperty is the time of the last sweep. litterProperty is set while one may find something.
 	sweptProperty  = "instep.swept-at"
 	litterProperty = "instep.litter"

@@ -241,6 +241,9 @@ func (c *corrector) write() error {
 		return nil
 	}
 	defer c.batch.Reset()
+	if err := c.frontier.noteReread(c.ctx, c.sink, c.to.Table.ID); err != nil {
+		return err
+	}
 	return c.writeLocked(c.ctx, c.to, c.batch)
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"instep/internal/change"
+	"instep/internal/schema"
 	"instep/internal/wait"
 )
 
@@ -25,12 +26,18 @@ func (f *follower) commit() error {
 		return err
 	}
 	position := f.stream.Position()
-	if err := f.prepareCommit(position); err != nil {
+	f.expireDropped()
+	faults, err := f.prepareCommit(position)
+	if err != nil {
 		return err
 	}
 	f.checkpoint.Position = &position
 	records, touched, reshaped := f.records, f.touched, f.urgent
 	records[checkpointKey] = encode(&f.checkpoint)
+	if f.surveyed {
+		f.frontier.forgetRereads(records)
+	}
+	setAside := f.dropped.save(records, faults)
 	superseded := false
 	for t := range touched {
 		if f.current(t) {
@@ -51,6 +58,9 @@ func (f *follower) commit() error {
 			return err
 		}
 	}
+	if err := f.showDropped(setAside); err != nil {
+		return err
+	}
 	f.commitAt = time.Now().Add(cmp.Or(f.traits.CommitEvery, commitEvery))
 	if superseded && !f.traits.Atomic {
 		f.graceUntil = time.Now().Add(sweepDelay)
@@ -67,18 +77,18 @@ func (f *follower) current(t *table) bool {
 }
 
 // prepareCommit comes before the records are made, so that they tell of a table that the sink had to leave.
-func (f *follower) prepareCommit(position change.Position) error {
+func (f *follower) prepareCommit(position change.Position) (faults map[schema.TableID]error, err error) {
 	tables := make([]Standing, 0, len(f.tables))
 	for id, t := range f.tables {
 		tables = append(tables, Standing{ID: id, Shown: t.Shown, Live: t.Live, Current: f.current(t)})
 	}
-	faults, err := f.sink.Prepare(f.ctx, position, tables)
+	faults, err = f.sink.Prepare(f.ctx, position, append(tables, f.dropped.standings()...))
 	for id, fault := range faults {
-		if err == nil {
-			err = f.blame(f.tables[id], fault)
+		if t := f.tables[id]; t != nil && err == nil {
+			err = f.blame(t, fault)
 		}
 	}
-	return err
+	return faults, err
 }
 
 func (f *follower) show(t *table) error {
@@ -133,6 +143,11 @@ func (f *follower) sweep() error {
 		return nil // a table has failed since, so what is in memory is ahead of what is stored
 	}
 	var shown, hidden []*Generation
+	if f.traits.History {
+		hidden = f.dropped.generations()
+	} else {
+		shown = f.dropped.generations()
+	}
 	for _, t := range f.tables {
 		if t.Shown != nil {
 			shown = append(shown, t.Shown)

@@ -1,6 +1,7 @@
 package replicate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ type Copy struct {
 	Name   string
 	Tables Patterns
 	Mask   Mask
+	// Retention is how long a mirror keeps a table that the source has dropped, if not DefaultRetention.
+	Retention time.Duration
 	// Source and Sink connect anew each time.
 	Source func(context.Context) (Source, error)
 	Sink   func(context.Context) (Sink, error)
@@ -23,6 +26,8 @@ type Copy struct {
 
 	strains map[schema.TableID]spell
 }
+
+func (c *Copy) retention() time.Duration { return cmp.Or(c.Retention, DefaultRetention) }
 
 type spell struct{ first, last time.Time }
 
@@ -55,6 +60,8 @@ type Stats struct {
 type Options struct {
 	// UntilCaughtUp ends the run once the copy shows all that was committed before it began.
 	UntilCaughtUp bool
+	// AllowDrop removes the copied tables that the source still has and the pipeline no longer lists.
+	AllowDrop bool
 	// Threads is how many chunks are loaded at once, and ChunkRows about how large they are.
 	Threads, ChunkRows int
 	// LoadRate limits the rows loaded a second, unless it is 0.

@@ -13,6 +13,7 @@ import (
 type writing struct {
 	shares []share
 	done   chan struct{}
+	err    error // that kept all of them from being written
 }
 
 // share is one table's part of a writing.
@@ -47,8 +48,17 @@ func (f *follower) beginFlush() error {
 		t.pending = pending{}
 	}
 	f.writing, f.unwritten, f.unwrittenSize = w, nil, 0
+	var intent Records
+	if !f.traits.Atomic {
+		intent = f.frontier.advance(f.checkpoint.Era, f.stream.Delivered())
+	}
 	f.tasks.Go(func() {
 		defer close(w.done)
+		if intent != nil {
+			if w.err = f.sink.Commit(f.ctx, intent); w.err != nil {
+				return
+			}
+		}
 		var group errgroup.Group
 		group.SetLimit(writers)
 		for i := range w.shares {
@@ -70,6 +80,9 @@ func (f *follower) endFlush() error {
 	}
 	<-w.done
 	f.writing, f.spares = nil, nil
+	if w.err != nil {
+		return w.err
+	}
 	for _, s := range w.shares {
 		if err := f.blame(s.table, s.err); err != nil {
 			return err

@@ -47,12 +47,18 @@ type follower struct {
 	records     Records         // further ones for the next commit
 	legacies    map[schema.TableID]legacy
 	ahead       map[schema.TableID]*schema.Table // the source's tables when the stream began
+	frontier    frontier
+	dropped     droppedTables
+
+	catalogOriginals originals // as of the start
+	orphanCheckAt    time.Time
 
 	order    uint64 // of the last boundary between transactions
 	inTx     bool
 	tx       change.Tx
 	ordinal  uint64
 	replaced map[schema.Name]tableState // the tables that gave up a name in this transaction
+	dropping []*table                   // and those that it has dropped
 
 	suspected map[*table]*suspicion
 	children  map[schema.Name][]child // by parent, or nil if they must be worked out again
@@ -80,7 +86,7 @@ func newFollower(c *Copy, o Options) *follower {
 		pace: pace{rate: o.LoadRate}, wake: make(chan struct{}, 1),
 		tables: map[schema.TableID]*table{}, stale: map[*table]bool{}, touched: map[*table]bool{}, records: Records{},
 		ahead: map[schema.TableID]*schema.Table{}, replaced: map[schema.Name]tableState{},
-		suspected: map[*table]*suspicion{}, reading: map[*table]bool{},
+		suspected: map[*table]*suspicion{}, reading: map[*table]bool{}, dropped: droppedTables{},
 	}
 }
 
@@ -182,6 +188,9 @@ func (f *follower) between() error {
 	}
 	now := time.Now()
 	if err := f.advanceLoads(now); err != nil {
+		return err
+	}
+	if err := f.checkOrphans(now); err != nil {
 		return err
 	}
 	writes := (f.unwritten != nil || len(f.suspected) > 0) && now.After(f.flushAt)

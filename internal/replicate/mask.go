@@ -3,12 +3,13 @@ package replicate
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"instep/internal/schema"
 )
 
 // Mask says which columns a copy leaves out, and which it stores as text. Its patterns are
-// schema.table.column.
+// schema.table.column. One of Exclude that begins with ! lets a column in.
 type Mask struct{ Exclude, Text []string }
 
 // marks are the columns that a list of patterns has matched, each with the full name that it had
@@ -16,12 +17,19 @@ type Mask struct{ Exclude, Text []string }
 type marks map[schema.ColumnID]string
 
 func anyGlob(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return glob(pattern, name) })
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return !strings.HasPrefix(pattern, "!") && glob(pattern, name) })
+}
+
+func letsIn(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		rest, negated := strings.CutPrefix(pattern, "!")
+		return negated && glob(rest, name)
+	})
 }
 
 func fullName(t *schema.Table, c schema.Column) string { return t.Name.String() + "." + c.Name }
 
-// update returns the marks under these patterns, given versions of the table.
+// update returns the marks under these patterns, given versions of the table from the oldest.
 func (m marks) update(patterns []string, versions ...*schema.Table) marks {
 	next := marks{}
 	for id, name := range m {
@@ -31,12 +39,22 @@ func (m marks) update(patterns []string, versions ...*schema.Table) marks {
 	}
 	for _, t := range versions {
 		for _, c := range t.Columns {
-			if name := fullName(t, c); next[c.ID] == "" && anyGlob(patterns, name) {
+			switch name := fullName(t, c); {
+			case letsIn(patterns, name):
+				delete(next, c.ID)
+			case next[c.ID] == "" && anyGlob(patterns, name):
 				next[c.ID] = name
 			}
 		}
 	}
 	return next
+}
+
+// clone never returns nil.
+func (m marks) clone() marks {
+	same := marks{}
+	maps.Copy(same, m)
+	return same
 }
 
 func (m marks) ids() []schema.ColumnID { return slices.Sorted(maps.Keys(m)) }
@@ -53,9 +71,9 @@ func masked(source *schema.Table, excluded, text marks) (*schema.Table, string) 
 			problem = "the log leaves out generated column " + c.Name + ", and there is no key to read it by; add a primary key, or put the column in exclude_columns"
 		}
 	}
-	for _, id := range t.Key {
-		if excluded[id] != "" {
-			problem = excluded[id] + " is part of the key and cannot be excluded; change exclude_columns, or leave the table out"
+	for _, c := range source.Columns {
+		if excluded[c.ID] != "" && source.IsKey(c.ID) {
+			problem = fullName(source, c) + " is part of the key and cannot be excluded; leave the table out, or " + letInAdvice(source, c)
 		}
 	}
 	if len(t.Columns) == 0 {
@@ -80,13 +98,21 @@ func (f *follower) mask(t *table) {
 	if ahead := f.ahead[source.ID]; ahead != nil {
 		versions = append(versions, ahead)
 	}
-	t.Excluded, t.Text = t.Excluded.update(f.copy.Mask.Exclude, versions...), t.Text.update(f.copy.Mask.Text, versions...)
 	if old, ok := f.replaced[source.Name]; ok && old.Source.Table.ID != source.ID {
+		t.Excluded, t.Text = t.Excluded.clone(), t.Text.clone()
 		t.Excluded.inherit(source, old.Excluded.byName(old.Source.Table))
 		t.Text.inherit(source, old.Text.byName(old.Source.Table))
 	}
+	t.Excluded = t.Excluded.update(f.copy.Mask.Exclude, versions...)
+	t.Text = t.Text.update(f.copy.Mask.Text, versions...)
 	if t.Copied, t.problem = masked(source, t.Excluded, t.Text); t.Source.Problem != "" {
 		t.problem = t.Source.Problem
+	}
+	if t.Shown == nil && t.Phase != Streaming {
+		known := f.originals(t).with(source, t.Excluded)
+		if pattern := known.unmatchedFor(t.Copied, f.copy.Mask.Exclude); pattern != "" {
+			t.problem = unmatchedProblem(pattern) + "; " + unmatchedAdvice
+		}
 	}
 	if t.Rewound {
 		t.problem = "schema rewind: it keeps what it had before the source was restored; to load it again, run: instep resync PIPELINE " + t.name().String()
@@ -95,21 +121,31 @@ func (f *follower) mask(t *table) {
 }
 
 // restyled returns an earlier generation as it may be shown now: under the table's name, and
-// without excluded columns. It returns nil if that leaves it no key or no column.
+// without excluded columns. It may return nil.
 func (f *follower) restyled(t *table, g *Generation) *Generation {
-	if g == nil {
+	if g == nil || f.traits.History && g.Table.Name != t.name() {
 		return nil
 	}
-	next := *g
 	excluded := marks{}.update(f.copy.Mask.Exclude, g.Table)
 	if g.Table.ID == t.Source.Table.ID {
 		maps.Copy(excluded, t.Excluded)
-		next.Excluded = t.Excluded.ids()
+		afresh := *g
+		afresh.Excluded = nil // a column may have been let in again
+		g = &afresh
 	}
-	var problem string
-	if next.Table, problem = masked(g.Table, excluded, nil); problem != "" || f.traits.History && g.Table.Name != t.name() {
+	return renamed(withoutExcluded(g, excluded), t.name())
+}
+
+// withoutExcluded returns a generation less some columns, or nil if that leaves it none. The key
+// stays: a pattern that takes it in stops the table, and must not cost it its rows and its history.
+func withoutExcluded(g *Generation, excluded marks) *Generation {
+	next := *g
+	next.Excluded = slices.Concat(g.Excluded, slices.DeleteFunc(excluded.ids(), g.Table.IsKey))
+	slices.Sort(next.Excluded)
+	next.Excluded = slices.Compact(next.Excluded)
+	next.Table = g.Table.Without(func(c schema.Column) bool { return slices.Contains(next.Excluded, c.ID) })
+	if len(next.Table.Columns) == 0 {
 		return nil
 	}
-	next.Table.Name = t.name()
 	return &next
 }

@@ -10,7 +10,8 @@ import (
 	"instep/internal/check"
 )
 
-// CheckNames warns of patterns that match nothing. A misspelt exclusion would let a column through.
+// CheckNames reports what a run would make of the patterns: those that match nothing, the copied
+// tables that they no longer list, and the columns that look like excluded ones.
 func (c *Copy) CheckNames(ctx context.Context) ([]check.Finding, error) {
 	source, err := c.Source(ctx)
 	if err != nil {
@@ -25,15 +26,86 @@ func (c *Copy) CheckNames(ctx context.Context) ([]check.Finding, error) {
 	if err != nil {
 		stored = &state{} // the sink's own check reports that
 	}
-	name := c.Name + ": the patterns match"
-	var findings []check.Finding
-	for _, problem := range c.unmatched(tables, stored) {
-		findings = append(findings, check.Finding{Name: name, Problem: problem, Optional: true, Advice: "check its spelling"})
+	findings, err := c.checkUnlisted(ctx, source, stored)
+	refused := c.refusedPatterns(tables, stored)
+	for _, pattern := range refused {
+		findings = append(findings, check.Finding{Problem: unmatchedProblem(pattern), Advice: unmatchedAdvice})
+	}
+	if refused == nil {
+		for _, problem := range c.unmatched(tables, stored) {
+			findings = append(findings, check.Finding{Problem: problem, Optional: true, Advice: "check its spelling"})
+		}
+		findings = append(findings, c.checkExclusions(tables, stored)...)
 	}
 	if findings == nil {
-		findings = []check.Finding{{Name: name}}
+		findings = []check.Finding{{}}
+	}
+	for i := range findings {
+		findings[i].Name = c.Name + ": the patterns match"
+	}
+	return findings, err
+}
+
+func (c *Copy) checkUnlisted(ctx context.Context, source Source, stored *state) (findings []check.Finding, err error) {
+	for _, t := range stored.tables {
+		if t.Shown == nil || source.Lists(t.name()) {
+			continue
+		}
+		exists, err := source.Has(ctx, t.name())
+		if err != nil {
+			return nil, err
+		}
+		if exists {
+			problem := fmt.Sprintf("the pipeline no longer lists %s, which the copy and the source have", t.name())
+			findings = append(findings, check.Finding{Problem: problem, Advice: unlistedAdvice})
+		}
 	}
 	return findings, nil
+}
+
+// checkExclusions tells of the columns that look like excluded ones, and of the new tables that a pattern stops.
+func (c *Copy) checkExclusions(tables []change.Definition, stored *state) (findings []check.Finding) {
+	patterns := c.Mask.Exclude
+	known := append(stored.originals(), originalsIn(tables, patterns)...)
+	for _, d := range tables {
+		t, old := d.Table, stored.named(d.Table.Name)
+		if old == nil || old.Shown == nil {
+			if pattern := known.unmatchedFor(t, patterns); pattern != "" {
+				findings = append(findings, check.Finding{Problem: t.Name.String() + ": " + unmatchedProblem(pattern), Advice: unmatchedAdvice})
+			}
+		}
+		alike := known.holdBack(t, marks{}.update(patterns, t), 0, old == nil, patterns)
+		for _, column := range t.Columns {
+			finding := check.Finding{Optional: true, Advice: letInAdvice(t, column)}
+			switch mark := alike[column.ID]; {
+			case mark == "":
+				continue
+			case old != nil && hasColumn(old.Copied, column.Name):
+				finding.Problem = fmt.Sprintf("%s is copied, though it looks like the excluded %s", fullName(t, column), mark)
+				finding.Advice = "list it in exclude_columns, with a ! before it if it is to be copied"
+			case old != nil && strings.HasPrefix(mark, t.Name.String()+"."):
+				continue // it has only been renamed
+			default:
+				finding.Problem = fmt.Sprintf("%s is held back, since it looks like the excluded %s", fullName(t, column), mark)
+			}
+			findings = append(findings, finding)
+		}
+	}
+	return findings
+}
+
+// refusedPatterns returns the exact exclusions that match nothing, if the copy has no table yet.
+func (c *Copy) refusedPatterns(tables []change.Definition, stored *state) (refused []string) {
+	if len(stored.tables) > 0 {
+		return nil
+	}
+	known := append(stored.originals(), originalsIn(tables, c.Mask.Exclude)...)
+	for _, pattern := range c.Mask.Exclude {
+		if isExact(pattern) && !known.matched(pattern) && !letsIn(c.Mask.Exclude, pattern) {
+			refused = append(refused, pattern)
+		}
+	}
+	return refused
 }
 
 // unmatched describes the patterns that match no table or column, not even under an earlier name.
@@ -45,7 +117,7 @@ func (c *Copy) unmatched(tables []change.Definition, stored *state) []string {
 		}
 	}
 	for _, pattern := range slices.Concat(c.Mask.Exclude, c.Mask.Text) {
-		one := []string{pattern}
+		one := []string{strings.TrimPrefix(pattern, "!")}
 		if !slices.ContainsFunc(tables, func(d change.Definition) bool { return len(marks{}.update(one, d.Table)) > 0 }) &&
 			!slices.ContainsFunc(stored.tables, func(t *tableState) bool { return len(t.Excluded.update(one))+len(t.Text.update(one)) > 0 }) {
 			problems = append(problems, fmt.Sprintf("no column matches %q yet", pattern))
@@ -54,14 +126,20 @@ func (c *Copy) unmatched(tables []change.Definition, stored *state) []string {
 	return problems
 }
 
-// checkPatterns refuses patterns that would empty the copy, as a misspelt one does.
+// checkPatterns refuses, before the source is touched, patterns that are all but surely misspelt.
 func (f *follower) checkPatterns(ctx context.Context, stored *state) error {
-	if len(stored.tables) == 0 || len(matching(stored.tables, f.copy.Tables)) > 0 {
+	if len(matching(stored.tables, f.copy.Tables)) > 0 {
 		return nil
 	}
 	tables, err := f.source.Tables(ctx)
-	if err != nil || len(tables) > 0 {
+	if err != nil {
 		return err
 	}
-	return Fatalf("tables matches no table, so the copy would lose all %d that it has\n  check its spelling; to end the copy, run instep detach", len(stored.tables))
+	if refused := f.copy.refusedPatterns(tables, stored); refused != nil {
+		return Fatalf("%s\n  nothing was copied; %s", unmatchedProblem(refused[0]), unmatchedAdvice)
+	}
+	if len(stored.tables) > 0 && len(tables) == 0 && !f.options.AllowDrop {
+		return Fatalf("tables matches no table, not even the copy's %s\n  check its spelling; to end the copy, run instep detach", stored.tables[0].name())
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package replicate
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"instep/internal/schema"
@@ -29,8 +30,9 @@ func (c *Copy) Prospects(ctx context.Context) (prospects []Prospect, err error) 
 	}
 	defer source.Close()
 	definitions, err := source.Tables(ctx)
+	known := append(stored.originals(), originalsIn(definitions, c.Mask.Exclude)...)
 	for _, d := range definitions {
-		p := c.prospect(d.Table, stored)
+		p := c.prospect(d.Table, stored, known)
 		if d.Problem != "" {
 			p.Problem = d.Problem
 		}
@@ -39,7 +41,7 @@ func (c *Copy) Prospects(ctx context.Context) (prospects []Prospect, err error) 
 	return prospects, err
 }
 
-func (c *Copy) prospect(table *schema.Table, stored *state) (p Prospect) {
+func (c *Copy) prospect(table *schema.Table, stored *state, known originals) (p Prospect) {
 	old := stored.named(table.Name)
 	if i := slices.IndexFunc(stored.tables, func(t *tableState) bool { return t.Source.Table.ID == table.ID }); i >= 0 {
 		old = stored.tables[i]
@@ -55,7 +57,14 @@ func (c *Copy) prospect(table *schema.Table, stored *state) (p Prospect) {
 		excluded.inherit(table, old.Excluded.byName(old.Source.Table))
 		text.inherit(table, old.Text.byName(old.Source.Table))
 	}
-	if p.Table, p.Problem = masked(table, excluded.update(c.Mask.Exclude, table), text.update(c.Mask.Text, table)); old.Copied == nil {
+	var after schema.ColumnID
+	if old.Copied != nil && old.Source.Table.ID == table.ID {
+		after = old.Source.Table.LastID
+	}
+	excluded = excluded.update(c.Mask.Exclude, table)
+	maps.Copy(excluded, known.holdBack(table, excluded, after, after == 0, c.Mask.Exclude))
+	p.Table, p.Problem = masked(table, excluded, text.update(c.Mask.Text, table))
+	if old.Copied == nil {
 		return p
 	}
 	constant := schema.Evidence{Fill: map[schema.ColumnID]schema.Value{}}

@@ -86,6 +86,7 @@ func resynced(ctx context.Context, sink Sink, key string, chosen Patterns) (bool
 func (f *follower) resync(requests Records) error {
 	for key, pattern := range requests {
 		f.records[key], f.urgent = "", true
+		f.orphanCheckAt = time.Time{}
 		for _, t := range f.tables {
 			if !(Patterns{pattern}).Match(t.name()) {
 				continue

@@ -40,6 +40,12 @@ func (f *follower) Commit(order uint64) error {
 	if len(f.replaced) > 0 {
 		f.passOnNames()
 	}
+	for _, t := range f.dropping {
+		if err := f.setAside(t); err != nil {
+			return err
+		}
+	}
+	f.dropping = nil
 	return f.between()
 }
 

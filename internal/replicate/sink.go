@@ -26,7 +26,8 @@ type Sink interface {
 	// out the tables that are not listed. One that it cannot bring up to date stays as it is, and has
 	// its error among the faults.
 	Prepare(ctx context.Context, at change.Position, tables []Standing) (faults map[schema.TableID]error, err error)
-	// Commit stores records, all or none. An empty value removes a record or a request.
+	// Commit stores records, all or none. An empty value removes a record or a request. A sink that is
+	// not Atomic also gets records at any other time, with no Prepare.
 	Commit(context.Context, Records) error
 	// Request leaves a record for the writer, from any process. No key is used twice.
 	Request(ctx context.Context, key, value string) error
@@ -64,6 +65,8 @@ type Traits struct {
 	// holds a later one. Between two commits they come in any order. Loaded rows may still repeat,
 	// at any time until their generation is first Current.
 	Atomic bool
+	// Versioned says that a name's earlier states can be read after a reload, for the retention.
+	Versioned bool
 	// CommitEvery is the time between routine commits, if it is not a second.
 	CommitEvery time.Duration
 	// CommitsWrites says that a commit costs so little that one follows each routine write.
@@ -98,4 +101,7 @@ type Generation struct {
 	Table *schema.Table `json:"table"`
 	// Excluded are the columns of which the sink must keep no value.
 	Excluded []schema.ColumnID `json:"excluded,omitempty"`
+	// Dropped is set once the source has dropped the table. Its name is then one in schema.DroppedSchema.
+	// The table that takes the old name may show the same generation until it is loaded.
+	Dropped *schema.Dropped `json:"dropped,omitempty"`
 }

@@ -26,6 +26,10 @@ type Source interface {
 	Open(context.Context, *schema.Table) (Snapshot, error)
 	// Tables describes the wanted tables as they are now. If only a stream can give them ids, theirs are empty.
 	Tables(context.Context) ([]change.Definition, error)
+	// Lists reports whether a table of a name would be among those wanted.
+	Lists(schema.Name) bool
+	// Has reports whether a table has a name now, wanted or not.
+	Has(context.Context, schema.Name) (bool, error)
 	// Inspect reports on the copy's place in the source's log.
 	Inspect(ctx context.Context, at *change.Position) (Inspection, error)
 	Close()
@@ -34,7 +38,10 @@ type Source interface {
 // Resume is what a copy has stored.
 type Resume struct {
 	Position *change.Position // nil starts afresh
-	Tables   []change.Definition
+	// Written, if set, is a later position up to which the copy may have rows. A source whose history
+	// does not lead there has been rewound too.
+	Written *change.Position
+	Tables  []change.Definition
 	// Tell takes what the user should know while the stream is being set up.
 	Tell func(notice string)
 }
@@ -43,6 +50,8 @@ type Resume struct {
 type Start struct {
 	// Gap, if set, says why the stream cannot begin at the stored position. It begins at the present.
 	Gap string
+	// Failover says that another server has taken the place of the one that the copy last followed.
+	Failover bool
 	// Tables are the wanted tables as they are now, which may be ahead of the stream.
 	Tables []change.Definition
 }
@@ -53,6 +62,8 @@ type Stream interface {
 	Next(ctx context.Context, wake <-chan struct{}, h change.Handler) error
 	// Position is where the last Commit left the stream.
 	Position() change.Position
+	// Delivered is Position, but after the open transaction if there is one. No stream can resume there.
+	Delivered() change.Position
 	// Release lets the source forget its log up to a position that the copy has stored.
 	Release(change.Position)
 }

@@ -43,8 +43,10 @@ func (f *follower) start(ctx context.Context) error {
 	for _, d := range start.Tables {
 		f.ahead[d.Table.ID] = d.Table
 	}
+	f.catalogOriginals = originalsIn(start.Tables, f.copy.Mask.Exclude)
+	f.dropped.adopt(stored.dropped, f.copy.Mask.Exclude)
 	for _, t := range stored.tables {
-		if err := f.adopt(t, start.Gap); err != nil {
+		if err := f.adopt(t, start); err != nil {
 			return err
 		}
 	}
@@ -56,6 +58,9 @@ func (f *follower) start(ctx context.Context) error {
 
 func (f *follower) resumption(stored *state, at *change.Position) Resume {
 	resume := Resume{Position: at, Tell: f.notify}
+	if at != nil {
+		resume.Written = stored.frontier.beyond(stored.checkpoint)
+	}
 	for _, t := range stored.tables {
 		if !t.orphaned() {
 			resume.Tables = append(resume.Tables, t.Source)
@@ -80,6 +85,7 @@ func (f *follower) claim(ctx context.Context) (*state, error) {
 		return nil, err
 	}
 	f.epoch, f.checkpoint, f.legacies = epoch, stored.checkpoint, stored.legacies
+	f.frontier = stored.frontier
 	f.checkpoint.Format, f.checkpoint.History = stateFormat, f.traits.History
 	return stored, nil
 }

@@ -13,12 +13,15 @@ import (
 	"instep/internal/schema"
 )
 
-// stateFormat numbers the records below, and the way in which sinks lay out generations.
-const stateFormat = 1
+// stateFormat numbers the records below, and the way in which sinks lay out generations. Format 2
+// only adds to format 1, but a binary that knows only that would remove the tables that are set aside.
+const stateFormat = 2
 
 // The keys of the records.
 const (
 	checkpointKey = "checkpoint"
+	frontierKey   = "frontier"
+	droppedPrefix = "dropped:"
 	tablePrefix   = "table:"
 	legacyPrefix  = "legacy:"
 	resyncPrefix  = "resync:"
@@ -90,6 +93,8 @@ type state struct {
 	checkpoint
 	tables   []*tableState // by name
 	legacies map[schema.TableID]legacy
+	frontier frontier
+	dropped  []*Generation // from the earliest
 }
 
 func decodeState(records Records) (*state, error) {
@@ -104,22 +109,46 @@ func decodeState(records Records) (*state, error) {
 		}
 	}
 	for key, text := range records {
-		if strings.HasPrefix(key, tablePrefix) {
-			t := &tableState{}
-			if err := json.Unmarshal([]byte(text), t); err != nil || t.Source.Table == nil || t.Copied == nil {
-				return nil, Fatalf("its record %s is damaged", key)
-			}
-			s.tables = append(s.tables, t)
-		} else if id, ok := strings.CutPrefix(key, legacyPrefix); ok {
-			var l legacy
-			if err := json.Unmarshal([]byte(text), &l); err != nil {
-				return nil, Fatalf("its record %s is damaged", key)
-			}
-			s.legacies[schema.TableID(id)] = l
+		if !s.decode(key, []byte(text)) {
+			return nil, Fatalf("its record %s is damaged", key)
 		}
 	}
 	slices.SortFunc(s.tables, byName)
+	slices.SortFunc(s.dropped, func(a, b *Generation) int { return a.Dropped.At.Compare(b.Dropped.At) })
 	return s, nil
+}
+
+// decode takes in a record other than the checkpoint, and reports false if it is damaged.
+func (s *state) decode(key string, text []byte) (ok bool) {
+	switch {
+	case key == frontierKey:
+		return json.Unmarshal(text, &s.frontier) == nil
+	case strings.HasPrefix(key, tablePrefix):
+		t := &tableState{}
+		s.tables = append(s.tables, t)
+		return json.Unmarshal(text, t) == nil && t.Source.Table != nil && t.Copied != nil
+	case strings.HasPrefix(key, droppedPrefix):
+		g := &Generation{}
+		s.dropped = append(s.dropped, g)
+		return json.Unmarshal(text, g) == nil && g.Table != nil && g.Dropped != nil
+	case strings.HasPrefix(key, legacyPrefix):
+		var l legacy
+		err := json.Unmarshal(text, &l)
+		s.legacies[schema.TableID(strings.TrimPrefix(key, legacyPrefix))] = l
+		return err == nil
+	}
+	return true
+}
+
+// originals returns the stored tables that have exclusions, or have had them.
+func (s *state) originals() (all originals) {
+	for _, t := range s.tables {
+		all = all.with(t.Source.Table, t.Excluded)
+	}
+	for _, l := range s.legacies {
+		all = all.with(l.Table, l.ByID)
+	}
+	return all
 }
 
 func readState(ctx context.Context, sink Sink) (*state, error) {
@@ -130,7 +159,7 @@ func readState(ctx context.Context, sink Sink) (*state, error) {
 	return decodeState(records)
 }
 
-func encode[T checkpoint | tableState | legacy](record *T) string {
+func encode[T checkpoint | tableState | legacy | frontier | Generation](record *T) string {
 	text, err := json.Marshal(record)
 	if err != nil {
 		panic(fmt.Sprintf("a record cannot be encoded: %v", err))

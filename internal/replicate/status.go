@@ -15,10 +15,19 @@ type Status struct {
 	Holder   string `json:"holder,omitempty"`
 	Position string `json:"position,omitempty"`
 	// Lag is the age of the last moment of which the copy is known to have everything.
-	Lag      float64       `json:"lag_seconds"`
-	Behind   int64         `json:"behind_bytes"`
-	Retained int64         `json:"retained_bytes"`
-	Tables   []TableStatus `json:"tables"`
+	Lag      float64         `json:"lag_seconds"`
+	Behind   int64           `json:"behind_bytes"`
+	Retained int64           `json:"retained_bytes"`
+	Tables   []TableStatus   `json:"tables"`
+	Dropped  []DroppedStatus `json:"dropped,omitempty"`
+}
+
+// DroppedStatus is a table that the source has dropped, and the copy has set aside.
+type DroppedStatus struct {
+	Name   string    `json:"name"`
+	KeptAs string    `json:"kept_as"`
+	At     time.Time `json:"dropped_at"`
+	Until  time.Time `json:"kept_until"`
 }
 
 // TableStatus is the state of a table in a copy.
@@ -71,6 +80,14 @@ func (c *Copy) Status(ctx context.Context) (Status, error) {
 	}
 	for _, t := range stored.tables {
 		status.Tables = append(status.Tables, statusOf(t))
+	}
+	if stored.History { // which keeps everything, under its old name
+		return status, nil
+	}
+	for _, g := range stored.dropped {
+		status.Dropped = append(status.Dropped, DroppedStatus{
+			Name: g.Dropped.Name.String(), KeptAs: g.Table.Name.Table, At: g.Dropped.At, Until: g.Dropped.At.Add(c.retention()),
+		})
 	}
 	return status, nil
 }

@@ -55,7 +55,7 @@ func (f *follower) say(t *table, phase Phase, format string, args ...any) {
 func (f *follower) touch(t *table) { f.touched[t], f.urgent = true, true }
 
 // adopt takes up a stored table.
-func (f *follower) adopt(stored *tableState, gap string) error {
+func (f *follower) adopt(stored *tableState, start Start) error {
 	t := &table{tableState: *stored}
 	t.Failure = ""
 	f.tables[t.Source.Table.ID] = t
@@ -65,8 +65,10 @@ func (f *follower) adopt(stored *tableState, gap string) error {
 	if t.Phase == Loading && len(t.Copied.Key) == 0 {
 		f.invalidate(t, t.Why) // its snapshot is gone
 	}
-	if gap != "" {
-		f.invalidate(t, gap)
+	if start.Gap != "" {
+		f.invalidate(t, start.Gap)
+	} else if start.Failover && f.frontier.readAhead(stored) {
+		f.invalidate(t, "it has rows that were read from the last server, which may have had more than this one")
 	}
 	if t.Live != nil {
 		if err := f.evolve(t, t.Live.Table, nil); err != nil {
@@ -84,7 +86,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 	t := f.tables[d.Table.ID]
 	if t == nil {
 		t = &table{tableState: tableState{Source: d, Excluded: f.heritage(d.Table), Phase: Waiting, Why: "first load", Since: time.Now()}}
-		f.succeedRewound(t)
+		f.succeedOrphan(t)
 		f.tables[d.Table.ID], f.stale[t] = t, true
 	}
 	f.bequeathToParts(t, d.Parts)
@@ -93,6 +95,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 			return err
 		}
 	}
+	f.holdBack(t, d.Table, evidence.Doubt != "")
 	before, problemBefore := t.Copied, t.problem
 	t.Source, f.children = d, nil
 	f.mask(t)
@@ -100,8 +103,6 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 	meaning := schema.Meaning{Effect: schema.Reload, Why: t.Why}
 	if before != nil {
 		meaning = schema.Mean(before, t.Copied, usable(evidence, t.Text))
-	} else {
-		f.warnOfNamesakes(t)
 	}
 	if meaning.Effect == schema.Same && t.problem == problemBefore {
 		t.Copied = before
@@ -133,7 +134,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 			return err
 		}
 	}
-	if t.Live == nil && f.traits.History && t.Failure == "" {
+	if t.Live == nil && f.traits.History && t.Failure == "" && !t.orphaned() {
 		return f.blame(t, f.create(t))
 	}
 	return nil
@@ -168,33 +169,6 @@ func (f *follower) giveUpName(t *table) error {
 		return err
 	}
 	return f.flush()
-}
-
-// Drop implements change.Handler.
-func (f *follower) Drop(id schema.TableID) error {
-	t := f.tables[id]
-	if t == nil {
-		return nil
-	}
-	if err := f.giveUpName(t); err != nil {
-		return err
-	}
-	f.say(t, Streaming, "is gone, or no longer wanted")
-	f.bequeath(id, legacy{ByID: t.Excluded})
-	f.bequeathToParts(t, nil)
-	f.remove(t)
-	return nil
-}
-
-func (f *follower) remove(t *table) {
-	t.abandon()
-	delete(f.tables, t.Source.Table.ID)
-	delete(f.stale, t)
-	delete(f.touched, t)
-	delete(f.suspected, t)
-	delete(f.reading, t)
-	f.children = nil
-	f.records[t.key()], f.urgent = "", true
 }
 
 // passOnNames lets a table that has taken another's name show that one's rows until it is loaded.
@@ -238,5 +212,4 @@ func (f *follower) Doubt(id schema.TableID, why string) {
 func (f *follower) Surveyed() {
 	f.surveyed = true
 	clear(f.ahead)
-	f.dropReleasedOrphans()
 }

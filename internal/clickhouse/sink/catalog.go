@@ -61,7 +61,7 @@ type column struct {
 }
 
 func (s *Sink) viewName(name schema.Name) string {
-	if name.Schema == cmp.Or(s.Home, "public") {
+	if name.Schema == cmp.Or(s.Home, "public") || name.Schema == schema.DroppedSchema {
 		return name.Table
 	}
 	return name.Schema + "_" + name.Table

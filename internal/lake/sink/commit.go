@@ -178,7 +178,12 @@ func (p *placement) stage(ctx context.Context, w *want, position string) error {
 			return err
 		}
 	}
-	w.table.Own(p.Owner, w.ID, w.holder)
+	if w.Dropped == nil {
+		w.table.Own(p.Owner, w.ID, w.holder)
+	} else {
+		w.table.Own(p.Owner, w.ID, "")
+		w.table.SetAside(*w.Dropped)
+	}
 	w.table.Exclude(w.Table.ID, w.Excluded)
 	w.table.SetRetention(p.Retention)
 	return w.table.Stage(ctx, position)

@@ -110,7 +110,7 @@ func (s *Sink) all() []*lake.Writer {
 
 // Traits implements replicate.Sink.
 func (s *Sink) Traits() replicate.Traits {
-	return replicate.Traits{Atomic: true, CommitEvery: s.CommitEvery}
+	return replicate.Traits{Atomic: true, Versioned: true, CommitEvery: s.CommitEvery}
 }
 
 func is[E error](err error) bool {

@@ -91,7 +91,7 @@ func (st *stream) tableDDL(s *statement, ts syntax.Tokens, names []schema.Name, 
 		case ts.HasPrefix("TRUNCATE"):
 			err = h.Truncate(t.id)
 		case ts.HasPrefix("DROP") && s.session.Unchecked: // as in pt-online-schema-change's drop_swap, or a dump
-			err = st.lose(h, t, vacated)
+			err = st.vacate(h, t)
 		case ts.HasPrefix("DROP"):
 			err = st.tables.drop(h, t)
 		default:

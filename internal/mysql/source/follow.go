@@ -51,6 +51,11 @@ func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *
 			return nil, from, err
 		}
 	}
+	if resume.Written != nil {
+		if err := s.checkLeadsTo(ctx, *resume.Written); err != nil {
+			return nil, from, err
+		}
+	}
 	switch {
 	case resume.Position == nil || start.Gap != "":
 		if st.place, err = s.present(ctx); err != nil {
@@ -60,8 +65,9 @@ func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *
 			st.order += gapStride
 		}
 	case from.After != nil:
-		if st.place.Server != s.server {
-			resume.Tell("the source is another server now; going on by GTID; if run was killed as the last one lost transactions, run instep verify")
+		start.Failover = st.place.Server != s.server
+		if start.Failover {
+			resume.Tell("the source is another server now; going on by GTID")
 		}
 		st.place.Server, st.place.Position, st.place.Born, st.place.Seeking = s.server, binlog.Position{}, 0, true
 	}

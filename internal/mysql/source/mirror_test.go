@@ -190,6 +190,7 @@ func printed(t schema.Type, v schema.Value) string {
 func (m *mirror) Begin(change.Tx)                        {}
 func (m *mirror) Commit(uint64) error                    { return nil }
 func (m *mirror) Cascade(schema.TableID, change.Cascade) {}
+func (m *mirror) Supersede(id schema.TableID) error      { return m.Drop(id) }
 func (m *mirror) Surveyed()                              { m.surveyed = true }
 
 func (m *mirror) Drop(id schema.TableID) error {

@@ -113,6 +113,16 @@ func (s *Source) resumeAt(ctx context.Context, at place) (start binlog.Start, ga
 	return start, "", err
 }
 
+// checkLeadsTo returns a Rewind unless the server has had every transaction before a position.
+func (s *Source) checkLeadsTo(ctx context.Context, p change.Position) error {
+	at, err := decodePlace(p)
+	if err != nil {
+		return err
+	}
+	_, _, err = s.resumeAt(ctx, at)
+	return err
+}
+
 // checkFile reports whether the server has kept the place's file.
 func (s *Source) checkFile(ctx context.Context, at place) (kept bool, err error) {
 	files, err := binlog.Files(ctx, s.db)

@@ -31,6 +31,16 @@ func destinations(pairs []schema.Name) map[schema.Name]schema.Name {
 // it what users have added there.
 const vacated = "it is gone, and another table may be about to take its name"
 
+// vacate drops a table, and holds its name for the one that is likely to be made under it.
+func (st *stream) vacate(h change.Handler, t *table) error {
+	if err := st.tables.drop(h, t); err != nil {
+		return err
+	}
+	heir := newTable(t.name, t.shape)
+	heir.unsure = vacated
+	return st.tables.define(h, heir, schema.Evidence{})
+}
+
 // rename follows a RENAME TABLE. A copy follows the name: one that passes to a table which was not
 // being copied keeps its rows until that is loaded, or for good if a rebuild has announced the swap.
 func (st *stream) rename(s *statement, pairs []schema.Name, h change.Handler) error {
@@ -53,9 +63,16 @@ func (st *stream) rename(s *statement, pairs []schema.Name, h change.Handler) er
 	var next []*table
 	for name, t := range before {
 		delete(ts.byName, name)
-		if end, moved := ends[name]; moved && st.source.wanted(end) {
+		var err error
+		switch end, moved := ends[name]; {
+		case moved && st.source.wanted(end):
 			next = append(next, t)
-		} else if err := ts.drop(h, t); err != nil {
+		case isScaffold(end.Table):
+			err = ts.supersede(h, t)
+		default:
+			err = ts.drop(h, t)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -107,7 +124,7 @@ func (st *stream) swapAll(h change.Handler, pairs []schema.Name, swaps []shape.S
 // swap follows one rebuild. Either table may be nil: a shadow is copied only if the journal could not be read.
 func (st *stream) swap(h change.Handler, t, shadow *table, swap shape.Swap) error {
 	if shadow != nil {
-		if err := st.tables.drop(h, shadow); err != nil {
+		if err := st.tables.supersede(h, shadow); err != nil {
 			return err
 		}
 	}

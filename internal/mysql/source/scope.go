@@ -61,6 +61,15 @@ func (s *Source) covers(database string) bool {
 
 func (s *Source) wanted(name schema.Name) bool { return !isScaffold(name.Table) && s.chosen(name) }
 
+// Lists implements replicate.Source.
+func (s *Source) Lists(name schema.Name) bool { return s.wanted(name) }
+
+// Has implements replicate.Source. A table that the account may not see is taken to be there.
+func (s *Source) Has(ctx context.Context, name schema.Name) (bool, error) {
+	t, err := s.describe(ctx, s.db, name)
+	return t != nil, err
+}
+
 // chosen reports whether the URL and the patterns take in a table.
 func (s *Source) chosen(name schema.Name) bool {
 	if isInternal(name.Schema) || !s.Patterns.Match(name) {

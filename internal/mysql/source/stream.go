@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/replication"
+
 	"instep/internal/change"
 	"instep/internal/mysql/binlog"
 	"instep/internal/replicate"
@@ -127,6 +129,24 @@ func (st *stream) Position() change.Position {
 	}
 	note, _ := json.Marshal(st.place) // numbers and strings
 	return change.Position{Order: st.order, Text: text, Time: st.complete.UTC(), Note: note}
+}
+
+// Delivered implements replicate.Stream.
+func (st *stream) Delivered() change.Position {
+	at, order := st.place, st.order
+	at.Prepared = nil
+	at.GTIDs = st.gtids.String()
+	if tx := &st.tx; tx.open {
+		order = tx.Order + 1
+		at.Position = tx.name.end
+		at.Named = tx.name.kind != replication.ANONYMOUS_GTID_EVENT
+		// The set has just been printed, and the transaction's commit reports a name that cannot be read.
+		gtids, _ := binlog.ParseGTIDs(st.source.db, at.GTIDs)
+		_ = gtids.Add(tx.name.kind, tx.name.server, tx.name.body)
+		at.GTIDs = gtids.String()
+	}
+	note, _ := json.Marshal(at) // numbers and strings
+	return change.Position{Order: order, Text: at.String(), Note: note}
 }
 
 func (st *stream) completeAt(t time.Time) {

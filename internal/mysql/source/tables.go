@@ -101,12 +101,22 @@ func (ts *tables) define(h change.Handler, t *table, evidence schema.Evidence) e
 }
 
 func (ts *tables) drop(h change.Handler, t *table) error {
+	ts.forget(t)
+	return h.Drop(t.id)
+}
+
+// supersede is drop for a table whose rows live on in another.
+func (ts *tables) supersede(h change.Handler, t *table) error {
+	ts.forget(t)
+	return h.Supersede(t.id)
+}
+
+func (ts *tables) forget(t *table) {
 	if ts.byName[t.name] == t {
 		delete(ts.byName, t.name)
 	}
 	ts.children = nil
 	ts.version++
-	return h.Drop(t.id)
 }
 
 // lose gives up on a table's definition until the next survey.

@@ -30,8 +30,8 @@ type attachment struct {
 	optional bool
 }
 
-func statements(ctx context.Context, q querier, sql string, oid uint32) ([]string, error) {
-	rows, _ := q.Query(ctx, sql, oid) // CollectRows has the error
+func statements(ctx context.Context, q querier, sql string, args ...any) ([]string, error) {
+	rows, _ := q.Query(ctx, sql, args...) // CollectRows has the error
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 

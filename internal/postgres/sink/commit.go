@@ -95,7 +95,16 @@ func (c *commit) work() error {
 			return err
 		}
 	}
+	depended, err := c.keepDepended()
+	if err != nil {
+		return err
+	}
 	for _, t := range c.tasks {
+		if t.setsAside() {
+			if err := c.step(t, func() error { return c.untie(t) }); err != nil {
+				return err
+			}
+		}
 		if own := t.own(); own != nil && own.stored.At != t.to.At && slices.ContainsFunc(c.tasks, func(o *task) bool { return o.to.At == own.stored.At }) {
 			if err := c.step(t, func() error { return c.park(own) }); err != nil {
 				return err
@@ -106,6 +115,9 @@ func (c *commit) work() error {
 		if err := c.step(t, func() error { return c.publish(t) }); err != nil {
 			return err
 		}
+	}
+	for g, why := range depended {
+		g.stuck = why
 	}
 	var clearing []string
 	for _, g := range c.all {

@@ -38,6 +38,8 @@ type generation struct {
 	// undropped is why it could not be dropped, and stuck why it could not be renamed or rid of an
 	// excluded column while it was stale. Both are tried again after a sweep.
 	undropped, stuck error
+	// wanted is the name that it was to have at the last commit. Another is tried at once.
+	wanted schema.Name
 }
 
 func newGeneration(id string, oid uint32, l *layout) *generation {
@@ -93,7 +95,11 @@ func (s *Sink) Create(ctx context.Context, g *replicate.Generation) error {
 		if err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, "INSERT INTO "+s.own("generations")+" VALUES ($1, $2::text::regclass, $3) RETURNING relation::oid", g.ID, quoted(l.At), l).Scan(&oid)
+		if err := hideRowsLike(ctx, tx, s.home(g.Table.Name), quoted(l.At), s.changesOf(g.ID)); err != nil {
+			return err
+		}
+		oid, err = s.register(ctx, tx, g.ID, l)
+		return err
 	})
 	if err != nil {
 		return blame(err)
@@ -102,6 +108,23 @@ func (s *Sink) Create(ctx context.Context, g *replicate.Generation) error {
 	defer s.mu.Unlock()
 	s.generations[g.ID] = newGeneration(g.ID, oid, l)
 	return nil
+}
+
+// register records a new table as a generation's, and returns its oid.
+func (s *Sink) register(ctx context.Context, q querier, id string, l *layout) (oid uint32, err error) {
+	err = q.QueryRow(ctx, "INSERT INTO "+s.own("generations")+" VALUES ($1, $2::text::regclass, $3) RETURNING relation::oid", id, quoted(l.At), l).Scan(&oid)
+	return oid, err
+}
+
+// hideRowsLike lets only their owner read some tables, if users have put row-level security on the one
+// whose rows they hold. A role such as pg_read_all_data needs no grant on them.
+func hideRowsLike(ctx context.Context, q querier, secured schema.Name, tables ...string) error {
+	sql, err := statements(ctx, q, `SELECT 'ALTER TABLE ' || unnest($3::text[]) || ' ENABLE ROW LEVEL SECURITY'
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2 AND relrowsecurity`, secured.Schema, secured.Table, tables)
+	if err != nil {
+		return err
+	}
+	return run(ctx, q, sql...)
 }
 
 // identity is the clauses that tell rows apart, also to a publication in the copy's database.

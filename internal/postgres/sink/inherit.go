@@ -12,7 +12,7 @@ var errTakenOver = replicate.Reloadf("another table has taken over its copy alon
 // table and gives the name to one that has no additions. The renamed one is then loaded again.
 func (c *commit) inherit(t *task) error {
 	moving := func(t *task) bool {
-		return t.current && t.over == nil && !t.rows.stored.Hidden && t.rows.stored.At != t.to.At && !c.failed(t)
+		return (t.current || t.setsAside()) && t.over == nil && !t.rows.stored.Hidden && t.rows.stored.At != t.to.At && !c.failed(t)
 	}
 	if !moving(t) {
 		return nil

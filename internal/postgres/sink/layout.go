@@ -31,8 +31,11 @@ func quoted(n schema.Name) string { return postgres.Ident(n.Schema, n.Table) }
 
 // home is where readers find a table.
 func (s *Sink) home(n schema.Name) schema.Name {
-	if n.Schema == s.Home {
+	switch n.Schema {
+	case s.Home:
 		n.Schema = "public"
+	case schema.DroppedSchema:
+		n.Schema = s.schema
 	}
 	return n
 }

@@ -26,14 +26,16 @@ type plan struct {
 	tasks []*task
 	// unwanted are the generations that no table needs, and whose place no task takes.
 	unwanted []*generation
-	faults   map[schema.TableID]error
-	all      []*generation
+	// leaving gives the next names of the generations that the source has dropped, while their tables are at the old ones.
+	leaving map[*generation]schema.Name
+	faults  map[schema.TableID]error
+	all     []*generation
 }
 
 func (s *Sink) plan(tables []replicate.Standing) *plan {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p := &plan{faults: map[schema.TableID]error{}, all: slices.Collect(maps.Values(s.generations))}
+	p := &plan{leaving: map[*generation]schema.Name{}, faults: map[schema.TableID]error{}, all: slices.Collect(maps.Values(s.generations))}
 	find := func(g *replicate.Generation) *generation {
 		if g == nil {
 			return nil
@@ -49,8 +51,15 @@ func (s *Sink) plan(tables []replicate.Standing) *plan {
 	}
 	for _, t := range tables {
 		live, shown := find(t.Live), find(t.Shown)
+		if shown != nil && t.Shown.Dropped != nil && s.home(t.Shown.Table.Name) != shown.stored.At {
+			p.leaving[shown] = t.Shown.Table.Name
+		}
 		if holders[shown] != t.ID {
 			shown = nil
+		}
+		if shown != nil && shown.wanted != t.Shown.Table.Name {
+			shown.wanted = t.Shown.Table.Name
+			shown.stuck = nil
 		}
 		needed[live] = true
 		switch {
@@ -68,7 +77,8 @@ func (s *Sink) plan(tables []replicate.Standing) *plan {
 			p.tasks = append(p.tasks, next)
 		case !t.Current && shown != nil && shown.stuck == nil:
 			kept := shown.stored.Table.Without(func(c schema.Column) bool { return t.Shown.Table.Index(c.ID) < 0 })
-			if kept.Name = t.Shown.Table.Name; !kept.Equal(shown.stored.Table) {
+			kept.Name = t.Shown.Table.Name
+			if !kept.Equal(shown.stored.Table) || s.home(kept.Name) != shown.stored.At {
 				p.tasks = append(p.tasks, &task{table: t.ID, rows: shown, to: s.shownAs(kept, shown.stored)})
 			}
 		}
@@ -84,6 +94,7 @@ func (s *Sink) plan(tables []replicate.Standing) *plan {
 			p.unwanted = append(p.unwanted, g)
 		}
 	}
+	p.succeedLeaving()
 	// Whatever may have to wait for readers comes first, since a wait undoes the work before it.
 	slices.SortFunc(p.tasks, func(a, b *task) int { return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.table, b.table)) })
 	return p

@@ -49,7 +49,11 @@ func (c *commit) publish(t *task) error {
 		return err
 	}
 	if g.stored.Hidden {
-		if err := c.run("DROP TABLE " + c.changesOf(g.id)); err != nil {
+		sql := []string{"DROP TABLE " + c.changesOf(g.id)}
+		if r.oid == g.oid { // readers get the loaded table itself, which hideRowsLike may have closed to them
+			sql = append(sql, r.alter("DISABLE ROW LEVEL SECURITY"))
+		}
+		if err := c.run(sql...); err != nil {
 			return err
 		}
 	}
@@ -93,6 +97,11 @@ func (c *commit) install(r *relation, t *task) (*relation, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if name, dropped := c.leaving[t.over]; dropped && old != nil && name != t.to.Table.Name {
+		if err := c.keepRows(t.over, old, name); err != nil {
+			return nil, err
+		}
 	}
 	if old == nil {
 		if err := c.move(r, t.rows, t.to.At); err != nil || !t.rows.stored.Hidden {

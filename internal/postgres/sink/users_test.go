@@ -1,8 +1,11 @@
 package sink_test
 
 import (
+	"context"
 	"strings"
 	"testing"
+
+	"instep/internal/replicate"
 )
 
 // role makes a role that no other test has.
@@ -192,4 +195,67 @@ func TestRoleWithFewestPrivileges(t *testing.T) {
 	p.catchUp()
 	p.follows("ALTER TABLE t ALTER a TYPE text; CREATE SCHEMA other; ALTER TABLE t SET SCHEMA other", true)
 	p.verifies()
+}
+
+const setAside = "SELECT string_agg(oid::regclass::text, ' ' ORDER BY relname) FROM pg_class WHERE relkind = 'r' AND relname LIKE '%instep_dropped%'"
+
+func TestDroppedTableKeepsItsRowsWhereItsAdditionsPassOn(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE TABLE next (id int PRIMARY KEY); INSERT INTO next VALUES (2); "+
+		"CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (3)")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE t ADD note text DEFAULT 'mine'; CREATE VIEW on_u AS TABLE u")
+	p.follows("DROP TABLE t, u; ALTER TABLE next RENAME TO t", false)
+	p.follows("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (4)", true)
+	p.copy.expect("SELECT * FROM t, on_u", "2 mine 4")
+	p.copy.expect("SELECT * FROM "+strings.ReplaceAll(p.copy.sql(setAside), " ", ", "), "1 mine 3")
+}
+
+func TestTableThatTakesADroppedOnesNameKeepsItsOwnAdditions(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); CREATE TABLE next (id int PRIMARY KEY); INSERT INTO next VALUES (2)")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE t ADD old text DEFAULT 'old'; ALTER TABLE next ADD new text DEFAULT 'new'")
+	p.follows("DROP TABLE t; ALTER TABLE next RENAME TO t", false)
+	p.copy.expect("TABLE t", "2 new")
+	p.copy.expect("TABLE "+p.copy.sql(setAside), "1 old")
+}
+
+func TestDroppedTablesLeaveTheirForeignKeysBehind(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY)")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE b ADD FOREIGN KEY (id) REFERENCES a; ALTER TABLE c ADD FOREIGN KEY (id) REFERENCES b, ADD n serial")
+	p.follows("DROP TABLE b, c", false)
+	p.copy.expect("SELECT count(*) FROM pg_constraint WHERE contype = 'f'", "0")
+	p.copy.expect("SELECT to_regclass('b'), to_regclass('c')", "NULL NULL")
+
+	p.follows("CREATE TABLE c (id int PRIMARY KEY)", true)
+	p.copy.sql("ALTER TABLE c ADD n serial") // its sequence has the first one's name
+	p.follows("DROP TABLE c", false)
+	p.copy.expect("SELECT to_regclass('c')", "NULL")
+}
+
+func TestRowLevelSecurityCoversALoad(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (1, 1)")
+	p.catchUp()
+	p.copy.expect("SELECT relrowsecurity FROM pg_class WHERE relname = 't'", "f")
+	p.copy.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+	var exposed []string
+	p.wrap = func(s replicate.Sink) replicate.Sink {
+		return afterCreate{s, func() {
+			exposed = append(exposed, p.copy.sql(`SELECT relname FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p' AND relname ~ '^(instep|changes)_' AND NOT relrowsecurity`))
+		}}
+	}
+	p.follows("ALTER TABLE t ALTER a TYPE int USING a - 1", true)
+	if len(exposed) != 1 || exposed[0] != "" {
+		t.Fatalf("pg_read_all_data could read the rows in %q", exposed)
+	}
+}
+
+type afterCreate struct {
+	replicate.Sink
+	then func()
+}
+
+func (s afterCreate) Create(ctx context.Context, g *replicate.Generation) error {
+	defer s.then()
+	return s.Sink.Create(ctx, g)
 }

@@ -88,10 +88,16 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (_ replica
 	}
 	var stored history
 	if resume.Position != nil {
-		if err := json.Unmarshal(resume.Position.Note, &stored); err != nil {
-			return nil, start, replicate.Fatalf("its position is not one in a Postgres log: %w", err)
+		if stored, err = s.checkHistory(ctx, now, resume.Position); err != nil {
+			return nil, start, err
 		}
-		if err := s.checkHistory(ctx, now, stored, resume, start.Tables); err != nil {
+		if err := checkColumns(resume.Tables, start.Tables); err != nil {
+			return nil, start, err
+		}
+		start.Failover = stored.Timeline != now.Timeline
+	}
+	if resume.Written != nil {
+		if _, err := s.checkHistory(ctx, now, resume.Written); err != nil {
 			return nil, start, err
 		}
 	}
@@ -138,40 +144,50 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (_ replica
 
 // checkHistory looks for the signs of a restored source that need no reading of its log. Postgres
 // itself would skip ahead without a word.
-func (s *Source) checkHistory(ctx context.Context, now server, stored history, resume replicate.Resume, tables []change.Definition) error {
-	rewind := func(format string, args ...any) error { return replicate.Rewind{Why: fmt.Sprintf(format, args...)} }
-	at := resume.Position
+func (s *Source) checkHistory(ctx context.Context, now server, at *change.Position) (stored history, err error) {
+	if err := json.Unmarshal(at.Note, &stored); err != nil {
+		return stored, replicate.Fatalf("its position is not one in a Postgres log: %w", err)
+	}
 	switch {
 	case stored.System != now.System || stored.Database != now.Database:
-		return rewind("the source is another server or database than the one that the copy followed")
+		return stored, rewindf("the source is another server or database than the one that the copy followed")
 	case at.Order > now.end:
-		return rewind("the copy is at %s, and the source's log ends at %s", at.Text, pglogrepl.LSN(now.end))
+		return stored, rewindf("the copy is at %s, and the source's log ends at %s", at.Text, pglogrepl.LSN(now.end))
 	case stored.Last.XID >= now.nextXID && !now.slotExists:
-		return rewind("the copy has transaction %d, and the source has reached only %d", stored.Last.XID, now.nextXID)
+		return stored, rewindf("the copy has transaction %d, and the source has reached only %d", stored.Last.XID, now.nextXID)
+	case stored.Timeline == now.Timeline:
+		return stored, nil
 	}
-	if stored.Timeline != now.Timeline {
-		forks := ""
-		if now.Timeline > 1 {
-			file, err := pglogrepl.TimelineHistory(ctx, s.walsender, now.Timeline)
-			if err != nil {
-				return err
-			}
-			forks = string(file.Content)
+	forks := ""
+	if now.Timeline > 1 {
+		file, err := pglogrepl.TimelineHistory(ctx, s.walsender, now.Timeline)
+		if err != nil {
+			return stored, err
 		}
-		if forkOf(forks, stored.Timeline) < at.Order {
-			return rewind("the source left timeline %d before the copy's position %s", stored.Timeline, at.Text)
-		}
+		forks = string(file.Content)
 	}
+	if forkOf(forks, stored.Timeline) < at.Order {
+		return stored, rewindf("the source left timeline %d before the copy's position %s", stored.Timeline, at.Text)
+	}
+	return stored, nil
+}
+
+// checkColumns finds a restored source by its tables: a column's number is never given back.
+func checkColumns(stored, present []change.Definition) error {
 	last := map[schema.TableID]schema.ColumnID{}
-	for _, d := range tables {
+	for _, d := range present {
 		last[d.Table.ID] = d.Table.LastID
 	}
-	for _, d := range resume.Tables {
+	for _, d := range stored {
 		if id, ok := last[d.Table.ID]; ok && id < d.Table.LastID {
-			return rewind("the copy has seen columns of %s that the source has never had", d.Table.Name)
+			return rewindf("the copy has seen columns of %s that the source has never had", d.Table.Name)
 		}
 	}
 	return nil
+}
+
+func rewindf(format string, args ...any) error {
+	return replicate.Rewind{Why: fmt.Sprintf(format, args...)}
 }
 
 // forkOf reads from a timeline's history file where it left an earlier one, or returns 0.

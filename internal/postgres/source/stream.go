@@ -99,6 +99,17 @@ func (st *stream) Position() change.Position {
 	return change.Position{Order: st.order, Text: pglogrepl.LSN(st.order).String(), Time: st.complete.UTC(), Note: note}
 }
 
+// Delivered implements replicate.Stream.
+func (st *stream) Delivered() change.Position {
+	order, history := st.order, st.history
+	if st.tx.LSN != 0 {
+		order = st.tx.LSN + 1
+		history.Last = st.tx
+	}
+	note, _ := json.Marshal(history) // numbers and a string
+	return change.Position{Order: order, Text: pglogrepl.LSN(order).String(), Note: note}
+}
+
 func (st *stream) completeAt(t time.Time) {
 	if t.After(st.complete) {
 		st.complete = t

@@ -12,6 +12,8 @@ import (
 type legacy struct {
 	ByID   marks             `json:"by_id,omitempty"`
 	ByName map[string]string `json:"by_name,omitempty"`
+	// Table is the one that ByID is about, as it last was.
+	Table *schema.Table `json:"table,omitempty"`
 }
 
 // byName gives the marks by the present names of their columns.
@@ -69,18 +71,44 @@ func (f *follower) heritage(source *schema.Table) marks {
 	return excluded
 }
 
-// warnOfNamesakes points out a new table's columns that are excluded in another, as in a table that
-// is being filled to replace that one.
-func (f *follower) warnOfNamesakes(t *table) {
-	for _, other := range f.tables {
-		if len(other.Excluded) == 0 || other == t {
-			continue
+// originals returns every table that is known to have exclusions, or to have had them, but for one.
+func (f *follower) originals(except *table) originals {
+	if len(f.copy.Mask.Exclude) == 0 {
+		return nil
+	}
+	all := slices.Clone(f.catalogOriginals)
+	for _, t := range f.tables {
+		if t != except {
+			all = all.with(t.Source.Table, t.Excluded)
 		}
-		names := other.Excluded.byName(other.Source.Table)
-		for _, c := range t.Copied.Columns {
-			if names[c.Name] != "" {
-				f.say(t, Waiting, "its column %s is copied, though %s is excluded; a pattern such as %s.*.%[1]s would cover both", c.Name, names[c.Name], t.name().Schema)
-			}
+	}
+	for _, l := range f.legacies {
+		all = all.with(l.Table, l.ByID)
+	}
+	return all
+}
+
+// holdBack excludes those new columns of a table's next version that stand for excluded ones. Unsure
+// says that the source cannot tell which of them were renamed.
+func (f *follower) holdBack(t *table, next *schema.Table, unsure bool) {
+	patterns, isNew := f.copy.Mask.Exclude, t.Copied == nil
+	var after schema.ColumnID
+	if !isNew {
+		after = t.Source.Table.LastID
+	}
+	if next.LastID <= after || len(patterns) == 0 {
+		return
+	}
+	known := f.originals(t)
+	if unsure && !isNew {
+		known = known.with(t.Source.Table, t.Excluded)
+	}
+	t.Excluded = t.Excluded.update(patterns, next)
+	held := known.holdBack(next, t.Excluded, after, unsure || isNew, patterns)
+	for _, c := range next.Columns {
+		if held[c.ID] != "" {
+			t.Excluded[c.ID] = held[c.ID]
+			f.say(t, t.Phase, "its column %s is held back, since it looks like the excluded %s; %s", c.Name, held[c.ID], letInAdvice(next, c))
 		}
 	}
 }

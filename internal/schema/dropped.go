@@ -1,0 +1,24 @@
+package schema
+
+import (
+	"crypto/rand"
+	"strings"
+	"time"
+)
+
+// DroppedSchema is the schema in the names of the tables that a copy has set aside.
+const DroppedSchema = "instep_dropped"
+
+// Dropped says what a table that is set aside was called, and until when.
+type Dropped struct {
+	Name Name      `json:"name"`
+	At   time.Time `json:"at"`
+}
+
+// NewName makes a name for the table that is unique, and within the 63 bytes that Postgres allows.
+func (d Dropped) NewName() Name {
+	const longest = 63
+	suffix := "_" + DroppedSchema + d.At.UTC().Format("_20060102_") + strings.ToLower(rand.Text()[:6])
+	stem := d.Name.Table[:min(len(d.Name.Table), longest-len(suffix))]
+	return Name{Schema: DroppedSchema, Table: strings.ToValidUTF8(stem, "") + suffix}
+}
