@@ -63,7 +63,7 @@ linters:
           deny:
             - { pkg: instep/internal/lake, desc: only the command line imports an engine }
         the-vocabulary-imports-no-core:
-          files: ["**/internal/{change,schema,config,check,wait,files,s3}/**"]
+          files: ["**/internal/{change,schema,config,check,wait,files,s3,liveness}/**"]
           deny:
             - { pkg: instep/internal/migrate, desc: the cores import these and not the reverse }
             - { pkg: instep/internal/replicate, desc: the cores import these and not the reverse }

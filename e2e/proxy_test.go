@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"instep/internal/testdb"
 )
 
 // proxy stands between instep and the server, so that a test can strike at a chosen statement.
@@ -60,7 +62,9 @@ func (p *proxy) serve(w *world, client net.Conn) {
 	var answers sync.Mutex
 	go func() {
 		defer client.Close()
-		_, _ = io.Copy(gatedWriter{client, &answers}, server)
+		if testdb.RelayGreetingWithoutTLS(client, server) == nil {
+			_, _ = io.Copy(gatedWriter{client, &answers}, server)
+		}
 	}()
 	const comQuery = 3
 	for header := make([]byte, 4); ; {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 	driver "github.com/ClickHouse/clickhouse-go/v2"
+
+	"instep/internal/liveness"
 )
 
 // Address is a server, an account and a database.
@@ -20,6 +22,7 @@ type Address struct {
 	// Named says that the URL gives the database, which is otherwise "default".
 	Named   bool
 	options ch.Options
+	watcher *liveness.Watcher
 }
 
 // ParseAddress reads a clickhouse:// URL, whose options are those of ClickHouse's Go driver.
@@ -40,6 +43,9 @@ func ParseAddress(address string) (Address, error) {
 	if u.Port() == "" {
 		host = net.JoinHostPort(u.Hostname(), map[bool]string{false: "9000", true: "9440"}[parsed.TLS != nil])
 	}
+	if parsed.TLS != nil && parsed.TLS.ServerName == "" {
+		parsed.TLS.ServerName = u.Hostname()
+	}
 	options := ch.Options{
 		Address: host, User: parsed.Auth.Username, Password: parsed.Auth.Password, TLS: parsed.TLS, ClientName: "instep",
 		Database:    "system", // the URL's may not exist yet, so every name is written in full
@@ -53,7 +59,7 @@ func ParseAddress(address string) (Address, error) {
 	for key, value := range parsed.Settings {
 		options.Settings = append(options.Settings, ch.Setting{Key: key, Value: fmt.Sprint(value), Important: true})
 	}
-	return Address{Database: cmp.Or(parsed.Auth.Database, "default"), Named: parsed.Auth.Database != "", options: options}, nil
+	return Address{Database: cmp.Or(parsed.Auth.Database, "default"), Named: parsed.Auth.Database != "", options: options, watcher: new(liveness.Watcher)}, nil
 }
 
 // Within returns an address on whose connections a bare name is one of the database's, which must exist.

@@ -5,35 +5,55 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/ClickHouse/ch-go"
-	"github.com/ClickHouse/ch-go/chpool"
 	"github.com/ClickHouse/ch-go/proto"
+	"github.com/jackc/puddle/v2"
 )
 
-// maxConnections is above what any caller uses at once, so that nested queries cannot starve.
-const maxConnections = 128
+const (
+	// maxConnections is above what any caller uses at once, so that nested queries cannot starve.
+	maxConnections = 128
+	// maxIdle is below the time after which a load balancer forgets a connection.
+	maxIdle = time.Minute
+)
 
 // DB is a pool of connections.
 type DB struct {
 	Address
-	pool  *chpool.Pool
+	pool  *puddle.Pool[*connection]
 	trace func(sql string)
 }
 
 // Open connects. The settings apply to every query, over those in the URL, and a server that does
 // not know one ignores it. Trace, if not nil, is given each query.
 func Open(ctx context.Context, address Address, settings map[string]string, trace func(string)) (*DB, error) {
-	options := address.options
-	options.Settings = slices.Clone(options.Settings)
+	address.options.Settings = slices.Clone(address.options.Settings)
 	for key, value := range settings {
-		options.Settings = append(options.Settings, ch.Setting{Key: key, Value: value})
+		address.options.Settings = append(address.options.Settings, ch.Setting{Key: key, Value: value})
 	}
-	pool, err := chpool.Dial(ctx, chpool.Options{ClientOptions: options, MaxConns: maxConnections})
+	pool, err := puddle.NewPool(&puddle.Config[*connection]{
+		Constructor: address.connect, Destructor: func(c *connection) { _ = c.Close() }, MaxSize: maxConnections,
+	})
 	if err != nil {
+		return nil, err
+	}
+	if err := pool.CreateResource(ctx); err != nil {
+		pool.Close()
 		return nil, fmt.Errorf("cannot connect to %s: %w", address, plain(err))
 	}
 	return &DB{Address: address, pool: pool, trace: trace}, nil
+}
+
+func (db *DB) acquire(ctx context.Context) (*puddle.Resource[*connection], error) {
+	for {
+		client, err := db.pool.Acquire(ctx)
+		if err != nil || client.IdleDuration() < maxIdle {
+			return client, err
+		}
+		client.Destroy()
+	}
 }
 
 // Close ends the connections.
@@ -44,15 +64,19 @@ func (db *DB) Do(ctx context.Context, q ch.Query) error {
 	if db.trace != nil {
 		db.trace(q.Body)
 	}
-	client, err := db.pool.Acquire(ctx)
+	client, err := db.acquire(ctx)
 	if err != nil {
 		return ConnectionError{fmt.Errorf("cannot connect to %s: %w", db.Address, plain(err))}
 	}
-	if err = client.Do(ctx, q); err == nil {
+	err = client.Value().do(ctx, q)
+	if err == nil && !client.Value().IsClosed() {
 		client.Release()
 		return nil
 	}
-	_ = client.Close() // in place of Release: it may be in the middle of a packet
+	client.Destroy() // it may be in the middle of a packet
+	if err == nil {
+		return nil
+	}
 	if err = plain(err); Code(err) != 0 {
 		return err
 	}

@@ -16,6 +16,11 @@ func (n Name) Where() string {
 	return "database = " + Literal(n.Database) + " AND table = " + Literal(n.Table)
 }
 
+// WhereTable is the condition that finds it in system.tables.
+func (n Name) WhereTable() string {
+	return "database = " + Literal(n.Database) + " AND name = " + Literal(n.Table)
+}
+
 // Compare orders names.
 func (n Name) Compare(other Name) int {
 	return cmp.Or(cmp.Compare(n.Database, other.Database), cmp.Compare(n.Table, other.Table))

@@ -1,12 +1,16 @@
 package mysql
 
 import (
+	"cmp"
 	"errors"
+	"net"
 	"net/url"
 	"strings"
 	"time"
 
 	driver "github.com/go-sql-driver/mysql"
+
+	"instep/internal/liveness"
 )
 
 // dialTimeout applies unless the address sets its own.
@@ -14,7 +18,8 @@ const dialTimeout = 10 * time.Second
 
 // Address says how to reach a server. It prints without its password.
 type Address struct {
-	cfg *driver.Config
+	cfg     *driver.Config
+	watcher *liveness.Watcher
 }
 
 // ParseAddress parses a mysql:// URL or a Go MySQL DSN. Its errors never quote the input,
@@ -31,7 +36,19 @@ func ParseAddress(address string) (Address, error) {
 	if cfg.Timeout == 0 {
 		cfg.Timeout = dialTimeout
 	}
-	return Address{cfg}, nil
+	// JDBC gives the account as options, which the driver would send to the server in a SET.
+	user := take(cfg, "user")
+	password := take(cfg, "password")
+	cfg.User, cfg.Passwd = cmp.Or(user, cfg.User), cmp.Or(password, cfg.Passwd)
+	if err := configureTLS(cfg); err != nil {
+		return Address{}, err
+	}
+	return Address{cfg, new(liveness.Watcher)}, nil
+}
+
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address) // a socket's path has none
+	return host
 }
 
 func parseDSN(dsn string) (*driver.Config, error) {

@@ -96,11 +96,7 @@ func openPool(address Address, settings map[string]string, idle int) (*sql.DB, e
 			return nil, err
 		}
 	}
-	connector, err := driver.NewConnector(cfg)
-	if err != nil {
-		return nil, err
-	}
-	pool := sql.OpenDB(connector)
+	pool := sql.OpenDB(watchedConnector{address, cfg})
 	pool.SetMaxIdleConns(idle)
 	return pool, nil
 }

@@ -20,6 +20,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"instep/internal/liveness/pgwatch"
 )
 
 // Printing are the settings under which a value has the text that Parse expects.
@@ -44,17 +46,11 @@ type Address struct {
 	given  map[string]string // the URL's own settings
 }
 
-// ParseAddress reads a postgres:// URL, with libpq's options. Its errors never quote the URL.
+// ParseAddress reads a postgres:// URL with libpq's options, or libpq's key=value form. Its errors never quote it.
 func ParseAddress(address string) (Address, error) {
-	scheme, rest, _ := strings.Cut(address, "://")
-	u, err := url.Parse(address)
-	if err != nil || strings.Contains(u.EscapedPath()+u.EscapedFragment(), "@") || strings.Contains(u.RawQuery, "@") && !strings.Contains(u.RawQuery, "=") {
-		return Address{}, errors.New("the URL is not postgres://user:password@host:port/database; percent-encode @ / ? # % in the password")
-	}
-	config, err := pgxpool.ParseConfig(strings.ToLower(scheme) + "://" + rest)
+	config, err := parseConfig(address)
 	if err != nil {
-		_, cause, _ := strings.Cut(err.Error(), "`: ")
-		return Address{}, fmt.Errorf("the Postgres URL is wrong: %s", cause)
+		return Address{}, err
 	}
 	c := config.ConnConfig
 	given := maps.Clone(c.RuntimeParams)
@@ -68,7 +64,47 @@ func ParseAddress(address string) (Address, error) {
 	c.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, 128<<10), w)
 	}
+	pgwatch.Watch(&c.Config)
 	return Address{config, given}, nil
+}
+
+// settingName matches the name of a setting of the server's.
+var settingName = regexp.MustCompile(`^[\pL\pN_.$]+$`)
+
+func parseConfig(address string) (*pgxpool.Config, error) {
+	form := errors.New("the target is not of the form host=HOST user=USER password='PASSWORD' dbname=DATABASE; put spaces between the pairs, and quotes around a value that has one")
+	if scheme, rest, isURL := strings.Cut(address, "://"); isURL && !strings.Contains(scheme, "=") {
+		form = errors.New("the URL is not postgres://user:password@host:port/database; percent-encode @ / ? # % in the password")
+		u, err := url.Parse(address)
+		if err != nil || strings.Contains(u.EscapedPath()+u.EscapedFragment(), "@") || endsPassword(u.RawQuery) {
+			return nil, form
+		}
+		address = strings.ToLower(scheme) + "://" + rest
+	}
+	config, err := pgxpool.ParseConfig(address)
+	if err != nil {
+		// The driver quotes the address before the cause, and a value in the brackets after it.
+		text := err.Error()
+		cause, _, _ := strings.Cut(text[strings.LastIndex(text, "`: ")+len("`: "):], " (")
+		return nil, fmt.Errorf("%w\n  %s", form, cause)
+	}
+	// Where a separator is wrong, a password is taken for a part of what messages do show.
+	c := config.ConnConfig
+	if strings.ContainsAny(c.Host, "=; ") && !strings.HasPrefix(c.Host, "/") || strings.Contains(strings.ToLower(c.Host+c.User+c.Database), "password=") {
+		return nil, form
+	}
+	for name := range c.RuntimeParams {
+		if !settingName.MatchString(name) {
+			return nil, form
+		}
+	}
+	return config, nil
+}
+
+// endsPassword reports whether a URL's options are rather the rest of a password that has a question mark.
+func endsPassword(options string) bool {
+	name, _, _ := strings.Cut(options, "=")
+	return strings.Contains(name, "@")
 }
 
 func (a Address) String() string {
@@ -136,6 +172,7 @@ func (a Address) Replication(ctx context.Context) (*pgconn.PgConn, error) {
 		}
 		return &gatherer{Conn: conn}, nil
 	}
+	config.BuildFrontend = pgproto3.NewFrontend // the stream is read from the socket itself, so each read of that is a wait
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err != nil {
 		return nil, a.cannotConnect(err)

@@ -17,6 +17,9 @@ type gatherer struct {
 	short bool
 }
 
+// NetConn returns the connection beneath.
+func (g *gatherer) NetConn() net.Conn { return g.Conn }
+
 func (g *gatherer) Read(p []byte) (int, error) {
 	if g.short {
 		// Go's poller would wake for each packet even while nothing reads.

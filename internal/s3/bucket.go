@@ -29,21 +29,25 @@ type Bucket struct {
 // error never quotes the URL.
 func Parse(address string) (*Bucket, error) {
 	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "s3" || u.Host == "" || u.User != nil || u.Port() != "" {
+	if err != nil || u.Scheme != "s3" || u.Host == "" || u.User != nil || u.Port() != "" || strings.Contains(u.Host, ":") {
 		return nil, errors.New("the URL is not s3://bucket/prefix\n  give keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and another server as ?endpoint=https://host")
 	}
 	query := u.Query()
 	for option := range query {
 		if option != "endpoint" && option != "region" {
-			return nil, fmt.Errorf("an s3:// URL has no option %q; it has endpoint and region", option)
+			return nil, errors.New("an s3:// URL has only the options endpoint and region\n  give keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 		}
 	}
 	endpoint, err := url.Parse(cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "https://s3.amazonaws.com"))
 	if err != nil || endpoint.Host == "" || endpoint.User != nil || strings.Trim(endpoint.Path, "/") != "" || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
 		return nil, errors.New("the S3 endpoint is not https://host or http://host:port")
 	}
+	transport, err := watchedTransport(endpoint)
+	if err != nil {
+		return nil, err
+	}
 	client, err := minio.New(endpoint.Host, &minio.Options{
-		Creds: credentials.NewChainCredentials(providers()), Secure: endpoint.Scheme == "https", MaxRetries: 4,
+		Creds: credentials.NewChainCredentials(providers()), Secure: endpoint.Scheme == "https", MaxRetries: 4, Transport: transport,
 		Region: cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
 	})
 	if err != nil {

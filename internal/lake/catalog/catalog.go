@@ -22,6 +22,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	"modernc.org/sqlite"
+
+	"instep/internal/liveness/pgwatch"
 )
 
 // Name is the catalog's name, which other engines must be given.
@@ -119,6 +121,7 @@ func ParseServer(address string) (*Server, error) {
 	config.RuntimeParams["default_transaction_isolation"] = "read committed"
 	// A writer that freezes within a commit must not keep its successor out.
 	config.RuntimeParams["idle_in_transaction_session_timeout"] = "30s"
+	pgwatch.Watch(&config.Config)
 	return &Server{config}, nil
 }
 

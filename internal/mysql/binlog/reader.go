@@ -13,16 +13,13 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	driver "github.com/go-sql-driver/mysql"
 
+	"instep/internal/liveness"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
 )
 
-const (
-	// heartbeat also bounds how long a reader is unaware of transactions that the server has skipped.
-	heartbeat = 250 * time.Millisecond
-	// silence is how long without even a heartbeat the server counts as gone.
-	silence = time.Minute
-)
+// heartbeat also bounds how long a reader is unaware of transactions that the server has skipped.
+const heartbeat = 250 * time.Millisecond
 
 // Start is where to begin reading: after a set of transactions if there is one, else at a position.
 type Start struct {
@@ -37,7 +34,7 @@ func Listen(ctx context.Context, db *mysql.DB, from Start, listener Listener) er
 	if err != nil {
 		return err
 	}
-	conn, stop, err := dial(ctx, cfg)
+	conn, stop, err := dial(ctx, db.Address, cfg)
 	if err != nil {
 		return fmt.Errorf("%w: cannot read the binary log: %w", mysql.ErrLost, err)
 	}
@@ -72,7 +69,7 @@ func Refusal(err error) string {
 	return ""
 }
 
-// transport returns the settings to connect with. With tls=preferred that is whatever the
+// transport returns the settings to connect with. Where TLS is only preferred, that is whatever the
 // driver has settled on, since this client cannot fall back by itself.
 func transport(ctx context.Context, db *mysql.DB) (*driver.Config, error) {
 	cfg := db.Address.Config()
@@ -87,37 +84,38 @@ func transport(ctx context.Context, db *mysql.DB) (*driver.Config, error) {
 }
 
 // dial connects, and closes the socket when the context ends or stop is called.
-func dial(ctx context.Context, cfg *driver.Config) (conn *client.Conn, stop func(), err error) {
+func dial(ctx context.Context, address mysql.Address, cfg *driver.Config) (conn *client.Conn, stop func(), err error) {
+	socket, err := address.Dial(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	ctx, stop = context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { _ = socket.Close() })
 	conn, err = client.ConnectWithDialer(ctx, cfg.Net, cfg.Addr, cfg.User, cfg.Passwd, "",
-		func(ctx context.Context, network, addr string) (net.Conn, error) {
-			socket, err := (&net.Dialer{Timeout: cfg.Timeout}).DialContext(ctx, network, addr)
-			if err == nil {
-				context.AfterFunc(ctx, func() { _ = socket.Close() })
-			}
-			return patient{socket}, err
-		},
+		func(context.Context, string, string) (net.Conn, error) { return socket, nil },
 		func(c *client.Conn) error {
 			if cfg.TLS != nil {
 				c.SetTLSConfig(cfg.TLS)
 			}
 			return nil
 		})
+	if err == nil {
+		err = identify(conn, socket, address)
+	}
 	if err != nil {
 		stop()
 	}
 	return conn, stop, err
 }
 
-// patient gives up on a socket that has been silent for too long. The client's own timeout would be
-// set anew for each event, which costs more than reading one.
-type patient struct{ net.Conn }
-
-func (p patient) Read(to []byte) (int, error) {
-	if err := p.SetReadDeadline(time.Now().Add(silence)); err != nil {
-		return 0, err
+func identify(conn *client.Conn, socket *liveness.Conn, address mysql.Address) error {
+	result, err := conn.Execute(mysql.IdentitySQL)
+	if err != nil {
+		return err
 	}
-	return p.Conn.Read(to)
+	row := result.Values[0]
+	socket.Identify(address.Thread(string(row[0].AsString()), string(row[1].AsString())))
+	return nil
 }
 
 func requestDump(conn *client.Conn, from Start) error {

@@ -1,0 +1,119 @@
+package clickhouse
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"net"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"instep/internal/liveness"
+)
+
+// connection is a client that fails once it has gone silent. The server shows only queries and not
+// connections, so each has a client name of its own, by which its query is found.
+type connection struct {
+	*ch.Client
+	address Address
+	name    string
+	// received counts the bytes since the query in hand began, as the server counts those that it sends.
+	received atomic.Int64
+}
+
+func (a Address) connect(ctx context.Context) (*connection, error) {
+	options := a.options
+	socket, err := (&net.Dialer{Timeout: options.DialTimeout}).DialContext(ctx, "tcp", options.Address)
+	if err != nil {
+		return nil, err
+	}
+	watched := a.watcher.Watch(socket)
+	var stream net.Conn = watched
+	if options.TLS != nil {
+		stream = tls.Client(watched, options.TLS)
+	}
+	c := &connection{address: a, name: "instep " + rand.Text()[:12]}
+	options.ClientName = c.name
+	if c.Client, err = ch.Connect(ctx, counted{stream, &c.received}, options); err != nil {
+		watched.Close()
+		return nil, err
+	}
+	watched.Identify(c)
+	return c, nil
+}
+
+type counted struct {
+	net.Conn
+	received *atomic.Int64
+}
+
+func (c counted) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.received.Add(int64(n))
+	return n, err
+}
+
+// rowsWithin is how many of liveness's periods the server waits for more of an INSERT's rows. It would
+// otherwise show the query as running for five minutes after the connection has died.
+const rowsWithin = 6
+
+func (c *connection) do(ctx context.Context, q ch.Query) error {
+	if len(q.Input) > 0 {
+		seconds := max(1, int(rowsWithin*liveness.Period.Seconds()))
+		q.Settings = append([]ch.Setting{{Key: "receive_timeout", Value: strconv.Itoa(seconds)}}, q.Settings...)
+	}
+	c.received.Store(0)
+	return c.Do(ctx, q)
+}
+
+// Probe implements liveness.Session. A query counts as idle if it has sent what has not arrived.
+func (c *connection) Probe(ctx context.Context, end bool) liveness.State {
+	state, err := c.probe(ctx, end)
+	switch {
+	case err == nil:
+		return state
+	case ch.IsException(err):
+		return liveness.Unknown
+	}
+	return liveness.Unreachable
+}
+
+func (c *connection) probe(ctx context.Context, end bool) (liveness.State, error) {
+	options := c.address.options
+	options.Database = "system"
+	options.ReadTimeout = ch.NoTimeout // the context has one
+	client, err := ch.Dial(ctx, options)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = client.Close() }() // the answer is in
+	if client.ServerInfo().DisplayName != c.ServerInfo().DisplayName {
+		return liveness.Unknown, nil // a load balancer has chosen another server
+	}
+	ours := "user = currentUser() AND endsWith(client_name, " + Literal(c.name) + ")"
+	var sent proto.ColUInt64
+	var kind proto.ColStr
+	state, onlyReads := liveness.Gone, false
+	err = client.Do(ctx, ch.Query{
+		Body:   "SELECT ProfileEvents['NetworkSendBytes'], toString(query_kind) FROM system.processes WHERE " + ours,
+		Result: proto.Results{{Data: &sent}, {Data: &kind}},
+		OnResult: func(_ context.Context, block proto.Block) error {
+			if block.Rows > 0 {
+				state, onlyReads = liveness.Working, kind.Row(0) == "Select"
+				if int64(sent[0]) > c.received.Load() {
+					state = liveness.Idle
+				}
+			}
+			return nil
+		},
+	})
+	// One that writes is left to finish, since ClickHouse would not take back what it has written.
+	if err == nil && end && state == liveness.Idle && onlyReads {
+		var ignored proto.Results
+		err = client.Do(ctx, ch.Query{Body: "KILL QUERY WHERE " + ours + " ASYNC", Result: ignored.Auto(), OnResult: func(context.Context, proto.Block) error { return nil }})
+	}
+	return state, err
+}
