@@ -45,6 +45,7 @@ const (
 	serverAt   = 5
 	sizeAt     = 9
 	nextAt     = 13
+	flagsAt    = 17
 	headerSize = replication.EventHeaderSize
 	// telltaleSize takes in a rows event's table id.
 	telltaleSize = headerSize + 6
@@ -134,6 +135,10 @@ func (d *decoder) dispatch(raw []byte) error {
 		delete(d.unwished, id)
 	case d.unwanted(raw):
 		return nil
+	case !Known(kind) && binary.LittleEndian.Uint16(raw[flagsAt:])&replication.LOG_EVENT_IGNORABLE_F != 0:
+		return nil
+	case kind == replication.UNKNOWN_EVENT:
+		return errors.New("an event has no type")
 	}
 	return d.listener.Event(Event{Type: kind, Raw: raw, Body: d.body(raw), End: d.at})
 }

@@ -62,18 +62,6 @@ func (p Parser) Parse(e Event) (replication.Event, error) {
 	return parsed.Event, nil
 }
 
-// Opaque says what an event is if it may change any table, and otherwise returns "".
-func Opaque(kind replication.EventType) string {
-	switch kind {
-	case replication.EXECUTE_LOAD_QUERY_EVENT:
-		return "a LOAD DATA logged as a statement"
-	case replication.INCIDENT_EVENT:
-		return "changes that the server failed to log"
-	default:
-		return ""
-	}
-}
-
 type parsing struct {
 	Handler
 	parser Parser

@@ -53,17 +53,25 @@ func (st *stream) handle(e *event, h change.Handler) error {
 	if st.tx.open {
 		return st.content(e, h)
 	}
+	if e.unknown() {
+		st.doubtAll(h, binlog.Opaque(e.kind))
+	}
 	if st.moveTo(e.end); e.kind == replication.FORMAT_DESCRIPTION_EVENT {
 		st.place.Born = e.time
 	}
 	return nil
 }
 
+// unknown reports whether the event is of a type that may hold rows, for all that can be told.
+func (e *event) unknown() bool { return e.kind != 0 && !binlog.Known(e.kind) }
+
 // content handles an event that may change rows.
 func (st *stream) content(e *event, h change.Handler) error {
 	switch {
 	case st.tx.xa != nil:
 		st.hold(e)
+	case e.unknown():
+		st.doubtAll(h, binlog.Opaque(e.kind))
 	case e.kind == replication.TABLE_MAP_EVENT:
 		st.mapTable(e.table)
 	case binlog.RowsKind(e.kind) != binlog.NotRows:

@@ -42,7 +42,7 @@ func (st *stream) hold(e *event) {
 			p.Tables = append(p.Tables, name)
 		}
 	}
-	if p.Statements = p.Statements || binlog.IsQuery(e.kind); !p.held {
+	if p.Statements = p.Statements || binlog.IsQuery(e.kind) || e.unknown(); !p.held {
 		return
 	}
 	kept := *e
