@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -136,6 +137,8 @@ the parts that the store lacks. After an interruption the same command carries o
 	cmd.Flags().BoolVar(&opts.SchemaOnly, "schema-only", false, "only the definitions")
 	cmd.Flags().BoolVar(&check, "check-parts-columns", true, "refuse parts whose column types differ from the table's, unless a mutation explains it")
 	cmd.Flags().BoolVar(&opts.SkipColumnCheck, "skip-check-parts-columns", false, "save such parts as they are")
+	cmd.Flags().DurationVar(&opts.MutationWait, "wait-for-mutations", 10*time.Minute, "how long to wait for a mutation that a restore could not repeat exactly, or that may hold a key")
+	cmd.Flags().BoolVar(&opts.SaveInexact, "save-inexact-mutations", false, "save such a mutation as it is")
 	return cmd
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -131,11 +132,11 @@ func (a *app) backupDeleteCommand() *cobra.Command {
 }
 
 func (a *app) backupPruneCommand() *cobra.Command {
-	var keep int
+	var opts backup.PruneOptions
 	cmd := &cobra.Command{
 		Use:     "prune STORE",
-		Short:   "Remove all but the newest backups, and the parts that those do not need",
-		Long:    "Prune is safe beside a running create. It also removes a backup that has been\nincomplete for a day.",
+		Short:   "Remove all but the newest backups of each database",
+		Long:    "Prune removes a backup once each of its databases is in --keep newer ones that hold at\nleast as much of it. It is safe beside a running create, and also removes a backup that\nhas been incomplete for a day.",
 		Example: "  instep backup prune /backups --keep 7",
 		Args:    wordsOfUse,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -143,26 +144,28 @@ func (a *app) backupPruneCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if keep < 1 {
+			if opts.Keep < 1 {
 				return usageError{errors.New("--keep must say how many backups stay: 1 or more")}
 			}
-			return a.printRemoval(store.Prune(cmd.Context(), keep))
+			return a.printRemoval(store.Prune(cmd.Context(), opts))
 		},
 	}
-	cmd.Flags().IntVar(&keep, "keep", 0, "how many complete backups stay")
+	cmd.Flags().IntVar(&opts.Keep, "keep", 0, "how many backups of each database stay")
+	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "say what would be removed, and change nothing")
 	return cmd
 }
 
 func (a *app) printRemoval(removal backup.Removal, err error) error {
+	names := cmp.Or(strings.Join(removal.Backups, ", "), "no backup")
 	switch {
 	case err != nil:
 		return err
 	case a.json:
 		printJSON(a.stdout, removal)
-	case len(removal.Backups) == 0:
-		fmt.Fprintf(a.stdout, "removed no backup; freed %s\n", byteCount(removal.Freed))
+	case removal.DryRun:
+		fmt.Fprintf(a.stdout, "would remove %s; would free %s\n", names, byteCount(removal.Freed))
 	default:
-		fmt.Fprintf(a.stdout, "removed %s; freed %s\n", strings.Join(removal.Backups, ", "), byteCount(removal.Freed))
+		fmt.Fprintf(a.stdout, "removed %s; freed %s\n", names, byteCount(removal.Freed))
 	}
 	return nil
 }

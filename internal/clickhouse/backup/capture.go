@@ -35,6 +35,7 @@ type capturer struct {
 	mu       sync.Mutex
 	captured map[clickhouse.Name]*object
 	failures map[clickhouse.Name]string // of mutations
+	listed   []*object                  // all that the databases hold, chosen or not
 	matched  map[string]bool            // those of the Partitions that some part is in
 }
 
@@ -47,6 +48,7 @@ func (c *capturer) capture(ctx context.Context, databases []database) ([]*object
 		if err != nil {
 			return nil, err
 		}
+		c.listed = all
 		listed, broken, err := c.selection.choose(all)
 		if err != nil {
 			return nil, err
@@ -58,7 +60,7 @@ func (c *capturer) capture(ctx context.Context, databases []database) ([]*object
 		for _, o := range listed {
 			switch {
 			case !utf8.ValidString(o.name().String()):
-				return nil, fmt.Errorf("the name %q is not UTF-8\n  rename the table, or leave it out with --tables", o.name())
+				return nil, fmt.Errorf("the name %q is not UTF-8\n  rename the table, or %s", o.name(), leaveOut(o.name()))
 			case o.storage().lazy:
 				return nil, lazyError(o.storage().name())
 			case o.sameAs(c.captured[o.name()]):
@@ -88,7 +90,7 @@ func (c *capturer) capture(ctx context.Context, databases []database) ([]*object
 }
 
 func restless(name clickhouse.Name) error {
-	return fmt.Errorf("%s has changed during each of %d attempts to freeze it\n  try again when it is altered, mutated or replaced less often, or leave it out with --tables", name, maxTries)
+	return fmt.Errorf("%s has changed during each of %d attempts to freeze it\n  try again when it is altered, mutated or replaced less often, or %s", name, maxTries, leaveOut(name))
 }
 
 // forgetChangedCopies has all of a copy frozen again if any of it has changed but for its rows. So is
@@ -118,18 +120,31 @@ func (c *capturer) forgetChangedCopies(ctx context.Context, listed []*object, ge
 // captureObject leaves an object that is no longer as it was listed to the next round.
 func (c *capturer) captureObject(ctx context.Context, o *object) error {
 	table, failure := o.storage(), ""
-	for try := 1; table.hasParts() && table.Unsaved == "" && !c.SchemaOnly; try++ {
+	if !table.hasParts() && table.Unsaved != "" && !c.SchemaOnly && len(c.Partitions) == 0 {
+		if err := c.carry(ctx, table); err != nil {
+			return fmt.Errorf("cannot back up %s: %w\n  %s; --schema-only saves its definition", o.name(), err, leaveOut(o.name()))
+		}
+	}
+	for try := 1; table.hasParts() && table.Carrier == "" && table.Unsaved == "" && !c.SchemaOnly; try++ {
 		r, settled, err := c.captureTable(ctx, table)
 		switch {
 		case err != nil:
 			return fmt.Errorf("cannot back up %s: %w", o.name(), err)
 		case !table.sameAs(r.table):
 			return nil
-		case !settled && try == maxTries:
-			return restless(o.name())
 		}
-		if failure = r.failure; settled {
+		if risks := table.risks(); settled && len(risks) > 0 && !c.SaveInexact {
+			if err := c.outwait(ctx, table, risks[0]); err != nil {
+				return fmt.Errorf("cannot back up %s: %w", o.name(), err)
+			}
+			settled = false
+		}
+		if settled {
+			failure = r.failure
 			break
+		}
+		if try == maxTries {
+			return restless(o.name())
 		}
 	}
 	c.mu.Lock()

@@ -20,11 +20,11 @@ var ownTables = []string{"Atomic", "Ordinary", "Replicated", "Lazy", "Memory"}
 // rowless are the engines, or the beginnings of their names, whose tables keep no rows on this server.
 var rowless = strings.Fields(`View LiveView MaterializedView Dictionary Null Merge Distributed Buffer Alias Loop Remote GenerateRandom Fuzz Executable
 	MySQL PostgreSQL MongoDB Redis ODBC JDBC SQLite ExternalDistributed YTsaurus ArrowFlight Hive URL S3 GCS OSS COSN Azure HDFS Iceberg DeltaLake Hudi Paimon
-	Kafka RabbitMQ NATS FileLog`)
+	MaterializedPostgreSQL Kafka RabbitMQ NATS FileLog`)
 
 // databases returns the address's database, or all the users'.
 func (h *host) databases(ctx context.Context) ([]database, error) {
-	where := "name NOT IN ('system', 'information_schema', 'INFORMATION_SCHEMA') AND engine != 'Overlay' AND NOT match(name, '^instep_(restore|rehearsal)_')"
+	where := "name NOT IN ('system', 'information_schema', 'INFORMATION_SCHEMA') AND engine != 'Overlay' AND NOT match(name, '^instep_(backup|restore|rehearsal)_')"
 	if h.Named {
 		where = "name = " + clickhouse.Literal(h.Database)
 	}
@@ -102,7 +102,7 @@ func (h *host) readObjects(ctx context.Context, where string) ([]*object, error)
 		o := &object{Database: row[0], Name: row[1], Engine: row[2], Definition: escapeBytes(row[3]), uuid: row[4], lazy: row[6] == "1", OfCopy: sink.Made(row[1], row[5])}
 		o.Replicated = strings.HasPrefix(o.Engine, "Replicated")
 		if !o.hasParts() && !slices.ContainsFunc(rowless, func(engine string) bool { return strings.HasPrefix(o.Engine, engine) }) {
-			o.Unsaved = "the engine " + o.Engine + " cannot be backed up"
+			o.Unsaved = "the engine " + o.Engine + " has no partitions" // until its rows are carried
 		}
 		objects[i] = o
 	}
@@ -111,7 +111,7 @@ func (h *host) readObjects(ctx context.Context, where string) ([]*object, error)
 
 func lazyError(name clickhouse.Name) error {
 	return fmt.Errorf("the server hides the parts and the mutations of %s, since its database has lazy_load_tables\n"+
-		"  run DETACH TABLE and ATTACH TABLE on it, which load it fully, or leave it out with --tables", name)
+		"  run DETACH TABLE and ATTACH TABLE on it, which load it fully, or %s", name, leaveOut(name))
 }
 
 // sameAs reports whether two readings are of one object, with one definition.
@@ -155,7 +155,7 @@ func (r reading) sameAs(other reading) bool {
 }
 
 func (h *host) read(ctx context.Context, table clickhouse.Name) (r reading, err error) {
-	found, err := h.readObjects(ctx, "database = "+clickhouse.Literal(table.Database)+" AND name = "+clickhouse.Literal(table.Table))
+	found, err := h.readObjects(ctx, table.WhereTable())
 	if err != nil || len(found) == 0 {
 		return r, err
 	}
@@ -183,7 +183,7 @@ func (h *host) read(ctx context.Context, table clickhouse.Name) (r reading, err 
 		" AND (startsWith(name, 'patch-') OR disk_name NOT IN ("+h.plainDisks()+")) ORDER BY name")
 	for _, row := range rows {
 		if !h.disks[row[1]].plain {
-			return r, fmt.Errorf("its part %s is on the disk %s, which is remote or encrypted\n  leave the table out with --tables %s", row[0], row[1], clickhouse.Literal("!"+table.String()))
+			return r, fmt.Errorf("its part %s is on the disk %s, which is remote or encrypted\n  %s", row[0], row[1], leaveOut(table))
 		}
 		r.patches = append(r.patches, patch{row[0], row[1], row[2]})
 	}

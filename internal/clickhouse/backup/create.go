@@ -17,6 +17,9 @@ type CreateOptions struct {
 	Partitions      []string // ids or values
 	SchemaOnly      bool
 	SkipColumnCheck bool
+	// MutationWait bounds the wait for a mutation that cannot be saved exactly, unless SaveInexact saves it.
+	MutationWait time.Duration
+	SaveInexact  bool
 }
 
 // Created describes a new backup.
@@ -35,12 +38,12 @@ func (s *Store) Create(ctx context.Context, server Server, name string, opts Cre
 		return created, err
 	}
 	defer h.Close()
-	f, err := newFreezer(h)
+	f, err := newFreezer(ctx, h)
 	if err != nil {
 		return created, err
 	}
 	defer func() {
-		if failure := f.unfreeze(); failure != nil {
+		if failure := f.unfreeze(ctx); failure != nil {
 			opts.warnf("%s; the next backup tries again", failure)
 		}
 	}()
@@ -87,7 +90,7 @@ func (s *Store) vacant(ctx context.Context, name string) error {
 
 // describe freezes the tables, and returns a manifest that lacks only the keys of its pieces.
 func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest, err error) {
-	m = &manifest{Created: time.Now().UTC(), Server: f.version, SchemaOnly: opts.SchemaOnly, Partitions: opts.Partitions}
+	m = &manifest{Created: time.Now().UTC(), Server: f.version, ServerID: f.id, SchemaOnly: opts.SchemaOnly, Partitions: opts.Partitions}
 	if m.Databases, err = f.databases(ctx); err != nil {
 		return nil, err
 	}
@@ -101,7 +104,15 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 	}
 	for _, o := range detached {
 		if c.selection.has(o.name()) {
-			opts.warnf("%s is not in the backup, since it is detached", o.name())
+			return nil, fmt.Errorf("cannot back up %s, since it is detached\n  run ATTACH TABLE %s, or %s", o.name(), o.name().SQL(), leaveOut(o.name()))
+		}
+	}
+	for i, d := range m.Databases {
+		m.Databases[i].Omitted = []string{}
+		for _, o := range slices.Concat(c.listed, detached) {
+			if o.Database == d.Name && !c.selection.has(o.name()) {
+				m.Databases[i].Omitted = append(m.Databases[i].Omitted, o.Name)
+			}
 		}
 	}
 	if len(opts.Tables) > 0 {
@@ -128,9 +139,6 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 		for _, caveat := range o.caveats(m.SchemaOnly) {
 			opts.Warn(caveat)
 		}
-		if slices.ContainsFunc(o.storage().Mutations, mutation.mayHoldKey) {
-			opts.warnf("a pending mutation of %s may hold a key, and is in the backup as it is", o.name())
-		}
 		if failure := c.failures[o.name()]; failure != "" && len(o.storage().Mutations) > 0 {
 			opts.warnf("a mutation of %s is failing, and will in a restore too: %s", o.name(), failure)
 		}
@@ -155,13 +163,8 @@ func (o *object) caveats(schemaOnly bool) (caveats []string) {
 	if o.definition().HidesSecret() {
 		caveats = append(caveats, fmt.Sprintf("the definition of %s has a password or a key, which is not in the backup; a restored one needs it set again", o.name()))
 	}
-	for _, m := range o.storage().Mutations {
-		for i, command := range m.parsed() {
-			why := command.Unrepeatable(o.storage().definition())
-			if caveat := fmt.Sprintf("a pending mutation of %s %s, so a restore cannot repeat it exactly: %s", o.name(), why, syntax.Redact(m.Commands[i])); why != "" && !slices.Contains(caveats, caveat) {
-				caveats = append(caveats, caveat)
-			}
-		}
+	for _, risk := range o.storage().risks() {
+		caveats = append(caveats, fmt.Sprintf("a pending mutation of %s %s", o.name(), risk))
 	}
 	return caveats
 }

@@ -3,10 +3,12 @@ package backup
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 const patchable = ", enable_block_number_column = 1, enable_block_offset_column = 1"
@@ -232,9 +234,21 @@ func TestUnrepeatableMutations(t *testing.T) {
 	w.sixRows("z", compact)
 	w.queue("ALTER TABLE $db.a DELETE WHERE id IN (SELECT id FROM $db.z WHERE p = 1)", "ALTER TABLE $db.a UPDATE x = rand() % 1 WHERE now() > 0",
 		"ALTER TABLE $db.a UPDATE s = 'now()' WHERE id IN (1.5, 2)", "ALTER TABLE $db.a UPDATE s = hex(aes_encrypt_mysql('aes-128-ecb', s, 'a key of 16 long')) WHERE 1")
-	w.create("b")
+	_, err := w.tryCreate("b", CreateOptions{})
+	w.fails(err, "$db.a: a pending mutation reads a table", "--save-inexact-mutations")
+	_, err = w.tryCreate("b", CreateOptions{SaveInexact: true})
+	w.must(err)
 	w.warned("$db.a reads a table", "$db.a calls rand()", "$db.a may hold a key")
-	w.settle("a")
+
+	waiting := CreateOptions{Options: w.options(), MutationWait: time.Minute}
+	waiting.Warn = func(string) { w.sql("SYSTEM START MERGES $db.a") }
+	created, err := w.store.Create(t.Context(), w.at(w.db), "waited", waiting)
+	if w.must(err); created.Mutations != 0 {
+		t.Fatalf("%d mutations were saved", created.Mutations)
+	}
+	if text, err := os.ReadFile(w.glob("backups/waited~*")[0]); err != nil || strings.Contains(string(text), "a key of") {
+		t.Fatalf("the manifest has the key, or %v", err)
+	}
 	w.sql("DROP TABLE $db.z")
 	w.restore("b")
 	w.same("a")

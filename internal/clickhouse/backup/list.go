@@ -28,7 +28,7 @@ type Summary struct {
 	Tables    int       `json:"tables"` // with views and dictionaries
 	Parts     int       `json:"parts"`
 	Bytes     int64     `json:"bytes"` // with those that it shares
-	// Partial says that it was made with --schema-only or --partitions.
+	// Partial says that it lacks tables or rows of its databases.
 	Partial bool   `json:"partial,omitempty"`
 	Problem string `json:"problem,omitempty"`
 }
@@ -37,6 +37,10 @@ func (m *manifest) summary(name string) Summary {
 	s := Summary{Name: name, State: Complete, Created: m.Created, Databases: []string{}, Tables: len(m.Objects), Partial: m.SchemaOnly || len(m.Partitions) > 0}
 	for _, d := range m.Databases {
 		s.Databases = append(s.Databases, d.Name)
+		s.Partial = s.Partial || len(d.Omitted) > 0
+	}
+	for _, o := range m.Objects {
+		s.Partial = s.Partial || o.storage().Unsaved != ""
 	}
 	s.Parts, s.Bytes = measure(m.Objects)
 	return s

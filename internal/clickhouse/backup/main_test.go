@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -82,6 +83,16 @@ func (w *world) fails(err error, texts ...string) {
 			w.Fatalf("got the error %v, and want one with %q", err, w.plain(text))
 		}
 	}
+}
+
+// advised returns the part of an error's advice that a pattern's group matches.
+func (w *world) advised(err error, pattern string) string {
+	w.Helper()
+	match := regexp.MustCompile(pattern).FindStringSubmatch(fmt.Sprint(err))
+	if match == nil {
+		w.Fatalf("got the error %v, and want advice like %s", err, pattern)
+	}
+	return match[1]
 }
 
 func (w *world) plain(text string) string {

@@ -17,6 +17,8 @@ import (
 type manifest struct {
 	Created time.Time `json:"created"`
 	Server  string    `json:"server_version"`
+	// ServerID tells the shards of a cluster apart. It may be missing.
+	ServerID string `json:"server_id,omitempty"`
 	// SchemaOnly and Partitions say which rows it did not set out to hold.
 	SchemaOnly bool       `json:"schema_only,omitempty"`
 	Partitions []string   `json:"partitions,omitempty"`
@@ -30,6 +32,8 @@ type database struct {
 	Comment string `json:"comment,omitempty"`
 	// Definition is kept for a database whose tables are those of another system.
 	Definition string `json:"definition,omitempty"`
+	// Omitted are its tables that the backup leaves out. It is nil where that was not recorded.
+	Omitted []string `json:"omitted,omitzero"`
 }
 
 // object is a table, a view or a dictionary.
@@ -42,6 +46,8 @@ type object struct {
 	Replicated bool `json:"replicated,omitempty"`
 	// OfCopy says that it belongs to a copy that instep run keeps.
 	OfCopy bool `json:"of_copy,omitempty"`
+	// Carrier defines the MergeTree that the parts are of, if the table has another engine. It is of format 2.
+	Carrier string `json:"carrier,omitempty"`
 	// Unsaved says why the rows that it holds are not in the backup.
 	Unsaved   string     `json:"unsaved,omitempty"`
 	Parts     []*part    `json:"parts,omitempty"`
@@ -55,7 +61,7 @@ type object struct {
 
 func (o *object) name() clickhouse.Name { return clickhouse.Name{Database: o.Database, Table: o.Name} }
 
-func (o *object) hasParts() bool { return strings.HasSuffix(o.Engine, "MergeTree") }
+func (o *object) hasParts() bool { return strings.HasSuffix(o.Engine, "MergeTree") || o.Carrier != "" }
 
 // storage is the table that holds the object's rows, if it has any.
 func (o *object) storage() *object {
@@ -89,10 +95,6 @@ type mutation struct {
 
 func (m mutation) owedTo(p partName) bool {
 	return m.Number > p.version && (m.Partition == "" || m.Partition == p.partition)
-}
-
-func (m mutation) mayHoldKey() bool {
-	return slices.ContainsFunc(m.Commands, syntax.MayHoldSecret)
 }
 
 // partName is what the name of a part says.
@@ -154,6 +156,14 @@ func measure(objects []*object) (parts int, bytes int64) {
 		}
 	}
 	return parts, bytes
+}
+
+// format is the lowest that describes the backup, so that the first release can still restore most.
+func (m *manifest) format() int {
+	if slices.ContainsFunc(m.Objects, func(o *object) bool { return o.storage().Carrier != "" }) {
+		return 2
+	}
+	return 1
 }
 
 // validate sees to it that no name in the manifest leads out of the store or out of a table's folder.

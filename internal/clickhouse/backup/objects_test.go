@@ -113,24 +113,88 @@ func TestDisksAndOrderOfParts(t *testing.T) {
 	w.expect("SELECT p, x FROM $to.t FINAL ORDER BY p", "1\t111\n2\t100")
 }
 
+func TestOtherEngines(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	var names []string
+	for _, engine := range []string{"Log", "TinyLog", "StripeLog", "Memory", "Join(ANY, LEFT, x)", "File(Native)"} {
+		name, _, _ := strings.Cut(engine, "(")
+		columns := " (x UInt64, `a b` Array(LowCardinality(Nullable(String)))) ENGINE = "
+		if name == "Log" {
+			columns = strings.Replace(columns, ") ENGINE", ", drawn UInt64 MATERIALIZED rand64(), twice UInt64 ALIAS x * 2) ENGINE", 1)
+		}
+		names = append(names, name, "empty_"+name)
+		w.sql("CREATE TABLE $db."+name+columns+engine, "CREATE TABLE $db.empty_"+name+columns+engine, "INSERT INTO $db."+name+" VALUES (2, ['a', NULL]), (1, [])")
+	}
+	w.sql("CREATE MATERIALIZED VIEW $db.mv ENGINE = Memory AS SELECT x FROM $db.Log", "INSERT INTO $db.Log VALUES (0, [])")
+	if w.create("b").Partial {
+		t.Fatal("it is listed as partial")
+	}
+	check := func() {
+		w.warned()
+		w.same(append(names[:len(names)-1:len(names)-1], "mv")...) // an empty File cannot be read
+		w.expect("SELECT x, drawn FROM $to.Log SETTINGS max_threads = 1", w.sql("SELECT x, drawn FROM $db.Log SETTINGS max_threads = 1"))
+		if got, want := w.definitions(w.to), w.definitions(w.db); got != want {
+			t.Fatalf("the definitions are\n%s\nand not\n%s", got, want)
+		}
+		w.sql("INSERT INTO $to.Log VALUES (7, [])", "INSERT INTO $to.empty_Log VALUES (7, [])")
+		w.expect("SELECT sum(x), count() FROM $to.mv", "7\t2")
+		w.tidy(w.to)
+	}
+	w.restore("b")
+	check()
+	w.must(w.tryRestore("b", RestoreOptions{Replace: true}))
+	check()
+	if text, err := os.ReadFile(w.glob("backups/*")[0]); err != nil || !strings.HasPrefix(string(text), `{"format":2`) {
+		t.Fatalf("the first release would restore the tables empty, or %v", err)
+	}
+
+	_, err := w.tryCreate("schema", CreateOptions{SchemaOnly: true, Tables: []string{"Log"}})
+	w.must(err)
+	w.must(w.tryRestore("schema", RestoreOptions{Replace: true}))
+	w.warned("$to.Log stays as it is")
+	w.expect("SELECT count() FROM $to.Log", "4")
+}
+
+// It runs alone, since it looks at every database.
+func TestCarriersAreDropped(t *testing.T) {
+	w := newWorld(t)
+	w.sql("CREATE TABLE $db.t ENGINE = Log AS SELECT 1 AS x", "CREATE DATABASE "+shadowPrefix+nonce()) // as a kill leaves it
+	w.create("b")
+	w.expect("SHOW DATABASES LIKE '"+shadowPrefix+"%'", "")
+	w.unfrozen()
+}
+
 func TestWhatCannotBeSaved(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	w.sql("CREATE TABLE $db.log ENGINE = Log AS SELECT 1 AS x", "CREATE MATERIALIZED VIEW $db.mv ENGINE = Memory AS SELECT * FROM $db.log",
-		"CREATE DICTIONARY $db.d (x UInt64) PRIMARY KEY x SOURCE(CLICKHOUSE(DB '$db' TABLE 'log' USER 'guarded' PASSWORD 's3cret')) LAYOUT(FLAT()) LIFETIME(0)",
+	w.sql("CREATE TABLE $db.t ENGINE = MergeTree ORDER BY x AS SELECT 1 AS x", "CREATE TABLE $db.`a,\"set'` ENGINE = Set AS SELECT 1 AS x",
+		"CREATE DICTIONARY $db.d (x UInt64) PRIMARY KEY x SOURCE(CLICKHOUSE(DB '$db' TABLE 't' USER 'guarded' PASSWORD 's3cret')) LAYOUT(FLAT()) LIFETIME(0)",
 		"CREATE TABLE $db.aside (x UInt8) ENGINE = MergeTree ORDER BY x", "DETACH TABLE $db.aside")
-	w.create("b")
-	warnings := []string{"the rows of $db.log are not in the backup, only its definition: the engine Log", "the rows of $db.mv", "$db.d has a password"}
-	w.warned(append(warnings, "$db.aside is not in the backup, since it is detached")...)
-	if text, err := os.ReadFile(w.glob("backups/*")[0]); err != nil || strings.Contains(string(text), "s3cret") {
+	_, err := w.tryCreate("b", CreateOptions{})
+	w.fails(err, "the rows of the engine Set cannot be saved")
+	rest := CreateOptions{Tables: []string{w.advised(err, `--tables '([^']*)'`)}}
+	_, err = w.tryCreate("b", rest)
+	w.fails(err, "$db.aside, since it is detached")
+	_, failure := w.tryCreate("without", CreateOptions{Tables: append(rest.Tables, w.advised(err, `--tables '([^']*)'`))})
+	w.must(failure)
+	w.sql(w.advised(err, `run (ATTACH .*), or`))
+	_, err = w.tryCreate("schema", CreateOptions{SchemaOnly: true})
+	w.must(err)
+	w.warnings = nil
+
+	created, err := w.tryCreate("b", rest)
+	if w.must(err); !created.Partial {
+		t.Fatal("it is listed as whole")
+	}
+	w.warned("$db.d has a password")
+	if text, err := os.ReadFile(w.glob("backups/b~*")[0]); err != nil || strings.Contains(string(text), "s3cret") {
 		t.Fatalf("the manifest has the password, or %v", err)
 	}
 	w.restore("b")
-	w.warned(warnings...)
-	w.sql("INSERT INTO $to.log VALUES (7)")
-	w.expect("SELECT * FROM $to.mv", "7")
+	w.warned("$db.d has a password")
 	w.must(w.tryRestore("b", RestoreOptions{Replace: true, Into: w.db}))
-	w.warned("$db.log stays as it is", "$db.mv stays as it is", "$db.d stays as it is")
+	w.warned("$db.d stays as it is")
 	w.expect("SELECT * FROM $db.d", "1")
 }
 

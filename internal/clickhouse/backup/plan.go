@@ -164,6 +164,9 @@ func (r *restorer) checkCovers(ctx context.Context, it *item) error {
 	if !r.manifest.SchemaOnly && len(r.manifest.Partitions) == 0 {
 		return nil
 	}
+	if it.old.storage().Unsaved != "" { // it has rows, and no partitions to count them by
+		return fmt.Errorf("the backup has only some rows, so replacing %s would lose its own\n  restore --into another database, or drop the table first", it.to)
+	}
 	if it.old.storage().lazy {
 		return lazyError(it.old.storage().name())
 	}

@@ -140,7 +140,7 @@ func (r *restorer) run(ctx context.Context, targets []*target, items []*item) (e
 		}
 		it.target.touched = true
 		if err := r.publish(ctx, it); err != nil {
-			return fmt.Errorf("cannot put %s in place: %w\n  mend the cause, or leave it out with --tables %s", it.to, err, clickhouse.Literal("!"+it.name().String()))
+			return fmt.Errorf("cannot put %s in place: %w\n  mend the cause, or %s", it.to, err, leaveOut(it.name()))
 		}
 	}
 	for _, it := range r.items {

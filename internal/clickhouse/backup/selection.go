@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"instep/internal/clickhouse"
 )
@@ -61,4 +63,16 @@ func (s selection) choose(objects []*object) (chosen []*object, broken map[strin
 		}
 	}
 	return chosen, broken, nil
+}
+
+// leaveOut advises a pattern that excludes a table, quoted for a shell. The flag splits at commas and
+// reads quotes, so a wildcard stands for any character that could be misread.
+func leaveOut(name clickhouse.Name) string {
+	pattern := strings.Map(func(r rune) rune {
+		if strings.ContainsRune(`,"'*`, r) || !unicode.IsPrint(r) || r == utf8.RuneError {
+			return '?'
+		}
+		return r
+	}, name.String())
+	return "leave it out with --tables '!" + pattern + "'"
 }

@@ -49,6 +49,7 @@ func settings() map[string]string {
 type host struct {
 	*clickhouse.DB
 	version string
+	id      string // the UUID of its data folder, if it has one
 	disks   map[string]disk
 	mounts  map[string]string // from the server's paths to ours, each with a final slash
 	owner   owner
@@ -85,6 +86,9 @@ func (h *host) locate(ctx context.Context, dataPaths []string) error {
 	for _, row := range rows {
 		h.disks[row[0]], h.version, uuid = disk{row[1], row[2] == "1"}, row[3], row[4]
 	}
+	if strings.Trim(uuid, "0-") != "" {
+		h.id = uuid
+	}
 	for _, given := range dataPaths {
 		theirs, ours, paired := strings.Cut(given, "=")
 		if !paired {
@@ -105,7 +109,7 @@ func (h *host) locate(ctx context.Context, dataPaths []string) error {
 	if err != nil {
 		return err
 	}
-	if stored, err := os.ReadFile(h.local(home + "uuid")); err == nil && strings.Trim(uuid, "0-") != "" && strings.TrimSpace(string(stored)) != uuid {
+	if stored, err := os.ReadFile(h.local(home + "uuid")); err == nil && h.id != "" && strings.TrimSpace(string(stored)) != h.id {
 		return h.elsewhere(home, errors.New(h.local(home)+" is another server's"))
 	}
 	stat := info.Sys().(*syscall.Stat_t)

@@ -15,7 +15,7 @@ import (
 )
 
 // Frozen parts are in shadow/instep_backup_NONCE_N on each disk. The process that needs them holds the
-// lock instep_backup_NONCE.
+// lock instep_backup_NONCE, which is also the name of its database of carriers.
 const shadowPrefix = "instep_backup_"
 
 // freezer holds parts in place with hard links, while the server merges and mutates on.
@@ -23,13 +23,19 @@ type freezer struct {
 	*host
 	name    string
 	freezes atomic.Int64
+	carries atomic.Bool // it may have made its database
 	unlock  func()
 }
 
 // newFreezer also unfreezes what killed backups have left.
-func newFreezer(h *host) (*freezer, error) {
+func newFreezer(ctx context.Context, h *host) (*freezer, error) {
 	f := &freezer{host: h, name: shadowPrefix + nonce()}
-	var left []string
+	rows, err := h.Strings(ctx, "SELECT name FROM system.databases WHERE match(name, '^"+shadowPrefix+"[a-z2-7]{16}$')")
+	if err != nil {
+		return nil, err
+	}
+	databases := slices.Concat(rows...)
+	left := slices.Clone(databases)
 	for _, dir := range h.frozen(shadowPrefix) {
 		if name := filepath.Base(dir); len(name) > len(f.name) && !slices.Contains(left, name[:len(f.name)]) {
 			left = append(left, name[:len(f.name)])
@@ -38,13 +44,14 @@ func newFreezer(h *host) (*freezer, error) {
 	for _, name := range left {
 		unlock, err := h.lock(name)
 		if err == nil {
-			err = (&freezer{host: h, name: name, unlock: unlock}).unfreeze()
+			dead := &freezer{host: h, name: name, unlock: unlock}
+			dead.carries.Store(slices.Contains(databases, name))
+			err = dead.unfreeze(ctx)
 		}
 		if err != nil && !errors.Is(err, errLocked) {
 			return nil, err
 		}
 	}
-	var err error
 	for f.unlock, err = h.lock(f.name); errors.Is(err, errLocked); f.unlock, err = h.lock(f.name) {
 		f.name = shadowPrefix + nonce() // another process has taken it for a dead one's
 	}
@@ -68,8 +75,13 @@ func (h *host) frozen(prefix string) (paths []string) {
 
 // unfreeze removes the links itself. That is all that UNFREEZE does on a plain disk, and it works
 // when the table has been dropped or the server is down.
-func (f *freezer) unfreeze() (err error) {
+func (f *freezer) unfreeze(ctx context.Context) (err error) {
 	defer f.unlock()
+	if f.carries.Load() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyFor)
+		defer cancel()
+		err = f.Exec(ctx, "DROP DATABASE IF EXISTS "+f.name+" SYNC")
+	}
 	for _, dir := range f.frozen(f.name + "_") {
 		err = errors.Join(err, os.RemoveAll(dir))
 	}

@@ -21,9 +21,12 @@ const incoming = "detached/instep"
 // stage makes an item's table in the scratch database, with all its rows and no mutation left.
 func (r *restorer) stage(ctx context.Context, it *item) (err error) {
 	table := it.storage()
-	if table.Replicated {
+	switch {
+	case table.Carrier != "":
+		err = r.stageCarried(ctx, it)
+	case table.Replicated:
 		err = r.stageReplicated(ctx, it)
-	} else {
+	default:
 		it.staged, it.stagedUUID, err = r.build(ctx, it, r.definitionOf(it, table), table.Parts, table.Mutations)
 	}
 	if err != nil {
@@ -85,7 +88,7 @@ type folder struct {
 type folders []folder
 
 func (r *restorer) openFolders(ctx context.Context, table clickhouse.Name) (fs folders, err error) {
-	rows, err := r.Strings(ctx, "SELECT arrayJoin(data_paths) FROM system.tables WHERE database = "+clickhouse.Literal(table.Database)+" AND name = "+clickhouse.Literal(table.Table))
+	rows, err := r.Strings(ctx, "SELECT arrayJoin(data_paths) FROM system.tables WHERE "+table.WhereTable())
 	for i := 0; err == nil && i < len(rows); i++ {
 		path := rows[i][0]
 		// The server looks for mutations on every disk, so any one will do for those.

@@ -18,8 +18,8 @@ import (
 	"instep/internal/s3"
 )
 
-// format numbers the store's layout, its documents and its pieces.
-const format = 1
+// format is the newest of the store's layout, its documents and its pieces.
+const format = 2
 
 // The store's folders.
 const (
@@ -79,12 +79,12 @@ type envelope struct {
 
 // newerError says that a later release has written a document.
 type newerError struct {
-	url    string
-	format int
+	url           string
+	format, known int
 }
 
 func (e newerError) Error() string {
-	return fmt.Sprintf("%s has format %d, and this instep knows up to %d; use a newer instep", e.url, e.format, format)
+	return fmt.Sprintf("%s has format %d, and this instep knows up to %d; use a newer instep", e.url, e.format, e.known)
 }
 
 func digest(data []byte) string {
@@ -100,7 +100,11 @@ func write[D document](ctx context.Context, s *Store, key string, d *D) error {
 	if err != nil {
 		return err
 	}
-	return s.files.Put(ctx, key, func(w io.Writer) error { return json.NewEncoder(w).Encode(envelope{format, digest(body), body}) })
+	e := envelope{Format: 1, SHA256: digest(body), Body: body}
+	if m, ok := any(d).(*manifest); ok {
+		e.Format = m.format()
+	}
+	return s.files.Put(ctx, key, func(w io.Writer) error { return json.NewEncoder(w).Encode(e) })
 }
 
 // read returns an fs.ErrNotExist for a document that is not there.
@@ -111,7 +115,7 @@ func read[D document](ctx context.Context, s *Store, key string) (*D, error) {
 	}
 	var e envelope
 	if err = json.Unmarshal(data, &e); e.Format > format {
-		return nil, newerError{s.url(key), e.Format}
+		return nil, newerError{s.url(key), e.Format, format}
 	}
 	d, body := new(D), bytes.NewBuffer(data[:0])
 	if err == nil {

@@ -75,7 +75,7 @@ func (w *world) lifeOfBackups() {
 	if w.must(err); removal.Freed != 0 {
 		w.Fatalf("got %+v", removal)
 	}
-	removal, err = w.store.Prune(w.Context(), 1)
+	removal, err = w.store.Prune(w.Context(), PruneOptions{Keep: 1})
 	if w.must(err); fmt.Sprint(removal.Backups) != "[two]" || w.stored(partsFolder) != 3 {
 		w.Fatalf("got %+v", removal)
 	}
@@ -267,8 +267,8 @@ func TestFormat1(t *testing.T) {
 	path := w.glob("backups/*")[0]
 	text, err := os.ReadFile(path)
 	w.must(err)
-	w.must(os.WriteFile(path, bytes.Replace(text, []byte(`"format":1`), []byte(`"format":2`), 1), 0o600))
-	const refusal = "has format 2, and this instep knows up to 1"
+	w.must(os.WriteFile(path, bytes.Replace(text, []byte(`"format":1`), []byte(`"format":3`), 1), 0o600))
+	const refusal = "has format 3, and this instep knows up to 2"
 	w.fails(w.tryRestore("first", RestoreOptions{}), refusal)
 	_, err = w.tryCreate("next", CreateOptions{})
 	w.fails(err, refusal)

@@ -8,13 +8,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Removal is what a delete or a prune has removed.
 type Removal struct {
 	Backups []string `json:"removed"`
 	Freed   int64    `json:"freed_bytes"`
+	// DryRun says that it is what would be removed.
+	DryRun bool `json:"dry_run,omitempty"`
 }
 
 // Delete removes a backup, whole or not, and the parts that no other needs.
@@ -30,37 +31,7 @@ func (s *Store) Delete(ctx context.Context, name string) (Removal, error) {
 	if len(traces) == 0 {
 		return Removal{}, s.noSuchBackup(name)
 	}
-	return s.remove(ctx, traces)
-}
-
-// Prune removes all but the newest whole backups, those that have been abandoned, and the parts that no other needs.
-func (s *Store) Prune(ctx context.Context, keep int) (Removal, error) {
-	running, backups, err := s.allTraces(ctx)
-	if err != nil {
-		return Removal{}, err
-	}
-	var traces []*trace
-	abandoned := func(t *trace) bool { return time.Since(t.touched) > abandonedAfter }
-	for _, t := range running {
-		if abandoned(t) {
-			traces = append(traces, t)
-		}
-	}
-	kept := map[string]bool{}
-	for _, t := range slices.Backward(backups) {
-		// One whose process has yet to confirm it may still be taken back, so it replaces no other.
-		unconfirmed := slices.ContainsFunc(running, func(r *trace) bool { return r.attempt == t.attempt && r.document && !abandoned(r) })
-		switch {
-		case unconfirmed, !t.document && !abandoned(t):
-		case t.document && (len(kept) < keep || kept[t.name]):
-			kept[t.name] = true
-		default:
-			traces = append(traces, t)
-		}
-	}
-	removal, err := s.remove(ctx, traces)
-	removal.Backups = slices.DeleteFunc(removal.Backups, func(name string) bool { return kept[name] })
-	return removal, err
+	return s.remove(ctx, traces, false)
 }
 
 // allTraces lists the drafts first, so that a backup which finishes meanwhile is in one of the lists.
@@ -96,8 +67,8 @@ func (s *Store) doomedLists(ctx context.Context) (map[string]*doomed, error) {
 }
 
 // remove takes the traces away, and then every piece that nothing needs.
-func (s *Store) remove(ctx context.Context, traces []*trace) (Removal, error) {
-	removal, going := Removal{Backups: []string{}}, keysOf(traces)
+func (s *Store) remove(ctx context.Context, traces []*trace, dryRun bool) (Removal, error) {
+	removal, going := Removal{Backups: []string{}, DryRun: dryRun}, keysOf(traces)
 	// All that could refuse comes before the first change.
 	earlier, err := s.doomedLists(ctx)
 	if err != nil {
@@ -117,14 +88,20 @@ func (s *Store) remove(ctx context.Context, traces []*trace) (Removal, error) {
 	if err := s.spare(ctx, unneeded, going, seen); err != nil {
 		return removal, fmt.Errorf("%w\n  nothing was removed", err)
 	}
-	// A manifest must not come back after a loss of power, when its parts have gone.
-	if err := errors.Join(s.files.Delete(ctx, going), s.files.Sync()); err != nil {
-		return removal, err
-	}
 	for _, t := range traces {
 		if !slices.Contains(removal.Backups, t.name) {
 			removal.Backups = append(removal.Backups, t.name)
 		}
+	}
+	if dryRun {
+		for _, size := range unneeded {
+			removal.Freed += size
+		}
+		return removal, nil
+	}
+	// A manifest must not come back after a loss of power, when its parts have gone.
+	if err := errors.Join(s.files.Delete(ctx, going), s.files.Sync()); err != nil {
+		return removal, err
 	}
 	var finished []string
 	if len(unneeded) > 0 {

@@ -80,7 +80,7 @@ func save(ctx context.Context, s *Store, name string, dirs ...string) error {
 func revoke(ctx context.Context, s *Store, name string) error {
 	running, backups, err := s.allTraces(ctx)
 	if err == nil {
-		_, err = s.remove(ctx, named(slices.Concat(running, backups), name))
+		_, err = s.remove(ctx, named(slices.Concat(running, backups), name), false)
 	}
 	return err
 }
@@ -140,7 +140,7 @@ func TestSweepsBesideBackups(t *testing.T) {
 		failures, steps := interleave(w.store, rand.New(rand.NewPCG(uint64(seed), 1)), func(actor int) bool { return actor != 0 },
 			func(s *Store) error { return save(ctx, s, "new", dirs[0], dirs[2]) },
 			func(s *Store) error { return revoke(ctx, s, "old") },
-			func(s *Store) error { _, err := s.Prune(ctx, 9); return err },
+			func(s *Store) error { _, err := s.Prune(ctx, PruneOptions{Keep: 9}); return err },
 			func(s *Store) error { return save(ctx, s, "other", dirs[1], dirs[2]) },
 			func(s *Store) error {
 				if seed%2 == 0 {
@@ -181,7 +181,7 @@ func TestUnfinishedBackups(t *testing.T) {
 		w.lists("b running")
 		_, err := plain.Delete(t.Context(), "b")
 		w.fails(err, "backup b is being made")
-		_, err = plain.Prune(t.Context(), 1)
+		_, err = plain.Prune(t.Context(), PruneOptions{Keep: 1})
 		return errors.Join(err, errors.New("the disk is full"))
 	}}}).Create(t.Context(), w.at(w.db), "b", opts)
 	w.fails(err, "the disk is full", "the same command carries on")
@@ -193,12 +193,12 @@ func TestUnfinishedBackups(t *testing.T) {
 		w.must(os.MkdirAll(filepath.Dir(filepath.Join(w.dir, name)), 0o700))
 		w.must(os.WriteFile(filepath.Join(w.dir, name), nil, 0o600))
 	}
-	if _, err = plain.Prune(t.Context(), 1); err != nil || w.stored(partsFolder) != 3 {
+	if _, err = plain.Prune(t.Context(), PruneOptions{Keep: 1}); err != nil || w.stored(partsFolder) != 3 {
 		t.Fatalf("%d files are left of two uploads and another's file: %v", w.stored(partsFolder), err)
 	}
 	long := time.Now().Add(-abandonedAfter - time.Hour)
 	w.must(os.Chtimes(w.glob("running/b~*")[0], long, long))
-	if _, err = plain.Prune(t.Context(), 1); err != nil || len(w.glob("*/*")) != len(foreign) {
+	if _, err = plain.Prune(t.Context(), PruneOptions{Keep: 1}); err != nil || len(w.glob("*/*")) != len(foreign) {
 		t.Fatalf("%q are left: %v", w.glob("*/*"), err)
 	}
 }

@@ -21,6 +21,8 @@ import (
 // under which views wait in the target itself.
 const scratchPrefix = "instep_restore_"
 
+const journalFormat = 1
+
 // journal is the comment of a scratch database, which lasts until the restore has finished.
 type journal struct {
 	Format int    `json:"format"`
@@ -77,7 +79,7 @@ func (t *target) read(ctx context.Context, backup string) error {
 	if t.journal.Backup != backup {
 		mark := make([]byte, 6)
 		rand.Read(mark)
-		t.journal = journal{format, backup, fmt.Sprintf("%x", mark)}
+		t.journal = journal{journalFormat, backup, fmt.Sprintf("%x", mark)}
 	}
 	objects, err := t.objects(ctx, []database{{Name: t.name, Definition: t.saved.Definition}})
 	for _, o := range objects {
@@ -89,8 +91,8 @@ func (t *target) read(ctx context.Context, backup string) error {
 func (t *target) readJournal(comment string) error {
 	err := json.Unmarshal([]byte(comment), &t.journal) // it sets Format even if another field has a new type
 	switch {
-	case t.journal.Format > format:
-		return newerError{"the unfinished restore in " + t.scratch, t.journal.Format}
+	case t.journal.Format > journalFormat:
+		return newerError{"the unfinished restore in " + t.scratch, t.journal.Format, journalFormat}
 	case err != nil || t.journal.Format == 0:
 		return fmt.Errorf("database %s is in the way, and instep did not make it\n  rename it or drop it", t.scratch)
 	}
