@@ -23,6 +23,9 @@ import (
 // settings hold whatever the account's profile says. No statement waits for its mutation, since instep does.
 var settings = map[string]string{
 	"alter_sync": "0", "mutations_sync": "0", "lightweight_deletes_sync": "0",
+	// Other modes give a host's failure or absence as a row, and not as an error.
+	"distributed_ddl_output_mode": "none",
+
 	"async_insert": "0", "use_query_cache": "0", "format_display_secrets_in_show_and_select": "0", "max_query_size": "67108864",
 }
 

@@ -32,6 +32,8 @@ type inFlight struct {
 	// Accepted says that it has run, and Mutation is the number of the last mutation then.
 	Accepted bool  `json:"accepted,omitempty"`
 	Mutation int64 `json:"mutation,omitempty"`
+	// Answer is an error from the server that leaves open whether it has run.
+	Answer string `json:"answer,omitempty"`
 }
 
 func (f *inFlight) table() clickhouse.Name {
@@ -86,7 +88,7 @@ const halfWritten = "ClickHouse does not take back the rows that the statement h
 
 // begin sends a statement, once its table has no mutation left.
 func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, digest string) (f *inFlight, err error) {
-	f = &inFlight{Digest: digest, QueryID: statementPrefix(job.Run.ID) + rand.Text(), Database: st.table.Database, Table: st.table.Table, Named: st.named, Trace: st.trace}
+	f = &inFlight{Digest: digest, QueryID: statementPrefix(job.Run.ID) + rand.Text(), Database: st.table.Database, Table: st.table.Table, Named: st.named}
 	if f.Table != "" {
 		if err := job.AwaitCutover(ctx, wait.Sleep); err != nil {
 			return nil, err
@@ -114,31 +116,58 @@ func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, dig
 			return nil, err
 		}
 	}
+	if f.Trace, err = s.evidence(ctx, st); err != nil {
+		return nil, err
+	}
 	if f.Marks, err = s.marks(ctx, st.named); err != nil {
 		return nil, err
 	}
 	if err := job.Enter(ctx, migrate.Executing, 0, 0); err != nil {
 		return nil, err
 	}
-	if err := s.write(ctx, f.QueryID+savedSuffix, map[string]fields{job.Run.ID: {inFlightField: encode(*f)}}); err != nil {
+	witness := f.QueryID + savedSuffix
+	if st.steersLog() {
+		witness = ""
+	}
+	if err := s.write(ctx, witness, map[string]fields{job.Run.ID: {inFlightField: encode(*f)}}); err != nil {
 		return nil, err
 	}
-	failure := s.send(ctx, f.QueryID, st.sent(), st.settings)
-	if failure != nil && clickhouse.Code(failure) == 0 {
-		return nil, failure
-	}
-	if failure != nil && (st.inserts() || st.trace == filling) && !slices.Contains(s.logged(ctx, f.QueryID), "ExceptionBeforeStart") {
-		// Even if its cause passes, it is not for the same command to resume.
-		job.Damage = halfWritten
-		return nil, errors.Join(errors.New(failure.Error()), job.SaveInFlight(ctx, nil))
-	}
-	if failure != nil {
-		// A statement whose own SETTINGS wait for its mutation fails with it, and leaves it queued.
-		if last, err := s.lastMutation(ctx, f.table()); err != nil || last <= f.LastMutation || !strings.Contains(failure.Error(), "mutation") || f.Table == "" {
-			return nil, errors.Join(failure, err, job.SaveInFlight(ctx, nil))
+	if failure := s.send(ctx, f.QueryID, st.sent(), st.settings); failure != nil {
+		if err := s.failed(ctx, job, st, f, failure); err != nil {
+			return nil, err
 		}
 	}
 	return f, s.accept(ctx, job, f)
+}
+
+// failed records what a statement's error says of its outcome. It returns nil if the statement has run all the same.
+func (s *script) failed(ctx context.Context, job *migrate.Job, st *statement, f *inFlight, failure error) error {
+	if clickhouse.Code(failure) == 0 {
+		return failure
+	}
+	if st.onCluster() && st.mayHaveRun(failure) {
+		return s.doubt(ctx, job, f, failure)
+	}
+	if f.Table != "" && strings.Contains(strings.ToLower(failure.Error()), "mutation") {
+		// A statement whose own SETTINGS wait for its mutation fails with it, and leaves it queued.
+		last, err := s.lastMutation(ctx, f.table())
+		if err != nil {
+			return s.doubt(ctx, job, f, failure)
+		}
+		if last > f.LastMutation {
+			return nil
+		}
+	}
+	if st.mayHaveRun(failure) {
+		return s.doubt(ctx, job, f, failure)
+	}
+	if (st.inserts() || st.trace == filling) && !slices.Contains(s.logged(ctx, f.QueryID), "ExceptionBeforeStart") {
+		// Even if its cause passes, it is not for the same command to resume.
+		job.Damage = halfWritten
+		failure = errors.New(failure.Error())
+	}
+	err := job.SaveInFlight(ctx, nil)
+	return errors.Join(failure, err)
 }
 
 // accept records that the statement has run, and which mutations are its own.

@@ -97,7 +97,7 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 		}
 		step.Notes = append(step.Notes, "it first waits for mutation "+m.ID+", "+m.Command)
 	}
-	if !strings.HasSuffix(rows[0][0], "MergeTree") || slices.ContainsFunc(st.commands, movesParts) || st.tokens.Index("ON CLUSTER") >= 0 {
+	if !strings.HasSuffix(rows[0][0], "MergeTree") || slices.ContainsFunc(st.commands, movesParts) || st.onCluster() {
 		p.redefined[st.table] = st.trace == cataloged
 		return nil
 	}

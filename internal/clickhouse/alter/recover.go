@@ -32,6 +32,9 @@ func (d *Database) recover(ctx context.Context, job *migrate.Job, f *inFlight) e
 	if f.Trace == harmless || f.Trace != onlyLogged && !redefined && !mutated {
 		return nil
 	}
+	if f.Answer != "" {
+		return f.unknownOutcome()
+	}
 	// What has changed may be another client's doing.
 	switch logged := d.logged(ctx, f.QueryID); {
 	case slices.Contains(logged, "QueryFinish"):
