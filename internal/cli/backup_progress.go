@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -20,7 +19,7 @@ type byteMeter struct {
 	began    time.Time
 
 	mu       sync.Mutex
-	out      io.Writer
+	out      *output
 	warnings []string
 	shownAt  time.Time
 	progress *mpb.Progress
@@ -54,8 +53,9 @@ func (m *byteMeter) show(done, total int64) {
 		return
 	}
 	if m.bar == nil {
-		m.progress = mpb.New(mpb.WithOutput(m.out), mpb.WithWidth(24))
-		m.out, m.bar = m.progress, m.progress.AddBar(0, mpb.PrependDecorators(decor.Name(m.verb)), mpb.AppendDecorators(decor.Any(m.caption)))
+		m.progress = mpb.New(mpb.WithOutput(unfiltered(m.out)), mpb.WithWidth(24))
+		m.out = m.out.through(m.progress)
+		m.bar = m.progress.AddBar(0, mpb.PrependDecorators(decor.Name(m.verb)), mpb.AppendDecorators(decor.Any(m.caption)))
 	}
 	m.bar.SetTotal(total, false)
 	m.bar.SetCurrent(max(done, m.bar.Current()))

@@ -86,10 +86,12 @@ var urlPassword = regexp.MustCompile(`(://[^\s:/@"]*:)[^\s/@"]+@`)
 // argumentSecrets find what may be a password in an argument, however malformed that is. Each has three
 // parts: what comes before it, the password, and what comes after.
 var argumentSecrets = []*regexp.Regexp{
-	regexp.MustCompile(`(?s)^[^\s@]*?://[^:@]*(:)(.+)(@)`),
-	regexp.MustCompile(`(?s)^[^\s:@]*(:)([^/].*)(@)[^\s@]*[(/]`), // a Go MySQL DSN, or a URL without its scheme
-	regexp.MustCompile(`(?is)^(?:[\w-]+ ?=|\S+://).*?\b((?:password|pwd) *= *)('(?:[^'\\]|\\.)*'?|[^\s&]+)()`),
-	regexp.MustCompile(`(?is)^((?:password|pwd) *= *)('(?:[^'\\]|\\.)*'?|[^\s&]+)()`),
+	// A URL.
+	regexp.MustCompile(`(?s)^[^\s@]*?:/+[^:@]*(:)(.+)(@)`),
+	// A Go MySQL DSN, or a URL without its scheme.
+	regexp.MustCompile(`(?s)^[^\s:@]*(:)([^/].*)(@)[^\s@]*(?:[(/]|:\d+$)`),
+	// An option, with the words that follow it up to the next one.
+	regexp.MustCompile(`(?is)^(?:(?:[\w-]+ ?=|\S+://).*?\b)??((?:password|pwd) *= *)('(?:[^'\\]|\\.)*'?|[^\s&]+(?: [^\s=]+(?: |$))*)()`),
 }
 
 // secretsIn hides the arguments' passwords wherever a message repeats one that stood in the wrong place.

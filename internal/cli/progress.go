@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -77,7 +76,7 @@ func logLine(e migrate.Event, last migrate.Progress) string {
 
 // bars draws a bar for each phase that counts rows, and prints a line for anything else.
 type bars struct {
-	out      io.Writer
+	out      *output
 	progress *mpb.Progress
 	bar      *mpb.Bar
 	full     bool
@@ -90,7 +89,7 @@ func (b *bars) show(e migrate.Event, last migrate.Progress) {
 	}
 	if e.Message != "" || e.Total == 0 {
 		if line := logLine(e, last); line != "" && b.progress != nil {
-			fmt.Fprintln(b.progress, line)
+			fmt.Fprintln(b.out.through(b.progress), line)
 		} else if line != "" {
 			fmt.Fprintln(b.out, line)
 		}
@@ -98,13 +97,13 @@ func (b *bars) show(e migrate.Event, last migrate.Progress) {
 	}
 	caption := " " + pace(e.Progress)
 	if e.Throttled != "" {
-		caption += "; waiting: " + e.Throttled
+		caption += "; waiting: " + printable(e.Throttled)
 	}
 	b.caption.Store(&caption)
 	if b.bar == nil {
-		b.progress = mpb.New(mpb.WithOutput(b.out), mpb.WithWidth(24))
+		b.progress = mpb.New(mpb.WithOutput(unfiltered(b.out)), mpb.WithWidth(24))
 		b.bar = b.progress.AddBar(0,
-			mpb.PrependDecorators(decor.Name(fmt.Sprintf("%-9s %s", e.Phase, e.Table))),
+			mpb.PrependDecorators(decor.Name(fmt.Sprintf("%-9s %s", e.Phase, printable(e.Table)))),
 			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return *b.caption.Load() })))
 	}
 	b.bar.SetTotal(e.Total, false)

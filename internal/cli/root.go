@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"instep/internal/clickhouse/backup"
 	"instep/internal/migrate"
@@ -35,7 +36,7 @@ var version string
 // app holds what every command shares.
 type app struct {
 	stdin          *os.File
-	stdout, stderr io.Writer
+	stdout, stderr *output
 
 	connections string
 	verbose     bool
@@ -56,7 +57,7 @@ func Main(args []string) int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
 
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	a := &app{stdin: os.Stdin, stdout: newOutput(os.Stdout, args), stderr: newOutput(os.Stderr, args)}
 	root := a.rootCommand()
 	root.SetArgs(withLongFlags(args))
 	cmd, err := root.ExecuteContextC(ctx)
@@ -97,7 +98,8 @@ downtime, and keeps copies in ClickHouse, Postgres and an Iceberg lake right thr
 any schema change. Both resume wherever they were stopped.
 
 A TARGET is a URL (mysql://, postgres:// or clickhouse://user:password@host/database), a Go
-MySQL DSN (user:password@(host)/database), a name in the connections file, or a PIPELINE.
+MySQL DSN (user:password@(host)/database), libpq's "host=HOST dbname=DATABASE", a name in
+the connections file, or a PIPELINE.
 A PIPELINE is a YAML file that names a source and its copies.
 
 Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage or config.`,
@@ -114,7 +116,7 @@ Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage or config.`
 			switch {
 			case len(args) == 0:
 				return errors.New("a command is needed")
-			case strings.ContainsAny(args[0], ":@/"):
+			case strings.ContainsAny(args[0], ":@/="):
 				return errors.New("a command must come before the target, as in: instep apply TARGET")
 			case len(cmd.SuggestionsFor(args[0])) > 0:
 				return fmt.Errorf("unknown command %q; did you mean %s?", args[0], cmd.SuggestionsFor(args[0])[0])
@@ -124,6 +126,7 @@ Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage or config.`
 		Run:                        func(*cobra.Command, []string) {},
 		SuggestionsMinimumDistance: 2,
 	}
+	root.SetFlagErrorFunc(withoutValue)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
@@ -135,6 +138,14 @@ Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage or config.`
 	root.AddCommand(a.runCommand(), a.verifyCommand(), a.resyncCommand(), a.detachCommand())
 	root.AddCommand(a.lakeCommand(), a.backupCommand())
 	return root
+}
+
+// withoutValue keeps what follows an unknown letter out of its message, since mysql takes a password as -pSECRET.
+func withoutValue(_ *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() != "" {
+		return fmt.Errorf("unknown flag: -%s", unknown.GetSpecifiedName())
+	}
+	return err
 }
 
 func versionText() string {

@@ -30,7 +30,7 @@ type loadDisplay struct {
 func (a *app) newRunReporter() *runReporter {
 	r := &runReporter{app: a, loads: map[string]*loadDisplay{}}
 	if !a.json && !a.verbose && isTerminal(a.stderr) {
-		r.progress = mpb.New(mpb.WithOutput(a.stderr), mpb.WithWidth(24))
+		r.progress = mpb.New(mpb.WithOutput(unfiltered(a.stderr)), mpb.WithWidth(24))
 	}
 	return r
 }
@@ -50,7 +50,7 @@ func (r *runReporter) observe(e replicate.Event) {
 	}
 	out := r.app.stderr
 	if r.progress != nil {
-		out = r.progress
+		out = out.through(r.progress)
 	}
 	if r.app.json {
 		printJSON(r.app.stdout, e)
@@ -73,7 +73,7 @@ func (r *runReporter) advance(subject string, e replicate.Event, text string) bo
 	}
 	if r.progress != nil {
 		if load.caption.Store(&text); load.bar == nil {
-			load.bar = r.progress.AddBar(0, mpb.PrependDecorators(decor.Name(subject)),
+			load.bar = r.progress.AddBar(0, mpb.PrependDecorators(decor.Name(printable(subject))),
 				mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return " " + *load.caption.Load() })))
 		}
 		load.bar.SetTotal(e.Total, false)

@@ -46,15 +46,26 @@ func lookUp(name, file string) (string, error) {
 			}
 			return address, nil
 		}
-		known = append(known, fmt.Sprintf("%s has: %s", path, strings.Join(slices.Sorted(maps.Keys(connections)), ", ")))
+		known = append(known, fmt.Sprintf("%s has: %s", path, names(connections)))
 	}
-	if strings.Contains(name, ":") {
-		name = "that" // perhaps a user and password whose host was left out
-	}
+	name = shown(name)
 	if len(known) == 0 {
 		return "", fmt.Errorf("no connection is named %s: there is no %s", name, files[0])
 	}
 	return "", fmt.Errorf("no connection is named %s (%s)", name, strings.Join(known, "; "))
+}
+
+// shown is a name as a message may show it. One that is not a plain word may be an address with a password.
+func shown(name string) string {
+	if strings.ContainsAny(name, ":=@;") {
+		return "that"
+	}
+	return name
+}
+
+func names(connections map[string]yaml.Node) string {
+	all := slices.Sorted(maps.Keys(connections))
+	return strings.Join(slices.DeleteFunc(all, func(name string) bool { return shown(name) != name }), ", ")
 }
 
 func readConnections(path string) (map[string]yaml.Node, error) {
@@ -64,19 +75,17 @@ func readConnections(path string) (map[string]yaml.Node, error) {
 	}
 	var connections map[string]yaml.Node
 	err = yaml.Unmarshal([]byte(text), &connections)
-	// Two kinds of message quote a value, which may be a password.
+	// Most of yaml's messages quote a value, which may be a password.
 	switch {
 	case err == nil:
 		return connections, nil
 	case strings.Contains(err.Error(), "anchor"):
 		return nil, fmt.Errorf("%s: a value begins with * and names no anchor; put it in quotes", path)
-	case strings.Contains(err.Error(), "cannot unmarshal"):
-		return nil, fmt.Errorf("%s: expected a name for each connection, with its user, pass, host and schema indented below it", path)
 	}
 	if _, invalid := parseDocument(path, text); invalid != nil { // it finds the line
 		return nil, invalid
 	}
-	return nil, fmt.Errorf("%s: %w", path, err)
+	return nil, fmt.Errorf("%s: expected each connection's name once, with its user, pass, host and schema indented below it", path)
 }
 
 func addressOf(node *yaml.Node) (string, error) {
@@ -93,6 +102,8 @@ func addressOf(node *yaml.Node) (string, error) {
 			err = value.Decode(text)
 		case strings.EqualFold(key, "params"):
 			err = value.Decode(&params)
+		case !validName.MatchString(key) || node.Style&yaml.FlowStyle != 0 && isNull(&value): // the rest of a value that has a comma
+			return "", fmt.Errorf("line %d: unknown key; write key: value, and put a value with special characters in quotes", value.Line)
 		default:
 			return "", fmt.Errorf("line %d: unknown key %s; the keys are user, pass, host, schema and params", value.Line, key)
 		}

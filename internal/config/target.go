@@ -4,6 +4,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -15,13 +16,18 @@ type Target struct {
 	Address string
 }
 
-// Resolve reads a URL, a Go MySQL DSN, or a name from a connections file.
+// keywordForm matches the start of libpq's other form of address: host=db1 dbname=shop.
+var keywordForm = regexp.MustCompile(`^\s*[A-Za-z_]+\s*=`)
+
+// Resolve reads a URL, libpq's key=value form, a Go MySQL DSN, or a name from a connections file.
 // If connections is empty the usual places are searched.
 func Resolve(target, connections string) (Target, error) {
 	scheme, _, isURL := strings.Cut(target, "://")
 	switch {
 	case target == "":
 		return Target{}, errors.New("the target is empty")
+	case keywordForm.MatchString(target):
+		return Target{"postgres", target}, nil
 	case isURL && !strings.ContainsAny(scheme, ":@/("):
 		return Target{strings.ToLower(scheme), target}, nil
 	case strings.ContainsAny(target, "@/("):
@@ -29,7 +35,7 @@ func Resolve(target, connections string) (Target, error) {
 	}
 	address, err := lookUp(target, connections)
 	if err != nil {
-		return Target{}, fmt.Errorf("%w\n  a target is a mysql:// URL, a DSN such as user:password@(host)/database, or a name in a connections file", err)
+		return Target{}, fmt.Errorf("%w\n  a target is a URL, a DSN such as user:password@(host)/database, or a name in a connections file", err)
 	}
 	return Target{"mysql", address}, nil
 }
