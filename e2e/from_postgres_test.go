@@ -51,7 +51,7 @@ func (s postgresSource) tables() ([]sourceTable, error) {
 	rows, err := queryTexts(s.ctx, s.db, `
 		SELECT n.nspname, c.relname,
 		  CASE WHEN c.relkind = 'r' THEN 'ONLY ' ELSE '' END || format('%I.%I', shown.relnamespace::regnamespace::name, shown.relname), a.attname,
-		  CASE WHEN a.attndims > 1 OR e.typname = 'box' THEN 'text' WHEN coalesce(e.typname, b.typname) = 'numeric' AND greatest(a.atttypmod, t.typtypmod) < 0 THEN 'text' ELSE coalesce(e.typname, b.typname) END,
+		  CASE WHEN a.attndims > 1 OR e.typname = 'box' THEN 'text' ELSE coalesce(e.typname, b.typname) END,
 		  coalesce(own.attnotnull, false), e.oid IS NOT NULL AND a.attndims <= 1 AND e.typname <> 'box',
 		  EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND own.attnum = ANY (indkey) AND indimmediate AND CASE c.relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -81,6 +81,8 @@ func (c sourceColumn) inPostgres() string {
 		value = "to_char(" + value + ", 'YYYY-MM-DD HH24:MI:SS.US')"
 	case "bytea":
 		value = "upper(encode(" + value + ", 'hex'))"
+	case "money":
+		value += "::numeric::text"
 	case "bool":
 		value += "::text"
 	default:

@@ -25,6 +25,7 @@ type sourceTable struct {
 // sourceColumn's kind says how every server is to print its values:
 //
 //	numeric, time    with any number of zeros at the end of a fraction
+//	money            as a numeric
 //	float4, float8   in any way that parses to the same number
 //	timestamp, timestamptz  as 2006-01-02 15:04:05.000000, in UTC
 //	bytea            in upper-case hex
@@ -84,7 +85,7 @@ func (c sourceColumn) respell(value string) string {
 			return fmt.Sprint(f)
 		}
 	}
-	if (c.kind == "numeric" || c.kind == "time") && strings.Contains(value, ".") {
+	if (c.kind == "numeric" || c.kind == "money" || c.kind == "time") && strings.Contains(value, ".") {
 		return strings.TrimSuffix(strings.TrimRight(value, "0"), ".")
 	}
 	return value

@@ -156,7 +156,8 @@ func (r *route) sinkOf(place string) sink {
 type pipelineFile struct {
 	name   string
 	source string // by default the route's
-	// top and copy are further lines for the pipeline, and for each copy.
+	// top and copy are further lines for the pipeline, and for each copy. Unless those mention
+	// null_arrays, a copy in ClickHouse may store them as empty.
 	top, copy []string
 	via       *striker
 }
@@ -174,6 +175,9 @@ func (r *route) writePipelineFile(dir string, p pipelineFile) error {
 		}
 		mode := map[bool]string{false: "mirror", true: "log"}[isLog(place)]
 		text += fmt.Sprintf("  %s:\n    url: %s\n    mode: %s\n    %s\n", name, url, mode, r.origin.spell(strings.Join(p.copy, "\n    ")))
+		if strings.HasPrefix(url, "clickhouse:") && !strings.Contains(strings.Join(p.copy, ""), "null_arrays") {
+			text += "    null_arrays: empty\n"
+		}
 	}
 	return os.WriteFile(filepath.Join(dir, p.name+".yaml"), []byte(text), 0o600)
 }

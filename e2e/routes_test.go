@@ -30,6 +30,7 @@ var scenarioHeader = regexp.MustCompile(`(?m)^# From (one of |the first of )?(.+
 //	status-shows REGEXP         wait until the JSON of instep status matches
 //	set NAME REGEXP             as in TestLake
 //	[!] pg SQL                  run it in the Postgres copy; the result is stdout
+//	lake TABLE SQL              run it in ClickHouse, with @TABLE@ for that table of the lake
 //	pg-holds SQL                it gives true there each time, until the writers have committed more
 func TestRoutes(t *testing.T) {
 	t.Parallel()
@@ -42,6 +43,7 @@ func TestRoutes(t *testing.T) {
 		"status-shows": (*pipelineScenario).awaitStatus,
 		"set":          (*pipelineScenario).setFromStdout,
 		"pg-holds":     (*pipelineScenario).holdsInPostgres,
+		"lake":         (*pipelineScenario).queryLake,
 	}
 	maps.Copy(commands, pipelineCommands)
 	files, err := filepath.Glob("testdata/routes/*.txtar")

@@ -150,3 +150,15 @@ func (c *lakeCopies) stored(place string) (string, error) {
 		return err
 	}))
 }
+
+func (s *pipelineScenario) queryLake(args []string) error {
+	place := s.name + "_p_lake"
+	c := s.sinkOf(place).(*lakeCopies)
+	from, err := c.from(place, s.origin.spell(args[0]))
+	if err != nil {
+		return err
+	}
+	result, err := c.reader.clickhouse.Query(s.ctx, strings.ReplaceAll(args[1], "@TABLE@", from))
+	fmt.Fprint(s.ts.Stdout(), result)
+	return err
+}

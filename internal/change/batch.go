@@ -1,6 +1,7 @@
 package change
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -33,7 +34,9 @@ type Batch struct {
 	Ops      []Op
 	Versions []Version
 	Times    []int64 // of the commit, in microseconds since 1970
-	size     int
+	// Unknown has, by row, the places of the values that are NULL only because they are not known.
+	Unknown map[int][]int
+	size    int
 }
 
 // NewBatch returns an empty batch.
@@ -70,6 +73,17 @@ func (b *Batch) Add(op Op, version Version, at time.Time, values []schema.Value)
 	}
 }
 
+// MarkUnknown says that some values of the last row are not known.
+func (b *Batch) MarkUnknown(columns []int) {
+	if len(columns) == 0 {
+		return
+	}
+	if b.Unknown == nil {
+		b.Unknown = map[int][]int{}
+	}
+	b.Unknown[b.Len()-1] = columns
+}
+
 // grow doubles the room for rows. Append alone would copy a large batch five times over.
 func (b *Batch) grow() {
 	more := max(b.Len(), 8)
@@ -101,16 +115,36 @@ func (b *Batch) AppendKey(to []byte, row int, columns []int) []byte {
 
 // Clone returns a batch with the same rows and memory of its own.
 func (b *Batch) Clone() *Batch {
-	c := &Batch{Table: b.Table, Ops: slices.Clone(b.Ops), Versions: slices.Clone(b.Versions), Times: slices.Clone(b.Times), size: b.size}
+	c := &Batch{Table: b.Table, Ops: slices.Clone(b.Ops), Versions: slices.Clone(b.Versions), Times: slices.Clone(b.Times), Unknown: maps.Clone(b.Unknown), size: b.size}
 	for _, v := range b.Columns {
 		c.Columns = append(c.Columns, Vector{slices.Clone(v.Data), slices.Clone(v.Nulls), slices.Clone(v.ends), v.width})
 	}
 	return c
 }
 
+// Converted returns the rows in a version of the table that differs only in types. It shares the
+// memory of the columns whose types are the same, and passes each value of the others through convert.
+func (b *Batch) Converted(to *schema.Table, convert func(column int, v schema.Value) schema.Value) *Batch {
+	c := *b
+	c.Table = to
+	c.Columns = slices.Clone(b.Columns)
+	for i := range to.Columns {
+		t := &to.Columns[i].Type
+		if *t == b.Table.Columns[i].Type {
+			continue
+		}
+		c.Columns[i] = Vector{Data: make([]byte, 0, b.Len()*t.Width()), Nulls: make([]byte, 0, b.Len()), width: t.Width()}
+		for row := range b.Len() {
+			c.Columns[i].add(convert(i, b.Columns[i].At(row)))
+		}
+	}
+	return &c
+}
+
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
 	b.Ops, b.Versions, b.Times, b.size = b.Ops[:0], b.Versions[:0], b.Times[:0], 0
+	b.Unknown = nil
 	for i := range b.Columns {
 		v := &b.Columns[i]
 		v.Data, v.Nulls, v.ends = v.Data[:0], v.Nulls[:0], v.ends[:0]

@@ -106,11 +106,16 @@ func (p *pipeline) check(ctx context.Context) []check.Finding {
 			found, err := c.CheckNames(ctx)
 			add("the names in "+c.Name, found, err)
 		}
+		sourceAnswers := err == nil
 		found, err := c.checkSink(ctx)
 		for i := range found {
 			found[i].Name = c.Name + ": " + found[i].Name
 		}
 		add("copy "+c.Name, found, err)
+		if sourceAnswers && err == nil {
+			found, err := c.CheckTypes(ctx)
+			add("the types in "+c.Name, found, err)
+		}
 	}
 	return findings
 }

@@ -92,12 +92,15 @@ func (a *app) readAnyPipeline(path string, only []string, threads int) (*pipelin
 }
 
 func copyOf(file *config.Pipeline, c config.Copy) *replicate.Copy {
-	return &replicate.Copy{Name: c.Name, Tables: file.Tables, Retention: c.Retention, Mask: replicate.Mask{Exclude: c.ExcludeColumns, Text: c.TextColumns}}
+	return &replicate.Copy{
+		Name: c.Name, Tables: file.Tables, Retention: c.Retention, Typing: typingOf(file, c),
+		Mask: replicate.Mask{Exclude: c.ExcludeColumns, Text: c.TextColumns},
+	}
 }
 
 func (a *app) buildCopy(file *config.Pipeline, c config.Copy, threads int) (_ *pipelineCopy, err error) {
 	built := &pipelineCopy{Copy: copyOf(file, c)}
-	if built.openSource, err = a.sourceOf(file, c.Name, threads); err != nil {
+	if built.openSource, err = a.sourceOf(file, c, threads); err != nil {
 		return nil, err
 	}
 	if built.openSink, err = a.sinkOf(file, c); err != nil {

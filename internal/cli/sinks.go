@@ -13,12 +13,17 @@ import (
 	"instep/internal/mysql"
 	"instep/internal/postgres"
 	pgsink "instep/internal/postgres/sink"
+	"instep/internal/replicate"
+	"instep/internal/schema"
 )
 
 type sinkOpener = func(context.Context) (sinkEngine, error)
 
 // sinkOf chooses the engine that stores a copy.
 func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
+	if c.EmptyNullArrays && c.Target.Scheme != "clickhouse" {
+		return nil, errors.New("null_arrays is only for ClickHouse, since other copies store a NULL array as it is; remove it")
+	}
 	if isLake(c) {
 		return lakeSink(file, c)
 	}
@@ -32,6 +37,17 @@ func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
 		return a.postgresSink(file, c)
 	}
 	return nil, fmt.Errorf("a %s:// copy is not supported; this instep copies to clickhouse://, postgres://, file:// and s3://", c.Target.Scheme)
+}
+
+// typingOf says how the engine that stores a copy types its columns.
+func typingOf(file *config.Pipeline, c config.Copy) replicate.Typing {
+	switch {
+	case isLake(c):
+		return lakesink.Typing
+	case c.Target.Scheme == "clickhouse":
+		return replicate.Typing{Digits: schema.MaxDecimalDigits, RefusesNullArrays: !c.EmptyNullArrays}
+	}
+	return replicate.Typing{Verbatim: file.Source.Scheme != "mysql"}
 }
 
 func (a *app) clickHouseSink(file *config.Pipeline, c config.Copy) (sinkOpener, error) {

@@ -43,6 +43,9 @@ type Copy struct {
 	Mode   string // ModeMirror or ModeLog
 	// ExcludeColumns and TextColumns are globs for "schema.table.column". An exclusion that starts with ! lets a column in.
 	ExcludeColumns, TextColumns []string
+	// EmptyNullArrays says that a NULL array may read as an empty one, and ZeroDatesAsNull that
+	// a zero date may read as NULL in a column that has NULLs of its own.
+	EmptyNullArrays, ZeroDatesAsNull bool
 	// PartitionBy maps "schema.table" to an expression.
 	PartitionBy map[string]string
 	// Retention is how long dropped tables and a lake's earlier states are kept. It is zero if it is not given.
@@ -162,6 +165,14 @@ func (d *document) copy(e entry) (Copy, error) {
 			c.TextColumns, err = list(d, n, "text_columns", d.columnPattern)
 			return err
 		}},
+		{"null_arrays", func(n *yaml.Node) (err error) {
+			c.EmptyNullArrays, err = d.allows(n, "null_arrays", "empty", "a NULL array read as []")
+			return err
+		}},
+		{"zero_dates", func(n *yaml.Node) (err error) {
+			c.ZeroDatesAsNull, err = d.allows(n, "zero_dates", "as_null", "a zero date in a nullable column read as NULL")
+			return err
+		}},
 		{"partition_by", func(n *yaml.Node) (err error) { c.PartitionBy, err = d.partitions(n); return err }},
 		{"catalog", func(n *yaml.Node) (err error) { c.Catalog, err = d.target(n, "catalog"); return err }},
 		{"retention", func(n *yaml.Node) (err error) { c.Retention, err = d.duration(n, "retention"); return err }},
@@ -191,6 +202,16 @@ func (d *document) mode(n *yaml.Node) (string, error) {
 		return "", d.errorf(n, "unknown mode\n  use mirror for the current rows, or log for every change")
 	}
 	return mode, err
+}
+
+// allows reads a key that is either stop, or a word that lets a value read as another.
+func (d *document) allows(n *yaml.Node, key, word, effect string) (bool, error) {
+	choice, err := d.text(n, key)
+	allowed := strings.EqualFold(choice, word)
+	if err == nil && !allowed && !strings.EqualFold(choice, "stop") {
+		return false, d.errorf(n, "unknown %s\n  use %s to let %s, or stop to have it stop its table", key, word, effect)
+	}
+	return allowed, err
 }
 
 var urlScheme = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)

@@ -20,7 +20,29 @@ func (w *Writer) Evolve(ctx context.Context, to *schema.Table, fill map[schema.C
 	if err != nil || plan.Schema == w.Schema() {
 		return plan, err
 	}
-	return plan, w.do(ctx, func() error {
+	return plan, w.carryOut(ctx, plan, fill)
+}
+
+// EvolveLike is Evolve for a draft that will replace home, which may be nil. A column that gets the
+// type that it has there gets its field too, so that a reload alone makes no new version of that table.
+func (w *Writer) EvolveLike(ctx context.Context, to *schema.Table, home *Writer) error {
+	plan, err := w.Plan(to, nil)
+	if err != nil || plan.Schema == w.Schema() {
+		return err
+	}
+	columns := plan.Schema.Columns
+	for i := 0; home != nil && i < len(columns); i++ {
+		theirs, _ := home.Schema().counterpart(to.ID, columns[i].ID, columns[i].Name)
+		taken := slices.ContainsFunc(columns, func(c Column) bool { return c.Field == theirs.Field })
+		if theirs.Type == columns[i].Type && !taken {
+			columns[i].Field = theirs.Field
+		}
+	}
+	return w.carryOut(ctx, plan, nil)
+}
+
+func (w *Writer) carryOut(ctx context.Context, plan Plan, fill map[schema.ColumnID]schema.Value) error {
+	return w.do(ctx, func() error {
 		if err := w.settle(ctx); err != nil {
 			return err
 		}
@@ -55,12 +77,19 @@ func converter(from, to *Schema, fill map[schema.ColumnID]schema.Value) func([]s
 			places[i], row[i] = -1, fill[c.ID]
 		}
 	}
+	var numbers values.Rescaler
 	return func(old []schema.Value) (_ []schema.Value, err error) {
+		numbers.Reset()
 		for i, place := range places {
 			if place < 0 {
 				continue
 			}
-			if row[i], err = values.Convert(from.Columns[place].Type, to.Columns[i].Type, old[place]); err != nil {
+			was, is := &from.Columns[place].Type, &to.Columns[i].Type
+			row[i] = numbers.Rescale(was, is, old[place])
+			if row[i] != nil {
+				continue
+			}
+			if row[i], err = values.Convert(*was, *is, old[place]); err != nil {
 				return nil, incompatible("column %s: %v", to.Columns[i].Name, err)
 			}
 		}

@@ -163,9 +163,32 @@ func (t *Table) Has(table *schema.Table) bool {
 // Scan gives the rows as the writer has left them, committed or not: those that have the keys of a
 // batch's rows, or all if it is nil. Emit may use the writer.
 func (w *Writer) Scan(ctx context.Context, keys *change.Batch, emit Emit) error {
-	var data []*file
-	var s *Schema
-	if err := w.do(ctx, func() error {
+	data, s, err := w.visible(ctx)
+	if err != nil {
+		return err
+	}
+	if keys == nil {
+		return w.overtaken(ctx, w.lake.scanLive(ctx, data, s.Columns, emit))
+	}
+	return w.overtaken(ctx, w.lake.scanKeys(ctx, data, s, keys, emit))
+}
+
+// ScanColumns is Scan for the columns at some places, of all rows.
+func (w *Writer) ScanColumns(ctx context.Context, places []int, emit Emit) error {
+	data, s, err := w.visible(ctx)
+	if err != nil {
+		return err
+	}
+	var columns []Column
+	for _, i := range places {
+		columns = append(columns, s.Columns[i])
+	}
+	return w.overtaken(ctx, w.lake.scanLive(ctx, data, columns, emit))
+}
+
+// visible returns the files that have rows, as they are now, and their schema.
+func (w *Writer) visible(ctx context.Context) (data []*file, s *Schema, _ error) {
+	err := w.do(ctx, func() error {
 		err := w.reconcile(ctx)
 		for _, f := range w.data {
 			if !f.removed && f.role != gone {
@@ -174,11 +197,6 @@ func (w *Writer) Scan(ctx context.Context, keys *change.Batch, emit Emit) error 
 		}
 		s = w.Schema()
 		return err
-	}); err != nil {
-		return err
-	}
-	if keys == nil {
-		return w.overtaken(ctx, w.lake.scanLive(ctx, data, s.Columns, emit))
-	}
-	return w.overtaken(ctx, w.lake.scanKeys(ctx, data, s, keys, emit))
+	})
+	return data, s, err
 }

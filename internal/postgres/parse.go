@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"math"
-	"math/bits"
 	"strconv"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 
 var (
 	errRange      = errors.New("which does not fit the type")
-	errNotFinite  = errors.New("which no decimal type has")
 	errCalendar   = errors.New("which is infinite, or too far from the present")
 	errDimensions = errors.New("which is not a one-dimensional array that starts at 1")
 )
@@ -34,7 +32,7 @@ func (p *Parser) Reset() {
 // Parse encodes a value that is not NULL. The result may share the text's memory. An error
 // continues the sentence "the column holds this value,".
 func (p *Parser) Parse(t *schema.Type, text []byte) (_ schema.Value, err error) {
-	if !t.Array && (t.Kind == schema.Text || t.Kind == schema.Printed) {
+	if t.IsText() {
 		return text, nil
 	}
 	if p.buffer == nil {
@@ -63,8 +61,8 @@ func appendScalar(to []byte, t *schema.Type, text []byte) ([]byte, error) {
 	case schema.Timestamp, schema.Instant:
 		micros, err := parseTimestamp(text)
 		return appendNumber(to, uint64(micros), 8), err
-	case schema.Decimal:
-		return appendDecimal(to, t, text)
+	case schema.Decimal, schema.Number:
+		return schema.AppendNumber(to, t, text)
 	case schema.Bool:
 		switch text[0] {
 		case 't':
@@ -156,55 +154,12 @@ func parseTimestamp(text []byte) (int64, error) {
 	return micros, nil
 }
 
-func appendDecimal(to []byte, t *schema.Type, text []byte) ([]byte, error) {
-	digits, negative := bytes.CutPrefix(text, []byte("-"))
-	whole, fraction, _ := bytes.Cut(digits, []byte("."))
-	if len(whole) == 0 || whole[0] > '9' {
-		return to, errNotFinite
-	}
-	if whole[0] == '0' {
-		whole = whole[1:]
-	}
-	for len(fraction) > t.Scale && fraction[len(fraction)-1] == '0' {
-		fraction = fraction[:len(fraction)-1]
-	}
-	if len(whole) > t.Size-t.Scale || len(fraction) > t.Scale {
-		return to, errRange
-	}
-	var storage [4]uint64
-	width := t.Width()
-	words := storage[:(width+7)/8]
-	for i := range len(whole) + t.Scale {
-		var carry uint64
-		if i < len(whole) {
-			carry = uint64(whole[i] - '0')
-		} else if i-len(whole) < len(fraction) {
-			carry = uint64(fraction[i-len(whole)] - '0')
-		}
-		if carry > 9 {
-			return to, errRange
-		}
-		for w, word := range words {
-			high, low := bits.Mul64(word, 10)
-			words[w], carry = bits.Add64(low, carry, 0)
-			carry += high
-		}
-	}
-	var borrow uint64
-	for _, word := range words {
-		if negative {
-			word, borrow = bits.Sub64(0, word, borrow)
-		}
-		to = appendNumber(to, word, min(width, 8))
-	}
-	return to, nil
-}
-
 func appendArray(to []byte, t schema.Type, text []byte) ([]byte, error) {
 	if len(text) < 2 || text[0] != '{' || text[1] == '{' || text[len(text)-1] != '}' {
 		return to, errDimensions
 	}
-	element, encoded := []byte{}, []byte{}
+	var elementRoom, encodedRoom [96]byte
+	element, encoded := elementRoom[:0], encodedRoom[:0]
 	for rest := text[1 : len(text)-1]; len(rest) > 0; {
 		element = element[:0]
 		quoted := rest[0] == '"'

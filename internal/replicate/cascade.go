@@ -130,7 +130,8 @@ func (f *follower) suspect(t *table, link change.Link, deleted bool) *suspicion 
 // holds reports whether the table's live generation has a link's columns as the source types them.
 func (t *table) holds(link change.Link) bool {
 	return t.Live != nil && !link.Indirect && !slices.ContainsFunc(link.Columns, func(id schema.ColumnID) bool {
-		return t.Live.Table.Index(id) < 0 || t.Text[id] != ""
+		at := t.Live.Table.Index(id)
+		return at < 0 || t.Text[id] != "" || t.Live.Table.Columns[at].Type.Kind == schema.Number
 	})
 }
 

@@ -31,9 +31,7 @@ func (f *follower) complete(p *pending) error {
 	add := func(row int, found []schema.Value) error {
 		values = p.partial.Row(row, values)
 		for _, i := range p.unlogged[row] {
-			if found != nil {
-				values[i] = found[i]
-			}
+			values[i] = found[i]
 		}
 		whole.Add(p.partial.Ops[row], p.partial.Versions[row], time.UnixMicro(p.partial.Times[row]), values)
 		if whole.Size() < flushSize/writers {
@@ -42,7 +40,7 @@ func (f *follower) complete(p *pending) error {
 		defer whole.Reset()
 		return f.writeLocked(f.ctx, p.to, whole)
 	}
-	err := f.lookUp(table, p, func(found []schema.Value, _ uint64) error {
+	take := func(found []schema.Value, _ uint64) error {
 		key = appendKey(key[:0], found, keys)
 		for _, row := range wanted[string(key)] {
 			if err := add(row, found); err != nil {
@@ -51,22 +49,33 @@ func (f *follower) complete(p *pending) error {
 		}
 		delete(wanted, string(key))
 		return nil
-	})
-	if f.traits.History { // a log keeps the change, with NULL for what cannot be known
-		for _, rows := range wanted {
-			for _, row := range rows {
-				if err := add(row, nil); err != nil {
-					return err
-				}
-			}
-		}
 	}
+	err := f.afterWriters(p, func(s Snapshot) error { return s.Lookup(f.ctx, p.partial, take) })
 	if whole.Len() > 0 {
 		if err := f.sink.Write(f.ctx, p.to, whole); err != nil {
 			return err
 		}
 	}
 	return err
+}
+
+// dropSuperseded leaves only the partial rows that come after every whole row of their key.
+func (p *pending) dropSuperseded() {
+	keys := p.to.Table.KeyIndexes()
+	last := map[string]change.Version{}
+	var key []byte
+	for row, version := range p.rows.Versions {
+		key = p.rows.AppendKey(key[:0], row, keys)
+		last[string(key)] = version
+	}
+	var kept []int
+	for row, version := range p.partial.Versions {
+		key = p.partial.AppendKey(key[:0], row, keys)
+		if precedes(last[string(key)], version) {
+			kept = append(kept, row)
+		}
+	}
+	p.keepPartial(kept)
 }
 
 func appendKey(to []byte, values []schema.Value, columns []int) []byte {
@@ -76,10 +85,10 @@ func appendKey(to []byte, values []schema.Value, columns []int) []byte {
 	return to
 }
 
-// lookUp reads the partial rows' keys in a snapshot that sees the transactions that wrote them.
-func (f *follower) lookUp(table *schema.Table, p *pending, emit Emit) error {
+// afterWriters calls read with a snapshot that sees the transactions that wrote the partial rows.
+func (f *follower) afterWriters(p *pending, read func(Snapshot) error) error {
 	for deadline := time.Now().Add(lookupPatience); time.Now().Before(deadline); {
-		snapshot, err := f.source.Open(f.ctx, table)
+		snapshot, err := f.source.Open(f.ctx, p.to.Table)
 		switch {
 		case errors.Is(err, ErrBusy):
 			continue
@@ -89,7 +98,7 @@ func (f *follower) lookUp(table *schema.Table, p *pending, emit Emit) error {
 			return err
 		case seesAll(snapshot, p.txs):
 			defer snapshot.Close()
-			return snapshot.Lookup(f.ctx, p.partial, emit)
+			return read(snapshot)
 		}
 		snapshot.Close()
 		if err := wait.Sleep(f.ctx, 5*time.Millisecond); err != nil {

@@ -17,6 +17,7 @@ type Copy struct {
 	Name   string
 	Tables Patterns
 	Mask   Mask
+	Typing Typing
 	// Retention is how long a mirror keeps a table that the source has dropped, if not DefaultRetention.
 	Retention time.Duration
 	// Source and Sink connect anew each time.

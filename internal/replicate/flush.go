@@ -44,6 +44,10 @@ func (f *follower) beginFlush() error {
 	}
 	w := &writing{done: make(chan struct{})}
 	for _, t := range f.unwritten {
+		if f.inTx {
+			t.unfinishedTx = f.tx.ID
+		}
+		t.streamed = t.streamed && t.Phase == Streaming
 		w.shares = append(w.shares, share{table: t, pending: t.pending, recalls: f.traits.Recalls && t.Phase == Streaming})
 		t.pending = pending{}
 	}
@@ -112,16 +116,36 @@ func (f *follower) write(s *share) error {
 			return err
 		}
 	}
-	var missed error
-	if s.partial != nil {
-		if missed = f.complete(&s.pending); missed != nil && !f.traits.History {
-			return missed
-		}
-	}
-	if s.rows.Len() > 0 {
-		if err := f.sink.Write(f.ctx, s.to, s.rows); err != nil {
+	switch {
+	case s.partial == nil:
+		return f.writeWhole(s)
+	case f.traits.History:
+		missed := f.completeHistory(&s.pending)
+		if err := f.writeWhole(s); err != nil {
 			return err
 		}
+		return missed
+	case f.copy.Typing.Rescales:
+		return f.writeInOrder(s)
 	}
-	return missed
+	if err := f.complete(&s.pending); err != nil {
+		return err
+	}
+	return f.writeWhole(s)
+}
+
+func (f *follower) writeWhole(s *share) error {
+	if s.rows.Len() == 0 {
+		return nil
+	}
+	return f.sink.Write(f.ctx, s.to, s.rows)
+}
+
+// writeInOrder writes no change after a later one of its key.
+func (f *follower) writeInOrder(s *share) error {
+	s.dropSuperseded()
+	if err := f.writeWhole(s); err != nil || s.partial == nil {
+		return err
+	}
+	return f.complete(&s.pending)
 }

@@ -20,7 +20,24 @@ func (c *Copy) Foresee(before, after *schema.Table, evidence schema.Evidence, pr
 	}
 	excluded, text := marks{}.update(c.Mask.Exclude, before), marks{}.update(c.Mask.Text, before)
 	from, _ := masked(before, excluded, text)
+	from = c.Typing.typed(from, text)
 	excluded, text = excluded.update(c.Mask.Exclude, after), text.update(c.Mask.Text, after)
 	to, failure := masked(after, excluded, text)
-	return schema.Mean(from, to, usable(evidence, text)), cmp.Or(problem, failure)
+	to = c.Typing.typed(to, text)
+	evidence = usable(evidence, after, to, text)
+	if c.Typing.RefusesNullArrays {
+		failure = cmp.Or(failure, addsNullArray(from, to, evidence))
+	}
+	return schema.Mean(from, to, evidence), cmp.Or(problem, failure)
+}
+
+// addsNullArray says that a change gives every row a NULL array, or returns "".
+func addsNullArray(from, to *schema.Table, evidence schema.Evidence) string {
+	for _, c := range to.Columns {
+		fill, constant := evidence.Fill[c.ID]
+		if c.Type.Array && from.Index(c.ID) < 0 && constant && fill == nil {
+			return "its rows would have a NULL array in column " + c.Name + "; give the column DEFAULT '{}', or the copy null_arrays: empty"
+		}
+	}
+	return ""
 }

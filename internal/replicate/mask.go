@@ -82,13 +82,6 @@ func masked(source *schema.Table, excluded, text marks) (*schema.Table, string) 
 	return t, problem
 }
 
-// usable leaves out the fills that are not encoded as the copy stores them.
-func usable(evidence schema.Evidence, text marks) schema.Evidence {
-	evidence.Fill = maps.Clone(evidence.Fill)
-	maps.DeleteFunc(evidence.Fill, func(id schema.ColumnID, v schema.Value) bool { return v != nil && text[id] != "" })
-	return evidence
-}
-
 // mask derives from the table's definition what is copied, and takes excluded columns out of what
 // is shown.
 func (f *follower) mask(t *table) {
@@ -108,6 +101,7 @@ func (f *follower) mask(t *table) {
 	if t.Copied, t.problem = masked(source, t.Excluded, t.Text); t.Source.Problem != "" {
 		t.problem = t.Source.Problem
 	}
+	t.Copied = f.copy.Typing.under(t.Mapping).typed(t.Copied, t.Text)
 	if t.Shown == nil && t.Phase != Streaming {
 		known := f.originals(t).with(source, t.Excluded)
 		if pattern := known.unmatchedFor(t.Copied, f.copy.Mask.Exclude); pattern != "" {

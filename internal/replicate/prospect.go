@@ -16,6 +16,9 @@ type Prospect struct {
 	Problem string
 	// Reload, if set, says why the two definitions alone call for a load. The log may give more causes.
 	Reload string
+
+	// outdated are the columns that a resync would store otherwise.
+	outdated []schema.Column
 }
 
 // Prospects describes the source's tables for a check of the copy, and changes nothing.
@@ -63,7 +66,16 @@ func (c *Copy) prospect(table *schema.Table, stored *state, known originals) (p 
 	}
 	excluded = excluded.update(c.Mask.Exclude, table)
 	maps.Copy(excluded, known.holdBack(table, excluded, after, after == 0, c.Mask.Exclude))
-	p.Table, p.Problem = masked(table, excluded, text.update(c.Mask.Text, table))
+	text = text.update(c.Mask.Text, table)
+	p.Table, p.Problem = masked(table, excluded, text)
+	rules := currentMapping
+	if old.Copied != nil && old.Source.Table.ID == table.ID {
+		rules = c.Typing.mappingOf(old, table)
+	}
+	if rules == firstMapping {
+		p.outdated = c.Typing.outdated(table, excluded, text)
+	}
+	p.Table = c.Typing.under(rules).typed(p.Table, text)
 	if old.Copied == nil {
 		return p
 	}

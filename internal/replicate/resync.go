@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"instep/internal/change"
+	"instep/internal/schema"
 	"instep/internal/wait"
 )
 
@@ -99,6 +100,12 @@ func (f *follower) resync(requests Records) error {
 			if t.problem == "" {
 				t.Failure, t.retryAt = "", time.Time{}
 				f.invalidate(t, "resync was asked for")
+			}
+			if t.Mapping != currentMapping && !t.orphaned() {
+				t.Mapping = currentMapping
+				if err := f.Define(t.Source, schema.Evidence{}); err != nil {
+					return err
+				}
 			}
 		}
 	}

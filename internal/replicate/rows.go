@@ -28,7 +28,18 @@ type pending struct {
 	// partial are rows with values still to be read, and unlogged the places of those values.
 	partial  *change.Batch
 	unlogged [][]int
-	txs      []uint64
+	// txs are the transactions that wrote them, and orders the orders of their versions.
+	txs, orders []uint64
+	// unfinishedTx is the transaction that may have more changes to come, or 0.
+	unfinishedTx uint64
+	// streamed says that no load was under way when the first row came.
+	streamed bool
+}
+
+// writerOf is the transaction of a partial row.
+func (p *pending) writerOf(row int) uint64 {
+	i, _ := slices.BinarySearch(p.orders, p.partial.Versions[row].Order)
+	return p.txs[i]
 }
 
 // Begin implements change.Handler.
@@ -83,6 +94,7 @@ func (f *follower) Row(id schema.TableID, decoder change.Decoder) error {
 				t.partial = change.NewBatch(t.to.Table)
 			}
 			batch, t.txs, t.unlogged = t.partial, appendNew(t.txs, f.tx.ID), append(t.unlogged, slices.Clone(row.Unlogged))
+			t.orders = appendNew(t.orders, f.version(0).Order)
 			f.unwrittenSize += 64
 		}
 		f.unwrittenSize -= batch.Size()
@@ -129,5 +141,6 @@ func (f *follower) collect(t *table) error {
 		f.flushAt = time.Now().Add(flushEvery)
 	}
 	t.to, t.rows, f.unwritten = t.Live, f.batchFor(t.Live.Table), append(f.unwritten, t)
+	t.streamed = t.Phase == Streaming
 	return nil
 }

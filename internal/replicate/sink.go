@@ -104,4 +104,6 @@ type Generation struct {
 	// Dropped is set once the source has dropped the table. Its name is then one in schema.DroppedSchema.
 	// The table that takes the old name may show the same generation until it is loaded.
 	Dropped *schema.Dropped `json:"dropped,omitempty"`
+	// RefusesNullArrays says that a sink with NoNullArrays must return a Fault for one.
+	RefusesNullArrays bool `json:"refuses_null_arrays,omitempty"`
 }

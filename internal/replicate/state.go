@@ -57,8 +57,9 @@ type tableState struct {
 	Excluded marks             `json:"excluded,omitempty"`
 	Text     marks             `json:"text,omitempty"`
 	// Copied is the source's table under the mask.
-	Copied *schema.Table `json:"copied"`
-	Phase  Phase         `json:"phase"`
+	Copied  *schema.Table `json:"copied"`
+	Mapping mapping       `json:"mapping,omitempty"`
+	Phase   Phase         `json:"phase"`
 	// Live takes the stream's changes, and Shown is what readers see. Either may be nil.
 	Live  *Generation `json:"live,omitempty"`
 	Shown *Generation `json:"shown,omitempty"`

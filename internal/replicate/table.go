@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"instep/internal/change"
@@ -58,6 +59,8 @@ func (f *follower) touch(t *table) { f.touched[t], f.urgent = true, true }
 func (f *follower) adopt(stored *tableState, start Start) error {
 	t := &table{tableState: *stored}
 	t.Failure = ""
+	t.Source.Table = withNumbers(t.Source.Table, f.ahead[t.Source.Table.ID])
+	t.Mapping = f.copy.Typing.mappingOf(&t.tableState, nil)
 	f.tables[t.Source.Table.ID] = t
 	if f.resumeSuspicions(t); t.Phase != Streaming {
 		f.stale[t] = true
@@ -69,6 +72,9 @@ func (f *follower) adopt(stored *tableState, start Start) error {
 		f.invalidate(t, start.Gap)
 	} else if start.Failover && f.frontier.readAhead(stored) {
 		f.invalidate(t, "it has rows that were read from the last server, which may have had more than this one")
+	}
+	if t.Live != nil && !t.Live.RefusesNullArrays && f.refusesNullArrays(t) && slices.ContainsFunc(t.Live.Table.Columns, mayBeNullArray) {
+		f.invalidate(t, "its NULL arrays may no longer read as empty")
 	}
 	if t.Live != nil {
 		if err := f.evolve(t, t.Live.Table, nil); err != nil {
@@ -85,7 +91,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 	}
 	t := f.tables[d.Table.ID]
 	if t == nil {
-		t = &table{tableState: tableState{Source: d, Excluded: f.heritage(d.Table), Phase: Waiting, Why: "first load", Since: time.Now()}}
+		t = &table{tableState: tableState{Source: d, Excluded: f.heritage(d.Table), Mapping: currentMapping, Phase: Waiting, Why: "first load", Since: time.Now()}}
 		f.succeedOrphan(t)
 		f.tables[d.Table.ID], f.stale[t] = t, true
 	}
@@ -100,9 +106,10 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 	t.Source, f.children = d, nil
 	f.mask(t)
 	f.touched[t] = true
+	evidence = usable(evidence, d.Table, t.Copied, t.Text)
 	meaning := schema.Meaning{Effect: schema.Reload, Why: t.Why}
 	if before != nil {
-		meaning = schema.Mean(before, t.Copied, usable(evidence, t.Text))
+		meaning = schema.Mean(before, t.Copied, evidence)
 	}
 	if meaning.Effect == schema.Same && t.problem == problemBefore {
 		t.Copied = before
@@ -130,7 +137,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 		f.say(t, Streaming, "followed a schema change in place")
 	}
 	if t.Live != nil {
-		if err := f.evolve(t, t.Copied, usable(evidence, t.Text).Fill); err != nil {
+		if err := f.evolve(t, t.Copied, evidence.Fill); err != nil {
 			return err
 		}
 	}
@@ -143,7 +150,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 // create gives the table an empty generation.
 func (f *follower) create(t *table) error {
 	f.generations++
-	g := &Generation{ID: fmt.Sprintf("%d_%d", f.epoch, f.generations), Born: t.name(), Table: t.Copied, Excluded: t.Excluded.ids()}
+	g := &Generation{ID: fmt.Sprintf("%d_%d", f.epoch, f.generations), Born: t.name(), Table: t.Copied, Excluded: t.Excluded.ids(), RefusesNullArrays: f.refusesNullArrays(t)}
 	if err := f.sink.Create(f.ctx, g); err != nil {
 		return err
 	}
@@ -152,9 +159,14 @@ func (f *follower) create(t *table) error {
 	return nil
 }
 
+func (f *follower) refusesNullArrays(t *table) bool {
+	return f.copy.Typing.under(t.Mapping).RefusesNullArrays
+}
+
 func (f *follower) evolve(t *table, to *schema.Table, fill map[schema.ColumnID]schema.Value) error {
 	next := *t.Live
 	next.Table, next.Excluded = to, t.Excluded.ids()
+	next.RefusesNullArrays = f.refusesNullArrays(t)
 	err := f.sink.Evolve(f.ctx, t.Live, &next, fill)
 	if t.Live = &next; err != nil {
 		t.Live = nil

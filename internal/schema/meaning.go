@@ -74,9 +74,9 @@ func meanKept(from, to Column, evidence Evidence) Meaning {
 	switch {
 	case to.Formula != "" && to.Formula != from.Formula && !evidence.SameFormulas:
 		return Meaning{Reload, "has a new expression"}
-	case from.Type == to.Type && from.Form == to.Form:
+	case from.Type.sameValues(to.Type) && from.Form == to.Form:
 		return Meaning{Effect: Relabel}
-	case from.Type.FitsIn(to.Type):
+	case from.Type.FitsIn(to.Type) && from.Declared().FitsIn(to.Declared()):
 		return Meaning{Effect: Widen}
 	case from.Native == to.Native:
 		return Meaning{Reload, "is copied in another form"}

@@ -5,6 +5,7 @@
 package schema
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -44,6 +45,8 @@ type Column struct {
 	Native string `json:"native"`
 	// Form stays the same for as long as the source prints a stored value in the same way.
 	Form string `json:"form"`
+	// Number, if set, is the declared type of numbers that the source gives as Printed. It follows from Form.
+	Number Type `json:"number,omitzero"`
 	// Labels are the enum labels that values can hold, by an id that outlives their renaming.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Formula identifies the expression of a generated column.
@@ -51,6 +54,9 @@ type Column struct {
 	// Unlogged says that the source's log leaves the values out, so they must be read by key.
 	Unlogged bool `json:"unlogged,omitempty"`
 }
+
+// Declared is the type that the source has declared, where Type may be only how the values are held.
+func (c Column) Declared() Type { return cmp.Or(c.Number, c.Type) }
 
 // Index returns the place of a column among Columns, or -1.
 func (t *Table) Index(id ColumnID) int {

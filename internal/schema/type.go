@@ -11,6 +11,7 @@ const (
 	Uint      Kind = "uint"      // Size bits
 	Float     Kind = "float"     // IEEE 754 of Size bits
 	Decimal   Kind = "decimal"   // Size digits, as two's complement of the value times 10^Scale
+	Number    Kind = "number"    // a decimal of any length, as its shortest plain text; Size is 0 unless one was declared
 	Date      Kind = "date"      // days since 1970, in 32 bits
 	Timestamp Kind = "timestamp" // a clock's reading, in microseconds since 1970; Size digits after the second
 	Instant   Kind = "instant"   // the same, on the UTC clock
@@ -30,6 +31,19 @@ type Type struct {
 	Scale int  `json:"scale,omitempty"`
 	// Array makes it a list of such values, any of which may be NULL. See AppendElement.
 	Array bool `json:"array,omitempty"`
+	// Verbatim says that the whole value is the text that the source prints, in place of its encoding.
+	Verbatim bool `json:"verbatim,omitempty"`
+}
+
+// IsText reports whether a value is encoded as the text that its source prints.
+func (t *Type) IsText() bool {
+	return t.Verbatim || !t.Array && (t.Kind == Text || t.Kind == Printed)
+}
+
+// sameValues reports whether two types differ at most in their encoding.
+func (t Type) sameValues(o Type) bool {
+	t.Verbatim = o.Verbatim
+	return t == o
 }
 
 // Element is the type of an array's elements. For any other type it is the type itself.
@@ -40,7 +54,7 @@ func (t Type) Element() Type {
 
 // Width is the length of every encoded value, or 0 if it varies.
 func (t Type) Width() int {
-	if t.Array {
+	if t.Array || t.Verbatim {
 		return 0
 	}
 	switch t.Kind {
@@ -70,6 +84,9 @@ func (t Type) Width() int {
 
 // FitsIn reports whether a cast to the other type keeps every value.
 func (t Type) FitsIn(wider Type) bool {
+	if t.Kind == Decimal && wider.Kind == Number {
+		t.Kind = Number
+	}
 	if t.Kind != wider.Kind || t.Array != wider.Array {
 		return false
 	}
@@ -78,6 +95,10 @@ func (t Type) FitsIn(wider Type) bool {
 		return false
 	case Text:
 		return wider.Size == 0 || t.Size != 0 && t.Size <= wider.Size
+	case Number:
+		if t.Size == 0 || wider.Size == 0 {
+			return wider.Size == 0
+		}
 	}
 	return t.Scale <= wider.Scale && t.Size-t.Scale <= wider.Size-wider.Scale
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"math/big"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,15 +23,22 @@ func AppendElement(array []byte, element Value) []byte {
 	return append(binary.AppendUvarint(array, uint64(len(element))+1), element...)
 }
 
+// CutElement returns the first element of an encoded array that is not empty, and the others.
+func CutElement(array Value) (element, rest Value) {
+	length, n := binary.Uvarint(array)
+	rest = array[n:]
+	if length == 0 {
+		return nil, rest
+	}
+	return rest[:length-1], rest[length-1:]
+}
+
 // Elements yields the elements of an encoded array.
 func Elements(array Value) iter.Seq[Value] {
 	return func(yield func(Value) bool) {
 		for len(array) > 0 {
-			length, n := binary.Uvarint(array)
 			var element Value
-			if array = array[n:]; length > 0 {
-				element, array = array[:length-1], array[length-1:]
-			}
+			element, array = CutElement(array)
 			if !yield(element) {
 				return
 			}
@@ -54,21 +59,13 @@ func (v Value) Int64() int64 {
 	return int64(binary.LittleEndian.Uint64(v))
 }
 
-func (v Value) number(signed bool) *big.Int {
-	reversed := slices.Clone(v)
-	slices.Reverse(reversed)
-	n := new(big.Int).SetBytes(reversed)
-	if signed && reversed[0] >= 0x80 {
-		n.Sub(n, new(big.Int).Lsh(big.NewInt(1), uint(8*len(v))))
-	}
-	return n
-}
-
 // Format writes a value exactly, as standard SQL input for its type, without quotes.
 func (t Type) Format(v Value) string {
 	switch {
 	case v == nil:
 		return "NULL"
+	case t.Verbatim:
+		return string(v)
 	case t.Array:
 		var elements []string
 		for element := range Elements(v) {
@@ -86,15 +83,16 @@ func (t Type) Format(v Value) string {
 	case Int:
 		return strconv.FormatInt(v.Int64(), 10)
 	case Uint:
-		return v.number(false).String()
+		var word [8]byte
+		copy(word[:], v)
+		return strconv.FormatUint(binary.LittleEndian.Uint64(word[:]), 10)
 	case Float:
 		if t.Size == 32 {
 			return strconv.FormatFloat(float64(math.Float32frombits(binary.LittleEndian.Uint32(v))), 'g', -1, 32)
 		}
 		return strconv.FormatFloat(math.Float64frombits(binary.LittleEndian.Uint64(v)), 'g', -1, 64)
 	case Decimal:
-		unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(t.Scale)), nil)
-		return new(big.Rat).SetFrac(v.number(true), unit).FloatString(t.Scale)
+		return string(AppendDecimalText(nil, v, t.Scale))
 	case Date:
 		return time.Unix(v.Int64()*24*60*60, 0).UTC().Format(time.DateOnly)
 	case Timestamp:

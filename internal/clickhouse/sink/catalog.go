@@ -30,6 +30,8 @@ type label struct {
 	Of schema.Name `json:"of,omitzero"`
 	// Shape is a view's fingerprint, or a generation's partition key.
 	Shape string `json:"shape,omitempty"`
+	// Widens is the versionMark of what a view shows, if it has wider types for rows that are not committed yet.
+	Widens string `json:"widens,omitempty"`
 }
 
 // origin is the comment of each column that holds a column of the source, as JSON.

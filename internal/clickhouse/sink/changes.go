@@ -15,7 +15,7 @@ import (
 func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *schema.Table, g *replicate.Generation, fill fills) error {
 	t := g.Table
 	for _, c := range t.Columns {
-		if s.Log && slices.Contains([]string{opColumn, positionColumn, ordinalColumn, timeColumn}, c.Name) {
+		if s.Log && slices.Contains([]string{opColumn, positionColumn, ordinalColumn, timeColumn, unknownColumn}, c.Name) {
 			return replicate.Faultf("a log has a column %s of its own; rename the table's, or list %s.%s in exclude_columns", c.Name, t.Name, c.Name)
 		}
 	}
@@ -25,6 +25,9 @@ func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *sche
 		err = s.owns(o, want)
 	}
 	if err != nil {
+		return err
+	}
+	if err := s.addUnknownColumn(ctx, o); err != nil {
 		return err
 	}
 	definitions, names := newColumns(t, func(schema.ColumnID) bool { return false })
@@ -42,6 +45,7 @@ func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *sche
 	if !o.exists || !s.Log && len(readers) == 0 {
 		create, engine, partition := "CREATE OR REPLACE TABLE ", "Null", ""
 		if s.Log {
+			definitions += ", " + unknownColumn + " " + unknownType
 			create, partition = "CREATE TABLE ", s.partitionKey(t.Name)
 			engine = "ReplacingMergeTree ORDER BY (" + positionColumn + ", " + ordinalColumn + ", " + rowColumn + ")" + storage(partition)
 		}

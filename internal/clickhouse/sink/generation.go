@@ -85,6 +85,13 @@ func newColumns(t *schema.Table, isKey func(schema.ColumnID) bool) (definitions 
 
 // Evolve implements replicate.Sink.
 func (s *Sink) Evolve(ctx context.Context, from, to *replicate.Generation, fill fills) error {
+	if err := s.evolveStorage(ctx, from, to, fill); err != nil {
+		return err
+	}
+	return s.widenView(ctx, from, to)
+}
+
+func (s *Sink) evolveStorage(ctx context.Context, from, to *replicate.Generation, fill fills) error {
 	describe := s.readObject
 	if from.Table == to.Table {
 		describe = s.object // a start checks every table, and has just read them all
@@ -99,6 +106,9 @@ func (s *Sink) Evolve(ctx context.Context, from, to *replicate.Generation, fill 
 	for _, c := range to.Table.Columns {
 		if r, bounded := s.ranges[c.Type.Kind]; bounded && r.outside(c.Type, fill[c.ID]) != nil {
 			return replicate.Reloadf("the default of %s is out of ClickHouse's range", c.Name)
+		}
+		if to.RefusesNullArrays && c.Type.Array && from.Table.Index(c.ID) < 0 && fill[c.ID] == nil {
+			return replicate.Reloadf("any rows that it has hold a NULL array in the new column %s", c.Name)
 		}
 	}
 	if from.Table.Name != to.Table.Name {

@@ -66,6 +66,7 @@ type Sink struct {
 	Config
 	db *clickhouse.DB
 	abilities
+	shown shownViews
 
 	reading sync.RWMutex // keeps a description that DDL has outdated from entering objects
 	mu      sync.Mutex

@@ -8,10 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ClickHouse/ch-go"
-	"github.com/ClickHouse/ch-go/proto"
-
-	"instep/internal/change"
 	"instep/internal/clickhouse"
 	"instep/internal/replicate"
 	"instep/internal/schema"
@@ -19,18 +15,31 @@ import (
 
 // Show implements replicate.Sink.
 func (s *Sink) Show(ctx context.Context, g *replicate.Generation) error {
+	evolved := s.shown.show(g)
+	view, err := s.object(ctx, s.viewName(g.Table.Name))
+	if err != nil {
+		return blame(err)
+	}
+	if view.Widens != "" && view.Owner == s.Owner && view.Widens == versionMark(g) && !evolved {
+		return nil
+	}
+	return s.makeView(ctx, g, g.Table, "")
+}
+
+// makeView shows a generation in the columns of a table. See label for widens.
+func (s *Sink) makeView(ctx context.Context, g *replicate.Generation, t *schema.Table, widens string) error {
 	name := s.viewName(g.Table.Name)
 	o, err := s.object(ctx, s.storageName(g))
 	if err != nil {
 		return blame(err)
 	}
-	sel, err := s.selection(o, g.Table)
+	sel, err := s.selection(o, t)
 	if err != nil {
 		return err
 	}
 	// A view keeps the types that its query had when it was made, and casts to them.
 	query, types := s.viewQuery(sel), sel.each(func(i int, _ schema.Column) string { return typeName(sel.stored[i].Type, false) })
-	want := label{Owner: s.Owner, Role: viewRole, Of: g.Table.Name, Shape: fingerprint(query + types)}
+	want := label{Owner: s.Owner, Role: viewRole, Of: g.Table.Name, Shape: fingerprint(query + types), Widens: widens}
 	if view, err := s.object(ctx, name); err != nil || view.label == want {
 		return blame(err)
 	}
@@ -53,6 +62,8 @@ type selection struct {
 	stored  []column
 	names   []string
 	aliases []string
+	// marksUnknown says that it is a log with the unknownColumn.
+	marksUnknown bool
 }
 
 func (s *Sink) selection(o *object, t *schema.Table) (*selection, error) {
@@ -60,7 +71,7 @@ func (s *Sink) selection(o *object, t *schema.Table) (*selection, error) {
 	if err != nil {
 		return nil, err
 	}
-	sel, prefix := &selection{Table: t, from: s.db.Table(o.name), names: names}, "_instep_"
+	sel, prefix := &selection{Table: t, from: s.db.Table(o.name), names: names, marksUnknown: slices.Contains(o.names, unknownColumn)}, "_instep_"
 	for slices.ContainsFunc(t.Columns, func(c schema.Column) bool { return strings.HasPrefix(c.Name, prefix) }) {
 		prefix += "_"
 	}
@@ -114,9 +125,7 @@ func (s *Sink) current(sel *selection, filter string) string {
 
 func (s *Sink) viewQuery(sel *selection) string {
 	if s.Log {
-		ours := strings.Join([]string{opColumn, positionColumn, ordinalColumn, timeColumn}, ", ")
-		return "SELECT " + sel.each(func(i int, c schema.Column) string { return sel.aliases[i] + " AS " + clickhouse.Ident(c.Name) }) + ", " + ours +
-			" FROM (SELECT " + sel.aliased() + ", " + ours + " FROM " + sel.from + " FINAL)"
+		return logQuery(sel)
 	}
 	return "SELECT " + sel.each(func(i int, c schema.Column) string {
 		value, notNull := sel.aliases[i], c.NotNull || sel.IsKey(c.ID)
@@ -128,56 +137,4 @@ func (s *Sink) viewQuery(sel *selection) string {
 		}
 		return value + " AS " + clickhouse.Ident(c.Name)
 	}) + " FROM (" + s.current(sel, "") + ")"
-}
-
-// Scan implements replicate.Sink.
-func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
-	if view, err := s.readObject(ctx, s.viewName(g.Table.Name)); err != nil {
-		return blame(err)
-	} else if view.Owner != s.Owner && !s.claimed() {
-		return replicate.Faultf("its view %s is missing from ClickHouse; instep run makes it again within a minute", view.name)
-	}
-	o, err := s.readObject(ctx, s.storageName(g))
-	if err != nil {
-		return blame(err)
-	}
-	sel, err := s.selection(o, g.Table)
-	if err != nil || keys != nil && keys.Len() == 0 {
-		return err
-	}
-	query, filter := ch.Query{Settings: []ch.Setting{ch.SettingInt("max_block_size", 8192), ch.SettingInt("transform_null_in", 1)}}, ""
-	after := "1"
-	if keys != nil {
-		for _, i := range keys.Table.KeyIndexes() {
-			query.ExternalData = append(query.ExternalData, proto.InputColumn{Name: sel.aliases[i], Data: encode(sel.Columns[i].Type, false, &keys.Columns[i])})
-		}
-		query.ExternalTable, filter = "_instep_keys", "("+list(pick(sel.names, keys.Table.KeyIndexes()), clickhouse.Ident)+") IN _instep_keys"
-		if !slices.Equal(keys.Table.Key, sel.Key) { // a row counts only if its last version has the values
-			key := list(pick(sel.names, sel.KeyIndexes()), clickhouse.Ident)
-			filter = "(" + key + ") IN (SELECT " + key + " FROM " + sel.from + " WHERE " + filter + ")"
-			after = "(" + strings.Join(pick(sel.aliases, keys.Table.KeyIndexes()), ", ") + ") IN _instep_keys"
-		}
-	}
-	var stamps proto.ColUInt64
-	results, columns := proto.Results{{Data: &stamps}}, make([]*decoded, len(sel.Columns))
-	query.Body = "SELECT " + stampAlias + ", " + sel.each(func(i int, c schema.Column) string {
-		columns[i] = &decoded{t: c.Type}
-		results = append(results, proto.ResultColumn{Data: columns[i]})
-		return "CAST(" + sel.aliases[i] + ", " + clickhouse.Literal(typeName(c.Type, true)) + ")"
-	}) + " FROM (" + s.current(sel, filter) + ") WHERE " + after
-	var stopped error
-	values := make([]schema.Value, len(columns))
-	query.Result, query.OnResult = results, func(context.Context, proto.Block) error {
-		for row := 0; row < len(stamps) && stopped == nil; row++ {
-			for i, c := range columns {
-				values[i] = c.values[row]
-			}
-			stopped = emit(values, stamps[row])
-		}
-		return stopped
-	}
-	if err := s.db.Do(ctx, query); stopped == nil {
-		return blame(err)
-	}
-	return stopped
 }

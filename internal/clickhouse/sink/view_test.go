@@ -80,3 +80,26 @@ func TestLookupUsesThePrimaryIndex(t *testing.T) {
 		})
 	}
 }
+
+func TestRowsAheadOfTheCommitReadRightly(t *testing.T) {
+	inBothModes(t, func(t *testing.T, log bool) {
+		c, narrow, wide := newCopy(t, log), orders(int32Type, int32Type), orders(int64Type, int32Type)
+		narrow.Table.Columns[2].NotNull = true
+		wide.Table.Columns[0].Type = int64Type
+		wide.Table.Columns[1].Name = "renamed"
+		const big = 1<<32 + 5
+		s := c.shown(narrow)
+		c.must(s.Evolve(t.Context(), narrow, wide, nil))
+		c.write(s, wide, change.Insert, []int64{big, big})
+		c.expect("SELECT id, a, b FROM $db.orders", "4294967301\t4294967301\t\\N")
+
+		// After a kill, the next process shows the old version first.
+		s = c.writer()
+		c.must(s.Evolve(t.Context(), narrow, narrow, nil))
+		c.must(s.Show(t.Context(), narrow))
+		c.expect("SELECT id, a, b FROM $db.orders", "4294967301\t4294967301\t\\N")
+		c.must(s.Evolve(t.Context(), narrow, wide, nil))
+		c.must(s.Show(t.Context(), wide))
+		c.expect("SELECT id, renamed, b FROM $db.orders", "4294967301\t4294967301\t\\N")
+	})
+}

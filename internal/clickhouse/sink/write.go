@@ -44,6 +44,11 @@ func (s *Sink) Write(ctx context.Context, g *replicate.Generation, b *change.Bat
 	if err := s.checkRanges(b); err != nil {
 		return err
 	}
+	if g.RefusesNullArrays {
+		if err := checkArrays(b); err != nil {
+			return err
+		}
+	}
 	if !s.Log {
 		if rows := onlyRows(b); rows.Len() > 0 {
 			if err := s.insert(ctx, s.generationName(g), rows, b.Table.IsKey, generationColumns(rows)); err != nil {
@@ -64,6 +69,19 @@ func (s *Sink) checkRanges(b *change.Batch) error {
 				if v := r.outside(c.Type, b.Columns[i].At(row)); v != nil {
 					return outOfRange(b.Table, c, v, r)
 				}
+			}
+		}
+	}
+	return nil
+}
+
+// checkArrays fails for a NULL array. A row that is deleted need not have its values.
+func checkArrays(b *change.Batch) error {
+	for i, c := range b.Table.Columns {
+		for row := 0; c.Type.Array && row < b.Len(); row++ {
+			if b.Columns[i].At(row) == nil && b.Ops[row].HasRow() && b.Ops[row] != change.Delete && !slices.Contains(b.Unknown[row], i) {
+				return replicate.Faultf("column %s holds a NULL array, which ClickHouse does not have; change the value, "+
+					"give the copy null_arrays: empty to let it read as [], or list %s.%[1]s in text_columns", c.Name, b.Table.Name)
 			}
 		}
 	}
@@ -137,6 +155,9 @@ func (s *Sink) insert(ctx context.Context, table string, b *change.Batch, notNul
 	}
 	for i, c := range b.Table.Columns {
 		input = append(input, proto.InputColumn{Name: names[i], Data: encode(c.Type, !notNull(c.ID), &b.Columns[i])})
+	}
+	if len(b.Unknown) > 0 {
+		input = append(input, encodeUnknown(b, names))
 	}
 	quoted := make([]string, len(input))
 	for i, c := range input {

@@ -21,8 +21,8 @@ type Field struct {
 	Required bool
 }
 
-// mostDigits is the precision of Iceberg's largest decimal.
-const mostDigits = 38
+// MostDigits is the precision of Iceberg's largest decimal.
+const MostDigits = 38
 
 // Stored is the type in which files hold a logical one. Every integer that fits is a long and every
 // float a double from the start, since readers mistake the bounds of files from before a widening.
@@ -36,12 +36,12 @@ func Stored(t schema.Type) schema.Type {
 			stored.Kind, stored.Size = schema.Decimal, 20
 		}
 	case schema.Decimal:
-		if stored = t; t.Size > mostDigits {
+		if stored = t; t.Size > MostDigits {
 			stored = schema.Type{Kind: schema.Text, Array: t.Array}
 		}
 	case schema.Timestamp, schema.Instant:
 		stored.Size = 6
-	case schema.Printed:
+	case schema.Printed, schema.Number:
 		stored.Kind = schema.Text
 	}
 	return stored

@@ -9,6 +9,7 @@ import (
 	"instep/internal/check"
 	"instep/internal/lake"
 	"instep/internal/replicate"
+	"instep/internal/schema"
 )
 
 // Check reports whether the lake can be reached. It writes nothing, and so cannot tell whether the store
@@ -35,7 +36,12 @@ func Rehearse(tables []*lake.Table, owner string, p replicate.Prospect) (string,
 	if i := slices.IndexFunc(tables, func(t *lake.Table) bool { return t.Err == nil && t.Owner() == owner && t.Holder() == p.Table.ID }); i >= 0 {
 		home = tables[i]
 	}
-	plan, err := home.Plan(p.Table, nil)
+	have := &schema.Table{}
+	if len(home.Schemas) > 0 {
+		have = home.Schema().Table()
+	}
+	stored, _, _ := asStored(p.Table, have, nil) // only a fill can fail
+	plan, err := home.Plan(stored, nil)
 	if err != nil || len(home.Schemas) == 0 {
 		return "it will be loaded", err
 	}

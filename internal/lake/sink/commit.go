@@ -101,7 +101,10 @@ func (p *placement) ready(ctx context.Context, g *replicate.Generation) error {
 	if err != nil {
 		return err
 	}
-	return w.Settle(ctx)
+	if err := w.Settle(ctx); err != nil || !w.IsDraft() {
+		return err
+	}
+	return scaleDraft(ctx, w, g.Table, p.find(w.Shares))
 }
 
 // place finds each want its table. A table stays with its name where it can, so that the name keeps its

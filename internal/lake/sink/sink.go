@@ -301,9 +301,14 @@ func (s *Sink) writerOf(g *replicate.Generation) (*lake.Writer, error) {
 // Evolve implements replicate.Sink.
 func (s *Sink) Evolve(ctx context.Context, from, to *replicate.Generation, fill map[schema.ColumnID]schema.Value) error {
 	w, err := s.generation(from)
-	if err == nil {
-		_, err = w.Evolve(ctx, to.Table, fill)
+	if err != nil {
+		return err
 	}
+	stored, fill, err := asStored(to.Table, w.Schema().Table(), fill)
+	if err != nil {
+		return err
+	}
+	_, err = w.Evolve(ctx, stored, fill)
 	return blame(err)
 }
 
@@ -319,6 +324,11 @@ func (s *Sink) Write(ctx context.Context, g *replicate.Generation, b *change.Bat
 	w, err := find(g)
 	if err != nil {
 		return err
+	}
+	if slices.ContainsFunc(b.Table.Columns, isNumber) {
+		if b, err = scaled(ctx, w, b); err != nil {
+			return blame(err)
+		}
 	}
 	if err := w.Load(ctx, b); err != nil {
 		return blame(err)
@@ -347,10 +357,15 @@ func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.B
 	if err != nil {
 		return blame(err)
 	}
-	if !w.Has(g.Table) {
+	stored, _, _ := asStored(g.Table, w.Schema().Table(), nil) // only a fill can fail
+	if !w.Has(stored) {
 		return replicate.Reloadf("its columns in the lake have changed")
 	}
-	if err = w.Scan(ctx, keys, lake.Emit(emit)); s.fence.Owner == "" && errors.Is(err, catalog.ErrConflict) {
+	if keys != nil {
+		keys = inDecimals(keys, stored)
+	}
+	err = w.Scan(ctx, keys, inNumbers(g.Table, stored, emit))
+	if s.fence.Owner == "" && errors.Is(err, catalog.ErrConflict) {
 		return replicate.Reloadf("its files were replaced while they were being read")
 	}
 	return blame(err)

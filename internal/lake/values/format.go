@@ -30,9 +30,7 @@ func AppendText(to []byte, t schema.Type, v schema.Value) []byte {
 	case schema.Float:
 		return appendFloat(to, float(v), t.Size)
 	case schema.Decimal:
-		if len(v) <= 8 {
-			return appendScaled(to, Integer(v, true), t.Scale)
-		}
+		return schema.AppendDecimalText(to, v, t.Scale)
 	case schema.Timestamp:
 		to = time.UnixMicro(v.Int64()).UTC().AppendFormat(to, time.RFC3339Nano)
 		return to[:len(to)-len("Z")]
@@ -61,20 +59,6 @@ func appendFloat(to []byte, f float64, bits int) []byte {
 		return strconv.AppendFloat(to, f, 'f', -1, bits)
 	}
 	return strconv.AppendFloat(to, f, 'g', -1, bits)
-}
-
-func appendScaled(to []byte, n int64, scale int) []byte {
-	if n < 0 {
-		to, n = append(to, '-'), -n
-	}
-	start := len(to)
-	for to = strconv.AppendInt(to, n, 10); len(to)-start <= scale; {
-		to = slices.Insert(to, start, '0')
-	}
-	if scale == 0 {
-		return to
-	}
-	return slices.Insert(to, len(to)-scale, '.')
 }
 
 // AppendJSON appends a value as JSON. A decimal is a string, since most parsers would round a number.

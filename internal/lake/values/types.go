@@ -51,6 +51,8 @@ func TypeName(t schema.Type) string {
 		return fmt.Sprintf("varchar(%d)", t.Size)
 	case schema.Timestamp, schema.Instant:
 		return fmt.Sprintf("%s(%d)", TypeName(schema.Type{Kind: t.Kind, Size: 6}), t.Size)
+	case schema.Number:
+		return "numeric"
 	case schema.Printed:
 		return "text"
 	}

@@ -156,7 +156,9 @@ func (d *rowDecoder) aim(l *layout, target *schema.Table) error {
 				return errors.New("the log has no labels for column " + c.Name)
 			}
 		}
-		if l.places, l.codecs = append(l.places, at), append(l.codecs, value.NewCodec(t, target, i)); target.IsKey(c.ID) {
+		codec := value.NewCodec(t, target, i).RefusingZeroDates(!l.table.shape.Columns[at].NotNull && !d.zeroDatesAsNull)
+		l.places, l.codecs = append(l.places, at), append(l.codecs, codec)
+		if target.IsKey(c.ID) {
 			l.keys = append(l.keys, at)
 		}
 	}

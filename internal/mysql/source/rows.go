@@ -17,8 +17,9 @@ import (
 
 // rowDecoder implements change.Decoder.
 type rowDecoder struct {
-	ctx     context.Context
-	encoder value.Encoder
+	ctx             context.Context
+	encoder         value.Encoder
+	zeroDatesAsNull bool
 	// lost is a failure to reach the server, which is not the table's fault.
 	lost error
 

@@ -143,7 +143,8 @@ func (sn *snapshot) match() {
 		if at < 0 || shape.AsListed(c.Native) != shape.AsListed(live.Columns[at].Native) || c.NotNull != live.Columns[at].NotNull {
 			return
 		}
-		codecs = append(codecs, value.NewCodec(sn.live.Columns[at].Type, sn.table, i))
+		codec := value.NewCodec(sn.live.Columns[at].Type, sn.table, i)
+		codecs = append(codecs, codec.RefusingZeroDates(!sn.live.Columns[at].NotNull && !sn.source.ZeroDatesAsNull))
 	}
 	if slices.EqualFunc(sn.table.KeyIndexes(), live.KeyIndexes(), func(a, b int) bool { return sn.table.Columns[a].Name == live.Columns[b].Name }) {
 		sn.codecs = codecs

@@ -35,7 +35,9 @@ type Config struct {
 	Address        mysql.Address
 	Pipeline, Copy string
 	Patterns       replicate.Patterns
-	Trace          func(sql string)
+	// ZeroDatesAsNull lets a zero date be NULL in a nullable column too.
+	ZeroDatesAsNull bool
+	Trace           func(sql string)
 }
 
 // Source implements replicate.Source.

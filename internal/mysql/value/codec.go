@@ -15,9 +15,13 @@ type Codec struct {
 	logical schema.Type
 	// asText says that the copy wants text in place of the logical type.
 	asText bool
+	// asNumber says that this text is that of a schema.Number.
+	asNumber bool
 	// needed says that the column is in the key, so that a zero date cannot be NULL.
 	needed bool
-	name   string // in full, for errors
+	// refusesZero says that a zero date must not pass for one of the column's own NULLs.
+	refusesZero bool
+	name        string // in full, for errors
 	// verbatim says that the log stores a value just as it is encoded, and width is the logical type's.
 	verbatim bool
 	width    int
@@ -27,9 +31,15 @@ type Codec struct {
 func NewCodec(t shape.Type, table *schema.Table, place int) Codec {
 	c := table.Columns[place]
 	codec := Codec{Type: t, family: t.Family(), logical: t.Logical(), width: t.Logical().Width(),
-		asText: c.Type != t.Logical(), needed: table.IsKey(c.ID), name: table.Name.String() + "." + c.Name}
+		asText: c.Type != t.Logical(), asNumber: c.Type.Kind == schema.Number, needed: table.IsKey(c.ID), name: table.Name.String() + "." + c.Name}
 	codec.verbatim = !codec.asText && (codec.family == shape.Integer && t.Base != "mediumint" || codec.family == shape.Float || codec.family == shape.Text && isUTF8(t.Charset))
 	return codec
+}
+
+// RefusingZeroDates returns a codec that fails for a zero date if refuse is set, where it would give NULL.
+func (c Codec) RefusingZeroDates(refuse bool) Codec {
+	c.refusesZero = refuse
+	return c
 }
 
 // Encoder holds the memory of encoded values. They last until Reset, or as long as what they were made from.
@@ -81,6 +91,9 @@ func (e *Encoder) date(c *Codec, m moment) (schema.Value, error) {
 	}
 	micros, exists := m.unixMicro()
 	switch {
+	case m == moment{} && c.refusesZero && !c.needed:
+		return nil, fmt.Errorf("%s holds a zero date, which the copy could not tell from NULL; change the value, "+
+			"give the copy zero_dates: as_null, or list %[1]s in text_columns", c.name)
 	case m == moment{} && !c.needed:
 		return nil, nil
 	case !exists:
@@ -102,6 +115,9 @@ func (c *Codec) appendMoment(to []byte, m moment) []byte {
 func (e *Encoder) finish(c *Codec, v schema.Value, err error) (schema.Value, error) {
 	if !c.asText || err != nil || c.family == shape.Date {
 		return v, err
+	}
+	if c.asNumber {
+		return e.keep(schema.AppendDecimalAsNumber(e.buffer, v, c.logical.Scale)), nil
 	}
 	return e.keep(append(e.buffer, c.logical.Format(v)...)), nil
 }

@@ -31,7 +31,7 @@ type Occasion struct {
 // Fill returns what the rows that were there before read as in a new column. It knows only literals
 // that are stored as written, and CURRENT_TIMESTAMP: for anything else, known is false.
 func (cs *Charsets) Fill(ctx context.Context, added shape.Added, o Occasion) (v schema.Value, known bool, err error) {
-	c := &Codec{Type: added.Type, family: added.Family(), logical: added.Logical()}
+	c := &Codec{Type: added.Type, family: added.Family(), logical: added.Logical(), refusesZero: !added.NotNull}
 	f := filler{Occasion: o, Encoder: Encoder{Charsets: cs}, c: c}
 	ts := added.Default
 	if c.LengthBytes() > 0 && ts.At(0).Kind == syntax.String && !o.MariaDB { // in a lax sql_mode MySQL ignores it

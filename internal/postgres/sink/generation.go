@@ -225,7 +225,7 @@ func (s *Sink) Evolve(ctx context.Context, _, to *replicate.Generation, fill map
 			return replicate.ErrReload
 		case value == nil:
 			g.fills[c.ID] = "NULL"
-		case isText(&c.Type) && bytes.IndexByte(value, 0) >= 0:
+		case c.Type.IsText() && bytes.IndexByte(value, 0) >= 0:
 			return holdsNUL(to.Table, c)
 		default:
 			g.fills[c.ID] = postgres.Literal(string(appendValue(nil, &c.Type, value))) + "::" + next.Types[c.ID]

@@ -57,6 +57,7 @@ type pipeline struct {
 	*testing.T
 	source, copy *database
 	mask         replicate.Mask
+	typing       replicate.Typing
 	wrap         func(replicate.Sink) replicate.Sink
 	// told is the messages of the last run.
 	told string
@@ -65,6 +66,7 @@ type pipeline struct {
 func newPipeline(t *testing.T, setup string) *pipeline {
 	t.Parallel()
 	p := &pipeline{T: t, source: newDatabase(t), copy: newDatabase(t), wrap: func(s replicate.Sink) replicate.Sink { return s }}
+	p.typing.Verbatim = true
 	p.source.sql(setup)
 	return p
 }
@@ -72,7 +74,7 @@ func newPipeline(t *testing.T, setup string) *pipeline {
 func (p *pipeline) ends() *replicate.Copy {
 	tables := replicate.Patterns{"*.*"}
 	return &replicate.Copy{
-		Name: "reporting", Tables: tables, Mask: p.mask,
+		Name: "reporting", Tables: tables, Mask: p.mask, Typing: p.typing,
 		Source: func(ctx context.Context) (replicate.Source, error) {
 			return source.Open(ctx, source.Config{Address: p.source.address, Pipeline: "shop", Copy: "reporting", Patterns: tables, Threads: 2})
 		},

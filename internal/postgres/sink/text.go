@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"io"
 	"math"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -81,7 +80,7 @@ func (t *copyText) appendRow(to []byte) []byte {
 		case c.Type.Width() > 0:
 			to = appendValue(to, &c.Type, v)
 		default:
-			if !isText(&c.Type) {
+			if !c.Type.IsText() {
 				t.scratch = appendValue(t.scratch[:0], &c.Type, v)
 				v = t.scratch
 			}
@@ -94,10 +93,6 @@ func (t *copyText) appendRow(to []byte) []byte {
 	}
 	to[len(to)-1] = '\n'
 	return to
-}
-
-func isText(t *schema.Type) bool {
-	return !t.Array && (t.Kind == schema.Text || t.Kind == schema.Printed)
 }
 
 func holdsNUL(t *schema.Table, c schema.Column) error {
@@ -118,6 +113,9 @@ func appendEscaped(to, text []byte) []byte {
 
 // appendValue is schema.Type.Format without its allocations for the common types.
 func appendValue(to []byte, t *schema.Type, v schema.Value) []byte {
+	if t.IsText() {
+		return append(to, v...)
+	}
 	if t.Array {
 		return append(to, t.Format(v)...)
 	}
@@ -135,9 +133,7 @@ func appendValue(to []byte, t *schema.Type, v schema.Value) []byte {
 		}
 		return strconv.AppendFloat(to, math.Float64frombits(unsigned(v)), 'g', -1, 64)
 	case schema.Decimal:
-		if len(v) <= 8 {
-			return appendDecimal(to, v.Int64(), t.Scale)
-		}
+		return schema.AppendDecimalText(to, v, t.Scale)
 	case schema.Date:
 		return time.Unix(v.Int64()*24*60*60, 0).UTC().AppendFormat(to, time.DateOnly)
 	case schema.Timestamp, schema.Instant:
@@ -155,18 +151,4 @@ func unsigned(v schema.Value) uint64 {
 	var word [8]byte
 	copy(word[:], v)
 	return binary.LittleEndian.Uint64(word[:])
-}
-
-func appendDecimal(to []byte, n int64, scale int) []byte {
-	if n < 0 {
-		to, n = append(to, '-'), -n
-	}
-	start := len(to)
-	if to = strconv.AppendInt(to, n, 10); scale == 0 {
-		return to
-	}
-	for len(to)-start <= scale {
-		to = slices.Insert(to, start, '0')
-	}
-	return slices.Insert(to, len(to)-scale, '.')
 }

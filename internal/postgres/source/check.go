@@ -49,6 +49,10 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
+	standby, err := s.standbyFinding(ctx)
+	if err != nil {
+		return nil, err
+	}
 	quoted := postgres.Ident(role)
 	findings := []check.Finding{
 		unless(s.outdated() == "", check.Finding{Name: "the server's version", Problem: s.outdated(), Advice: "update the server"}),
@@ -58,6 +62,7 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 		unless(freeSenders > 0, check.Finding{Name: "a WAL sender is free", Problem: "all are in use", Advice: "raise max_wal_senders and restart"}),
 		unless(keep != "-1", check.Finding{Name: "max_slot_wal_keep_size has a limit", Optional: true, Problem: "max_slot_wal_keep_size is unlimited, so a copy that stops can fill the source's disk",
 			Advice: "set it to what the disk can spare; a copy that falls further behind is loaded again"}),
+		standby,
 		unless(replicates, check.Finding{Name: "the role may replicate", Problem: role + " lacks REPLICATION", SQL: "ALTER ROLE " + quoted + " REPLICATION;"}),
 		unless(len(unreadable) == 0 && (readsAll || len(foreign) == 0), check.Finding{Name: "the role may read the tables", Optional: len(unreadable) == 0,
 			Problem: cmp.Or(some(role+" may not read ", unreadable), role+" may not be able to read tables that others create later"), SQL: "GRANT pg_read_all_data TO " + quoted + ";"}),
@@ -118,7 +123,7 @@ func triggerFinding(in installation, super bool, role string, canPublish bool) c
 		return check.Finding{Name: f.Name}
 	}
 	if f.Optional {
-		f.Problem += ", so most schema changes will reload their table"
+		f.Problem += ", so most schema changes will reload their table, and one that loses its key refuses UPDATEs until run has noticed"
 	} else {
 		f.Problem += ", and without them the role cannot publish the tables"
 	}

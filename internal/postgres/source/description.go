@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -108,6 +109,13 @@ func (a *attribute) logicalType() schema.Type {
 	return postgres.TypeOf(a.Base, a.BaseModifier, a.Dimensions == 1)
 }
 
+func (a *attribute) number(moneyScale int) schema.Type {
+	if a.Dimensions > 1 {
+		return schema.Type{}
+	}
+	return postgres.NumberOf(a.Base, a.BaseModifier, a.Dimensions == 1, moneyScale)
+}
+
 func (a *attribute) form() string {
 	return strings.TrimSpace(fmt.Sprintf("%d %d %d %s", a.Base, a.BaseModifier, a.Dimensions, a.Fields))
 }
@@ -130,7 +138,7 @@ func (s *Source) table(d *description) *schema.Table {
 		if d.listed(a.ID) {
 			t.Columns = append(t.Columns, schema.Column{
 				ID: a.ID, Name: a.Name, Type: a.logicalType(), NotNull: a.NotNull, Native: a.Native, Form: a.form(), Labels: a.Labels, Formula: a.Formula,
-				Unlogged: a.Formula != "" && s.version < logsGenerated,
+				Number: a.number(s.moneyScale), Unlogged: a.Formula != "" && s.version < logsGenerated,
 			})
 		}
 	}
@@ -146,10 +154,17 @@ func (s *Source) problem(d *description) string {
 	leaveOut := fmt.Sprintf(orLeaveOut, d.name())
 	switch reason, relation, _ := strings.Cut(d.Unfit, " "); reason {
 	case "unlogged":
-		return relation + " is unlogged or foreign, so the WAL has none of its changes; run ALTER TABLE " + relation + " SET LOGGED" + leaveOut
+		if slices.ContainsFunc(d.Leaves, func(l leaf) bool { return l.File == 0 }) { // only a foreign table has no file
+			return "one of its partitions is a foreign table, so the WAL has none of its changes; detach that" + leaveOut
+		}
+		return relation + " is unlogged, so the WAL has none of its changes; run ALTER TABLE " + relation + " SET LOGGED" + leaveOut
 	case "keyless":
+		orFull := ", or run ALTER TABLE " + relation + " REPLICA IDENTITY FULL"
+		if slices.ContainsFunc(d.Columns, func(a attribute) bool { return a.Formula != "" }) {
+			orFull = "" // a generated column may have to be read by key
+		}
 		return relation + " has no key that Postgres logs, so publishing it would make its UPDATEs fail; give it a primary key that is not deferrable " +
-			"and REPLICA IDENTITY DEFAULT, or run ALTER TABLE " + relation + " REPLICA IDENTITY FULL" + leaveOut
+			"and REPLICA IDENTITY DEFAULT" + orFull + leaveOut
 	case "virtual":
 		return relation + " has REPLICA IDENTITY FULL and a virtual column, so publishing it would make its UPDATEs fail; " +
 			"give it a primary key and REPLICA IDENTITY DEFAULT" + leaveOut
@@ -185,6 +200,7 @@ func (s *Source) problem(d *description) string {
 // catalog is the wanted tables as one snapshot has them.
 type catalog struct {
 	snapshot visibility
+	taken    time.Time // after the snapshot
 	watch    string
 	tables   []*description
 	lineage  lineage
@@ -194,7 +210,7 @@ type catalog struct {
 func (s *Source) describe(ctx context.Context, q querier, oids []uint32) (*catalog, error) {
 	c := &catalog{}
 	var snapshot, swaps string
-	err := q.QueryRow(ctx, "SELECT pg_current_snapshot()::text, ("+watchSQL+"), ("+describeSQL+")::text, ("+lineageSQL+")", oids, false).Scan(&snapshot, &c.watch, &c.text, &swaps)
+	err := q.QueryRow(ctx, "SELECT pg_current_snapshot()::text, clock_timestamp(), ("+watchSQL+"), ("+describeSQL+")::text, ("+lineageSQL+")", oids, false).Scan(&snapshot, &c.taken, &c.watch, &c.text, &swaps)
 	if err == nil {
 		err = cmp.Or(json.Unmarshal([]byte(c.text), &c.tables), json.Unmarshal([]byte(swaps), &c.lineage))
 	}
@@ -253,7 +269,7 @@ func (s *Source) Tables(ctx context.Context) ([]change.Definition, error) {
 
 // Describe gives a table as run would find it on a server of this version. The search_path must be empty.
 func Describe(ctx context.Context, q postgres.Querier, oid uint32, version int) (change.Definition, error) {
-	s := &Source{version: version}
+	s := &Source{version: version, moneyScale: postgres.PrintedMoneyScale}
 	c, err := s.describe(ctx, q, []uint32{oid})
 	if err != nil || len(c.tables) == 0 {
 		return change.Definition{}, err

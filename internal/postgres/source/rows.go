@@ -168,7 +168,7 @@ func (d *rowDecoder) Decode(t *schema.Table) ([]change.Row, error) {
 	case len(r.keys) > 0 && (len(d.old) == 0 || d.sameKey()):
 		return d.rows[:1], d.parse(&d.rows[0], change.Update, d.new)
 	case len(d.old) == 0:
-		return nil, replicate.Faultf("an update came without its old row; run ALTER TABLE %s REPLICA IDENTITY FULL", t.Name)
+		return nil, replicate.Faultf("an update came without its old row; run ALTER TABLE %s REPLICA IDENTITY FULL", postgres.Ident(t.Name.Schema, t.Name.Table))
 	}
 	if err := d.parse(&d.rows[0], change.Delete, d.old); err != nil {
 		return nil, err

@@ -158,6 +158,20 @@ func (s *Source) publish(ctx context.Context, in installation, action publicatio
 	})
 }
 
+// dropOutdatedPublication drops our own if it was made before the server could publish generated
+// columns. It would make the UPDATEs of a table with such a column and REPLICA IDENTITY FULL fail.
+func (s *Source) dropOutdatedPublication(ctx context.Context, in installation) error {
+	if !s.ownPublication() || s.version < logsGenerated {
+		return nil
+	}
+	var outdated bool
+	err := s.pool.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1 AND pubgencols = 'n')", s.name).Scan(&outdated)
+	if err != nil || !outdated {
+		return err
+	}
+	return refused(s.publish(ctx, in, dropPublication, 0))
+}
+
 // Detach removes the copy's slot and publication, and the event triggers if no other copy uses
 // them. It returns what it did.
 func (s *Source) Detach(ctx context.Context) (done []string, err error) {

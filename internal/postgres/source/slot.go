@@ -55,15 +55,17 @@ func (s *Source) readServer(ctx context.Context) (server, error) {
 		return server{}, err
 	}
 	now := server{history: history{System: id.SystemID, Timeline: id.Timeline}, end: uint64(id.XLogPos)}
-	var level string
+	var level, standbys string
 	err = s.pool.QueryRow(ctx, `
-		SELECT current_setting('wal_level'), (SELECT oid FROM pg_database WHERE datname = current_database()),
+		SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'), (SELECT oid FROM pg_database WHERE datname = current_database()),
 		  pg_snapshot_xmax(pg_current_snapshot())::text::int8, s.slot_name IS NOT NULL,
 		  coalesce(s.wal_status = 'lost' OR to_jsonb(s)->>'invalidation_reason' IS NOT NULL, false), coalesce(s.confirmed_flush_lsn - '0/0', 0)::int8
 		FROM (SELECT) one LEFT JOIN pg_replication_slots s ON s.slot_name = $1`, s.name,
-	).Scan(&level, &now.Database, &now.nextXID, &now.slotExists, &now.slotLost, &now.confirmed)
+	).Scan(&level, &standbys, &now.Database, &now.nextXID, &now.slotExists, &now.slotLost, &now.confirmed)
 	if err == nil && level != "logical" {
 		err = replicate.Fatalf("wal_level is %s on %s\n  set it to logical and restart the server", level, s.Address)
+	} else if err == nil && takesAnyStandby(standbys) {
+		err = replicate.Fatal{Err: errAnyStandby}
 	}
 	return now, err
 }
@@ -217,6 +219,9 @@ func (s *Source) gap(now server, stored history, at *change.Position) string {
 }
 
 func (s *Source) ensurePublications(ctx context.Context, in installation) ([]uint32, error) {
+	if err := s.dropOutdatedPublication(ctx, in); err != nil {
+		return nil, err
+	}
 	for _, name := range s.publications() {
 		oids, err := s.publicationOIDs(ctx, []string{name})
 		switch {

@@ -19,7 +19,7 @@ import (
 	"instep/internal/schema"
 )
 
-// snapshot implements replicate.Snapshot.
+// snapshot implements replicate.Witness.
 type snapshot struct {
 	visibility
 	source *Source
@@ -27,6 +27,7 @@ type snapshot struct {
 	table  *schema.Table
 	live   *description
 	filter string
+	taken  time.Time
 }
 
 // Open implements replicate.Source. It locks first: a snapshot from before a rewrite or a TRUNCATE
@@ -73,6 +74,7 @@ func (sn *snapshot) begin(ctx context.Context) error {
 	case c.tables[0].name() != before.name():
 		return replicate.ErrBusy // we have locked another table
 	}
+	sn.taken = c.taken
 	sn.visibility, sn.live, sn.filter = c.snapshot, c.tables[0], "true"
 	if !sn.live.published() || slices.ContainsFunc(sn.live.Publications, func(m membership) bool { return m.Filter == "" }) {
 		return nil
@@ -113,13 +115,19 @@ func (sn *snapshot) Close() {
 func (sn *snapshot) Matches() bool {
 	matches := slices.Equal(sn.table.Key, sn.live.Key) && !slices.ContainsFunc(sn.table.Columns, func(c schema.Column) bool {
 		a := sn.live.attribute(c.ID)
-		return a == nil || a.form() != c.Form
+		return a == nil || a.form() != c.Form || a.Formula != c.Formula
 	})
 	if !matches {
 		sn.source.nudge()
 	}
 	return matches
 }
+
+// Wrote implements replicate.Witness. A row that a subtransaction wrote has another xmin.
+func (*snapshot) Wrote(tx, stamp uint64) bool { return uint32(tx) == uint32(stamp) }
+
+// Taken implements replicate.Witness.
+func (sn *snapshot) Taken() time.Time { return sn.taken }
 
 // read runs a query for the table's columns, which the rows' stamp follows if stamped is set.
 func (sn *snapshot) read(ctx context.Context, where string, params [][]byte, stamped bool, emit replicate.Emit) error {
@@ -192,6 +200,9 @@ func (sn *snapshot) Lookup(ctx context.Context, keys *change.Batch, emit replica
 		a := sn.live.attribute(c.ID)
 		if a == nil {
 			return replicate.ErrChanged
+		}
+		if a.Base == postgres.MoneyOID && c.Type.Kind == schema.Decimal {
+			c.Type.Scale = postgres.PrintedMoneyScale
 		}
 		texts := []byte{}
 		for row := range keys.Len() {

@@ -49,6 +49,8 @@ type Source struct {
 	pool     *pgxpool.Pool
 	database string
 	version  int
+	// moneyScale is the digits after the point that money has for the database's users.
+	moneyScale int
 	// name is that of the slot, and of our own publication.
 	name string
 
@@ -73,6 +75,8 @@ func Open(ctx context.Context, config Config) (*Source, error) {
 		err = replicate.Fatalf("%s is version %d, and a source must be 15 or later", config.Address, s.version/10000)
 	case standby:
 		err = fmt.Errorf("%s is a standby; name the primary as the source", config.Address)
+	default:
+		s.moneyScale, err = readMoneyScale(ctx, config)
 	}
 	if err != nil {
 		pool.Close()
@@ -80,6 +84,17 @@ func Open(ctx context.Context, config Config) (*Source, error) {
 	}
 	s.name = slotName(s.database, config.Pipeline, config.Copy)
 	return s, nil
+}
+
+// readMoneyScale needs a session of its own, since ours override lc_monetary.
+func readMoneyScale(ctx context.Context, config Config) (scale int, _ error) {
+	conn, err := config.Address.AsUser(ctx, config.Trace)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = conn.Close(ctx) }() // it has only read
+	err = conn.QueryRow(ctx, "SELECT pg_catalog.scale('0'::pg_catalog.money::numeric)").Scan(&scale)
+	return scale, err
 }
 
 // outdated says why the server's minor version cannot be followed, or returns "". Before these, the

@@ -10,6 +10,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/postgres"
+	"instep/internal/replicate"
 	"instep/internal/wait"
 )
 
@@ -47,8 +48,13 @@ func (st *stream) watch() {
 // probe notes where the log ends now, so that a copy that has reached that point is known to be fresh.
 func (st *stream) probe() error {
 	var p change.Position
-	if err := st.source.pool.QueryRow(st.ctx, "SELECT now(), (pg_current_wal_flush_lsn() - '0/0')::int8").Scan(&p.Time, &p.Order); err != nil {
+	var standbys string
+	err := st.source.pool.QueryRow(st.ctx, "SELECT now(), (pg_current_wal_flush_lsn() - '0/0')::int8, current_setting('synchronous_standby_names')").Scan(&p.Time, &p.Order, &standbys)
+	if err != nil {
 		return err
+	}
+	if takesAnyStandby(standbys) {
+		return replicate.Fatal{Err: errAnyStandby}
 	}
 	st.mu.Lock()
 	defer st.mu.Unlock()

@@ -1,0 +1,96 @@
+package sink
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"instep/internal/change"
+	"instep/internal/clickhouse"
+	"instep/internal/replicate"
+	"instep/internal/schema"
+)
+
+// unknownColumn lists the stored columns whose values a row of a log lacks. The view gives their present names.
+const (
+	unknownColumn = "_instep_unknown"
+	unknownType   = "Array(String)"
+	unknownAlias  = "_instep_lacking"
+)
+
+// addUnknownColumn gives that column to a log of format 1.
+func (s *Sink) addUnknownColumn(ctx context.Context, log *object) error {
+	if !s.Log || !log.exists || slices.Contains(log.names, unknownColumn) {
+		return nil
+	}
+	return s.alter(ctx, log.name, []string{"ADD COLUMN IF NOT EXISTS " + unknownColumn + " " + unknownType}, mutationPatience)
+}
+
+// encodeUnknown gives a batch's unknown values, by the stored names of its columns.
+func encodeUnknown(b *change.Batch, names []string) proto.InputColumn {
+	var offsets, data []byte
+	var count uint64
+	for row := range b.Len() {
+		for _, i := range b.Unknown[row] {
+			data = appendScalar(data, 0, schema.Value(names[i]))
+			count++
+		}
+		offsets = binary.LittleEndian.AppendUint64(offsets, count)
+	}
+	return proto.InputColumn{Name: unknownColumn, Data: encoded{unknownType, b.Len(), [][]byte{offsets, data}}}
+}
+
+// logQuery is the query of a log's view.
+func logQuery(sel *selection) string {
+	ours := strings.Join([]string{opColumn, positionColumn, ordinalColumn, timeColumn}, ", ")
+	shown := sel.each(func(i int, c schema.Column) string { return sel.aliases[i] + " AS " + clickhouse.Ident(c.Name) }) + ", " + ours
+	stored := sel.aliased() + ", " + ours
+	if sel.marksUnknown {
+		names := sel.each(func(_ int, c schema.Column) string { return clickhouse.Literal(c.Name) })
+		shown += fmt.Sprintf(", arrayFilter((_instep_name, _instep_stored) -> has(%s, _instep_stored), [%s], [%s]) AS %s",
+			unknownAlias, names, list(sel.names, clickhouse.Literal), unknownColumn)
+		stored += ", " + unknownColumn + " AS " + unknownAlias
+	}
+	return "SELECT " + shown + " FROM (SELECT " + stored + " FROM " + sel.from + " FINAL)"
+}
+
+// Earlier implements replicate.Archive. It finds the rows by their keys first, so that it reads no
+// large value of any other.
+func (s *Sink) Earlier(ctx context.Context, g *replicate.Generation, keys *change.Batch, before change.Version, emit replicate.EmitChange) error {
+	o, err := s.object(ctx, s.storageName(g))
+	if err != nil {
+		return blame(err)
+	}
+	sel, err := s.selection(o, g.Table)
+	if err != nil {
+		return err
+	}
+	query := ch.Query{Settings: []ch.Setting{ch.SettingInt("max_block_size", 256)}, ExternalTable: "_instep_keys", ExternalData: sel.external(keys)}
+	key := list(pick(sel.names, sel.KeyIndexes()), clickhouse.Ident)
+	order := "(" + positionColumn + ", " + ordinalColumn + ")"
+	place := "(" + positionColumn + ", " + ordinalColumn + ", " + rowColumn + ")"
+	earlier := fmt.Sprintf(" FROM %s WHERE %s < (%d, %d)", sel.from, order, before.Order, before.Ordinal)
+	places := "SELECT max(" + place + ")" + earlier + " AND " + order + " > (SELECT max(" + order + ")" + earlier + " AND " + opColumn + " >= 'reload')" +
+		" AND (" + key + ") IN _instep_keys GROUP BY " + key
+
+	var ops proto.ColInt8
+	var times proto.ColInt64
+	rows := newRowReader(sel)
+	query.Body = "SELECT toInt8(" + opColumn + "), toUnixTimestamp64Micro(" + timeColumn + "), " + rows.list(sel.names) +
+		" FROM " + sel.from + " WHERE " + place + " IN (" + places + ")"
+	query.Result = append(proto.Results{{Data: &ops}, {Data: &times}}, rows.results()...)
+	return s.readBlocks(ctx, query, func() error {
+		for row, op := range ops {
+			if err := emit(change.Op(op), time.UnixMicro(times[row]), rows.at(row)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
