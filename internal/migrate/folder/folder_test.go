@@ -93,3 +93,25 @@ func TestLinkedFolders(t *testing.T) {
 		t.Error("a loop of links was not refused")
 	}
 }
+
+// FuzzRead checks that a folder's migrations are in order, hold their files' text, and are no down files.
+func FuzzRead(f *testing.F) {
+	f.Add("1_a.up.sql", "V2.1__b.sql", "SELECT 'a\r\nb'")
+	f.Add("1_a.down.sql", "U1__a.sql", "${")
+	f.Add("01.sql", "R__.sql", "\xef\xbb\xbf")
+	f.Fuzz(func(t *testing.T, first, second, text string) {
+		dir := t.TempDir()
+		for _, name := range []string{first, second} {
+			if !filepath.IsLocal(name) || os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600) != nil {
+				return
+			}
+		}
+		migrations, _ := Read(dir, 1<<20) // then there are none
+		for i, m := range migrations {
+			hasMark := strings.HasPrefix(text, "\xef\xbb\xbf") || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff")
+			if IsDown(m.File, nil) || m.Text != text && !hasMark || i > 0 && migrations[i-1].Version.Compare(m.Version) >= 0 {
+				t.Fatalf("got %+v", migrations)
+			}
+		}
+	})
+}

@@ -14,6 +14,9 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		statements, _ := Parse(script) // then there are none
+		if EndsInside(script) && len(statements) > 0 {
+			t.Fatal("a whole script is said to end inside a quote or a body")
+		}
 		for _, st := range statements {
 			st.Kind()
 			st.Touched()
