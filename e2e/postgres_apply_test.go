@@ -30,6 +30,7 @@ import (
 //	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
 //	same-as-native SQL      stop the load and run it in the twin, then as unchanged
 //	dump FILE               save what pg_dump --schema-only prints for the twin
+//	follow PATTERN [admin]  run the SQL that the pattern's group finds in the last output, with apply or as a superuser
 //	unchanged               pg_dump prints the same for both, and nothing is left behind
 func TestPostgresApply(t *testing.T) {
 	commands := map[string]func(*applyScenario, []string) error{
@@ -43,6 +44,7 @@ func TestPostgresApply(t *testing.T) {
 		"unchanged":      func(s *applyScenario, _ []string) error { return s.unchanged() },
 		"killed-folder":  func(s *applyScenario, args []string) error { return s.applyKilled(2, args...) },
 		"dump":           (*applyScenario).saveDump,
+		"follow":         (*applyScenario).follow,
 		"version":        (*applyScenario).useVersion,
 	}
 	for name, command := range pipelineCommands {
@@ -153,6 +155,17 @@ func (s *applyScenario) refused(args []string) error {
 		return fmt.Errorf("the error does not match %s", args[1])
 	}
 	return s.unchanged()
+}
+
+func (s *applyScenario) follow(args []string) error {
+	advice := regexp.MustCompile(args[0]).FindStringSubmatch(s.ts.ReadFile("stdout") + s.ts.ReadFile("stderr"))
+	if advice == nil {
+		return fmt.Errorf("the output does not match %s", args[0])
+	}
+	if len(args) > 1 {
+		return s.query(s.db, advice[1])
+	}
+	return s.apply("0", advice[1], nil)
 }
 
 func (s *applyScenario) sameAsNative(args []string) error {

@@ -81,9 +81,9 @@ func parseName(file string, nested bool) (name, error) {
 	case versioned && head[0] == 'v':
 		return name{version, true}, nil
 	case head == "r" && head != stem:
-		return name{}, errors.New("the repeatable migrations of Flyway are not supported\n  move it out of the folder, and apply it as a file afterwards")
+		return name{}, errors.New("the repeatable migrations of Flyway are not supported\n  move it out of the folder, and apply it as a file afterwards, with --again")
 	case event != head && slices.ContainsFunc(callbacks, func(c string) bool { return strings.HasPrefix(event, c) }), head == "createschema":
-		return name{}, errors.New("the callbacks of Flyway are not supported\n  move it out of the folder, and apply it as a file")
+		return name{}, errors.New("the callbacks of Flyway are not supported\n  move it out of the folder, and apply it as a file, with --again")
 	case nested || ending != ".sql" || IsDown(file, nil):
 		return name{}, nil
 	}

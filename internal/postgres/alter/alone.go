@@ -56,11 +56,23 @@ func (s *Server) dropReindexing(ctx context.Context, conn *pgx.Conn, job *migrat
 	if state.Invalid == nil {
 		return nil
 	}
-	drops, err := postgres.Texts(ctx, s.pool, `SELECT 'DROP INDEX CONCURRENTLY IF EXISTS ' || c.oid::regclass FROM pg_index JOIN pg_class c ON c.oid = indexrelid
-		WHERE NOT indisvalid AND relname ~ '_cc(new|old)\d*$' AND c.oid <> ALL ($1) AND pg_has_role(relowner, 'usage') AND has_schema_privilege(relnamespace, 'USAGE')
+	type index struct {
+		Drop    string
+		MayDrop bool
+	}
+	left, err := postgres.Rows[index](ctx, s.pool, `SELECT 'DROP INDEX CONCURRENTLY IF EXISTS ' || c.oid::regclass, has_schema_privilege(relnamespace, 'USAGE')
+		FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+		WHERE NOT indisvalid AND relname ~ '_cc(new|old)\d*$' AND c.oid <> ALL ($1) AND pg_has_role(relowner, 'usage')
 		  AND NOT EXISTS (SELECT FROM pg_locks WHERE relation = c.oid AND mode = 'ShareUpdateExclusiveLock')`, state.Invalid)
 	if err != nil {
 		return err
 	}
-	return s.patiently(ctx, conn, job, drops...)
+	for _, index := range left {
+		if !index.MayDrop {
+			job.Tell("the REINDEX has left an invalid index of a TOAST table, which only a superuser can drop: " + index.Drop)
+		} else if err := s.patiently(ctx, conn, job, index.Drop); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -45,7 +45,9 @@ type blueprint struct {
 	Checkpoint rebuild.Checkpoint `json:"checkpoint"`
 	Capturing  bool               `json:"capturing,omitempty"`
 	Indexed    bool               `json:"indexed,omitempty"`
-	// Dual says that the trigger writes to the shadow itself.
+	// Triggers are as triggerVersions gave them when the capture began. They are missing before format 3.
+	Triggers []string `json:"triggers,omitempty"`
+	// Dual says that the trigger may write to the shadow itself.
 	Dual    bool `json:"dual,omitempty"`
 	Swapped bool `json:"swapped,omitempty"`
 }

@@ -83,18 +83,15 @@ func (p *planner) remark(ctx context.Context, live []relation, before contents, 
 		if rounds(from, to, was.OID) {
 			step.Drops = append(step.Drops, fmt.Sprintf("precision in column %s, from %s to %s", was.Name, was.Type, now.Type))
 		}
-		if from.Kind != schema.Int || !from.FitsIn(to) {
+		unlimited := now.OID == pgtype.NumericOID && now.Modifier < 0
+		if from.Kind != schema.Int || !from.FitsIn(to) && !unlimited {
 			continue
 		}
-		notes, err := postgres.Texts(ctx, p, `
-			SELECT format('sequence %s stays %s, and will run out as before; also run ALTER SEQUENCE %1$s AS %s', seqrelid::regclass, seqtypid::regtype, $3::oid::regtype)
-			FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_depend d ON (d.refobjid, d.refobjsubid) = (a.attrelid, a.attnum) AND d.deptype = 'a'
-			JOIN pg_catalog.pg_sequence ON seqrelid = d.objid WHERE a.attrelid = $1 AND a.attname = $2 AND seqtypid <> $3 AND seqtypid <> 'int8'::regtype
-			UNION ALL
-			SELECT format('%s.%I refers to it and stays %s, so it cannot refer to a larger value', k.conrelid::regclass, child.attname, child.atttypid::regtype)
-			FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_constraint k ON k.confrelid = a.attrelid AND k.conparentid = 0 AND a.attnum = ANY (k.confkey)
-			JOIN pg_catalog.pg_attribute child ON (child.attrelid, child.attnum) = (k.conrelid, k.conkey[array_position(k.confkey, a.attnum)])
-			WHERE a.attrelid = $1 AND a.attname = $2 AND child.atttypid <> $3 AND child.atttypid <> 'int8'::regtype`, live[0].OID, was.Name, now.OID)
+		var notes []string
+		err := qualified(ctx, p, func() (err error) {
+			notes, err = postgres.Texts(ctx, p, sqlFile("narrow"), live[0].OID, was.Name, now.OID)
+			return err
+		})
 		if err != nil {
 			return err
 		}

@@ -33,7 +33,7 @@ func addEffect(e *migrate.Effect, p part) {
 	switch {
 	case p.Kind() == syntax.Setting:
 		return
-	case p.Created().GetRelpersistence() == temporary, n.GetDropOwnedStmt() != nil, n.GetDropStmt().GetRemoveType() == pg.ObjectType_OBJECT_SCHEMA:
+	case temporaryOf(p) != nil, n.GetDropOwnedStmt() != nil, n.GetDropStmt().GetRemoveType() == pg.ObjectType_OBJECT_SCHEMA:
 		e.Resets = true
 	case p.Created() != nil:
 		e.Adds = append(e.Adds, p.Created().Relname)
@@ -56,9 +56,6 @@ func addEffect(e *migrate.Effect, p part) {
 	}
 	e.Defines = true
 }
-
-// temporary is the persistence of a temporary table.
-const temporary = "t"
 
 func addEffectOfClauses(e *migrate.Effect, p part) {
 	table := p.Altered().Relname + "."

@@ -76,6 +76,7 @@ func (s *state) advance(ctx context.Context, q postgres.Querier, job *migrate.Jo
 
 // Execute implements migrate.Script.
 func (sc *script) Execute(ctx context.Context, job *migrate.Job) error {
+	defer sc.reportBlockers(ctx, job)()
 	from := job.Run.Done
 	s, err := decodeState(job.Run.InFlight)
 	if err == nil {
@@ -203,8 +204,10 @@ func (sc *script) runParts(ctx context.Context, a *attempt, t transaction, s *st
 			err = swap()
 		case i == s.Slow && s.Preparation != nil:
 			err = a.run(ctx, s.Preparation.Finish...)
-		case p.Opaque() && sc.fleet != nil && !sc.fleet.Alone():
-			err = sc.runWatched(ctx, a, p)
+		case p.Opaque() && sc.continuesAfter(t):
+			err = keepingSettings(ctx, a, p, func() error { return sc.runOpaque(ctx, a, p) })
+		case p.Opaque():
+			err = sc.runOpaque(ctx, a, p)
 		default:
 			err = a.runPart(ctx, p)
 		}
@@ -231,6 +234,7 @@ func (a *attempt) reserveFor(ctx context.Context, p part) error {
 
 // Undo implements migrate.Database.
 func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
+	defer s.reportBlockers(ctx, job)()
 	state, err := decodeState(job.Run.InFlight)
 	if err == nil {
 		err = cmp.Or(s.awaitWork(ctx), s.discover(ctx, job.Options))
@@ -258,7 +262,7 @@ func (s *Server) undoHere(ctx context.Context, job *migrate.Job, state *state) e
 	defer closeConn(conn)
 	switch {
 	case state.swapped():
-		return s.tidy(ctx, conn, job, state)
+		return s.tidy(ctx, conn, job, state, true)
 	case state.Rebuild != nil:
 		return s.demolish(ctx, conn, job, state.Rebuild)
 	case state.Preparation != nil:

@@ -98,6 +98,12 @@ func (p *planner) close(ctx context.Context) {
 
 // Plan implements migrate.Script.
 func (sc *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Options) ([]migrate.Step, error) {
+	if err := sc.checkLimits(ctx, opts); err != nil {
+		return nil, err
+	}
+	if err := sc.checkTemporaries(opts.Split); err != nil {
+		return nil, err
+	}
 	p, err := sc.newPlanner(ctx, run.Done, opts)
 	if err != nil {
 		return nil, err

@@ -2,15 +2,45 @@ package alter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"instep/internal/migrate"
 	"instep/internal/postgres"
 )
 
 // pressureTimeout is how long a server may take to report before it counts as unreadable.
 const pressureTimeout = 3 * time.Second
+
+var errNoStandby = errors.New("it is not a physical standby")
+
+// checkLimits refuses a limit that can never be met, or never be measured.
+func (s *Server) checkLimits(ctx context.Context, opts migrate.Options) error {
+	for i, url := range opts.Replicas {
+		if _, err := postgres.ParseAddress(url); err != nil {
+			return fmt.Errorf("--replica %d must be the URL of a Postgres standby: %w", i+1, err)
+		}
+		// One that cannot be reached just now only pauses the copy.
+		if _, err := standbyLag(ctx, url); errors.Is(err, errNoStandby) || err != nil && !postgres.Passing(err) {
+			return fmt.Errorf("cannot read the lag of --replica %d: %w\n  name a standby that this role may connect to; list a subscriber in a pipeline instead", i+1, err)
+		}
+	}
+	for _, limit := range opts.MaxLoad {
+		if !strings.EqualFold(limit.Variable, "Threads_running") && !strings.EqualFold(limit.Variable, "active") {
+			return fmt.Errorf("--max-load on Postgres counts active sessions, and knows no %s\n  write --max-load active=%d", limit.Variable, limit.Max)
+		}
+	}
+	if len(opts.MaxLoad) == 0 {
+		return nil
+	}
+	blind, err := postgres.Texts(ctx, s.pool, "SELECT quote_ident(current_user) WHERE NOT pg_has_role('pg_read_all_stats', 'usage')")
+	if err == nil && len(blind) > 0 {
+		return fmt.Errorf("--max-load would count no session of another role, since this one cannot see whether they are active\n  as a superuser, run: GRANT pg_read_all_stats TO %s", blind[0])
+	}
+	return err
+}
 
 // Pressure implements rebuild.Shadow. What cannot be read counts as too high.
 func (h *shadow) Pressure(ctx context.Context) string {
@@ -25,9 +55,6 @@ func (h *shadow) Pressure(ctx context.Context) string {
 		}
 	}
 	for _, limit := range opts.MaxLoad {
-		if !strings.EqualFold(limit.Variable, "Threads_running") && !strings.EqualFold(limit.Variable, "active") {
-			return "--max-load on Postgres takes only a number of active sessions, and not " + limit.Variable
-		}
 		var active int64
 		if err := h.script.pool.QueryRow(ctx, "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND backend_type = 'client backend' AND application_name <> current_setting('application_name')").Scan(&active); err != nil {
 			return "cannot count the active sessions: " + err.Error()
@@ -39,6 +66,8 @@ func (h *shadow) Pressure(ctx context.Context) string {
 }
 
 func standbyLag(ctx context.Context, url string) (lag time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, pressureTimeout)
+	defer cancel()
 	address, err := postgres.ParseAddress(url)
 	if err != nil {
 		return 0, err
@@ -52,7 +81,7 @@ func standbyLag(ctx context.Context, url string) (lag time.Duration, err error) 
 	err = conn.QueryRow(ctx, `SELECT pg_is_in_recovery(), CASE WHEN pg_last_wal_replay_lsn() >= pg_last_wal_receive_lsn() AND EXISTS (TABLE pg_stat_wal_receiver)
 		THEN interval '0' ELSE coalesce(now() - pg_last_xact_replay_timestamp(), interval '1 day') END`).Scan(&standby, &lag)
 	if err == nil && !standby {
-		err = fmt.Errorf("%s is not a standby", address)
+		err = fmt.Errorf("%s: %w", address, errNoStandby)
 	}
 	return lag, err
 }

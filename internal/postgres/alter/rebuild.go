@@ -19,8 +19,6 @@ import (
 	"instep/internal/wait"
 )
 
-const captureTrigger = "instep_capture"
-
 // rebuild takes a transaction whose slow statement needs a shadow from wherever it is to its end.
 func (sc *script) rebuild(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t transaction, s *state, settings []string) error {
 	if s.Rebuild == nil {
@@ -29,6 +27,7 @@ func (sc *script) rebuild(ctx context.Context, conn *pgx.Conn, job *migrate.Job,
 		}
 	}
 	h := &shadow{blueprint: s.Rebuild, script: sc, conn: conn, job: job, transaction: t, state: s, settings: append(settings, "SET row_security = off")}
+	h.dual = newDualPhase(sc.Server, s.Rebuild)
 	var err error
 	switch {
 	case h.Swapped:
@@ -43,14 +42,21 @@ func (sc *script) rebuild(ctx context.Context, conn *pgx.Conn, job *migrate.Job,
 	if err != nil {
 		return err
 	}
-	return sc.tidy(ctx, conn, job, s)
+	return sc.tidy(ctx, conn, job, s, false)
 }
 
 func (h *shadow) fillAndSwap(ctx context.Context) error {
+	defer h.dual.end()
 	if err := h.script.node.Shield(ctx, h.Schemas); err != nil {
 		return err
 	}
+	if err := h.secure(ctx); err != nil {
+		return err
+	}
 	if err := h.capture(ctx); err != nil {
+		return err
+	}
+	if err := h.resumeLogging(ctx); err != nil {
 		return err
 	}
 	if err := h.trim(ctx); err != nil {
@@ -108,7 +114,7 @@ func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t
 	}
 	s.Rebuild = b
 	if err := postgres.ExecAll(ctx, st, fmt.Sprintf("CREATE TABLE %s AS SELECT %s FROM %s WITH NO DATA", b.log(), b.key("%[1]s"), b.table()),
-		"ALTER TABLE "+b.log()+" REPLICA IDENTITY FULL", b.captureFunction(false), "REVOKE ALL ON FUNCTION "+b.function()+" FROM PUBLIC"); err != nil {
+		"ALTER TABLE "+b.log()+" REPLICA IDENTITY FULL", b.loggingFunction(), "REVOKE ALL ON FUNCTION "+b.function()+" FROM PUBLIC"); err != nil {
 		return err
 	}
 	// The trigger runs the table's checks and index expressions, which must not get a superuser's rights.
@@ -193,53 +199,32 @@ func (b *blueprint) insert(condition string) string {
 	return fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s WHERE %s", b.shadow(), strings.Join(names, ", "), strings.Join(values, ", "), b.table(), condition)
 }
 
-// captureFunction logs the keys that a write touches. In the dual phase it writes the rows to the
-// shadow instead, so that a snapshot from before the swap finds them there. It reads them from the
-// table, which a later trigger may have changed, and logs what it cannot write: the application
-// must see no error of ours.
-func (b *blueprint) captureFunction(dual bool) string {
-	old, now := b.key("OLD.%[1]s"), b.key("NEW.%[1]s")
-	body := fmt.Sprintf(`
-  IF TG_OP <> 'INSERT' THEN INSERT INTO %[1]s VALUES (%[2]s); END IF;
-  IF TG_OP = 'INSERT' OR TG_OP = 'UPDATE' AND NOT ROW(%[2]s)::record *= ROW(%[3]s)::record THEN INSERT INTO %[1]s VALUES (%[3]s); END IF;`, b.log(), old, now)
-	if dual {
-		body = fmt.Sprintf(`
-  BEGIN
-    DELETE FROM %s WHERE (%s) IN ((%s), (%s));
-    IF FOUND OR TG_OP = 'INSERT' OR current_setting('transaction_isolation') = 'read committed' THEN
-      %s;
-      RETURN NULL;
-    END IF;
-  EXCEPTION WHEN OTHERS THEN NULL;
-  END;`, b.shadow(), b.key("%[1]s"), b.key("OLD.%[1]s::%[3]s"), b.key("NEW.%[1]s::%[3]s"), b.insert(fmt.Sprintf("(%s) IN ((%s), (%s))", b.key("%[1]s"), old, now))) + body
-	}
-	return fmt.Sprintf(`SELECT set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), 'pg_temp'), true);
-		CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-		SET search_path FROM CURRENT SET TimeZone FROM CURRENT SET DateStyle FROM CURRENT SET IntervalStyle FROM CURRENT
-		SET extra_float_digits FROM CURRENT SET row_security = off SET enable_seqscan = off AS %s`,
-		b.function(), postgres.EscapedLiteral("#variable_conflict use_column\nBEGIN"+body+"\n  RETURN NULL;\nEND"))
-}
-
 // tidy follows the swap. The foreign keys have been enforced throughout, so they only fail to
-// validate if the statement added one, and a row that it refuses came just before the swap.
-func (s *Server) tidy(ctx context.Context, conn *pgx.Conn, job *migrate.Job, state *state) error {
+// validate if the statement added one, and a row that it refuses came just before the swap. The
+// statement then stays unfinished, unless the run is being given up.
+func (s *Server) tidy(ctx context.Context, conn *pgx.Conn, job *migrate.Job, state *state, givingUp bool) error {
 	if err := job.Enter(ctx, migrate.Tidying, 0, 0); err != nil {
 		return err
-	}
-	for _, sql := range state.Rebuild.Validate {
-		switch err := s.patiently(ctx, conn, job, sql); {
-		case err == nil:
-		case postgres.Passing(err):
-			return err
-		default:
-			job.Flaw(fmt.Errorf("%s has its new definition, but a foreign key of it is NOT VALID: %w\n  mend the rows, then run: %s", state.Rebuild.Tree[0], err, sql))
-		}
 	}
 	if err := s.node.Unshield(ctx, state.Rebuild.Schemas, patience(job)); err != nil {
 		return err
 	}
-	if err := s.node.Restart(ctx, state.Rebuild.Readers, patience(job), job.Tell); err != nil {
+	if err := s.node.Restart(ctx, state.Rebuild.Readers, patience(job), job.Flaw); err != nil {
 		return err
+	}
+	for _, sql := range state.Rebuild.Validate {
+		err := s.patiently(ctx, conn, job, sql)
+		if err == nil {
+			continue
+		}
+		if postgres.Passing(err) {
+			return err
+		}
+		err = fmt.Errorf("%s has its new definition, but a foreign key of it is NOT VALID: %w", state.Rebuild.Tree[0], err)
+		if !givingUp {
+			return migrate.Unfinished(fmt.Errorf("%w\n  mend the rows", err))
+		}
+		job.Flaw(fmt.Errorf("%w\n  mend the rows, then run: %s", err, sql))
 	}
 	return state.advance(ctx, s.asHolder(), job, true)
 }

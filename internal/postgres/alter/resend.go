@@ -92,8 +92,8 @@ func (c *conductor) rest(ctx context.Context) (err error) {
 	for _, share := range c.Shares {
 		err = cmp.Or(err, c.fleet.Node(share.Server).CatchUp(ctx, patience(c.job)))
 	}
-	for err == nil && c.job.Controls().Paused {
-		err = wait.Sleep(ctx, time.Second/4)
+	if err != nil {
+		return err
 	}
-	return err
+	return c.job.AwaitResume(ctx, wait.Sleep)
 }

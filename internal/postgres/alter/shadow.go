@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -21,6 +22,8 @@ const (
 	// fewKeys is how many logged keys are replayed through the indexes, whatever the planner makes
 	// of a log that it has no statistics for.
 	fewKeys = 50_000
+	// slowReplay is how long a replay may go unexplained.
+	slowReplay = 5 * time.Second
 )
 
 // shadow implements rebuild.Shadow.
@@ -37,31 +40,10 @@ type shadow struct {
 	transaction transaction
 	state       *state
 	settings    []string
-	// horizon is a transaction that every snapshot must see before the swap, once the dual phase has begun.
-	horizon string
-	// enlisted and armed say that this process has prepared the subscriptions to the table, and the subscribers of it.
-	enlisted, armed bool
-	notice          *source.Notice
-}
-
-// capture starts the trigger. Its lock waits for the writers that it would miss.
-func (h *shadow) capture(ctx context.Context) error {
-	if h.Capturing {
-		return nil
-	}
-	return h.script.briefly(ctx, h.conn, h.job, func(a *attempt) error {
-		if err := a.reserve(ctx, h.table()); err != nil {
-			return err
-		}
-		statements := []string{"CREATE TRIGGER " + captureTrigger + " AFTER INSERT OR UPDATE OR DELETE ON " + h.table() + " FOR EACH ROW EXECUTE FUNCTION " + h.function()}
-		for _, r := range h.Tree {
-			statements = append(statements, "ALTER TABLE "+r.live()+" ENABLE ALWAYS TRIGGER "+captureTrigger)
-		}
-		if err := a.run(ctx, statements...); err != nil {
-			return err
-		}
-		return h.record(ctx, a, &h.Capturing)
-	})
+	dual        *dualPhase
+	// subscriptionsReady says that this process has prepared the subscriptions to the table, and the subscribers of it.
+	subscriptionsReady bool
+	notice             *source.Notice
 }
 
 // record sets a flag in the transaction's entry in the journal. Repeating the transaction sets it again.
@@ -218,18 +200,22 @@ func (w *worker) Copy(ctx context.Context, r rebuild.Range) (int64, []rebuild.Ke
 }
 
 // Collect replays the log itself. In the dual phase that would race with the trigger, and is left to the swap.
+// It is called throughout any wait for the swap, and so is where a long dual phase ends.
 func (w *worker) Collect(ctx context.Context, _ bool) (rebuild.Changes, error) {
-	if !w.Indexed || w.Dual {
+	w.dual.endIfLong()
+	if !w.Indexed || w.dual.active() || w.Dual && w.script.stream != nil {
 		return rebuild.Changes{}, nil
 	}
-	err := postgres.ExecAll(ctx, w.conn, "BEGIN ISOLATION LEVEL REPEATABLE READ")
-	if err == nil {
-		err = w.replay(ctx, w.conn)
+	if err := w.dual.checkNoWriters(ctx); errors.Is(err, migrate.ErrBlocked) {
+		return rebuild.Changes{}, nil
+	} else if err != nil {
+		return rebuild.Changes{}, err
 	}
-	if err == nil {
-		err = postgres.ExecAll(ctx, w.conn, "COMMIT")
-	}
-	return rebuild.Changes{}, err
+	slow := time.AfterFunc(slowReplay, func() {
+		w.job.Tell("replaying the rows that the application has changed; the swap waits until few are left")
+	})
+	defer slow.Stop()
+	return rebuild.Changes{}, pgx.BeginTxFunc(ctx, w.conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error { return w.replay(ctx, tx) })
 }
 
 // Compare is exact in one statement: a row may differ only while its key is in the log.

@@ -280,7 +280,7 @@ func (s *Server) undoEverywhere(ctx context.Context, job *migrate.Job, state *st
 		if err == nil || migrate.Passes(s, err) {
 			return err
 		}
-		job.Tell("the subscribers are left with only a part of the change, to be finished by hand: " + err.Error())
+		job.Flaw(fmt.Errorf("the subscribers are left with only a part of the change, to be finished by hand: %w", err))
 		if err := c.CloseSignal(ctx, s.fleet, patience(job)); err != nil {
 			return err
 		}
@@ -332,8 +332,11 @@ func (c *conductor) takeBack(ctx context.Context, share subscribers.Share) error
 	return nil
 }
 
-// runWatched runs a statement whose effect instep cannot foresee, and fails if a subscriber would need it too.
-func (sc *script) runWatched(ctx context.Context, a *attempt, p part) error {
+// runOpaque runs a statement whose effect instep cannot foresee, and fails if a subscriber would need it too.
+func (sc *script) runOpaque(ctx context.Context, a *attempt, p part) error {
+	if sc.fleet == nil || sc.fleet.Alone() {
+		return a.runPart(ctx, p)
+	}
 	before, err := sc.fleet.Fingerprints(ctx, a)
 	if err == nil {
 		err = a.runPart(ctx, p)

@@ -1,137 +1,14 @@
 package alter
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"instep/internal/migrate"
-	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
 	"instep/internal/postgres/subscribers"
-	"instep/internal/postgres/syntax"
-	"instep/internal/wait"
 )
-
-// Swap implements rebuild.Shadow.
-//
-// A session takes its snapshot before it queues for a lock, and would not see rows that were
-// replayed under that lock. So the trigger first begins to write the shadow itself, and the swap
-// waits until every snapshot is later than that.
-func (h *shadow) Swap(ctx context.Context, _ func(rebuild.Session) error) error {
-	if !h.Dual && !h.enlisted {
-		if err := h.script.node.Enlist(ctx, h.twins()); err != nil {
-			return err
-		}
-		h.enlisted = true
-	}
-	if !h.Dual {
-		if err := h.recheckOrphans(ctx); err != nil {
-			return err
-		}
-		if err := h.try(ctx, &h.Dual, h.beginDual); err != nil {
-			return err
-		}
-	}
-	if err := cmp.Or(h.awaitSnapshots(ctx), h.readNotice(ctx)); err != nil {
-		return err
-	}
-	if stream := h.script.stream; stream != nil {
-		return h.try(ctx, &h.Swapped, func(ctx context.Context, a *attempt) error {
-			return stream.rehearse(a, func() error {
-				for _, p := range h.transaction.parts[:h.state.Slow] {
-					if p.Kind() == syntax.Setting { // this session has had them, and the stream's has not
-						a.record(p.SQL)
-					}
-				}
-				return h.exchange(ctx, a)
-			})
-		})
-	}
-	if !h.armed {
-		if err := h.script.arm(ctx, h.job, h.state); err != nil {
-			return err
-		}
-		h.armed = true
-	}
-	return h.try(ctx, &h.Swapped, h.exchange)
-}
-
-func (h *shadow) recheckOrphans(ctx context.Context) error {
-	if len(h.Orphans) == 0 {
-		return nil
-	}
-	return pgx.BeginTxFunc(ctx, h.conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
-		if err := h.drain(ctx, tx); err != nil {
-			return err
-		}
-		return h.findOrphans(ctx, tx)
-	})
-}
-
-func (h *shadow) try(ctx context.Context, flag *bool, do func(context.Context, *attempt) error) error {
-	err := h.script.try(ctx, h.conn, h.job.Options, "", func(a *attempt) error {
-		if err := do(ctx, a); err != nil {
-			return err
-		}
-		return h.record(ctx, a, flag)
-	})
-	*flag = err == nil
-	return err
-}
-
-// drain replays the log in the script's own session.
-func (h *shadow) drain(ctx context.Context, a postgres.Querier) error {
-	if err := postgres.ExecAll(ctx, a, "SET LOCAL row_security = off"); err != nil {
-		return err
-	}
-	return h.replay(ctx, a)
-}
-
-func (h *shadow) beginDual(ctx context.Context, a *attempt) error {
-	if err := a.reserve(ctx, h.table(), h.shadow(), h.log()); err != nil {
-		return err
-	}
-	if err := a.run(ctx, "LOCK TABLE "+h.table()+" IN SHARE ROW EXCLUSIVE MODE"); err != nil {
-		return err
-	}
-	// The writers wait for the replay, so a batch that has just committed is replayed without the lock first.
-	const mostUnderLock = 5000
-	if many, err := postgres.Texts(ctx, a, fmt.Sprintf("SELECT 'more' FROM %s OFFSET %d LIMIT 1", h.log(), mostUnderLock)); err != nil || len(many) > 0 {
-		return cmp.Or(err, fmt.Errorf("%w, because too many rows have just changed", migrate.ErrBlocked))
-	}
-	if err := h.drain(ctx, a); err != nil {
-		return err
-	}
-	return a.run(ctx, h.captureFunction(true))
-}
-
-func (h *shadow) awaitSnapshots(ctx context.Context) error {
-	pool := h.script.pool
-	if h.horizon == "" {
-		if err := pool.QueryRow(ctx, "SELECT pg_current_xact_id()::xid::text").Scan(&h.horizon); err != nil {
-			return err
-		}
-	}
-	for deadline := time.Now().Add(time.Second); ; {
-		old, err := postgres.Texts(ctx, pool, `SELECT 'pid ' || pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()
-			AND age(backend_xmin) > age($1::text::xid) AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum) ORDER BY 1`, h.horizon)
-		if err != nil || len(old) == 0 {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("%w, because the snapshot of %s would find the new table incomplete", migrate.ErrBlocked, strings.Join(old, ", "))
-		}
-		if err := wait.Sleep(ctx, watchEvery); err != nil {
-			return err
-		}
-	}
-}
 
 // viewsSQL selects the views over the tables $1, the outermost first, as v.
 const viewsSQL = `
@@ -142,11 +19,8 @@ const viewsSQL = `
 	SELECT %s FROM (SELECT oid, min(depth) AS nearest, max(depth) AS depth FROM over GROUP BY oid) over JOIN pg_catalog.pg_class v USING (oid)
 	WHERE v.relkind = 'v' AND %s ORDER BY depth DESC, oid`
 
-// exchange puts the shadow in the table's place, between the transaction's other statements.
+// exchange puts the shadow in the table's place, between the transaction's other statements. The table must be locked.
 func (h *shadow) exchange(ctx context.Context, a *attempt) error {
-	if err := h.lock(ctx, a); err != nil {
-		return err
-	}
 	if err := h.drain(ctx, a); err != nil {
 		return err
 	}
@@ -193,12 +67,8 @@ func (h *shadow) lock(ctx context.Context, a *attempt) error {
 	} else if now != h.Fingerprint {
 		return fmt.Errorf("%s was altered, truncated or rewritten while its shadow was being filled", h.Tree[0])
 	}
-	var capturing bool
-	err = a.QueryRow(ctx, "SELECT count(*) = cardinality($1::oid[]) FROM pg_catalog.pg_trigger WHERE tgrelid = ANY ($1) AND tgname = $2 AND tgenabled = 'A'", oidsOf(h.Tree), captureTrigger).Scan(&capturing)
-	if err != nil {
+	if err := h.checkCaptured(ctx, a); err != nil {
 		return err
-	} else if !capturing {
-		return fmt.Errorf("the trigger %s on %s was disabled while its shadow was being filled", captureTrigger, h.Tree[0])
 	}
 	locks, err := postgres.Texts(ctx, a, fmt.Sprintf(viewsSQL, "format('ALTER VIEW %s OWNER TO %s', v.oid::regclass, v.relowner::regrole)", "nearest = 1"), oidsOf(h.Tree))
 	if err != nil {
@@ -249,7 +119,7 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 		if old := r.CloneSchema + "_old"; !slices.Contains(retired, old) {
 			retired, moves = append(retired, old), append(moves, "CREATE SCHEMA "+old)
 		}
-		moves = append(moves, "ALTER TABLE "+r.live()+" SET SCHEMA "+r.CloneSchema+"_old", "ALTER TABLE "+r.clone()+" REPLICA IDENTITY DEFAULT",
+		moves = append(moves, "ALTER TABLE "+r.live()+" SET SCHEMA "+r.CloneSchema+"_old", r.unsecure(), "ALTER TABLE "+r.clone()+" REPLICA IDENTITY DEFAULT",
 			"DROP INDEX IF EXISTS "+r.CloneSchema+"."+r.identityIndex(), "ALTER TABLE "+r.clone()+" SET SCHEMA "+postgres.Ident(r.Schema))
 	}
 	if err := a.run(ctx, strings.Join(moves, "; ")); err != nil {
@@ -274,7 +144,8 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 		retire = strings.Join(slices.Concat([]string{"SAVEPOINT keep; DROP TABLE " + old + "; ROLLBACK TO keep"},
 			read(`SELECT format('ALTER PUBLICATION %I DROP TABLE ONLY %s', p.pubname, r.prrelid::regclass) FROM pg_catalog.pg_publication_rel r JOIN pg_catalog.pg_publication p ON p.oid = r.prpubid
 				WHERE r.prrelid = ANY ($1) AND pg_has_role(p.pubowner, 'usage')
-				UNION ALL SELECT format('DROP STATISTICS %s.%I', stxnamespace::regnamespace, stxname) FROM pg_catalog.pg_statistic_ext WHERE stxrelid = ANY ($1)`, oids)), "; ")
+				UNION ALL SELECT format('DROP STATISTICS %s.%I', stxnamespace::regnamespace, stxname) FROM pg_catalog.pg_statistic_ext WHERE stxrelid = ANY ($1)`, oids),
+			read(secureKeptSQL, oids)), "; ")
 		h.job.Tell("the old table will be kept as " + old)
 	}
 	if err != nil {

@@ -35,24 +35,43 @@ func (s slot) mayRead(publication string) bool {
 	return s.Command == "" || strings.Contains(strings.ToLower(s.Command), strings.ToLower(publication))
 }
 
-// checkRestart refuses a rebuild of tables whose listed readers the role cannot restart.
+// checkRestart refuses a rebuild of tables with a reader that instep cannot restart.
 func (n *Node) checkRestart(ctx context.Context, tables []uint32) error {
 	slots, err := n.Readers(ctx, tables)
-	for _, l := range n.Out {
-		if err == nil && slices.Contains(slots, l.Slot) {
-			err = l.checkOwner(ctx, "restarted after a rebuild")
+	if err != nil {
+		return err
+	}
+	for _, name := range slots {
+		l := n.linkOf(name)
+		switch {
+		case l == nil:
+			return fmt.Errorf("the slot %[1]s may feed the table to a subscriber that is not listed or cannot be reached, and after a rebuild that could store wrong values until it is restarted\n"+
+				"  list it under subscribers in a pipeline file and apply to that, or pass --ignore-slot %[1]s if what reads it is no subscription", name)
+		case !l.Enabled:
+			return fmt.Errorf("%s is disabled, and must be restarted once it has passed the rebuild\n  enable it, and let it catch up", l)
+		}
+		if err := l.checkOwner(ctx, "restarted after a rebuild"); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// linkOf returns the link that reads a slot of the node's, or nil.
+func (n *Node) linkOf(slot string) *Link {
+	if i := slices.IndexFunc(n.Out, func(l *Link) bool { return l.Slot == slot }); i >= 0 {
+		return n.Out[i]
+	}
+	return nil
 }
 
 // Restart ends the apply workers that read some slots, once they have caught up. Their servers start new ones.
-func (n *Node) Restart(ctx context.Context, slots []string, p Patience, tell func(string)) error {
+// It reports as a flaw any that has been disabled or left out of the pipeline since the rebuild began.
+func (n *Node) Restart(ctx context.Context, slots []string, p Patience, flaw func(error)) error {
 	for _, name := range slots {
-		i := slices.IndexFunc(n.Out, func(l *Link) bool { return l.Slot == name && l.Enabled })
-		if i < 0 {
-			tell(fmt.Sprintf("if a subscription reads the slot %s, disable and enable it once it has caught up: until then, a column that is added there can get wrong values", name))
-		} else if err := n.Out[i].restart(ctx, p); err != nil {
+		if l := n.linkOf(name); l == nil || !l.Enabled {
+			flaw(fmt.Errorf("the subscription that reads the slot %s could not be restarted, so a column that is added there can get wrong values\n  disable and enable it once it has caught up", name))
+		} else if err := l.restart(ctx, p); err != nil {
 			return err
 		}
 	}
