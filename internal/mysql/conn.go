@@ -13,6 +13,18 @@ import (
 // killGrace is how long a cancelled statement has to end before its connection is dropped.
 const killGrace = 5 * time.Second
 
+// MaxSilence is how long the server lets a frozen or unreachable instep keep its locks.
+const MaxSilence = 5 * time.Second
+
+// LongTimeouts are the assignments that undo ShortTimeouts.
+const LongTimeouts = "wait_timeout = 31536000, net_read_timeout = DEFAULT, net_write_timeout = DEFAULT"
+
+// ShortTimeouts are the assignments for a session that is to hold locks between its statements. The
+// server ends it after so long a silence: while it is idle, or in the middle of a statement or a result.
+func ShortTimeouts(silence time.Duration) string {
+	return fmt.Sprintf("wait_timeout = %.0f, net_read_timeout = %.0[1]f, net_write_timeout = %.0[1]f", silence.Seconds())
+}
+
 // Conn is one session, for one goroutine at a time. Cancelling a statement stops it on the
 // server and leaves the session usable, with its locks and settings.
 type Conn struct {
@@ -119,8 +131,8 @@ func (c *Conn) Parse(ctx context.Context, sql string) error {
 
 // Neutral puts back the sql_mode, time zone, character set and timeouts of a neutral session.
 func (c *Conn) Neutral(ctx context.Context) error {
-	sql := "SET NAMES utf8mb4, foreign_key_checks = 1"
-	for _, name := range []string{"sql_mode", "time_zone", "autocommit", "wait_timeout", "lock_wait_timeout"} {
+	sql := "SET NAMES utf8mb4, foreign_key_checks = 1, " + LongTimeouts
+	for _, name := range []string{"sql_mode", "time_zone", "autocommit", "lock_wait_timeout"} {
 		sql += ", " + name + " = " + neutral[name]
 	}
 	return Run(ctx, c, sql)

@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -20,6 +21,8 @@ const maxSkips = 4
 type BlockedError struct {
 	Tables   []syntax.Name
 	Blockers []string
+
+	maintenance bool // see MaintenanceFailed
 }
 
 func (e *BlockedError) Error() string {
@@ -56,7 +59,7 @@ func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []synta
 		holds, blockers := l.holders(ctx, conn, tables)
 		if slices.ContainsFunc(holds, func(hold string) bool { return slices.Contains(l.lastHolds, hold) }) {
 			l.skips++
-			return &BlockedError{tables, blockers}
+			return &BlockedError{Tables: tables, Blockers: blockers}
 		}
 	}
 	l.lastHolds, l.skips = nil, 0
@@ -64,16 +67,23 @@ func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []synta
 	var watcher sync.WaitGroup
 	done, killed := make(chan struct{}), false
 	watcher.Go(func() { killed = l.watch(ctx, conn, done) })
-	err := Run(ctx, conn, sql)
+	maintenance, err := conn.runChecked(ctx, sql)
 	close(done)
 	watcher.Wait()
 	if killed {
 		conn.absorbKill(ctx)
 	}
-	if !Is(err, ErLockTimeout, ErDeadlock) && (!killed || !Is(err, ErInterrupted)) {
+	blocked := &BlockedError{Tables: tables}
+	failure, reported := errors.AsType[*MaintenanceError](err)
+	switch {
+	case Is(err, ErLockTimeout, ErDeadlock), killed && Is(err, ErInterrupted):
+		blocked.maintenance = killed && maintenance
+	// A maintenance statement that was killed may even report success.
+	case killed && maintenance && (err == nil || reported), reported && failure.lockFailure():
+		blocked.maintenance = true
+	default:
 		return err
 	}
-	blocked := &BlockedError{Tables: tables}
 	l.lastHolds, blocked.Blockers = l.holders(ctx, conn, tables)
 	return blocked
 }

@@ -187,6 +187,10 @@ func (p *planner) cheapest(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 	try := func(a *syntax.Alter) error {
 		return p.try(ctx, a.Table, a.SQL(p.box.inside(a.Table), p.box.inside))
 	}
+	if a.Has(syntax.MovePartitions) { // MySQL takes ALGORITHM = INSTANT beside OPTIMIZE PARTITION, and ignores it
+		r.method, r.why = migrate.Rebuild, "the server would block writes while it copied the partitions"
+		return try(a)
+	}
 	asked, _ := a.Find(syntax.Algorithm)
 	instant := instantHints
 	if p.db.IsMariaDB() && !a.Has(syntax.RenameTable) {

@@ -47,6 +47,8 @@ type script struct {
 	statements []migrate.Statement
 	restored   bool // the user's session is as the finished statements left it
 	variables  variables
+
+	nontransactional nontransactional
 }
 
 func (s *script) Statements() []migrate.Statement { return s.statements }
@@ -58,7 +60,7 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 		return nil, err
 	}
 	defer conn.Close()
-	l := &loader{script: &script{Server: s}, conn: conn, schema: s.Schema(), made: map[syntax.Name]syntax.Kind{}}
+	l := &loader{script: &script{Server: s, nontransactional: nontransactional{}}, conn: conn, schema: s.Schema(), made: map[syntax.Name]syntax.Kind{}}
 	l.digest = digest(l.schema)
 	if err := errors.Join(l.readMode(ctx), l.leaveCatalog(ctx)); err != nil {
 		return nil, err
@@ -247,6 +249,9 @@ func syntaxError(st syntax.Statement, message string) error {
 }
 
 func (l *loader) add(ctx context.Context, p part, ts syntax.Tokens) error {
+	if p.kind == syntax.Unhandled && ts.HasPrefix("SET", "STATEMENT") {
+		return errors.New("instep takes SET STATEMENT only before a query or a write of rows\n  put a SET SESSION before the statement instead")
+	}
 	if p.kind == syntax.Unhandled {
 		return fmt.Errorf("instep cannot record its progress in a session after %s\n"+
 			"  remove the statement, and group statements with BEGIN and COMMIT instead", ts[:min(len(ts), 2)])

@@ -18,8 +18,8 @@ import (
 // it would have read, and nothing is evaluated twice.
 type variables map[string]string
 
-// capture reads the variables that a unit may have set.
-func (v variables) capture(ctx context.Context, conn *mysql.Conn, u unit) (variables, error) {
+// variableNames returns those of the variables that the unit may set.
+func (u unit) variableNames() map[string]bool {
 	names := map[string]bool{"@@last_insert_id": true}
 	for _, p := range u.parts {
 		for _, t := range p.tokens() {
@@ -28,6 +28,11 @@ func (v variables) capture(ctx context.Context, conn *mysql.Conn, u unit) (varia
 			}
 		}
 	}
+	return names
+}
+
+// capture returns the variables with the named ones read afresh.
+func (v variables) capture(ctx context.Context, conn *mysql.Conn, names map[string]bool) (variables, error) {
 	now := variables{}
 	maps.Copy(now, v)
 	for name := range names {

@@ -23,7 +23,7 @@ const (
 	AddPartition          // moves rows only in HASH and KEY tables
 	MovePartitions        // REORGANIZE, COALESCE, REBUILD, OPTIMIZE
 	EmptyPartition        // DROP, TRUNCATE or DISCARD: the rows go
-	Maintenance           // EXCHANGE, IMPORT, ANALYZE, CHECK, REPAIR
+	Maintenance           // EXCHANGE, CONVERT, IMPORT, ANALYZE, CHECK, REPAIR
 )
 
 // Clause is one clause of an ALTER TABLE.
@@ -107,6 +107,8 @@ func parseClause(ts Tokens) Clause {
 	switch {
 	case second.IsAny("PARTITION", "TABLESPACE") && partitionAction(ts) != OtherAction:
 		c.Action = partitionAction(ts)
+	case ts.HasPrefix("CONVERT", "TABLE"):
+		c.Action = Maintenance
 	case first.Is("CHANGE"):
 		names := ts[1:].Skip("COLUMN").Skip("IF", "EXISTS")
 		c.Action, c.Name, c.NewName = RenameColumn, names.At(0).Value(), names.At(1).Value()
@@ -153,6 +155,17 @@ func partitionAction(ts Tokens) Action {
 	return Maintenance
 }
 
+// partitionPartner finds the name of the table that is exchanged with a partition, or on MariaDB
+// converted to or from one. It returns -1 if there is none.
+func (ts Tokens) partitionPartner() int {
+	for _, word := range []string{"WITH", "TO", "CONVERT"} {
+		if at := ts.Find(word, "TABLE"); at >= 0 {
+			return at + 2
+		}
+	}
+	return -1
+}
+
 // renameTarget returns the new name's tokens if the clause renames the table.
 func renameTarget(clause Tokens) Tokens {
 	if !clause.HasPrefix("RENAME") || clause.At(1).IsAny("COLUMN", "INDEX", "KEY") {
@@ -186,6 +199,24 @@ func (a *Alter) WithHints(hints string) *Alter {
 	b := a.Without(func(c Clause) bool { return c.Action == Algorithm || c.Action == Lock })
 	if hints != "" {
 		b.Clauses = slices.Insert(b.Clauses, 0, Clause{Action: Algorithm, Tokens: Lex(hints, Mode{})})
+	}
+	return b
+}
+
+// WithCheckNames returns the statement with each check that it names and adds under another name.
+// They are counted from 0.
+func (a *Alter) WithCheckNames(name func(n int) string) *Alter {
+	b := &Alter{Table: a.Table, schema: a.schema, Clauses: slices.Clone(a.Clauses)}
+	n := 0
+	for i, c := range b.Clauses {
+		ts := slices.Clone(c.Tokens)
+		for j := 1; j+1 < len(ts); j++ {
+			if ts[j-1].Is("CONSTRAINT") && ts[j+1].Is("CHECK") {
+				ts[j] = Token{Kind: QuotedName, Text: Ident(name(n))}
+				n++
+			}
+		}
+		b.Clauses[i].Tokens = ts
 	}
 	return b
 }
@@ -233,8 +264,8 @@ func (a *Alter) SQL(table Name, rename func(Name) Name) string {
 		refs := c.Tokens.references(a.Table)
 		if target := renameTarget(c.Tokens); target != nil {
 			refs = []Ref{c.Tokens.refAt(len(c.Tokens)-len(target), a.schema)}
-		} else if at := c.Tokens.Find("WITH", "TABLE"); at >= 0 {
-			refs = []Ref{c.Tokens.refAt(at+2, a.schema)}
+		} else if at := c.Tokens.partitionPartner(); at >= 0 {
+			refs = []Ref{c.Tokens.refAt(at, a.schema)}
 		}
 		sql += " " + c.Tokens.Rewrite(refs, rename)
 	}

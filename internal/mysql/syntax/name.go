@@ -93,6 +93,9 @@ func (ts Tokens) Rewrite(refs []Ref, rename func(Name) Name) string {
 	var parts []string
 	done := 0
 	for _, ref := range refs {
+		if ref.at < done || ref.at > len(ts) {
+			continue // in text that the server will refuse
+		}
 		parts = append(parts, ts[done:ref.at].String(), rename(ref.Name).SQL())
 		done = ref.to
 	}

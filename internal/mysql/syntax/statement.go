@@ -25,6 +25,8 @@ func KindOf(ts Tokens) Kind {
 	switch {
 	case first.IsAny("LOCK", "UNLOCK", "XA", "HANDLER"), first.IsAny("COMMIT", "ROLLBACK") && ts.Contains("CHAIN", "RELEASE"):
 		return Unhandled
+	case IsCall(ts):
+		return Opaque
 	case first.Is("BEGIN"), ts.HasPrefix("START", "TRANSACTION"):
 		return Begin
 	case first.Is("COMMIT"), first.Is("ROLLBACK") && !ts.Contains("TO"):
@@ -32,13 +34,18 @@ func KindOf(ts Tokens) Kind {
 	case first.IsAny("INSERT", "UPDATE", "DELETE", "REPLACE", "SELECT", "WITH", "DO", "LOAD", "TABLE", "VALUES", "(",
 		"SHOW", "EXPLAIN", "DESCRIBE", "DESC", "SAVEPOINT", "RELEASE", "ROLLBACK"):
 		return DML
+	case ts.HasPrefix("SET", "STATEMENT") && ts.Find("FOR") > 0:
+		if KindOf(ts[ts.Find("FOR")+1:]) == DML {
+			return DML
+		}
+		return Unhandled
 	case first.Is("SET"):
 		return kindOfSet(ts)
 	case first.IsAny("USE", "PREPARE", "DEALLOCATE"), ts.HasPrefix("DROP", "PREPARE"):
 		return Session
 	case IsTemporary(ts):
 		return Opaque
-	case first.IsAny("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "ANALYZE", "OPTIMIZE", "REPAIR", "GRANT", "REVOKE", "FLUSH"):
+	case first.IsAny("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "ANALYZE", "OPTIMIZE", "REPAIR", "CHECK", "GRANT", "REVOKE", "FLUSH"):
 		return DDL
 	}
 	return Opaque
@@ -57,6 +64,20 @@ func kindOfSet(ts Tokens) Kind {
 		}
 	}
 	return Session
+}
+
+// IsCall reports whether the statement runs a program: a procedure, or one of MariaDB's compound statements.
+func IsCall(ts Tokens) bool {
+	return ts.At(0).IsAny("CALL", "IF", "CASE", "LOOP", "WHILE", "REPEAT", "FOR") || ts.HasPrefix("BEGIN", "NOT", "ATOMIC")
+}
+
+// IsMaintenance reports whether the statement analyzes, checks, optimizes or repairs tables or
+// partitions. Such a statement is safe to repeat, and reports a failure in its rows, not as an error.
+func IsMaintenance(ts Tokens) bool {
+	return slices.ContainsFunc([]string{"ANALYZE", "CHECK", "OPTIMIZE", "REPAIR"}, func(verb string) bool {
+		ofTables := ts.HasPrefix(verb) && ts.From(1).Skip("NO_WRITE_TO_BINLOG").Skip("LOCAL").At(0).IsAny("TABLE", "TABLES", "VIEW")
+		return ofTables || ts.HasPrefix("ALTER") && !IsStoredProgram(ts) && ts.Find(verb, "PARTITION") >= 0
+	})
 }
 
 // IsTemporary reports whether the statement creates or drops a temporary table.
@@ -128,7 +149,7 @@ func TableRefs(ts Tokens, schema string) (written, all []Ref) {
 	case ts.HasPrefix("TRUNCATE"):
 		written = []Ref{ts.refAt(len(ts)-len(ts[1:].Skip("TABLE")), schema)}
 	case ts.HasPrefix("RENAME") && ts.At(1).IsAny("TABLE", "TABLES"):
-		written = ts.refList(2, schema)
+		written = ts.refList(len(ts)-len(ts[2:].Skip("IF", "EXISTS")), schema)
 	case word == "INDEX":
 		written = []Ref{ts.refAt(ts.Find("ON")+1, schema)}
 	case word != "TABLE" && word != "TABLES":
@@ -140,13 +161,21 @@ func TableRefs(ts Tokens, schema string) (written, all []Ref) {
 	return written, written
 }
 
-// refList reads names separated by commas or TO.
+// refList reads names separated by commas or TO. On MariaDB a lock timeout may follow a name.
 func (ts Tokens) refList(at int, schema string) []Ref {
-	refs := []Ref{ts.refAt(at, schema)}
-	for last := refs[0]; ts.At(last.to).IsAny(",", "TO"); refs = append(refs, last) {
-		last = ts.refAt(last.to+1, schema)
+	var refs []Ref
+	for {
+		ref := ts.refAt(at, schema)
+		refs = append(refs, ref)
+		rest := ts.From(ref.to).Skip("NOWAIT")
+		if rest.HasPrefix("WAIT") {
+			rest = rest.From(2)
+		}
+		if !rest.At(0).IsAny(",", "TO") {
+			return refs
+		}
+		at = len(ts) - len(rest) + 1
 	}
-	return refs
 }
 
 func tableDefinitionRefs(ts Tokens, table Ref, schema string) (written, all []Ref) {
@@ -155,8 +184,8 @@ func tableDefinitionRefs(ts Tokens, table Ref, schema string) (written, all []Re
 	if like := ts[table.to:].Skip("("); like.HasPrefix("LIKE") {
 		all = append(all, ts.refAt(len(ts)-len(like)+1, schema))
 	}
-	if i := ts.Find("WITH", "TABLE"); i >= 0 {
-		written = append(written, ts.refAt(i+2, schema))
+	if i := ts.partitionPartner(); i >= 0 {
+		written = append(written, ts.refAt(i, schema))
 	}
 	at := table.to
 	for _, clause := range ts[table.to:].List() {

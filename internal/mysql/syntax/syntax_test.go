@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -121,7 +122,9 @@ func TestRedact(t *testing.T) {
 // None may panic, and printing tokens must never change them.
 func FuzzStatements(f *testing.F) {
 	for _, seed := range []string{"ALTER TABLE a.b CHANGE c d INT, RENAME TO e", "DROP INDEX", "RENAME TABLE a TO", "CREATE TABLE t (LIKE", "ALTER TABLE",
-		"CREATE INDEX i ON", "TRUNCATE", "/*!50003 CREATE*/ TRIGGER t FOR EACH ROW", "CREATE TABLE `t` (CONSTRAINT, KEY) AUTO_INCREMENT ="} {
+		"CREATE INDEX i ON", "TRUNCATE", "/*!50003 CREATE*/ TRIGGER t FOR EACH ROW", "CREATE TABLE `t` (CONSTRAINT, KEY) AUTO_INCREMENT =",
+		"ALTER WITH TABLE 0", "ALTER TABLE t CONVERT TABLE u TO PARTITION p", "RENAME TABLE IF EXISTS a WAIT 1 TO b", "SET STATEMENT a = 1 FOR DO 0",
+		"CREATE TRIGGER x BEFORE INSERT ON 0", "ALTER TABLE t ADD CONSTRAINT c CHECK (a), ADD FOREIGN KEY (a) REFERENCES s.p (a)"} {
 		f.Add(seed, false)
 	}
 	f.Fuzz(func(t *testing.T, sql string, ansi bool) {
@@ -130,11 +133,16 @@ func FuzzStatements(f *testing.F) {
 		ts := Lex(sql, mode)
 		KindOf(ts)
 		Objects(ts, "db")
+		IsMaintenance(ts)
+		TriggerTable(ts, "db")
+		_, refs := TableRefs(ts, "db")
+		ts.Rewrite(refs, func(name Name) Name { return name })
 		Redact(sql)
 		ParseDefinition(sql).WithoutExpressions()
 		IsBlock(TriggerBody(sql, mode), mode)
 		if a := ParseAlter(ts, "db", mode); a != nil {
-			a.Others()
+			a.WithCheckNames(strconv.Itoa).Others()
+			a.AutoIncrement()
 			a.NewName()
 		}
 		if again := Lex(ts.String(), mode); !slices.EqualFunc(ts, again, func(a, b Token) bool { return a.Text == b.Text }) {

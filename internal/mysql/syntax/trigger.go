@@ -10,6 +10,15 @@ func TriggerBody(create string, mode Mode) string {
 	return create[min(ts[i+2].end()+1, len(create)):]
 }
 
+// TriggerTable returns the table of a CREATE TRIGGER, and false for any other statement.
+func TriggerTable(ts Tokens, schema string) (Name, bool) {
+	if word, _ := objectType(ts); word != "TRIGGER" || !ts.HasPrefix("CREATE") {
+		return Name{}, false
+	}
+	table, n := ts.From(ts.Find("ON") + 1).Name(schema)
+	return table, n > 0
+}
+
 // IsBlock reports whether a stored program's body is one BEGIN ... END.
 func IsBlock(body string, mode Mode) bool {
 	ts := Lex(body, mode)
