@@ -86,7 +86,7 @@ bench-lake:
 
 # Slony comes before Postgres, since it brings version 15.
 servers:
-	scripts/install-tools mariadb percona slony
+	scripts/install-tools mariadb galera percona slony
 	scripts/install-tools mysql
 	scripts/install-tools postgres
 	scripts/install-tools clickhouse

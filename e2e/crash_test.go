@@ -180,19 +180,28 @@ func followUp(t *testing.T, w *world, first *process, command, script string) bo
 	url := w.server.URL(source)
 	switch {
 	case command == "abort":
-		_, _ = w.run("abort", url)                                     // it fails if it is too early or too late
+		abort, _ := w.run("abort", url) // it fails if it is too early or too late
+		must(t, mendAsAdvised(w, abort))
 		_, err := w.run("plan", url, "-e", "ALTER TABLE parent FORCE") // which drops an abandoned sandbox
 		must(t, err)
 		column, err := w.sql(source, "SHOW COLUMNS FROM t LIKE 'v'")
 		must(t, err)
 		return strings.Contains(column, "bigint")
 	case command == "apply", strings.Contains(first.stderr.String(), "nothing was changed"):
-		_, err := w.run("apply", url, "-e", script, "--lock-timeout=2s")
-		must(t, err)
+		applyAgain(t, w, script)
 	default:
 		must(t, first.succeeds())
 	}
 	return true
+}
+
+// applyAgain repeats the command, which may find that the script had finished.
+func applyAgain(t *testing.T, w *world, script string) {
+	t.Helper()
+	p, err := w.run("apply", w.server.URL(source), "-e", script, "--lock-timeout=2s")
+	if p == nil || !ranBefore(p) {
+		must(t, err)
+	}
 }
 
 // TestPacketsCutShort stops each packet of several statements after every one of them, as a
@@ -239,8 +248,7 @@ func TestPacketsCutShort(t *testing.T) {
 					if !strings.HasSuffix(sent, "_t1`") {
 						must(t, w.both(fixture(t, "probe.sql")))
 					}
-					_, err := w.run("apply", w.server.URL(source), "-e", script)
-					must(t, err)
+					applyAgain(t, w, script)
 					must(t, w.sameAsNative(script))
 				}
 			}
@@ -248,22 +256,46 @@ func TestPacketsCutShort(t *testing.T) {
 	}
 }
 
-// TestAbortAfterChecksWereGivenUp covers the one thing that an abort cannot put back.
-func TestAbortAfterChecksWereGivenUp(t *testing.T) {
+// TestWritesUnderLockTables has the application lock its table while instep's triggers are left on it.
+func TestWritesUnderLockTables(t *testing.T) {
+	t.Parallel()
+	const change = "ALTER TABLE t MODIFY v BIGINT"
+	const writes = "LOCK TABLES t WRITE; INSERT INTO t VALUES (2, 2); UPDATE t SET v = v + 1; DELETE FROM t WHERE id = 2"
+	underVariants(t, "kill", variantsFor(0, "mariadb", "triggers"), func(t *testing.T, w *world) {
+		for _, step := range []string{"ANALYZE TABLE", "RENAME TABLE"} {
+			must(t, w.reset())
+			must(t, w.both("CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1)"))
+			strikeAt(t, w, change, 1, sigkill, func(query string) (string, bool) { return "DO 0", strings.Contains(query, step) })
+			must(t, w.both(writes))
+			applyAgain(t, w, change)
+			must(t, w.sameAsNative(change))
+		}
+	})
+}
+
+// TestAbortBetweenTwoRebuilds covers the one thing that an abort leaves to the user.
+func TestAbortBetweenTwoRebuilds(t *testing.T) {
 	t.Parallel()
 	w := testWorld(t, usual)
 	must(t, w.both(fixture(t, "setup.sql")))
-	const drop = "DROP CHECK `sane`, ALGORITHM = INPLACE"
-	strikeAt(t, w, fixture(t, "rebuild.sql"), 1, sigkill, func(query string) (string, bool) {
-		before, _, found := strings.Cut(query, drop)
-		return before + drop, found
+	strikeAt(t, w, fixture(t, "rebuild.sql"), 2, sigkill, func(query string) (string, bool) {
+		return query, strings.HasPrefix(query, "CREATE TABLE `"+source+"`.`t_instep_new_")
 	})
 	p, err := w.run("abort", w.server.URL(source))
-	_, mend, found := strings.Cut(p.stderr.String(), "NOT ENFORCED; to mend that, apply: ")
-	if err == nil || !found {
-		t.Fatalf("abort does not report the check:\n%s", p)
+	if err == nil || !strings.Contains(p.stderr.String(), "its checks have temporary names") {
+		t.Fatalf("abort does not report the checks' names:\n%s", p)
 	}
-	_, err = w.run("apply", w.server.URL(source), "-e", mend)
-	must(t, err)
-	must(t, w.sameAsTwin())
+	must(t, mendAsAdvised(w, p))
+	must(t, w.sameAsNative(fixture(t, "rebuild.sql")))
+}
+
+// mendAsAdvised applies the statement that an abort has printed, if it has.
+func mendAsAdvised(w *world, abort *process) error {
+	_, advice, found := strings.Cut(abort.stderr.String(), "to mend that, apply: ")
+	if !found {
+		return nil
+	}
+	advice, _, _ = strings.Cut(advice, "\n")
+	_, err := w.run("apply", w.server.URL(source), "-e", advice, "--lock-timeout=2s")
+	return err
 }

@@ -21,6 +21,7 @@ import (
 // $SOURCE is the source's URL, and $ADDR the server's host and port.
 //
 //	server OPTION...            switch to a server of the scenario's own
+//	server galera|group         the same, as the one node of Galera or of multi-primary Group Replication
 //	server restart              SIGKILL that server and start it again
 //	reset                       start again with empty databases
 //	both SQL                    run it in the source and in the twin

@@ -24,6 +24,12 @@ func (v variant) String() string { return v.server + "-" + v.capture }
 func (v variant) is(word string) bool { return word == v.server || word == v.capture }
 
 func (v variant) startServer(ctx context.Context, options ...string) (*testdb.MySQL, error) {
+	if slices.Equal(options, []string{"galera"}) {
+		return testdb.StartGalera(ctx, slices.Clone(testdb.Hasty)...)
+	}
+	if slices.Equal(options, []string{"group"}) {
+		return testdb.StartGroup(ctx, slices.Clone(testdb.Hasty)...)
+	}
 	if v.is("mariadb") {
 		return testdb.StartMariaDB(ctx, slices.Concat(options, testdb.Hasty)...)
 	}

@@ -14,6 +14,8 @@ import (
 type Grants struct {
 	// Account is the account, quoted for a GRANT statement.
 	Account string
+	// Wildcards is false under partial_revokes, which makes % and _ in a database's name plain characters.
+	Wildcards bool
 
 	global  []string
 	granted map[string][]string // by database pattern
@@ -26,8 +28,12 @@ func (db *DB) Grants(ctx context.Context) (*Grants, error) {
 	if err != nil {
 		return nil, err
 	}
+	values, err := db.Variables(ctx, "partial_revokes")
+	if err != nil {
+		return nil, err
+	}
 	rows, err := db.Query(ctx, "SHOW GRANTS")
-	g := &Grants{Account: Account(user.Text(0)), granted: map[string][]string{}, revoked: map[string][]string{}}
+	g := &Grants{Account: Account(user.Text(0)), Wildcards: values["partial_revokes"] != "ON", granted: map[string][]string{}, revoked: map[string][]string{}}
 	for _, row := range rows {
 		ts := syntax.Lex(row.Text(0), syntax.Mode{})
 		on := ts.Find("ON")
@@ -61,7 +67,7 @@ func (g *Grants) Missing(schema string, privileges ...string) []string {
 	// The server uses one database grant, the most specific, and never adds them up.
 	onSchema, exact := g.granted[schema]
 	for pattern, granted := range g.granted {
-		if !exact && schema != "" && likeMatches(pattern, schema) {
+		if g.Wildcards && !exact && schema != "" && likeMatches(pattern, schema) {
 			onSchema = append(onSchema, granted...)
 		}
 	}

@@ -22,4 +22,7 @@
 //
 // Without doubt, a difference that no captured change explains means that capture misses writes.
 // Repairing it would hide the next one, so it ends the rebuild.
+//
+// A capture that reads a log misses the writes of a session that has logging off. So the rows are
+// compared again before a late swap, unless the server's count of writes shows that none was missed.
 package rebuild

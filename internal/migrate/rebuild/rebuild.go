@@ -17,8 +17,6 @@ const (
 	roundInterval = 250 * time.Millisecond
 	// maxDoubts is how many times in a row untraceable writes may spoil a comparison or a swap.
 	maxDoubts = 3
-	// maxApproaches bounds the rounds spent on shrinking the backlog before each swap attempt.
-	maxApproaches = 5
 )
 
 // errDoubt interrupts a hold or a swap so that the tables are compared again.
@@ -30,6 +28,7 @@ type rebuilder struct {
 	traits   Traits
 	throttle *throttle
 	replayer *replayer
+	audit    *audit
 	session  Session // the replayer's, outside a swap
 }
 
@@ -41,6 +40,7 @@ func Run(ctx context.Context, job *migrate.Job, shadow Shadow, from Checkpoint) 
 	}
 	defer session.Close()
 	r := &rebuilder{job: job, shadow: shadow, traits: shadow.Traits(), session: session, replayer: newReplayer()}
+	r.audit = &audit{traits: r.traits}
 	var stop func()
 	r.throttle, stop = startThrottle(ctx, job, shadow)
 	defer stop()
@@ -57,11 +57,18 @@ func Run(ctx context.Context, job *migrate.Job, shadow Shadow, from Checkpoint) 
 	if err := r.index(ctx); err != nil {
 		return err
 	}
+	if err := r.startCount(ctx); err != nil {
+		return err
+	}
+	hold := func(ctx context.Context, d time.Duration) error {
+		r.audit.held = true
+		return r.follow(ctx, d)
+	}
 	for spoiled := 0; ; {
-		if err := r.verify(ctx); err != nil {
+		if _, err := r.verify(ctx, comparison{}); err != nil {
 			return err
 		}
-		err := job.AwaitCutover(ctx, r.follow)
+		err := job.AwaitCutover(ctx, hold)
 		if err == nil {
 			err = r.swap(ctx)
 			spoiled++
@@ -77,7 +84,7 @@ func Run(ctx context.Context, job *migrate.Job, shadow Shadow, from Checkpoint) 
 
 func (r *rebuilder) endlessDoubt() error {
 	return fmt.Errorf("cannot keep up with writes that name no rows, such as %s\n"+
-		"  have those sessions log rows, or stop them, and run the same command again", r.replayer.doubt)
+		"  have those sessions log rows, or run the command again with --capture triggers", r.replayer.doubt)
 }
 
 func (r *rebuilder) copy(ctx context.Context, from Checkpoint) (Checkpoint, error) {
@@ -126,58 +133,46 @@ func (r *rebuilder) index(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := r.replayer.catchUp(ctx, r.session, false); err != nil {
+		if err := r.catchUp(ctx, false); err != nil {
 			return err
 		}
 	}
 	return r.shadow.BuildIndexes(ctx)
 }
 
+// round replays some of the changes once the copy is complete, and reports whether more are waiting.
+func (r *rebuilder) round(ctx context.Context, thorough bool) (more bool, err error) {
+	r.throttle.replaying()
+	more, err = r.replayer.round(ctx, r.session, thorough, wholeTable)
+	if !more {
+		r.throttle.caughtUp()
+	}
+	return more, err
+}
+
+// catchUp replays every change committed before the call.
+func (r *rebuilder) catchUp(ctx context.Context, thorough bool) error {
+	for {
+		more, err := r.round(ctx, thorough)
+		if err != nil || !more {
+			return err
+		}
+	}
+}
+
 // follow keeps the shadow current for a while.
 func (r *rebuilder) follow(ctx context.Context, d time.Duration) error {
 	for end := time.Now().Add(d); time.Now().Before(end); {
-		if err := wait.Sleep(ctx, min(roundInterval, time.Until(end))); err != nil {
-			return err
+		if !r.throttle.behind() {
+			if err := wait.Sleep(ctx, min(roundInterval, time.Until(end))); err != nil {
+				return err
+			}
 		}
-		if err := r.replayer.catchUp(ctx, r.session, false); err != nil {
-			return err
-		}
-		if r.replayer.doubt != "" {
-			return errDoubt
-		}
-	}
-	return nil
-}
-
-func (r *rebuilder) swap(ctx context.Context) error {
-	if err := r.job.Enter(ctx, migrate.Swapping, 0, 0); err != nil {
-		return err
-	}
-	for r.throttle.active() {
-		if err := r.follow(ctx, roundInterval); err != nil {
-			return err
-		}
-	}
-	return r.job.Retry(ctx, func() error {
-		if err := r.approach(ctx); err != nil {
-			return err
-		}
-		return r.shadow.Swap(ctx, func(s Session) error { return r.replayer.drain(ctx, s) })
-	}, r.follow)
-}
-
-// approach shrinks the backlog, so that little is left to do while the writers wait.
-func (r *rebuilder) approach(ctx context.Context) error {
-	for range maxApproaches {
-		began := time.Now()
-		if err := r.replayer.catchUp(ctx, r.session, true); err != nil {
+		if _, err := r.round(ctx, false); err != nil {
 			return err
 		}
 		if r.replayer.doubt != "" {
 			return errDoubt
-		}
-		if time.Since(began) < r.job.Options.LockTimeout/8 {
-			break
 		}
 	}
 	return nil

@@ -91,10 +91,11 @@ func (p *replayer) replay(ctx context.Context, s Session, keys []Key, within Ran
 	return nil
 }
 
-// catchUp replays every change committed before the call. The copy must be complete.
-func (p *replayer) catchUp(ctx context.Context, s Session, thorough bool) error {
+// replayLocked replays what is left to collect while the writers are stopped.
+func (p *replayer) replayLocked(ctx context.Context, s Session) error {
 	for {
-		if more, err := p.round(ctx, s, thorough, wholeTable); err != nil || !more {
+		more, err := p.round(ctx, s, true, wholeTable)
+		if err != nil || !more {
 			return err
 		}
 	}
@@ -104,7 +105,7 @@ func (p *replayer) catchUp(ctx context.Context, s Session, thorough bool) error 
 // stale blockers are replayed; with nothing stale left, a collision is a true duplicate.
 func (p *replayer) drain(ctx context.Context, s Session) error {
 	for {
-		if err := p.catchUp(ctx, s, true); err != nil {
+		if err := p.replayLocked(ctx, s); err != nil {
 			return err
 		}
 		if p.doubt != "" {

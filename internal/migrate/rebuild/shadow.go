@@ -2,6 +2,7 @@ package rebuild
 
 import (
 	"context"
+	"errors"
 	"iter"
 )
 
@@ -32,7 +33,32 @@ type Traits struct {
 	LateReplay bool
 	// Resumed is set when the shadow holds rows from before the capture started.
 	Resumed bool
+	// MissesUnlogged is set when a session can hide its writes from the capture.
+	MissesUnlogged bool
+	// Counter is set when, in that case, the server's count of all writes can be read.
+	Counter Counter
 }
+
+// Counter compares the server's count of a table's writes with the capture's.
+type Counter interface {
+	// Locked makes one attempt to stop the table's writers as Swap does, and calls work meanwhile.
+	Locked(ctx context.Context, work func(Session) error) error
+	// Tally takes the session that has stopped the writers, once it has collected all their changes.
+	Tally(ctx context.Context, s Session) (Tally, error)
+}
+
+// ErrStale marks a swap attempt after which the shadow may differ in ways that no capture has seen.
+var ErrStale = errors.New("the shadow may be stale")
+
+// Tally is how the server's count of a table's writes has moved against the capture's.
+type Tally int
+
+// The tallies.
+const (
+	FirstTally Tally = iota // there is no earlier one to compare with
+	Balanced                // the capture has seen every write since the last tally
+	Unbalanced              // some write was not logged, or it failed or was rolled back
+)
 
 // Shadow is a dialect's shadow table, created and with its capture running.
 // It holds no rows beyond the checkpoint.
@@ -47,7 +73,7 @@ type Shadow interface {
 	BuildIndexes(ctx context.Context) error
 	// Swap makes one attempt: it stops the table's writers, calls drain, and if that succeeds
 	// puts the shadow in the table's place. If the writers have waited long enough it lets them
-	// go, lets drain finish, and fails with migrate.ErrBlocked.
+	// go, and fails with migrate.ErrBlocked.
 	Swap(ctx context.Context, drain func(Session) error) error
 	// Describe names a row for people.
 	Describe(ctx context.Context, key Key) string

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"instep/internal/migrate"
 )
@@ -13,31 +14,45 @@ import (
 // a cascade that changes a row and changes it back, which no capture can see.
 const maxSuspicion = 3
 
+// comparison says how the rows are to be compared.
+type comparison struct {
+	// forUnlogged is set if they have matched once. A write that was not logged is then repaired,
+	// unless the next pass finds another.
+	forUnlogged bool
+	quiet       bool // too brief to be shown as a phase
+}
+
 // verify compares the shadow with the table until a pass finds no difference that the captured
-// changes do not explain.
-func (r *rebuilder) verify(ctx context.Context) error {
-	for doubts := 0; ; {
-		if err := r.job.Enter(ctx, migrate.Verifying, 0, r.traits.Rows); err != nil {
-			return err
+// changes do not explain. It reports whether it had to repair a write that was not logged.
+func (r *rebuilder) verify(ctx context.Context, how comparison) (unlogged bool, err error) {
+	for doubts := 0; ; how.forUnlogged = false {
+		began := time.Now()
+		if !how.quiet {
+			if err := r.job.Enter(ctx, migrate.Verifying, 0, r.traits.Rows); err != nil {
+				return false, err
+			}
 		}
-		if err := r.replayer.catchUp(ctx, r.session, true); err != nil {
-			return err
+		if err := r.catchUp(ctx, true); err != nil {
+			return false, err
 		}
-		v := &pass{rebuilder: r, repair: r.replayer.doubt != "", found: make(chan []Key, r.job.Options.Threads)}
+		v := &pass{rebuilder: r, comparison: how, repair: r.replayer.doubt != "", found: make(chan []Key, r.job.Options.Threads)}
 		if v.repair {
 			r.job.Tell("comparing every row to pick up " + r.replayer.doubt)
 			r.replayer.doubt = ""
 		}
 		if err := v.run(ctx); err != nil {
-			return err
+			return false, err
 		}
+		unlogged = unlogged || v.unlogged
 		switch {
 		case r.replayer.doubt != "":
-			if doubts++; doubts == maxDoubts {
-				return r.endlessDoubt()
+			doubts++
+			if doubts == maxDoubts {
+				return false, r.endlessDoubt()
 			}
 		case v.repaired == 0:
-			return nil
+			r.audit.compared(began)
+			return unlogged, nil
 		}
 	}
 }
@@ -45,8 +60,10 @@ func (r *rebuilder) verify(ctx context.Context) error {
 // pass is one comparison of every row.
 type pass struct {
 	*rebuilder
+	comparison
 	repair   bool // differences are expected
 	repaired int
+	unlogged bool // it has found a write that was not logged
 	found    chan []Key
 }
 
@@ -61,6 +78,7 @@ func (v *pass) run(ctx context.Context) error {
 		}
 		return rows, err
 	})
+	w.quiet = v.quiet
 	err := beside(ctx, w.run, v.round)
 	for more := true; err == nil && more; {
 		more, err = v.round(ctx)
@@ -78,7 +96,7 @@ func (v *pass) round(ctx context.Context) (more bool, err error) {
 			suspects[key] = 0
 		}
 	}
-	if err := v.replayer.catchUp(ctx, v.session, len(suspects) > 0); err != nil {
+	if err := v.catchUp(ctx, len(suspects) > 0); err != nil {
 		return false, err
 	}
 	for batch := range slices.Chunk(slices.Sorted(maps.Keys(suspects)), batchKeys) {
@@ -106,7 +124,14 @@ func (v *pass) settle(ctx context.Context, keys []Key) error {
 		return v.replayer.replay(ctx, v.session, differing, Range{})
 	}
 	for i, key := range differing {
-		if v.replayer.suspects[key] = ages[i]; ages[i] >= maxSuspicion {
+		v.replayer.suspects[key] = ages[i]
+		switch {
+		case ages[i] < maxSuspicion || v.repair:
+		case v.forUnlogged:
+			v.job.Tell("row " + v.shadow.Describe(ctx, key) + " has had a write that was not logged; every row that differs is copied again")
+			v.repair = true
+			v.unlogged = true
+		default:
 			return v.fault(ctx, differing, key)
 		}
 	}
@@ -119,5 +144,5 @@ func (v *pass) fault(ctx context.Context, differing []Key, key Key) error {
 		return err
 	}
 	return fmt.Errorf("row %s differs between the table and its shadow, and no logged write explains it\n"+
-		"  something writes to one of them with logging switched off; stop it and run the same command again", v.shadow.Describe(ctx, key))
+		"  something writes to one of them with logging switched off; stop it, or run the command again with --capture triggers", v.shadow.Describe(ctx, key))
 }

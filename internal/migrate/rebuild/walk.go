@@ -26,6 +26,7 @@ type chunk struct {
 type walk struct {
 	*rebuilder
 	threads int
+	quiet   bool // its progress is not reported
 	work    func(context.Context, Session, Range) (rows int64, err error)
 
 	cutting sync.Mutex // held while the next chunk's end is looked up
@@ -123,7 +124,9 @@ func (w *walk) finish(c *chunk, rows int64, size int, took time.Duration) {
 	if w.landed.Copied {
 		total = w.landed.Rows
 	}
-	w.job.Advance(w.landed.Rows, total)
+	if !w.quiet {
+		w.job.Advance(w.landed.Rows, total)
+	}
 }
 
 func (w *walk) checkpoint() Checkpoint {

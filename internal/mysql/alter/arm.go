@@ -12,7 +12,7 @@ import (
 )
 
 // standIn names the temporary twin of a trigger ('t') or foreign key ('k'), a lenient foreign key
-// ('l'), or a trigger that captures ('c') or bridges ('b').
+// ('l'), a trigger that captures ('c') or bridges ('b'), or a check between two rebuilds ('n').
 func (s *rebuildState) standIn(kind byte, i int) string {
 	return s.standInPrefix() + string(kind) + strconv.Itoa(i)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"instep/internal/mysql"
@@ -29,6 +30,9 @@ type binlogCapture struct {
 	xid      string
 	prepared map[string]*dirt
 	reach    *reach
+
+	rowsRead atomic.Int64 // of the table and those that it watches
+	tallied  *int64       // what unlogged gave at the last tally
 
 	mu      sync.Mutex
 	changed *sync.Cond

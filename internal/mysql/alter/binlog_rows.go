@@ -80,6 +80,7 @@ func (c *binlogCapture) Wants(table syntax.Name) bool {
 func (c *binlogCapture) Rows(table syntax.Name, e *replication.RowsEvent) error {
 	table = c.db.Fold(table)
 	changes, width := rowChanges(e), int(e.ColumnCount)
+	c.rowsRead.Add(int64(len(changes)))
 	return c.note(func(d *dirt) {
 		for _, change := range changes {
 			if table == c.name && width != len(c.Before.Columns)+c.hashes() {

@@ -132,14 +132,20 @@ func abridged(ts syntax.Tokens) string {
 type reach struct {
 	risky map[string]bool
 	stale bool
+	// partial is set if the account cannot see every view, routine and trigger, so that any name may be one.
+	partial bool
 }
 
 func (c *binlogCapture) readReach() (*reach, error) {
+	grants, err := c.db.Grants(c.ctx)
+	if err != nil {
+		return nil, err
+	}
 	rows, err := c.db.Query(c.ctx, "SELECT table_name, table_type <> 'BASE TABLE' FROM information_schema.tables"+
 		" WHERE table_schema NOT IN ('sys', 'information_schema', 'performance_schema')"+
 		" UNION SELECT event_object_table, TRUE FROM information_schema.triggers WHERE event_object_schema <> 'sys'"+
 		" UNION SELECT routine_name, TRUE FROM information_schema.routines WHERE routine_schema <> 'sys'")
-	r := &reach{risky: map[string]bool{strings.ToLower(c.name.Name): true}}
+	r := &reach{risky: map[string]bool{strings.ToLower(c.name.Name): true}, partial: len(grants.Missing("", "SELECT", "TRIGGER")) > 0}
 	for name := range c.watched {
 		r.risky[strings.ToLower(name.Name)] = true
 	}
@@ -158,7 +164,8 @@ func (c *binlogCapture) write(sql string, ts syntax.Tokens, connection int64) (e
 			return fmt.Errorf("cannot tell what a write logged as a statement touches: %w", err)
 		}
 	}
-	plain, risky := false, !utf8.ValidString(sql)
+	plain := false
+	risky := c.reach.partial || !utf8.ValidString(sql)
 	for _, reading := range readings(sql) {
 		for _, t := range reading {
 			if isRisky, known := c.reach.risky[strings.ToLower(t.Value())]; known && t.IsName() {

@@ -2,10 +2,12 @@ package alter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
@@ -21,6 +23,20 @@ import (
 //  3. Under the locks again, tidy as on MySQL.
 //
 // While the bridge stands nothing may be replayed: a delete would cascade to the children.
+//
+// Taking the bridge down needs the very lock that the RENAME may fail to get, so it can outlast
+// instep. It therefore refuses a row that does not fit the shadow only while the admin connection
+// holds a named lock. Without that lock it lets the write pass, and the shadow is stale: there is
+// then no RENAME until the bridge has been taken down and every row compared.
+
+// renameAttempts is how often the RENAME is tried before the bridge is given up.
+const renameAttempts = 3
+
+// misfits are the errors by which a table refuses a row's values: NULL, a duplicate, a missing
+// parent, a failed check, no partition for it, or a value that its type cannot hold.
+const misfits = "1048, 1062, 1586, 1452, 4025, 1526, 1118, 1264, 1265, 1292, 1365, 1366, 1367, 1406, 1416, 1690, 1918, 4078"
+
+func (c *crew) bridgeLock() string { return lockName("bridge", c.members[0].Token) }
 
 // bridging holds while a bridge's trigger writes to the shadow, whose stand-ins must then not
 // fire. It goes by the statement's time, since a KILL QUERY could leave a flag set for good.
@@ -48,11 +64,49 @@ func (c *crew) swapOverBridge(ctx context.Context, drain func(rebuild.Session) e
 		}
 		triggers, keys = append(triggers, own...), append(keys, moves...)
 	}
-	if err := c.drainThen(ctx, drain, []string{packet(append(triggers, keys...)...)}); err != nil {
+	build := packet(slices.Concat([]string{"DO GET_LOCK(" + c.bridgeLock() + ", 0)"}, triggers, keys)...)
+	standing := false
+	err := c.locked(ctx, func(s sessions) error {
+		if err := c.drainThen(ctx, s, drain, []string{build}); err != nil {
+			return err
+		}
+		// The short timeouts stay, so that a frozen process loses the named lock too.
+		standing = true
+		if err := runAll(context.WithoutCancel(ctx), c.admin, "UNLOCK TABLES", neutralText, "SET foreign_key_checks = 1"); err != nil {
+			return err
+		}
+		err := c.cross(ctx, storage)
+		standing = err != nil
 		return err
+	})
+	switch {
+	case err == nil:
+		return c.checkCrossed(ctx, storage)
+	case standing && ctx.Err() != nil:
+		c.tryToDismantle(context.WithoutCancel(ctx))
+	case standing && errors.Is(err, migrate.ErrBlocked):
+		if err := c.disarm(ctx, c.members, false); err != nil {
+			return stranded(err)
+		}
+		return stale{err}
 	}
-	return c.cross(ctx, storage)
+	return err
 }
+
+// tryToDismantle makes one attempt before an exit. If that fails, the next run takes the bridge down.
+func (c *crew) tryToDismantle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
+	defer cancel()
+	swapped, err := c.isSwapped(ctx)
+	if err == nil && !swapped && c.claim.check(ctx, c.admin) == nil {
+		_ = c.lockAndDismantle(ctx, c.members)
+	}
+}
+
+// stale keeps an error's text and makes it a rebuild.ErrStale too.
+type stale struct{ error }
+
+func (s stale) Unwrap() []error { return []error{s.error, rebuild.ErrStale} }
 
 // layPiers makes triggers that only name the shadow. Without them, a statement that had given way
 // to LOCK TABLES would meet the real ones unprepared, and fail with error 1146.
@@ -60,7 +114,7 @@ func (h *shadow) layPiers(ctx context.Context) error {
 	present, err := h.db.TriggerNames(ctx, h.table())
 	for i, event := range events {
 		if err == nil && !slices.Contains(present, h.standIn('b', i)) {
-			err = h.install(ctx, hook{h.table(), h.standIn('b', i), "AFTER " + event, "IF 0 THEN DELETE FROM " + h.at.SQL() + "; END IF"})
+			err = h.install(ctx, hook{table: h.table(), name: h.standIn('b', i), when: "AFTER " + event, body: "IF 0 THEN DELETE FROM " + h.at.SQL() + "; END IF"})
 		}
 	}
 	return err
@@ -73,34 +127,74 @@ func (h *shadow) bridgeTriggers(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	columns, values := h.filling("NEW")
-	var assignments []string
-	for i, f := range h.fills {
-		if f.constant == "" {
-			assignments = append(assignments, syntax.Ident(columns[i])+" = "+values[i])
-		}
-	}
-	where := " WHERE " + h.shadowKey().joins(newKeyset("OLD", h.key))
-	writes := []string{"DELETE FROM " + h.at.SQL() + where, "UPDATE " + h.at.SQL() + " SET " + strings.Join(assignments, ", ") + where,
-		"INSERT INTO " + h.at.SQL() + " (" + syntax.Idents(columns) + ") VALUES (" + strings.Join(values, ", ") + ")"}
+	strict, lenient := h.bridgeWrites()
 	for i, event := range events {
 		trigger := mysql.Trigger{When: "AFTER " + event, SQLMode: h.sqlMode, Charset: "utf8mb4", Collation: "utf8mb4_general_ci"}
 		first := ""
 		if j := slices.IndexFunc(h.Before.Triggers, func(t mysql.Trigger) bool { return t.When == trigger.When }); j >= 0 {
 			first = h.Before.Triggers[j].Name
 		}
-		if h.zoneDependent() != "" {
-			writes[i] = "SET STATEMENT time_zone = " + syntax.Literal(h.timeZone) + " FOR " + writes[i]
-		}
 		create, err := createTriggerSQL(ctx, h.db, trigger, h.standIn('b', i), h.table(), first,
-			"BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN SET @instep_bridging = NULL; RESIGNAL; END; "+
-				"SET @instep_bridging = UTC_TIMESTAMP(6); "+writes[i]+"; SET @instep_bridging = NULL; END")
+			"BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN SET @instep_bridging = NULL; RESIGNAL; END; SET @instep_bridging = UTC_TIMESTAMP(6); "+
+				"BEGIN DECLARE EXIT HANDLER FOR "+misfits+" BEGIN IF IS_USED_LOCK("+h.bridgeLock()+") THEN RESIGNAL; END IF; "+lenient[i]+"; END; "+
+				strict[i]+"; END; SET @instep_bridging = NULL; END")
 		if err != nil {
 			return nil, err
 		}
 		statements = append(statements, "DROP TRIGGER "+h.table().Sibling(h.standIn('b', i)).SQL(), create, neutralText)
 	}
 	return statements, nil
+}
+
+// bridgeWrites gives, for each event, the statement that repeats a write on the shadow, and the one
+// for a row that does not fit. That keeps only the keys right, since the shadow enforces the foreign keys.
+func (h *shadow) bridgeWrites() (strict, lenient []string) {
+	columns, values := h.filling("NEW")
+	keyColumns := h.sourceKey().names()
+	for _, fk := range h.Before.ForeignKeys() {
+		if fk.Child == h.table() {
+			keyColumns = append(keyColumns, fk.Columns...)
+		}
+		if fk.Parent == h.table() {
+			keyColumns = append(keyColumns, fk.ParentColumns...)
+		}
+	}
+	var all, keys []string
+	for i, f := range h.fills {
+		if f.constant != "" {
+			continue
+		}
+		all = append(all, syntax.Ident(columns[i])+" = "+values[i])
+		if overlap(keyColumns, []string{f.from.Name}) {
+			keys = append(keys, all[len(all)-1])
+		}
+	}
+	if keys == nil { // the key is generated
+		keys = all
+	}
+	where := " WHERE " + h.shadowKey().joins(newKeyset("OLD", h.key))
+	update := func(assignments []string) string {
+		return "UPDATE " + h.at.SQL() + " SET " + strings.Join(assignments, ", ") + where
+	}
+	into := " INTO " + h.at.SQL() + " (" + syntax.Idents(columns) + ") VALUES (" + strings.Join(values, ", ") + ")"
+	strict = []string{"DELETE FROM " + h.at.SQL() + where, update(all), "INSERT" + into}
+	if h.zoneDependent() != "" {
+		for i := range strict {
+			strict[i] = "SET STATEMENT time_zone = " + syntax.Literal(h.timeZone) + " FOR " + strict[i]
+		}
+	}
+
+	const unchecked = "SET STATEMENT check_constraint_checks = 0"
+	lenient = []string{"DO 0", unchecked + " FOR " + update(keys), unchecked + ", foreign_key_checks = 0 FOR INSERT IGNORE" + into}
+	// A row that the shadow lacks has nothing to stop the delete of its parent, which would then cascade to it.
+	if slices.ContainsFunc(h.Before.Parents, func(fk mysql.ForeignKey) bool { return !fk.ActsOnDelete() }) {
+		lenient[2] += "; IF ROW_COUNT() = 0 THEN RESIGNAL; END IF"
+		return strict, lenient
+	}
+	for i := range lenient {
+		lenient[i] = "BEGIN DECLARE EXIT HANDLER FOR " + misfits + " BEGIN END; " + lenient[i] + "; END"
+	}
+	return strict, lenient
 }
 
 // replacement is a foreign key that stands in for one of the user's, on the same table.
@@ -151,7 +245,7 @@ func (h *shadow) bridgeKeys(ctx context.Context) ([]string, error) {
 	return statements, nil
 }
 
-// cross renames the tables. If it gives up, the bridge stays until the next run.
+// cross renames the tables.
 //
 // No lock keeps other DDL out meanwhile, and any that had waited for the swap's locks runs first.
 // So the tables are looked at before each attempt, and once more under their old names.
@@ -160,7 +254,7 @@ func (c *crew) cross(ctx context.Context, storage map[*shadow]string) error {
 	for _, h := range c.members {
 		tables = append(tables, h.table(), h.at)
 	}
-	err := c.job.Retry(ctx, func() error {
+	for attempt := 1; ; attempt++ {
 		for _, h := range c.members {
 			if how, err := h.unbridged(ctx, h.table(), storage[h]); err != nil {
 				return err
@@ -168,11 +262,18 @@ func (c *crew) cross(ctx context.Context, storage map[*shadow]string) error {
 				return changedMeanwhile(h.table(), how)
 			}
 		}
-		return retryable(c.locker.Try(ctx, c.admin, c.renameSQL(), tables))
-	}, wait.Sleep)
-	if err != nil {
-		return stranded(err)
+		err := retryable(c.locker.Try(ctx, c.admin, c.renameSQL(), tables))
+		if !errors.Is(err, migrate.ErrBlocked) || attempt == renameAttempts {
+			return err
+		}
+		if err := wait.Sleep(ctx, c.job.Options.LockTimeout); err != nil {
+			return err
+		}
 	}
+}
+
+// checkCrossed reports DDL that came between the last look and the RENAME.
+func (c *crew) checkCrossed(ctx context.Context, storage map[*shadow]string) error {
 	return c.each(ctx, func(h *shadow, ctx context.Context) error {
 		how, err := h.unbridged(ctx, h.Old, storage[h])
 		if how == "" {

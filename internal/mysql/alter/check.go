@@ -41,7 +41,7 @@ func (s *Server) Check(ctx context.Context) ([]check.Finding, error) {
 	}
 	strangers, err := s.strangerFindings(ctx)
 	if !s.db.IsMariaDB() { // where that schema is off by default
-		blockers := grants.Finding("naming the sessions that block a lock", "performance_schema", "`performance_schema`.*", "SELECT")
+		blockers := grants.Finding("counting writes that are not logged, and naming the sessions that block a lock", "performance_schema", "`performance_schema`.*", "SELECT")
 		blockers.Optional, triggers = true, append(triggers, blockers)
 	}
 	return slices.Concat([]check.Finding{{Name: s.db.Either("MySQL ", "MariaDB ") + s.db.Banner}}, findings, capture, triggers, strangers), err
@@ -131,14 +131,23 @@ func (s *Server) persist(assignment string) string {
 // baseFindings are what any rebuild needs.
 func (s *Server) baseFindings(ctx context.Context, grants *mysql.Grants, schemas []string) ([]check.Finding, error) {
 	values, err := s.db.Variables(ctx, "read_only")
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := clusterFinding(ctx, s.db)
 	findings := []check.Finding{
 		globals(values).finding("read_only", "OFF", "so this is probably a replica", "", "point instep at the primary"),
+		cluster,
 		grants.Finding("reading InnoDB's dictionary", "", "*.*", "PROCESS"),
 	}
 	for _, schema := range schemas {
 		findings = append(findings, grants.Finding("changing tables in "+schema, schema, syntax.Ident(schema)+".*", schemaPrivileges...))
 	}
-	const purpose, homes = "instep's own databases", "`" + homeSchema + "%`.*"
+	const purpose = "instep's own databases"
+	homes := "`" + homeSchema + "%`.*"
+	if !grants.Wildcards { // and the scratch databases have no fixed names
+		homes = "*.*"
+	}
 	home := grants.Finding(purpose, homeSchema, homes, homePrivileges...)
 	if home.Problem == "" {
 		home = grants.Finding(purpose, scratchPrefix, homes, homePrivileges...)
@@ -148,7 +157,7 @@ func (s *Server) baseFindings(ctx context.Context, grants *mysql.Grants, schemas
 
 // binlogFindings are what it takes to capture changes from the binary log.
 func (s *Server) binlogFindings(ctx context.Context, grants *mysql.Grants, schemas []string) ([]check.Finding, error) {
-	values, err := s.db.Variables(ctx, "log_bin", "binlog_format", "binlog_order_commits", "log_slave_updates", "log_replica_updates")
+	values, err := s.db.Variables(ctx, "log_bin", "binlog_format", "binlog_order_commits")
 	g := globals(values)
 	findings := []check.Finding{g.finding("log_bin", "ON", "so there is no log to read", "", "restart the server with log-bin; on RDS, turn on automated backups")}
 	if err != nil || g["log_bin"] != "ON" {
@@ -159,11 +168,15 @@ func (s *Server) binlogFindings(ctx context.Context, grants *mysql.Grants, schem
 	if !s.db.IsMariaDB() { // which always does
 		findings = append(findings, g.finding("binlog_order_commits", "ON", "so a logged write may stay invisible for any time", s.persist("binlog_order_commits = ON"), ""))
 	}
-	logged, err := binlog.Completeness(ctx, s.db, append(slices.Clone(schemas), homeSchema), g["log_slave_updates"] == "OFF" || g["log_replica_updates"] == "OFF")
-	if mysql.Is(err, mysql.ErDenied...) {
-		return findings, nil // reported with the privileges
+	replicated, err := replicatedFinding(ctx, s.db, false)
+	if err != nil {
+		return nil, err
 	}
-	return append(findings, logged), err
+	logged, err := binlog.Completeness(ctx, s.db, append(slices.Clone(schemas), homeSchema), false)
+	if mysql.Is(err, mysql.ErDenied...) {
+		return append(findings, replicated), nil // reported with the privileges
+	}
+	return append(findings, replicated, logged), err
 }
 
 // keyLogFindings are what it takes to capture them by triggers.
@@ -180,14 +193,8 @@ func (s *Server) keyLogFindings(ctx context.Context, grants *mysql.Grants) ([]ch
 	if values["log_bin"] == "ON" && values["binlog_format"] == "STATEMENT" && len(grants.Missing("", "SUPER")) > 0 {
 		findings = append(findings, grants.Finding("logging the copy as rows", "", "*.*", s.db.Either("SESSION_VARIABLES_ADMIN", "BINLOG ADMIN")))
 	}
-	switch channels, err := s.db.Channels(ctx); {
-	case len(channels) > 0:
-		findings = append(findings, check.Finding{Name: "every write fires triggers", Problem: "the server replicates from another, whose writes fire no trigger here",
-			Advice: "point instep at the primary, or let it read the binary log"})
-	case err != nil && !mysql.Is(err, mysql.ErDenied...):
-		return nil, err
-	}
-	return findings, nil
+	replicated, err := replicatedFinding(ctx, s.db, true)
+	return append(findings, replicated), err
 }
 
 func (s *Server) creatingFinding(ctx context.Context, grants *mysql.Grants) (check.Finding, error) {

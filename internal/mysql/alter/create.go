@@ -15,32 +15,53 @@ import (
 
 // startRebuild carries out the rehearsed statements, which are the next of the script.
 func (e *execution) startRebuild(ctx context.Context, rehearsals []*rehearsal) error {
-	if err := e.job.Enter(ctx, migrate.Preparing, 0, 0); err != nil {
-		return err
-	}
 	now, err := mysql.QueryRow(ctx, e.conn, "SELECT ROUND(UNIX_TIMESTAMP(NOW(6)) * 1000000) LIMIT 1")
 	if err != nil {
 		return err
 	}
-	units, states := e.units[e.job.Run.Done:][:len(rehearsals)], make([]*rebuildState, len(rehearsals))
+	units := e.units[e.job.Run.Done:][:len(rehearsals)]
+	states := make([]*rebuildState, len(rehearsals))
+	alters := make([]*syntax.Alter, len(rehearsals))
 	for i, r := range rehearsals {
 		states[i] = newState(r, e.job.Options.Suffix, e.job.Options.KeepOld)
-		if states[i].Started = now.Int(0); r.whyTriggers != "" {
+		states[i].Started = now.Int(0)
+		alters[i] = units[i].alter
+		if r.whyTriggers != "" {
 			e.job.Tell(r.whyTriggers)
 		}
 	}
-	if len(states) > 1 || states[0].byTriggers() || e.db.IsMariaDB() {
-		if err := e.raiseFormat(ctx, 2); err != nil {
+	if format := formatOf(states); format > 1 {
+		if err := e.raiseFormat(ctx, format); err != nil {
 			return err
 		}
 	}
 	c := e.crewFor(e.job, inFlight{Advance: units[len(units)-1].advance, Rebuild: states[0], Others: states[1:]})
+	return c.start(ctx, alters)
+}
+
+// formatOf returns the oldest format of the journal that can hold the rebuilds.
+func formatOf(states []*rebuildState) int {
+	switch {
+	case slices.ContainsFunc(states, func(s *rebuildState) bool { return len(s.Renamed) > 0 }):
+		return 3
+	case len(states) > 1 || states[0].byTriggers() || states[0].Settings.MariaDB:
+		return 2
+	}
+	return 1
+}
+
+// start runs the rebuilds from their beginning. Each member has a statement, or nil if only its checks' names change.
+func (c *crew) start(ctx context.Context, alters []*syntax.Alter) error {
+	if err := c.job.Enter(ctx, migrate.Preparing, 0, 0); err != nil {
+		return err
+	}
 	if err := c.saveState(ctx); err != nil {
 		return err
 	}
 	for i, h := range c.members {
-		if err = c.resetAdmin(ctx); err == nil {
-			err = h.create(ctx, e.conn, units[i].alter)
+		err := c.resetAdmin(ctx)
+		if err == nil {
+			err = h.create(ctx, c.claim.session, alters[i])
 		}
 		if mysql.Is(err, mysql.ErUnsafeDefault) {
 			return fmt.Errorf("the server refuses this change to %s: %s\n  add the column without its default, then set the default, then fill the old rows", h.table(), mysql.Message(err))
@@ -59,11 +80,6 @@ func (e *execution) startRebuild(ctx context.Context, rehearsals []*rehearsal) e
 
 // create makes the empty shadow. It has no foreign keys or triggers until the swap.
 func (h *shadow) create(ctx context.Context, user *mysql.Conn, a *syntax.Alter) (err error) {
-	if h.Private != "" {
-		if err := createSchemaLike(ctx, h.db, h.admin, h.Private, h.table().Schema); err != nil {
-			return err
-		}
-	}
 	// SHOW CREATE TABLE would lose details that LIKE keeps.
 	if err := h.ddl(ctx, "CREATE TABLE "+h.at.SQL()+" LIKE "+h.table().SQL(), h.table()); err != nil {
 		return err
@@ -71,8 +87,10 @@ func (h *shadow) create(ctx context.Context, user *mysql.Conn, a *syntax.Alter) 
 	if err := setChecks(ctx, h.db, h.admin, h.at, nil); err != nil {
 		return err
 	}
-	if err := h.alterShadow(ctx, user, a); err != nil {
-		return err
+	if a != nil {
+		if err := h.alterShadow(ctx, user, a); err != nil {
+			return err
+		}
 	}
 	made, err := h.db.Table(ctx, h.at)
 	if err != nil || made == nil {
@@ -116,6 +134,9 @@ func forBareCopy(a *syntax.Alter, t *mysql.Table, s settings) *syntax.Alter {
 func (h *shadow) alterShadow(ctx context.Context, user *mysql.Conn, a *syntax.Alter) error {
 	if a = forBareCopy(a, h.Before, h.Settings); len(a.Clauses) == 0 {
 		return nil
+	}
+	if !h.Settings.MariaDB { // the table may have those names, and setChecks replaces them anyway
+		a = a.WithCheckNames(func(n int) string { return h.standIn('n', n) })
 	}
 	sql := a.SQL(h.at, func(syntax.Name) syntax.Name { return h.at.Sibling("instep_nowhere_" + h.Token) })
 	if !h.Settings.ForeignKeyChecks || len(a.Others()) == 0 {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
@@ -29,6 +30,9 @@ type crew struct {
 
 	resumed  bool
 	replicas []*replica
+	counter  *writeCounter // nil if there is none
+
+	replicationChecked time.Time
 }
 
 func (s *Server) crewFor(job *migrate.Job, state inFlight) *crew {
@@ -93,7 +97,7 @@ func (c *crew) record(ctx context.Context, change func(*rebuildState)) error {
 
 // resetAdmin readies the admin connection for DDL on the first table's schema.
 func (c *crew) resetAdmin(ctx context.Context) error {
-	if err := mysql.Run(ctx, c.admin, "ROLLBACK; UNLOCK TABLES"); err != nil {
+	if err := mysql.Run(ctx, c.admin, "ROLLBACK; UNLOCK TABLES; DO RELEASE_LOCK("+c.bridgeLock()+")"); err != nil {
 		return err
 	}
 	if err := errors.Join(c.admin.Neutral(ctx), c.admin.Prefer(ctx, lenient...)); err != nil {
@@ -122,14 +126,23 @@ func (c *crew) ddl(ctx context.Context, sql string, tables ...syntax.Name) error
 
 func (c *crew) resume(ctx context.Context) (err error) {
 	for _, h := range c.members {
-		h.KeepOld = h.KeepOld || c.job.Options.KeepOld
+		h.KeepOld = h.KeepOld || c.job.Options.KeepOld && !h.Second
 	}
 	completed, found, err := c.recover(ctx)
-	if completed || err != nil {
+	if err != nil {
 		return err
 	}
+	if completed {
+		return restoreCheckNames(ctx, c)
+	}
 	if len(found) < len(c.members) || !c.members[0].Built {
-		if err := c.undo(ctx); err != nil {
+		if err := c.dropShadows(ctx, found); err != nil {
+			return err
+		}
+		if c.members[0].Second {
+			return restoreCheckNames(ctx, c)
+		}
+		if err := c.job.SaveInFlight(ctx, nil); err != nil {
 			return err
 		}
 		return errStartOver
@@ -167,6 +180,9 @@ func (c *crew) run(ctx context.Context, from rebuild.Checkpoint) (err error) {
 		return err
 	}
 	defer c.closeReplicas()
+	if c.counter, err = newWriteCounter(ctx, c.db); err != nil {
+		return err
+	}
 	if err = c.each(ctx, (*shadow).startCapture); err == nil {
 		err = rebuild.Run(ctx, c.job, c, from)
 	}
@@ -178,7 +194,10 @@ func (c *crew) run(ctx context.Context, from rebuild.Checkpoint) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.complete(ctx)
+	if err := c.complete(ctx); err != nil {
+		return err
+	}
+	return restoreCheckNames(ctx, c)
 }
 
 func (c *crew) trim(ctx context.Context, after rebuild.Key) error {
@@ -194,7 +213,13 @@ func (c *crew) trim(ctx context.Context, after rebuild.Key) error {
 func (c *crew) Traits() rebuild.Traits {
 	t := rebuild.Traits{MaxChunkRows: c.members[0].maxChunkRows(), Resumed: c.resumed}
 	for _, h := range c.members {
-		t.Rows, t.MaxChunkRows, t.Serial = t.Rows+h.Before.Rows, min(t.MaxChunkRows, h.maxChunkRows()), t.Serial || h.numbered != ""
+		t.Rows += h.Before.Rows
+		t.MaxChunkRows = min(t.MaxChunkRows, h.maxChunkRows())
+		t.Serial = t.Serial || h.numbered != ""
+		t.MissesUnlogged = t.MissesUnlogged || !h.byTriggers()
+	}
+	if t.MissesUnlogged && c.counter != nil {
+		t.Counter = tallier{c}
 	}
 	return t
 }

@@ -19,6 +19,9 @@ import (
 // a parent, after the number of its watch and a colon, and s for a sweep. Its id is made of the
 // time, the connection and the entry. So writers never wait for each other in the log, and a
 // replica that runs their statements makes the same ids, which AUTO_INCREMENT would not.
+//
+// On MariaDB each trigger has a table of its own. Under the application's LOCK TABLES, that server fails a
+// write with error 1442 if two triggers of a locked table write to one table that has been read before.
 type keyLog struct {
 	*shadow
 	hooks   []hook
@@ -32,6 +35,7 @@ type hook struct {
 	table      syntax.Name
 	name, when string
 	body       string
+	log        syntax.Name // the table that it writes keys to, if it does
 }
 
 const (
@@ -56,8 +60,15 @@ func (h *shadow) startKeyLog(ctx context.Context) (capture, error) {
 	if err := h.saveState(ctx); err != nil {
 		return nil, err
 	}
-	// It has the table's engine, so that an entry is rolled back just when its row is.
-	err := h.ddl(ctx, "CREATE TABLE "+h.Log.SQL()+" (id VARBINARY(54) PRIMARY KEY, entry MEDIUMBLOB NOT NULL) ENGINE = "+syntax.Ident(h.Before.Engine))
+	var err error
+	if h.Settings.MariaDB {
+		err = h.raiseFormat(ctx, 3) // an older instep would drop only the first table
+	}
+	for _, log := range h.logs {
+		if err == nil { // it has the table's engine, so that an entry is rolled back just when its row is
+			err = h.ddl(ctx, "CREATE TABLE "+log.SQL()+" (id VARBINARY(54) PRIMARY KEY, entry MEDIUMBLOB NOT NULL) ENGINE = "+syntax.Ident(h.Before.Engine))
+		}
+	}
 	for _, hook := range l.hooks {
 		if err == nil {
 			err = h.install(ctx, hook)
@@ -79,39 +90,57 @@ func (c *crew) install(ctx context.Context, k hook) error {
 
 // design gives each table that matters at most one trigger for each event.
 func (l *keyLog) design() {
-	add := func(table syntax.Name, event, statements string) {
-		i := slices.IndexFunc(l.hooks, func(k hook) bool { return k.table == table && k.when == "AFTER "+event })
-		if i < 0 {
-			i = len(l.hooks)
-			l.hooks = append(l.hooks, hook{table: table, name: l.standIn('c', i), when: "AFTER " + event})
-		}
-		l.hooks[i].body += statements
-	}
+	l.logs = []syntax.Name{l.Log}
 	old, now := loggedKey("OLD", l.key), loggedKey("NEW", l.key)
-	add(l.table(), "INSERT", l.write("k", now))
-	add(l.table(), "UPDATE", l.write("k", old)+when(old+" <> "+now, l.write("k", now)))
-	add(l.table(), "DELETE", l.write("k", old))
+	k := l.hookFor(l.table(), "INSERT")
+	k.body += k.write("k", now)
+	k = l.hookFor(l.table(), "UPDATE")
+	k.body += k.write("k", old) + when(old+" <> "+now, k.write("k", now))
+	k = l.hookFor(l.table(), "DELETE")
+	k.body += k.write("k", old)
 	for i, w := range l.watching {
 		if len(w.columns) < len(w.fk.ParentColumns) {
 			continue // the parent does not exist
 		}
 		old, now := loggedKey("OLD", w.columns), loggedKey("NEW", w.columns)
-		gone, came := l.write("o"+strconv.Itoa(i)+":", old), ""
-		if w.inShadow == nil {
-			gone = l.write("s", "''")
-		} else if w.movesKey {
-			came = when(whole("NEW", w.columns), l.write("n"+strconv.Itoa(i)+":", now))
+		gone := func(k *hook) string {
+			if w.inShadow == nil {
+				return k.write("s", "''")
+			}
+			return k.write("o"+strconv.Itoa(i)+":", old)
 		}
 		if w.onDelete {
-			add(w.fk.Parent, "DELETE", when(whole("OLD", w.columns), gone))
+			k = l.hookFor(w.fk.Parent, "DELETE")
+			k.body += when(whole("OLD", w.columns), gone(k))
 		}
 		if w.onUpdate {
-			add(w.fk.Parent, "UPDATE", when(whole("OLD", w.columns)+" AND "+old+" <> "+now, gone+came))
+			k = l.hookFor(w.fk.Parent, "UPDATE")
+			came := ""
+			if w.inShadow != nil && w.movesKey {
+				came = when(whole("NEW", w.columns), k.write("n"+strconv.Itoa(i)+":", now))
+			}
+			k.body += when(whole("OLD", w.columns)+" AND "+old+" <> "+now, gone(k)+came)
 		}
 	}
 	for i, k := range l.hooks {
 		l.hooks[i].body = "BEGIN " + k.body + "END"
 	}
+}
+
+// hookFor returns the trigger for an event on a table, which is valid until the next call.
+func (l *keyLog) hookFor(table syntax.Name, event string) *hook {
+	i := slices.IndexFunc(l.hooks, func(k hook) bool { return k.table == table && k.when == "AFTER "+event })
+	if i >= 0 {
+		return &l.hooks[i]
+	}
+	i = len(l.hooks)
+	log := l.Log
+	if l.Settings.MariaDB && i > 0 {
+		log.Name += strconv.Itoa(i)
+		l.logs = append(l.logs, log)
+	}
+	l.hooks = append(l.hooks, hook{table: table, name: l.standIn('c', i), when: "AFTER " + event, log: log})
+	return &l.hooks[i]
 }
 
 func when(condition, statements string) string {
@@ -134,8 +163,8 @@ func loggedKey(row string, columns []mysql.Column) string {
 	return ks.expr()
 }
 
-func (l *keyLog) write(kind, key string) string {
-	return "INSERT INTO " + l.Log.SQL() + " (entry, id) VALUES (CONCAT('" + kind + "', " + key + "), " +
+func (k *hook) write(kind, key string) string {
+	return "INSERT INTO " + k.log.SQL() + " (entry, id) VALUES (CONCAT('" + kind + "', " + key + "), " +
 		"CONCAT(UTC_TIMESTAMP(6), UNHEX(SHA2(CONCAT(CONNECTION_ID(), entry), 224)))) ON DUPLICATE KEY UPDATE id = id; "
 }
 
@@ -148,9 +177,25 @@ func (l *keyLog) collect(ctx context.Context, s *session, thorough bool) (*dirt,
 		}
 		l.checked = time.Now()
 	}
-	page := min(pageEntries, l.maxChunkRows())
-	rows, err := s.conn.Query(ctx, fmt.Sprintf("SELECT id, entry FROM %s ORDER BY id LIMIT %d", l.Log.SQL(), page))
 	d := newDirt()
+	more := false
+	for _, log := range l.logs {
+		full, err := l.takePage(ctx, s, log, d)
+		if err != nil {
+			return nil, false, err
+		}
+		more = more || full
+	}
+	if thorough && !more {
+		d.sweep, l.sweep = l.sweep, false
+	}
+	return d, more, nil
+}
+
+// takePage moves the oldest entries of one table to d, and reports whether there may be more.
+func (l *keyLog) takePage(ctx context.Context, s *session, log syntax.Name, d *dirt) (full bool, err error) {
+	page := min(pageEntries, l.maxChunkRows())
+	rows, err := s.conn.Query(ctx, fmt.Sprintf("SELECT id, entry FROM %s ORDER BY id LIMIT %d", log.SQL(), page))
 	// By their ids, since a range would wait for the entries that are not committed.
 	for batch := range slices.Chunk(rows, lookupKeys) {
 		ids := make([]string, len(batch))
@@ -160,15 +205,11 @@ func (l *keyLog) collect(ctx context.Context, s *session, thorough bool) (*dirt,
 		}
 		if err == nil {
 			err = s.transact(ctx, func() error {
-				return mysql.Run(ctx, s.conn, "DELETE "+l.Log.SQL()+" FROM "+l.Log.SQL()+" FORCE INDEX (PRIMARY) WHERE id IN ("+strings.Join(ids, ", ")+")")
+				return mysql.Run(ctx, s.conn, "DELETE "+log.SQL()+" FROM "+log.SQL()+" FORCE INDEX (PRIMARY) WHERE id IN ("+strings.Join(ids, ", ")+")")
 			})
 		}
 	}
-	more := len(rows) == page
-	if thorough && !more {
-		d.sweep, l.sweep = l.sweep, false
-	}
-	return d, more, err
+	return len(rows) == page, err
 }
 
 func (l *keyLog) read(d *dirt, entry string) {
@@ -239,7 +280,15 @@ func (h *shadow) dropKeyLog(ctx context.Context) error {
 	if err := h.dropHooks(ctx, 'c'); err != nil {
 		return err
 	}
-	return h.ddl(ctx, "DROP TABLE IF EXISTS "+h.Log.SQL(), h.Log)
+	// The name has the rebuild's token, so no other table begins with it.
+	prefix := h.db.Fold(h.Log).Name
+	names, err := h.tablesOf(ctx, h.Log.Schema)
+	for _, name := range names {
+		if log := h.Log.Sibling(name); err == nil && strings.HasPrefix(name, prefix) {
+			err = h.ddl(ctx, "DROP TABLE IF EXISTS "+log.SQL(), log)
+		}
+	}
+	return err
 }
 
 // dropHooks removes the triggers of a kind, from whichever tables have them by now.

@@ -12,21 +12,28 @@ const maxNameLength = 64
 
 // newState names a rebuild's objects.
 func newState(r *rehearsal, suffix string, keepOld bool) *rebuildState {
-	s := &rebuildState{change: r.change, Settings: r.settings, Token: newToken(), KeepOld: keepOld}
-	table := r.Before.Name
-	// Short enough for the constraint names that the server derives from it.
-	stem := string([]rune(table.Name)[:min(utf8.RuneCountInString(table.Name), 30)])
-	s.Old = table.Sibling(stem + "_instep_old_" + s.Token)
-	if s.Shadow = table.Sibling(stem + "_instep_new_" + s.Token); suffix != "" {
-		s.Shadow = table.Sibling(table.Name + suffix)
+	s := &rebuildState{change: r.change, Settings: r.settings, KeepOld: keepOld}
+	s.nameTables(r.triggers)
+	if suffix != "" {
+		s.Shadow.Name = r.Before.Name.Name + suffix
 	}
-	if r.triggers {
+	s.Renamed = s.temporaryCheckNames()
+	return s
+}
+
+func (s *rebuildState) nameTables(keyLog bool) {
+	table := s.Before.Name
+	s.Token = newToken()
+	stem := shortened(table.Name, 30) // for the constraint names that the server derives from it
+	s.Old = table.Sibling(stem + "_instep_old_" + s.Token)
+	s.Shadow = table.Sibling(stem + "_instep_new_" + s.Token)
+	if keyLog {
 		s.Log = table.Sibling(stem + "_instep_new_" + s.Token + "_keys")
 	}
-	if len(s.sharedChecks()) > 0 {
-		s.Private = homeSchema + "_shadow_" + s.Token
-	}
-	return s
+}
+
+func shortened(name string, characters int) string {
+	return string([]rune(name)[:min(utf8.RuneCountInString(name), characters)])
 }
 
 // renamedWith gives the name that a constraint has after its table is renamed. The server renames
@@ -38,11 +45,16 @@ func renamedWith(constraint, infix string, from, to syntax.Name) string {
 	return constraint
 }
 
-// shadowChecks returns the checks under the names that will be right after the swap.
+// shadowChecks returns the checks under the names that they have on the shadow.
 func (s *rebuildState) shadowChecks() []syntax.Item {
 	checks := slices.Clone(s.After.Definition.Checks)
 	for i := 0; i < len(checks) && !s.Settings.MariaDB; i++ {
 		checks[i].Name = renamedWith(checks[i].Name, "_chk_", s.Before.Name, s.Shadow)
+		for _, renamed := range s.Renamed {
+			if renamed.Name == checks[i].Name && !s.Second {
+				checks[i].Name = renamed.Temporary
+			}
+		}
 	}
 	slices.SortFunc(checks, byName)
 	return checks
@@ -54,10 +66,8 @@ func hasItem(items []syntax.Item, name string) bool {
 
 func byName(a, b syntax.Item) int { return strings.Compare(a.Name, b.Name) }
 
-// sharedChecks returns the table's checks whose names the shadow needs too. A name is unique in
-// its schema, and an enforced check cannot be added or renamed without copying the table. So such
-// a shadow is built in another schema, and the table gives the names up during the swap. On
-// MariaDB each table has names of its own.
+// sharedChecks returns the table's checks whose names the shadow needs too. On MariaDB each table
+// has names of its own.
 func (s *rebuildState) sharedChecks() []syntax.Item {
 	if s.Settings.MariaDB {
 		return nil

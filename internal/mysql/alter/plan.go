@@ -17,6 +17,11 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 	if err != nil {
 		return nil, err
 	}
+	if state.Rebuild != nil {
+		if err := s.checkLimits(ctx, opts); err != nil {
+			return nil, err
+		}
+	}
 	p, err := s.newPlanner(ctx, run.Done, opts)
 	if err != nil {
 		return nil, err
@@ -129,7 +134,7 @@ func describePlain(step *migrate.Step, u unit, p *planner) {
 		step.Locks = "the rows that it writes, in one transaction"
 	case syntax.DDL:
 		step.Locks = p.briefLock("what it changes")
-		if ts := u.parts[0].tokens(); ts.HasPrefix("REPAIR") || ts.HasPrefix("CREATE", "TABLE") && ts.Contains("SELECT") {
+		if ts := u.parts[0].tokens(); ts.At(0).IsAny("REPAIR", "CHECK") || ts.HasPrefix("CREATE", "TABLE") && ts.Contains("SELECT") {
 			step.Locks, step.Blocking = "on the tables that it reads, for as long as it runs", true
 		}
 	default:
@@ -184,8 +189,13 @@ func (p *planner) describe(step *migrate.Step, a *syntax.Alter, r *rehearsal) {
 	step.ExtraDisk = r.Before.Bytes
 	step.Locks = "none while copying; at the swap, " + p.briefLock(strings.Join(names, ", "))
 	step.Notes = []string{"the copy writes about as much to the binary log as the table has data"}
+	if shared := newState(r, p.opts.Suffix, false).Renamed; len(shared) > 0 {
+		step.Notes = append(step.Notes, "the table is rebuilt twice: check "+shared[0].Name+" cannot have its name on two tables at once, so it has a temporary one in between")
+	}
 	if r.triggers {
 		step.Notes = append(step.Notes, cmp.Or(r.whyTriggers, "changes are captured by triggers")+"; making and dropping each takes a brief lock")
+	} else {
+		step.Notes = append(step.Notes, "reading the server's count of writes, if the account can, takes one more brief lock before the rows are compared")
 	}
 	if n, m := len(r.Before.Triggers), len(r.After.ForeignKeys()); n+m > 0 {
 		step.Notes = append(step.Notes, fmt.Sprintf("the swap carries over the triggers (%d) and foreign keys (%d); writers wait for some %d quick DDL statements",

@@ -20,7 +20,7 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 	case a.Has(syntax.RenameTable):
 		return fmt.Errorf("cannot rename %s and rebuild it in one statement\n  move the RENAME to a statement of its own", table)
 	case r.After.Engine != "InnoDB" || r.Before.Engine != "InnoDB" && r.Before.Engine != "MyISAM":
-		return fmt.Errorf("cannot rebuild %s from engine %s to %s: the result must be InnoDB, and the source InnoDB or MyISAM", table, r.Before.Engine, r.After.Engine)
+		return fmt.Errorf("cannot rebuild %s from engine %s to %s: the result must be InnoDB, and the source InnoDB or MyISAM\n  use the server's own ALTER TABLE", table, r.Before.Engine, r.After.Engine)
 	case r.Before.Definition.HasOption("DATA", "DIRECTORY"):
 		return fmt.Errorf("cannot rebuild %s: a shadow would not keep its DATA DIRECTORY\n  use the server's own ALTER TABLE", table)
 	case r.Before.Definition.HasOption("VERSIONING") || r.After.Definition.HasOption("VERSIONING"):
@@ -48,9 +48,12 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 	if err := p.checkChildren(ctx, s, r.triggers); err != nil {
 		return err
 	}
-	for _, limit := range p.opts.MaxLoad {
-		if _, err := p.load(ctx, limit.Variable); err != nil {
-			return err
+	if err := p.checkLimits(ctx, p.opts); err != nil {
+		return err
+	}
+	if len(s.Renamed) > 0 {
+		if _, err := design(s.second(r.After)); err != nil {
+			return fmt.Errorf("the named checks of %s take a second rebuild after this change, and then %w", table, err)
 		}
 	}
 	if taken, err := p.db.Exists(ctx, s.Shadow); err != nil {

@@ -14,6 +14,8 @@ import (
 // pressureTimeout is how long a server may take to report before it counts as unreadable.
 const pressureTimeout = 3 * time.Second
 
+var errNoSource = errors.New("it replicates from no server")
+
 // replica is a server whose lag throttles the copy.
 type replica struct {
 	address mysql.Address
@@ -40,7 +42,7 @@ func (c *crew) closeReplicas() {
 	}
 }
 
-// Pressure implements rebuild.Shadow. What cannot be read counts as too higc.
+// Pressure implements rebuild.Shadow. What cannot be read counts as too high.
 func (c *crew) Pressure(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, pressureTimeout)
 	defer cancel()
@@ -87,7 +89,7 @@ func (r *replica) lag(ctx context.Context, trace func(string)) (lag time.Duratio
 	}
 	channels, err := r.db.Channels(ctx)
 	if err == nil && len(channels) == 0 {
-		return 0, errors.New("it replicates from no server")
+		return 0, errNoSource
 	}
 	for _, channel := range channels {
 		seconds := channel.Index("Seconds_Behind_Source", "Seconds_Behind_Master")

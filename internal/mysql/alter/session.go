@@ -30,6 +30,7 @@ type line struct {
 	settings string // as enter has last made them
 	// lockedUntil is set while it holds the swap's locks, to when it must let go.
 	lockedUntil time.Time
+	lapsed      bool // it has had to let go
 }
 
 // prepare chooses READ COMMITTED, under which INSERT ... SELECT reads a snapshot and locks no row
@@ -94,8 +95,13 @@ var errRollback = errors.New("roll back")
 
 // transact uses autocommit, since START TRANSACTION would release the swap's locks.
 func (s *session) transact(ctx context.Context, work func() error) error {
+	begin, end := "SET autocommit = 0", "SET autocommit = 1"
+	if s.lockedUntil.IsZero() { // otherwise the timeouts are short already, and must stay so
+		begin += ", " + mysql.ShortTimeouts(mysql.MaxSilence)
+		end += ", " + mysql.LongTimeouts
+	}
 	for attempt := 0; ; attempt++ {
-		err := mysql.Run(ctx, s.conn, "SET autocommit = 0")
+		err := mysql.Run(ctx, s.conn, begin)
 		if err == nil {
 			err = work()
 		}
@@ -103,9 +109,9 @@ func (s *session) transact(ctx context.Context, work func() error) error {
 			err = s.claim.check(ctx, s.conn)
 		}
 		if err == nil {
-			return mysql.Run(ctx, s.conn, "COMMIT; SET autocommit = 1")
+			return mysql.Run(ctx, s.conn, "COMMIT; "+end)
 		}
-		if failed := mysql.Run(context.WithoutCancel(ctx), s.conn, "ROLLBACK; SET autocommit = 1"); failed != nil {
+		if failed := mysql.Run(context.WithoutCancel(ctx), s.conn, "ROLLBACK; "+end); failed != nil {
 			return failed
 		}
 		if errors.Is(err, errRollback) {
@@ -265,6 +271,9 @@ func (s *session) badRow(ctx context.Context, key rebuild.Key, cause error) erro
 // explain gives a server's message about the shadow as if it were about the table.
 func (s *session) explain(err error) string {
 	message, _, _ := strings.Cut(mysql.Message(err), " at row ")
+	for _, check := range s.Renamed {
+		message = strings.ReplaceAll(message, check.Temporary, check.Name)
+	}
 	// Nothing has been truncated, whatever the server's wording.
 	return strings.NewReplacer(s.at.Name, s.table().Name, "Data truncated for", "Data too long or invalid for").Replace(message)
 }

@@ -163,6 +163,12 @@ func (ss sessions) Recompare(ctx context.Context, keys []rebuild.Key) ([]rebuild
 }
 
 func (ss sessions) Collect(ctx context.Context, thorough bool) (all rebuild.Changes, err error) {
+	if ss[0].lapsed {
+		return all, ss[0].tooSlow()
+	}
+	if err := ss[0].checkReplication(ctx); err != nil {
+		return all, err
+	}
 	traces := map[*session]iter.Seq2[[]rebuild.Key, error]{}
 	for _, s := range ss {
 		if err := s.keepDeadline(ctx); err != nil {

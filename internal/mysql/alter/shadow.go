@@ -21,6 +21,7 @@ type shadow struct {
 
 	at      syntax.Name // where the shadow table is now
 	capture capture
+	logs    []syntax.Name // the tables that a capture by triggers writes to
 	// watching is what the capture watches beside the table, and sweepTime how long the last sweep took.
 	watching  []*watch
 	sweepTime time.Duration
@@ -33,7 +34,10 @@ func (h *shadow) maxChunkRows() int { return min(100_000, keyMemory/newKeyset(""
 // trim removes the rows of a range, in which chunks may have landed after the last checkpoint.
 func (s *session) trim(ctx context.Context, r rebuild.Range) (err error) {
 	for deleted := int64(1); deleted > 0 && err == nil; {
-		deleted, err = s.conn.Exec(ctx, "DELETE FROM "+s.at.SQL()+" WHERE "+s.shadowKey().within(r)+" LIMIT 10000")
+		err = s.transact(ctx, func() (err error) {
+			deleted, err = s.conn.Exec(ctx, "DELETE FROM "+s.at.SQL()+" WHERE "+s.shadowKey().within(r)+" LIMIT 10000")
+			return err
+		})
 	}
 	return err
 }

@@ -57,10 +57,15 @@ type rebuildState struct {
 	Started int64 `json:"started"`
 
 	Shadow syntax.Name `json:"shadow"`
-	// Private, if set, is the schema that holds the shadow until the swap.
+	// Private, if set, is the schema that holds the shadow until the swap. Only formats 1 and 2 have it.
 	Private string      `json:"private,omitempty"`
 	Old     syntax.Name `json:"old"`
 	KeepOld bool        `json:"keep_old,omitempty"`
+
+	// Renamed are the checks that get temporary names, or in the second rebuild get their own back.
+	Renamed []renamedCheck `json:"renamed,omitempty"`
+	// Second is set for that second rebuild. The statement itself has taken effect by then.
+	Second bool `json:"second,omitempty"`
 
 	// Log, if set, is the table to which triggers write the changed keys. Otherwise the binary log is read.
 	Log syntax.Name `json:"log,omitzero"`

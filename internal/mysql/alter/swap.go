@@ -29,9 +29,6 @@ import (
 // even if this process dies. The catalog shows how far a swap came, so a later run can disarm
 // or tidy from any state.
 
-// lockedIdle is how long the server lets a frozen process keep the swap's locks.
-const lockedIdle = 5 * time.Second
-
 // lockSet returns the tables that a swap must lock beside the shadow. Altering a table's foreign
 // keys waits for readers of its parents and of its own children.
 func lockSet(ctx context.Context, db *mysql.DB, c change) ([]syntax.Name, error) {
@@ -79,15 +76,13 @@ func (c *crew) lock(ctx context.Context, more func(*shadow) (tables []syntax.Nam
 		}
 		locks = append(locks, aliases...)
 	}
-	sql := fmt.Sprintf("SET wait_timeout = %.0f; LOCK TABLES %s", (lockedIdle + c.job.Options.LockTimeout).Seconds(), strings.Join(locks, ", "))
+	sql := "SET " + mysql.ShortTimeouts(mysql.MaxSilence+c.job.Options.LockTimeout) + "; LOCK TABLES " + strings.Join(locks, ", ")
 	return retryable(c.locker.Try(ctx, c.admin, sql, tables))
 }
 
 // drainLocks are what a member's replay needs under LOCK TABLES.
 func (h *shadow) drainLocks() (tables []syntax.Name, aliases []string) {
-	if tables = []syntax.Name{h.at}; h.byTriggers() {
-		tables = append(tables, h.Log)
-	}
+	tables = append([]syntax.Name{h.at}, h.logs...)
 	return tables, []string{h.table().SQL() + as(h.sourceAlias()) + " READ", h.at.SQL() + as(h.shadowAlias()) + " READ"}
 }
 
@@ -97,7 +92,8 @@ func (s *line) keepDeadline(ctx context.Context) error {
 		return nil
 	}
 	s.lockedUntil = time.Time{}
-	return mysql.Run(ctx, s.conn, "UNLOCK TABLES; SET wait_timeout = 31536000")
+	s.lapsed = true
+	return mysql.Run(ctx, s.conn, "UNLOCK TABLES; SET "+mysql.LongTimeouts)
 }
 
 // Swap implements rebuild.Shadow.
@@ -107,6 +103,7 @@ func (c *crew) Swap(ctx context.Context, drain func(rebuild.Session) error) erro
 			return err
 		}
 	}
+	c.replicationChecked = time.Time{} // so that the drain looks
 	if !c.members[0].Armed {
 		if err := c.record(ctx, func(s *rebuildState) { s.Armed = true }); err != nil {
 			return err
@@ -128,32 +125,34 @@ func (c *crew) Swap(ctx context.Context, drain func(rebuild.Session) error) erro
 		packets[0] = packet(packets[0], tidy[0])
 		packets = append(packets, tidy[1:]...)
 	}
-	return c.drainThen(ctx, drain, packets)
+	return c.locked(ctx, func(s sessions) error { return c.drainThen(ctx, s, drain, packets) })
 }
 
-// drainThen takes the swap's locks, drains, and sends the packets.
-func (c *crew) drainThen(ctx context.Context, drain func(rebuild.Session) error, packets []string) error {
-	return c.locked(ctx, func(s sessions) error {
-		if err := drain(s); err != nil {
+func (c *crew) tooSlow() error {
+	return blocked{fmt.Errorf("the last changes to %s take longer than --lock-timeout to replay", c.subject())}
+}
+
+// drainThen drains under the swap's locks, and sends the packets.
+func (c *crew) drainThen(ctx context.Context, s sessions, drain func(rebuild.Session) error, packets []string) error {
+	if err := drain(s); err != nil {
+		return err
+	}
+	if s[0].lapsed {
+		return c.tooSlow()
+	}
+	first := []string{neutralText, c.zoneSQL(), "SET foreign_key_checks = 0"}
+	for _, h := range c.members {
+		counter, err := h.finalSQL(ctx)
+		if err != nil {
 			return err
 		}
-		if s[0].lockedUntil.IsZero() {
-			return blocked{fmt.Errorf("the last changes to %s take longer than --lock-timeout to replay", c.subject())}
-		}
-		first := []string{neutralText, c.zoneSQL(), "SET foreign_key_checks = 0"}
-		for _, h := range c.members {
-			counter, err := h.finalSQL(ctx)
-			if err != nil {
-				return err
-			}
-			first = append(first, counter)
-		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		packets[0] = packet(append(first, packets[0])...)
-		return c.send(context.WithoutCancel(ctx), packets)
-	})
+		first = append(first, counter)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	packets[0] = packet(append(first, packets[0])...)
+	return c.send(context.WithoutCancel(ctx), packets)
 }
 
 // locked runs work on the admin connection with the swap's locks held.
@@ -235,7 +234,8 @@ func (h *shadow) finalSQL(ctx context.Context) (string, error) {
 	if err := h.capture.confirm(ctx); err != nil {
 		return "", err
 	}
-	if !slices.ContainsFunc(h.After.Columns, func(c mysql.Column) bool { return c.AutoIncrement }) {
+	// On MariaDB the statement also empties the table cache of the shadow, or the bridge would meet error 1442. See keyLog.
+	if !h.Settings.MariaDB && !slices.ContainsFunc(h.After.Columns, func(c mysql.Column) bool { return c.AutoIncrement }) {
 		return "", nil
 	}
 	// The server raises a counter that is too low to one past the highest value.

@@ -32,7 +32,7 @@ func (h *shadow) tidyLocked(ctx context.Context) error {
 	return nil
 }
 
-// complete finishes a rebuild that has been swapped. An abort is too late to stop it.
+// complete tidies up after a swap. An abort is too late to stop it.
 func (c *crew) complete(ctx context.Context) error {
 	if !c.members[0].Swapped {
 		untidy := false
@@ -55,10 +55,7 @@ func (c *crew) complete(ctx context.Context) error {
 	if err := c.job.Enter(ctx, migrate.Tidying, 0, 0); err != nil {
 		return err
 	}
-	if err := c.each(ctx, (*shadow).retire); err != nil {
-		return err
-	}
-	return c.write(ctx, advanceSQL(c.job.Run.ID, c.advance))
+	return c.each(ctx, (*shadow).retire)
 }
 
 // retire removes the old table, and what served the rebuild.
@@ -66,6 +63,9 @@ func (h *shadow) retire(ctx context.Context) error {
 	if h.KeepOld {
 		h.job.Tell("the old table is kept as " + h.Old.String())
 		if err := h.dropHooks(ctx, 'b'); err != nil {
+			return err
+		}
+		if err := h.freeCheckNames(ctx); err != nil {
 			return err
 		}
 	} else if err := h.ddl(ctx, "DROP TABLE IF EXISTS "+h.Old.SQL(), h.Old); err != nil {

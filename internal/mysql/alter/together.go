@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"instep/internal/migrate"
@@ -97,13 +98,16 @@ func (p *planner) probe(ctx context.Context, a *syntax.Alter, before *mysql.Tabl
 	if err := mysql.Run(ctx, p.box.conn, "DROP TABLE IF EXISTS "+bare.SQL()+"; CREATE TABLE "+bare.SQL()+" LIKE "+p.box.inside(a.Table).SQL()); err != nil {
 		return nil, err
 	}
-	if err := p.try(ctx, a.Table, forBareCopy(a, before, p.settings).SQL(bare, p.box.inside)); isRefusal(err) {
+	if err := p.try(ctx, a.Table, forBareCopy(a, before, p.settings).WithCheckNames(probeCheck).SQL(bare, p.box.inside)); isRefusal(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
 	return p.db.Table(ctx, bare)
 }
+
+// probeCheck keeps a check of the probe from clashing with one of the copy beside it.
+func probeCheck(n int) string { return "instep_probe_" + strconv.Itoa(n) }
 
 // compatible reports whether a foreign key can join two columns, as far as numbers go.
 func compatible(a, b mysql.Column) bool {

@@ -32,9 +32,22 @@ func (c *crew) recover(ctx context.Context) (completed bool, found []*shadow, er
 // undo removes the shadows, or completes the rebuild if it has been swapped.
 func (c *crew) undo(ctx context.Context) error {
 	completed, found, err := c.recover(ctx)
-	if completed || err != nil {
+	if err != nil {
 		return err
 	}
+	if !completed {
+		if err := c.dropShadows(ctx, found); err != nil {
+			return err
+		}
+	}
+	if completed || c.members[0].Second {
+		return giveUpCheckNames(ctx, c)
+	}
+	return c.job.SaveInFlight(ctx, nil)
+}
+
+// dropShadows removes all that a rebuild has made before its swap.
+func (c *crew) dropShadows(ctx context.Context, found []*shadow) error {
 	for _, h := range found {
 		if err := c.ddl(ctx, "DROP TABLE IF EXISTS "+h.at.SQL(), h.at); err != nil {
 			return err
@@ -45,7 +58,7 @@ func (c *crew) undo(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.job.SaveInFlight(ctx, nil)
+	return nil
 }
 
 func (h *shadow) dropPrivate(ctx context.Context) error {
