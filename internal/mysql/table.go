@@ -203,3 +203,13 @@ func (t *Table) Column(name string) (Column, int) {
 
 // ForeignKeys returns the keys at both ends.
 func (t *Table) ForeignKeys() []ForeignKey { return slices.Concat(t.Parents, t.Children) }
+
+// HasAutoIncrement reports whether a column is AUTO_INCREMENT.
+func (t *Table) HasAutoIncrement() bool {
+	return slices.ContainsFunc(t.Columns, func(c Column) bool { return c.AutoIncrement })
+}
+
+// HasLongUnique reports whether MariaDB keeps long values unique by a hidden column. It then alters little in place.
+func (t *Table) HasLongUnique() bool {
+	return slices.ContainsFunc(t.Indexes, func(i Index) bool { return i.Unique && !i.BTree })
+}

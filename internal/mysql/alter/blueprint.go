@@ -247,7 +247,7 @@ func checkSelfReferences(s *rebuildState) error {
 // Only a run at the end will do, since a table lists its indexes in the order they were made.
 func (b *blueprint) deferrable(after *mysql.Table) []mysql.Index {
 	indexes := after.Indexes
-	if slices.ContainsFunc(indexes, func(i mysql.Index) bool { return i.Unique && !i.BTree }) {
+	if after.HasLongUnique() {
 		return nil // MariaDB adds no index in place beside a unique key on long values
 	}
 	for len(indexes) > 0 && strings.HasPrefix(after.Definition.Indexes[len(indexes)-1].SQL, "FULLTEXT") { // always listed last

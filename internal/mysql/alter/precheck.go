@@ -152,6 +152,13 @@ func (p *planner) rehearseSwap(ctx context.Context, s *rebuildState, b *blueprin
 	} else if err != nil {
 		return err
 	}
+	if s.After.HasLongUnique() && (s.After.HasAutoIncrement() || len(s.After.Parents) > 0) {
+		if err := mysql.Run(ctx, conn, alterSQL(table, []string{"AUTO_INCREMENT = 1"}, inPlace)); mysql.IsRefusal(err) {
+			return fmt.Errorf("cannot rebuild %s: beside a unique key on long values the server sets no counter or foreign key in place\n  use the server's own ALTER TABLE", s.Before.Name)
+		} else if err != nil {
+			return err
+		}
+	}
 	if err := p.rehearseKeys(ctx, s); err != nil {
 		return err
 	}

@@ -235,7 +235,8 @@ func (h *shadow) finalSQL(ctx context.Context) (string, error) {
 		return "", err
 	}
 	// On MariaDB the statement also empties the table cache of the shadow, or the bridge would meet error 1442. See keyLog.
-	if !h.Settings.MariaDB && !slices.ContainsFunc(h.After.Columns, func(c mysql.Column) bool { return c.AutoIncrement }) {
+	evicts := h.Settings.MariaDB && !h.After.HasLongUnique()
+	if !evicts && !h.After.HasAutoIncrement() {
 		return "", nil
 	}
 	// The server raises a counter that is too low to one past the highest value.
