@@ -8,7 +8,6 @@ import (
 
 	"instep/internal/check"
 	"instep/internal/mysql"
-	"instep/internal/mysql/binlog"
 	"instep/internal/mysql/syntax"
 	"instep/internal/schema"
 )
@@ -106,11 +105,7 @@ func (s *Source) readiness(ctx context.Context) ([]check.Finding, *mysql.Grants,
 	if err != nil {
 		return nil, nil, err
 	}
-	complete, err := binlog.Completeness(ctx, s.db, databases, values["log_slave_updates"] == "OFF" || values["log_replica_updates"] == "OFF")
-	if mysql.Is(err, mysql.ErDenied...) { // only MariaDB has a privilege of its own for that
-		complete, err = check.Finding{Name: complete.Name, Optional: true, Problem: "if this server is a replica, the writes that it replicates are not logged",
-			SQL: "GRANT SLAVE MONITOR ON *.* TO " + grants.Account + ";", Advice: "lets instep tell"}, nil
-	}
+	complete, err := s.completeness(ctx, databases, values["log_slave_updates"] == "OFF" || values["log_replica_updates"] == "OFF", grants)
 	return append(findings, complete), grants, err
 }
 

@@ -65,6 +65,9 @@ func (st *stream) keepSurveying(v *survey) (err error) {
 		if err := wait.Sleep(st.ctx, max(surveyRest, v.took)); err != nil {
 			return err
 		}
+		if err := st.source.requireLogged(st.ctx); err != nil {
+			return err
+		}
 		if v, err = st.source.survey(st.ctx, known); err != nil {
 			return err
 		}
