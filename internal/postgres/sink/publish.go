@@ -155,6 +155,10 @@ func (c *commit) refill(r *relation, d *difference, from *relation) (err error) 
 	if d.recast && d.extra != nil {
 		err = c.keepKeys(r, d, from)
 	}
+	var carryOver []string
+	if err == nil && d.rekeyed {
+		carryOver, err = c.saveExtra(r, d)
+	}
 	if err == nil && (d.rekeyed || d.rewrites() && d.extra == nil) {
 		err = c.empty(r)
 	}
@@ -163,6 +167,9 @@ func (c *commit) refill(r *relation, d *difference, from *relation) (err error) 
 	}
 	if err == nil {
 		err = c.replaceRows(r, d, from)
+	}
+	if err == nil {
+		err = c.run(carryOver...)
 	}
 	if err != nil {
 		return err

@@ -39,6 +39,8 @@ type attribute struct {
 	Type      string `json:"type"`
 	NotNull   bool   `json:"not_null"`
 	Generated bool   `json:"generated"`
+	// Identity says that it is GENERATED ALWAYS AS IDENTITY, which no UPDATE can set.
+	Identity bool `json:"identity"`
 }
 
 type keyPart struct {

@@ -259,3 +259,18 @@ func (s afterCreate) Create(ctx context.Context, g *replicate.Generation) error 
 	defer s.then()
 	return s.Sink.Create(ctx, g)
 }
+
+func TestUsersValuesFollowTheirRowsToAnotherKey(t *testing.T) {
+	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, code text NOT NULL); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+	p.catchUp()
+	p.copy.sql("ALTER TABLE t ADD note text DEFAULT 'new'; UPDATE t SET note = 'mine' WHERE id = 1")
+	p.follows("ALTER TABLE t RENAME id TO n; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (code); INSERT INTO t VALUES (3, 'c')", true)
+	p.copy.expect("TABLE t ORDER BY n", "1 a mine; 2 b new; 3 c new")
+
+	p.source.sql("ALTER TABLE t DROP code, ADD PRIMARY KEY (n)")
+	p.fails("column note", "rename the table in the copy")
+	p.copy.sql("ALTER TABLE t RENAME TO kept")
+	p.catchUp()
+	p.same("TABLE t ORDER BY n")
+	p.copy.expect("SELECT note FROM kept WHERE n = 1", "mine")
+}

@@ -1,7 +1,8 @@
 -- The columns and the primary key of the table $1, if it is still called $2.$3.
 SELECT
   (SELECT coalesce(json_agg(json_build_object(
-     'number', attnum, 'name', attname, 'type', format_type(atttypid, atttypmod), 'not_null', attnotnull, 'generated', attgenerated <> '') ORDER BY attnum), '[]')
+     'number', attnum, 'name', attname, 'type', format_type(atttypid, atttypmod), 'not_null', attnotnull, 'generated', attgenerated <> '',
+     'identity', attidentity = 'a') ORDER BY attnum), '[]')
    FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
   coalesce((SELECT conname::text FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'), ''),
   (SELECT coalesce(json_agg(json_build_object('number', k.number, 'equals', format('OPERATOR(%s.=)', o.opcnamespace::regnamespace)) ORDER BY k.place), '[]')
