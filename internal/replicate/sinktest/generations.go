@@ -2,9 +2,11 @@ package sinktest
 
 import (
 	"errors"
+	"time"
 
 	"instep/internal/change"
 	"instep/internal/replicate"
+	"instep/internal/schema"
 )
 
 func hiddenUntilShown(s *subject) {
@@ -77,4 +79,39 @@ func renamedTable(s *subject) {
 	for i, g := range after {
 		s.expect(g, rows[i], row{"3", "later"})
 	}
+}
+
+// droppedTableIsSetAside drops a table that has changes since its last commit.
+func droppedTableIsSetAside(s *subject) {
+	g := s.create(notes("t"), row{"1", "first"})
+	s.show(g)
+	if s.traits.History { // which keeps it where it is
+		s.drop(g)
+		s.sweep()
+		_, err := s.copy.Read(s.Context(), g.Table.Name)
+		s.must(err)
+		return
+	}
+	s.write(g, s.next(change.Insert, "2", "last"))
+	dropped := schema.Dropped{Name: g.Table.Name, At: time.Now()}
+	t := clone(g.Table)
+	t.Name = dropped.NewName()
+	aside := at(g, t)
+	aside.Dropped = &dropped
+	if s.traits.Atomic {
+		s.must(s.tryEvolve(g, aside, nil))
+	}
+	s.show(aside)
+
+	s.restart()
+	s.standing[t.ID] = replicate.Standing{ID: "set aside", Shown: aside}
+	s.sweepExcept([]generation{aside}, nil)
+	s.expectNoTable(g.Table.Name)
+	reader := &subject{T: s.T, sink: s.open(), traits: s.traits}
+	lines, err := reader.scan(aside, nil)
+	s.must(err)
+	s.compare("Scan", t, lines, []row{{"1", "first"}, {"2", "last"}})
+
+	s.sweep()
+	reader.expectGone(aside, "last")
 }

@@ -59,6 +59,7 @@ func Run(t *testing.T, fresh func(*testing.T) Copy) {
 		{"generations/hidden until shown", hiddenUntilShown},
 		{"generations/another table takes the name", anotherTableTakesTheName},
 		{"generations/renamed table", renamedTable},
+		{"generations/dropped table", droppedTableIsSetAside},
 		{"evolve/columns", evolveColumns},
 		{"evolve/nullability", evolveNullability},
 		{"evolve/widening", evolveWidening},
