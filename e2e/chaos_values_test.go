@@ -62,7 +62,7 @@ func (d dice) value(typ string, stored bool) string {
 		return d.integer(integerBits[name], strings.Contains(typ, "unsigned"))
 	case "numeric", "decimal":
 		if size == 0 {
-			return d.decimal(30, 12)
+			return d.decimal(26, 12) // the lake has 38 digits
 		}
 		scale, _ := strconv.Atoi(arguments[1])
 		return d.decimal(size-scale, scale)
