@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"instep/internal/change"
 	"instep/internal/clickhouse"
 	"instep/internal/replicate"
 	"instep/internal/schema"
@@ -39,6 +40,8 @@ type origin struct {
 	Table  schema.TableID  `json:"table"`
 	Column schema.ColumnID `json:"column"`
 	Type   schema.Type     `json:"type"` // as stored, which may be wider than the source's
+	// After is the last row that a log had when it got the column, if the earlier rows' values are not known.
+	After change.Version `json:"after,omitzero"`
 }
 
 func comment[T label | origin](value T) string {

@@ -52,7 +52,11 @@ func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *sche
 		return blamePartition(s.ddl(ctx, name, create+s.db.Table(name)+" ("+definitions+", "+opColumn+" "+opType+", "+positionColumn+" UInt64, "+
 			ordinalColumn+" UInt64, "+timeColumn+" "+timeType+", "+rowColumn+" UInt128) ENGINE = "+engine+" "+comment(want)), partition)
 	}
-	plan := planColumns(o, from, t, fill)
+	end, err := s.endOfLog(ctx, name)
+	if err != nil {
+		return err
+	}
+	plan := planColumns(o, from, t, fill, end)
 	for _, r := range readers {
 		if err := s.checkReader(ctx, r, name, plan); err != nil {
 			return err

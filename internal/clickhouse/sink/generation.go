@@ -8,6 +8,7 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"instep/internal/change"
 	"instep/internal/clickhouse"
 	"instep/internal/replicate"
 	"instep/internal/schema"
@@ -73,7 +74,7 @@ func blamePartition(err error, partition string) error {
 func newColumns(t *schema.Table, isKey func(schema.ColumnID) bool) (definitions string, names []string) {
 	var parts []string
 	for _, c := range t.Columns {
-		o := origin{t.ID, c.ID, c.Type}
+		o := origin{Table: t.ID, Column: c.ID, Type: c.Type}
 		if isKey(c.ID) {
 			o.Type = keyType(c.Type)
 		}
@@ -125,7 +126,7 @@ func (s *Sink) evolveStorage(ctx context.Context, from, to *replicate.Generation
 	if o.Shape != s.partitionKey(to.Table.Name) {
 		return replicate.Reloadf("its partition_by has changed")
 	}
-	plan := planColumns(o, from.Table, to.Table, fill)
+	plan := planColumns(o, from.Table, to.Table, fill, change.Version{})
 	for _, c := range plan.unused() {
 		if c.inPartitionKey {
 			return replicate.Reloadf("column %s of its partition_by is no longer copied", c.name)
@@ -155,12 +156,13 @@ type columnPlan struct {
 	widened []column // as they were
 }
 
-func planColumns(o *object, from, to *schema.Table, fill fills) *columnPlan {
+// planColumns takes the version of the last row if the table is a log, and otherwise the zero one.
+func planColumns(o *object, from, to *schema.Table, fill fills, end change.Version) *columnPlan {
 	p := &columnPlan{after: *o, to: to}
 	p.after.columns, p.after.names = slices.Clone(o.columns), slices.Clone(o.names)
 	for _, c := range to.Columns {
 		if p.after.holder(to, c) < 0 && !p.reuse(from, c) {
-			p.add(c, fill[c.ID])
+			p.add(c, fill, end)
 		}
 	}
 	return p
@@ -185,11 +187,11 @@ func (p *columnPlan) reuse(from *schema.Table, c schema.Column) bool {
 	stored := &p.after.columns[at]
 	switch name := clickhouse.Ident(stored.name); {
 	case holds(stored.Type, c.Type):
-		stored.origin = origin{p.to.ID, c.ID, stored.Type}
+		stored.Table, stored.Column = p.to.ID, c.ID
 		p.clauses = append(p.clauses, "MODIFY COLUMN "+name+" "+comment(stored.origin))
 	case stored.Type.FitsIn(c.Type):
 		p.widened = append(p.widened, *stored)
-		stored.origin = origin{p.to.ID, c.ID, c.Type}
+		stored.Table, stored.Column, stored.Type = p.to.ID, c.ID, c.Type
 		p.clauses = append(p.clauses, "MODIFY COLUMN "+name+" "+typeName(c.Type, p.after.Role != generationRole || !p.to.IsKey(c.ID))+" "+comment(stored.origin))
 	default:
 		return false
@@ -197,8 +199,12 @@ func (p *columnPlan) reuse(from *schema.Table, c schema.Column) bool {
 	return true
 }
 
-func (p *columnPlan) add(c schema.Column, fill schema.Value) {
-	stored := column{name: freeName(c.Name, p.after.names), origin: origin{p.to.ID, c.ID, c.Type}}
+func (p *columnPlan) add(c schema.Column, fills fills, end change.Version) {
+	stored := column{name: freeName(c.Name, p.after.names), origin: origin{Table: p.to.ID, Column: c.ID, Type: c.Type}}
+	fill, known := fills[c.ID]
+	if !known {
+		stored.After = end
+	}
 	clause := "ADD COLUMN " + clickhouse.Ident(stored.name) + " " + typeName(c.Type, true)
 	if fill != nil {
 		clause += " DEFAULT " + literal(c.Type, fill)

@@ -32,6 +32,20 @@ func (s *Sink) addUnknownColumn(ctx context.Context, log *object) error {
 	return s.alter(ctx, log.name, []string{"ADD COLUMN IF NOT EXISTS " + unknownColumn + " " + unknownType}, mutationPatience)
 }
 
+// endOfLog returns the version of a log's last row. It is zero if there is none, as in a mirror.
+func (s *Sink) endOfLog(ctx context.Context, table string) (end change.Version, _ error) {
+	if !s.Log {
+		return end, nil
+	}
+	rows, err := s.db.Strings(ctx, fmt.Sprintf("SELECT concat(toString(%s), ' ', toString(%s)) FROM %s ORDER BY %[1]s DESC, %[2]s DESC LIMIT 1",
+		positionColumn, ordinalColumn, s.db.Table(table)))
+	if err != nil || len(rows) == 0 {
+		return end, err
+	}
+	_, err = fmt.Sscan(rows[0][0], &end.Order, &end.Ordinal)
+	return end, err
+}
+
 // encodeUnknown gives a batch's unknown values, by the stored names of its columns.
 func encodeUnknown(b *change.Batch, names []string) proto.InputColumn {
 	var offsets, data []byte
@@ -53,11 +67,20 @@ func logQuery(sel *selection) string {
 	stored := sel.aliased() + ", " + ours
 	if sel.marksUnknown {
 		names := sel.each(func(_ int, c schema.Column) string { return clickhouse.Literal(c.Name) })
-		shown += fmt.Sprintf(", arrayFilter((_instep_name, _instep_stored) -> has(%s, _instep_stored), [%s], [%s]) AS %s",
-			unknownAlias, names, list(sel.names, clickhouse.Literal), unknownColumn)
+		shown += fmt.Sprintf(", arrayFilter((_instep_name, _instep_lacks) -> _instep_lacks, [%s], [%s]) AS %s", names, sel.each(sel.lacks), unknownColumn)
 		stored += ", " + unknownColumn + " AS " + unknownAlias
 	}
 	return "SELECT " + shown + " FROM (SELECT " + stored + " FROM " + sel.from + " FINAL)"
+}
+
+// lacks is the condition under which a row of a log lacks a column's value.
+func (sel *selection) lacks(i int, _ schema.Column) string {
+	stored := sel.stored[i]
+	marked := "has(" + unknownAlias + ", " + clickhouse.Literal(stored.name) + ")"
+	if stored.After == (change.Version{}) {
+		return marked
+	}
+	return fmt.Sprintf("%s OR %s < 'reload' AND (%s, %s) <= (%d, %d)", marked, opColumn, positionColumn, ordinalColumn, stored.After.Order, stored.After.Ordinal)
 }
 
 // Earlier implements replicate.Archive. It finds the rows by their keys first, so that it reads no
