@@ -48,6 +48,12 @@ func fixture(t *testing.T, name string) string {
 	return string(archive.Files[slices.IndexFunc(archive.Files, func(f txtar.File) bool { return f.Name == name })].Data)
 }
 
+// plainSetup leaves the check without a name, with which MySQL would take two rebuilds.
+func plainSetup(t *testing.T) string {
+	t.Helper()
+	return strings.Replace(fixture(t, "setup.sql"), "CONSTRAINT sane ", "", 1)
+}
+
 var (
 	// A step is a query that writes the journal or changes the schema, or one of the copy's.
 	stepQuery = regexp.MustCompile(`(^|;\s+)(CREATE|ALTER|DROP|RENAME|LOCK|ANALYZE) (TABLE|DATABASE|TRIGGER|DEFINER)|` +
@@ -128,10 +134,13 @@ func TestStrikeAtEveryStep(t *testing.T) {
 		{"kill a script", "script.sql", sigkill, "apply"},
 	} {
 		underVariants(t, c.name, variantsFor(turn), func(t *testing.T, w *world) {
-			script := fixture(t, c.script)
+			script, setup := fixture(t, c.script), fixture(t, "setup.sql")
+			if turn > 1 && !everything {
+				setup = plainSetup(t)
+			}
 			for n, step := 1+2*turn%stride, "start"; step != ""; n += stride {
 				must(t, w.reset())
-				must(t, w.both(fixture(t, "setup.sql")))
+				must(t, w.both(setup))
 				must(t, w.startWriters(fixture(t, "writes.sql")))
 				var p *process
 				p, step = strikeAt(t, w, script, n, c.strike, everyStep())
@@ -219,7 +228,7 @@ func TestPacketsCutShort(t *testing.T) {
 			for packet, found := 1, true; found; packet++ {
 				for keep, more := 1+packet%stride, true; more; keep += stride {
 					must(t, w.reset())
-					must(t, w.both(fixture(t, "setup.sql")))
+					must(t, w.both(plainSetup(t)))
 					_, sent := strikeAt(t, w, script, packet, sigkill, func(query string) (string, bool) {
 						if !strings.HasPrefix(query, c.marker) || !strings.Contains(query, c.separator) {
 							return query, false

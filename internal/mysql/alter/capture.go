@@ -55,6 +55,10 @@ func (h *shadow) startCapture(ctx context.Context) (err error) {
 	} else {
 		h.capture, err = h.readBinlog(ctx)
 	}
+	if err != nil {
+		return err
+	}
+	h.storage, err = h.storageOf(ctx, h.Before)
 	return err
 }
 

@@ -25,7 +25,6 @@ import (
 type keyLog struct {
 	*shadow
 	hooks   []hook
-	storage string
 	sweep   bool // one is due, and has been held back
 	checked time.Time
 }
@@ -73,9 +72,6 @@ func (h *shadow) startKeyLog(ctx context.Context) (capture, error) {
 		if err == nil {
 			err = h.install(ctx, hook)
 		}
-	}
-	if err == nil {
-		l.storage, err = h.storageOf(ctx, h.Before)
 	}
 	return l, err
 }
@@ -227,10 +223,8 @@ func (l *keyLog) read(d *dirt, entry string) {
 }
 
 func (l *keyLog) confirm(ctx context.Context) error {
-	if storage, err := l.storageOf(ctx, l.Before); err != nil {
+	if err := l.checkStorage(ctx); err != nil {
 		return err
-	} else if storage != l.storage {
-		return changedMeanwhile(l.table(), "it was truncated, rebuilt or replaced")
 	}
 	present := map[syntax.Name][]string{}
 	for _, k := range l.hooks {

@@ -21,6 +21,7 @@ type shadow struct {
 
 	at      syntax.Name // where the shadow table is now
 	capture capture
+	storage string        // as storageOf gave it when the capture began
 	logs    []syntax.Name // the tables that a capture by triggers writes to
 	// watching is what the capture watches beside the table, and sweepTime how long the last sweep took.
 	watching  []*watch

@@ -98,7 +98,7 @@ func (s *line) keepDeadline(ctx context.Context) error {
 
 // Swap implements rebuild.Shadow.
 func (c *crew) Swap(ctx context.Context, drain func(rebuild.Session) error) error {
-	for _, check := range []func(*shadow, context.Context) error{(*shadow).checkUnchanged, (*shadow).checkAncestry, (*shadow).checkShadow} {
+	for _, check := range []func(*shadow, context.Context) error{(*shadow).checkUnchanged, (*shadow).checkStorage, (*shadow).checkAncestry, (*shadow).checkShadow} {
 		if err := c.each(ctx, check); err != nil {
 			return err
 		}

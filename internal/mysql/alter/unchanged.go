@@ -69,6 +69,15 @@ func differenceOf(was, now syntax.Definition) string {
 	return ""
 }
 
+// checkStorage finds a TRUNCATE, which fires no trigger and is not counted as a write.
+func (h *shadow) checkStorage(ctx context.Context) error {
+	now, err := h.storageOf(ctx, h.Before)
+	if err == nil && now != h.storage {
+		return changedMeanwhile(h.table(), "it was truncated, rebuilt or replaced")
+	}
+	return err
+}
+
 // checkAncestry fails if cascades can now reach the table by a way that is not watched.
 func (h *shadow) checkAncestry(ctx context.Context) error {
 	watches, err := h.watches(ctx)
