@@ -2,10 +2,10 @@ package alter
 
 import (
 	"context"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -27,26 +27,35 @@ INSERT INTO a VALUES (1, 1, '1'), (2, NULL, 'x'); INSERT INTO b VALUES (1, 1); I
 const fuzzAccount = "CREATE USER fuzz; GRANT PROCESS, REPLICATION CLIENT, REPLICATION SLAVE ON *.* TO fuzz; " +
 	"GRANT ALL ON shop.* TO fuzz; GRANT ALL ON `instep%`.* TO fuzz; SET GLOBAL log_bin_trust_function_creators = ON"
 
-// fuzzServers has MySQL and MariaDB, each started when it is first needed.
-type fuzzServers struct {
-	started []*testdb.MySQL
-	get     map[bool]func() (*testdb.MySQL, error)
+func startForFuzzing(f *testing.F, start func(context.Context, ...string) (*testdb.MySQL, error)) *testdb.MySQL {
+	f.Helper()
+	server, err := start(f.Context(), testdb.Hasty...)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Cleanup(server.Close)
+	if _, err := server.DB.ExecContext(f.Context(), fuzzAccount); err != nil {
+		f.Fatal(err)
+	}
+	return server
 }
 
-func newFuzzServers() *fuzzServers {
-	s := &fuzzServers{get: map[bool]func() (*testdb.MySQL, error){}}
-	for mariaDB, start := range map[bool]func(context.Context, ...string) (*testdb.MySQL, error){false: testdb.StartMySQL, true: testdb.StartMariaDB} {
-		s.get[mariaDB] = sync.OnceValues(func() (*testdb.MySQL, error) {
-			server, err := start(context.Background(), testdb.Hasty...)
-			if err != nil {
-				return nil, err
-			}
-			s.started = append(s.started, server)
-			_, err = server.DB.ExecContext(context.Background(), fuzzAccount)
-			return server, err
-		})
+// addSeeds adds each script as it is, and with INSTEP_TEST_ALL also 2,000 with random edits.
+func addSeeds(f *testing.F, scripts []string) {
+	for i, script := range scripts {
+		f.Add(script, []byte{}, i%2 == 1)
 	}
-	return s
+	if os.Getenv("INSTEP_TEST_ALL") == "" {
+		return
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 2000 {
+		edits := make([]byte, 3*random.IntN(2)+3)
+		for i := range edits {
+			edits[i] = byte(random.Uint32())
+		}
+		f.Add(scripts[random.IntN(len(scripts))], edits, random.IntN(2) == 1)
+	}
 }
 
 type silent struct{}
@@ -91,22 +100,12 @@ func FuzzApply(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	for i, script := range strings.Split(strings.TrimSpace(string(seeds)), "\n") {
-		f.Add(script, []byte{}, i%2 == 1)
-	}
+	addSeeds(f, strings.Split(strings.TrimSpace(string(seeds)), "\n"))
 	words := texts(string(seeds))
-	servers := newFuzzServers()
-	f.Cleanup(func() {
-		for _, server := range servers.started {
-			server.Close()
-		}
-	})
+	servers := map[bool]*testdb.MySQL{false: startForFuzzing(f, testdb.StartMySQL), true: startForFuzzing(f, testdb.StartMariaDB)}
 	clean := map[bool]string{} // what each server holds after fuzzSetup, while it does
 	f.Fuzz(func(t *testing.T, script string, edits []byte, mariaDB bool) {
-		server, err := servers.get[mariaDB]()
-		if err != nil {
-			t.Fatal(err)
-		}
+		server := servers[mariaDB]
 		script = mutate(script, edits, words)
 		t.Log(script)
 		address, err := mysql.ParseAddress("mysql://fuzz@" + server.Addr + "/shop")
