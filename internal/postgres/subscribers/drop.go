@@ -59,6 +59,9 @@ func (o *Orderer) dropTables(ctx context.Context, objects []*pg.Node, write func
 		} else if t == nil {
 			continue
 		}
+		if err := o.checkRowsLeave(ctx, t); err != nil {
+			return err
+		}
 		parent, diverts, err := o.parentOf(ctx, t)
 		if err != nil {
 			return err

@@ -34,6 +34,33 @@ func (o *Orderer) parentOf(ctx context.Context, t *table) (parent *table, divert
 	return parent, diverts, err
 }
 
+// checkRowsLeave refuses to drop or detach a partition whose rows would stay on a subscriber, which
+// they do if that keeps the partitioned table as a plain one. To delete them there is for the user to say.
+func (o *Orderer) checkRowsLeave(ctx context.Context, partition *table) error {
+	ancestors, err := postgres.Rows[schema.Name](ctx, o.stage, `SELECT nspname::text, relname::text FROM pg_catalog.pg_partition_ancestors(to_regclass($1))
+		JOIN pg_catalog.pg_class c ON c.oid = relid JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE relid <> to_regclass($1)`, ident(partition.Name))
+	if err != nil {
+		return postgres.Explained(err)
+	}
+	for _, name := range ancestors {
+		ancestor, err := o.load(ctx, name)
+		if err != nil {
+			return err
+		}
+		for n, r := range ancestor.replicas {
+			if r.Partitioned {
+				continue
+			}
+			if filled, err := postgres.Holds(ctx, o.stage, "EXISTS (TABLE "+ident(partition.Name)+")"); err != nil || !filled {
+				return err
+			}
+			return fmt.Errorf("%s keeps %s as a plain table, and so would keep the rows of %s\n"+
+				"  delete the partition's rows in an apply of its own first; to keep them there, apply this to the source's URL with --ignore-slot", n.Name, name, partition.Name)
+		}
+	}
+	return nil
+}
+
 // doomed is a detached partition that would begin to be published under its own name.
 type doomed struct {
 	partition   *table
@@ -43,6 +70,9 @@ type doomed struct {
 func (o *Orderer) detach(ctx context.Context, t *table, c *pg.AlterTableCmd) error {
 	partition, err := o.find(ctx, c.Def.GetPartitionCmd().Name)
 	if err != nil || partition == nil { // the source refuses it
+		return err
+	}
+	if err := o.checkRowsLeave(ctx, partition); err != nil {
 		return err
 	}
 	class := after
