@@ -44,7 +44,7 @@ const substitutionMarker = "--+gooseenvsubon"
 // hasMarker reports whether a line begins with a marker, whatever its spaces and its case.
 func hasMarker(line, marker string) bool {
 	for _, want := range []byte(marker) {
-		line = strings.TrimLeft(line, " \t")
+		line = strings.TrimLeftFunc(line, unicode.IsSpace)
 		if line == "" || unicode.ToLower(rune(line[0])) != rune(want) {
 			return false
 		}
@@ -66,8 +66,12 @@ func upParts(ctx context.Context, db Enclosure, sources []Source) (_ []Source, n
 	for i, source := range sources {
 		r := &partReader{db: db, name: source.Name}
 		for line := range strings.Lines(source.Text) {
-			if err := r.read(ctx, line); err != nil {
-				return nil, nil, err
+			r.number++
+			// Postgres ends a line at a lone carriage return too.
+			for piece := range strings.SplitAfterSeq(line, "\r") {
+				if err := r.read(ctx, piece); err != nil {
+					return nil, nil, err
+				}
 			}
 		}
 		if r.firstDown > 0 && r.marked.up != "" && !r.sawUp {
@@ -97,7 +101,6 @@ type partReader struct {
 }
 
 func (r *partReader) read(ctx context.Context, line string) error {
-	r.number++
 	bare := strings.TrimPrefix(line, byteOrderMark)
 	up := slices.ContainsFunc(directions, func(d direction) bool { return hasMarker(bare, d.up) })
 	down := slices.IndexFunc(directions, func(d direction) bool { return hasMarker(bare, d.down) })
@@ -117,7 +120,7 @@ func (r *partReader) read(ctx context.Context, line string) error {
 		return fmt.Errorf("%s:%d: goose would fill in environment variables from here on, and instep does not\n  write the values, and remove this line", r.name, r.number)
 	case up:
 		r.down, r.sawUp = false, true
-		bare = "\n"
+		bare = lineFeedOf(bare)
 	case down >= 0:
 		if r.firstDown == 0 {
 			r.firstDown, r.marked = r.number, directions[down]
@@ -139,7 +142,10 @@ func (r *partReader) endsInside(ctx context.Context) (bool, error) {
 func (r *partReader) add(line string) {
 	r.since.WriteString(line)
 	if r.down {
-		line = "\n"
+		line = lineFeedOf(line)
 	}
 	r.kept.WriteString(line)
 }
+
+// lineFeedOf is what stays of a line that is left out.
+func lineFeedOf(line string) string { return line[len(strings.TrimSuffix(line, "\n")):] }

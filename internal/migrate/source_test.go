@@ -32,12 +32,12 @@ func FuzzUpParts(f *testing.F) {
 		if err != nil {
 			return
 		}
-		lines, kept := strings.Split(text, "\n"), strings.Split(strings.TrimSuffix(up[0].Text, "\n"), "\n")
+		lines, kept := strings.Split(text, "\n"), strings.Split(up[0].Text, "\n")
 		if len(kept) != len(lines) || kept[len(kept)-1] != "" {
 			t.Fatalf("%q is read as %q", text, up[0].Text)
 		}
 		for i, line := range kept {
-			if line != "" && line != lines[i] && byteOrderMark+line != lines[i] {
+			if line != "" && !strings.Contains(strings.TrimSuffix(lines[i], "\r"), "\r") && line != lines[i] && byteOrderMark+line != lines[i] {
 				t.Fatalf("line %d of %q is read as %q", i+1, text, line)
 			}
 		}

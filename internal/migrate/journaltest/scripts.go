@@ -90,6 +90,7 @@ func testDownParts(s *suite) {
 		"-- +migrate Down\nDROP TABLE @t;\n-- +migrate Up notransaction\n%s;",
 		"--+GOOSE  UP\n%s; -- it's\n\t--+goose down\nDROP TABLE @t; what's this",
 		"-- +goose Up\n-- +goose Down\nDROP TABLE @t;\n\ufeff-- +goose Up\n%s;\n-- +goose Down\nDROP TABLE @t;",
+		"-- +goose Up\r%s;\r--\u00a0+goose Down\rDROP TABLE @t;\n",
 		"%s;\n-- //@UNDO\nDROP TABLE @t;",
 		"%s;\n---- create above / drop below ----\nDROP TABLE @t;",
 		"# --- !Ups\n%s;\n# --- !Downs\nDROP TABLE @t;",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"testing"
 
 	"instep/internal/migrate"
@@ -29,6 +30,13 @@ func startServer(t testing.TB) (*testdb.Postgres, *sql.DB, migrate.Opener) {
 	must(t, err)
 	return server, server.DB, func(ctx context.Context) (migrate.Database, error) {
 		return alter.Open(ctx, alter.Config{Address: address})
+	}
+}
+
+func TestNoBreakSpace(t *testing.T) {
+	_, err := new(alter.Server).Load(t.Context(), []migrate.Source{{Name: "f", Text: "SELECT 1;\nDROP\u00a0TABLE t"}})
+	if err == nil || !strings.Contains(err.Error(), "f:2: ") || !strings.Contains(err.Error(), "no-break space") {
+		t.Fatalf("got %v", err)
 	}
 }
 

@@ -50,7 +50,11 @@ func Parse(text string) ([]Statement, error) {
 			continue
 		}
 		message, _, _ := strings.Cut(e.Message, ` at or near "'`) // the string may be a password
-		return nil, fmt.Errorf("%d: %s\n  instep reads the grammar of Postgres 17, and no psql commands", 1+strings.Count(before, "\n"), message)
+		hint := "instep reads the grammar of Postgres 17, and no psql commands"
+		if line, _, _ := strings.Cut(text[strings.LastIndex(before, "\n")+1:], "\n"); strings.Contains(line, "\u00a0") {
+			hint = "this line has a no-break space, which the server takes for a letter: type a plain one"
+		}
+		return nil, fmt.Errorf("%d: %s\n  %s", 1+strings.Count(before, "\n"), message, hint)
 	}
 	scan, err := pgquery.Scan(text)
 	if err != nil {
