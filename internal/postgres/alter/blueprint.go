@@ -122,10 +122,9 @@ func (b *blueprint) fill(p part, before, after contents) (converted []string, er
 		case pg.AlterTableType_AT_AlterColumnType:
 			given[c.Name] = definition.RawDefault
 		case pg.AlterTableType_AT_AddColumn:
-			for _, n := range definition.Constraints {
-				if constraint := n.GetConstraint(); constraint.Contype == pg.ConstrType_CONSTR_DEFAULT {
-					given["+"+definition.Colname] = constraint.RawExpr
-				}
+			// A second ADD IF NOT EXISTS of the same column does nothing.
+			if _, added := given["+"+definition.Colname]; !added {
+				given["+"+definition.Colname] = syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_DEFAULT).GetRawExpr()
 			}
 		}
 	}

@@ -147,6 +147,7 @@ func FuzzSameAsPlain(f *testing.F) {
 	f.Add([]byte{1, 8, 0, 0, 1, 5, 2})
 	f.Add([]byte{2, 5, 2, 0, 2, 2, 20, 2})
 	f.Add([]byte{6, 0, 10, 2, 4, 8, 1})
+	f.Add([]byte{1, 1, 5, 0, 2, 5, 0}) // a column that is added twice
 	r := newRig(f)
 	f.Fuzz(func(t *testing.T, choices []byte) {
 		r.checkSameAsPlain(t, compose(choices))

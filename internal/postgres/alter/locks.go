@@ -129,7 +129,7 @@ func limited(sql string) string { return sql + "\n; " + silenceLimit(frozenAfter
 // start sets the deadline. A waiting session looks for a deadlock once, after deadlock_timeout, and
 // is the victim if it finds one. So the attempt is put off if that moment could fall within it.
 func (a *attempt) start(ctx context.Context) error {
-	waiters, err := postgres.Texts(ctx, a.server.pool, `SELECT 'pid ' || pid FROM pg_locks WHERE NOT granted
+	waiters, err := postgres.Texts(ctx, a.server.pool, `SELECT 'pid ' || pid FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE NOT granted AND datname = current_database()
 		AND clock_timestamp() - waitstart - current_setting('deadlock_timeout')::interval BETWEEN -$1::interval - interval '100 ms' AND interval '100 ms'`, a.budget)
 	if err != nil {
 		return err

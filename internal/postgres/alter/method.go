@@ -66,6 +66,11 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 		p.moved[table.Relname], p.moved[rename.Newname], p.inexact = true, true, true
 		return d, nil
 	}
+	// ALTER TABLE also takes a view, an index, a sequence or a foreign table, of which a clone is no model.
+	if stored, err := postgres.Holds(ctx, p, "SELECT relkind IN ('r', 'p', 'm') FROM pg_catalog.pg_class WHERE oid = $1", oid); err != nil || !stored {
+		p.inexact = true
+		return d, err
+	}
 	d.large = size > smallTable && (p.script.stream == nil || !p.script.stream.plain)
 	small := !d.large && !p.opts.Rebuild && !part.Concurrently()
 	err = errOffStage
@@ -79,7 +84,7 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 	}
 	_, refused := errors.AsType[refusal](err)
 	switch {
-	case err == nil || refused && !p.inexact || postgres.Code(err) != "" && postgres.Passing(err):
+	case err == nil || (refused || d.step.Method == migrate.Rebuild) && !p.inexact || postgres.Code(err) != "" && postgres.Passing(err):
 		return d, err
 	case small || !mayBeSlow(part):
 		p.inexact = true

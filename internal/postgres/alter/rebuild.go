@@ -68,7 +68,7 @@ func (h *shadow) fillAndSwap(ctx context.Context) error {
 // erect makes the shadow: a clone that has had the statement, without what would hinder the copy.
 // It commits together with its entry in the journal.
 func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t transaction, s *state) error {
-	st, err := openStage(ctx, conn, s.Digest, frozenAfter)
+	st, err := openStage(ctx, conn, s.Digest, sc.stageSilence(job.Options))
 	if err != nil {
 		return err
 	}
