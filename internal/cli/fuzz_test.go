@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -111,22 +113,42 @@ func FuzzConfigFiles(f *testing.F) {
 	})
 }
 
-// fuzzFolder replaces one file of a folder at a time. Each file is a seed.
+// jsonValue matches a number, a literal or a word that is a value, also in JSON within a JSON string.
+var jsonValue = regexp.MustCompile(`[:\[,]\\?"?(-?[\w.]+|\[\]|\{\})\\?"?[,\]}]`)
+
+// patched overwrites a file's bytes from some place on. In JSON it replaces one value, so that the rest can be read.
+func patched(data []byte, place uint16, patch []byte) []byte {
+	if len(data) == 0 {
+		return patch
+	}
+	start := int(place) % len(data)
+	end := min(start+len(patch), len(data))
+	if values := jsonValue.FindAllSubmatchIndex(data, -1); len(values) > 0 && json.Valid(data) {
+		value := values[int(place)%len(values)]
+		start, end = value[2], value[3]
+	}
+	return slices.Concat(data[:start], patch, data[end:])
+}
+
+// fuzzFolder damages one file at a time, in a copy of a folder.
 func fuzzFolder(f *testing.F, original string, test func(t *testing.T, dir, path string, data []byte)) {
 	var names []string
 	must(f, fs.WalkDir(os.DirFS(original), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
+		if err == nil && !entry.IsDir() {
+			names = append(names, name)
 		}
-		data, err := os.ReadFile(filepath.Join(original, name))
-		f.Add(uint8(len(names)), data)
-		names = append(names, name)
 		return err
 	}))
-	f.Fuzz(func(t *testing.T, which uint8, data []byte) {
+	for i := range names {
+		f.Add(uint8(i), uint16(37*i), []byte([]string{"0", "-1", "7", "null", "99999999999"}[i%5]))
+	}
+	f.Fuzz(func(t *testing.T, which uint8, place uint16, patch []byte) {
 		dir := t.TempDir()
 		must(t, os.CopyFS(dir, os.DirFS(original)))
 		path := filepath.Join(dir, names[int(which)%len(names)])
+		data, err := os.ReadFile(path)
+		must(t, err)
+		data = patched(data, place, patch)
 		must(t, os.WriteFile(path, data, 0o600))
 		test(t, dir, path, data)
 	})
@@ -207,15 +229,30 @@ func FuzzLakeAppend(f *testing.F) {
 }
 
 func FuzzLakeFiles(f *testing.F) {
-	fuzzFolder(f, "../../e2e/testdata/lake/format_1", func(t *testing.T, dir, _ string, _ []byte) {
-		_, _ = execute(t, "lake", "tables", dir)
-		_, _ = execute(t, "lake", "check", dir)
-		for _, table := range []string{"public.t", "app.notes"} {
-			for _, command := range []string{"scan", "history", "schemas", "compact"} {
-				_, _ = execute(t, "lake", command, dir, table)
-			}
+	fuzzFolder(f, newLake(f, 2), func(t *testing.T, dir, _ string, _ []byte) { useLake(t, dir) })
+}
+
+func useLake(t *testing.T, dir string) {
+	_, _ = execute(t, "lake", "check", dir)
+	for _, command := range []string{"scan", "history", "schemas"} {
+		_, _ = execute(t, "lake", command, dir, "app.t")
+	}
+	_, _ = execute(t, "lake", "append", dir, "app.t", fileWith(t, []byte(someRows)))
+	_, _ = execute(t, "lake", "compact", dir)
+	_, _ = execute(t, "lake", "expire", dir, "--older-than", "0")
+}
+
+func TestDamagedLakeSchema(t *testing.T) {
+	for intact, damaged := range map[string]string{`\"size\":64`: `\"size\":6400000`, `\"field\":2`: `\"field\":3`, `\"kind\":\"bool`: `\"kind\":\"boot`} {
+		dir := newLake(t, 1)
+		paths, err := filepath.Glob(filepath.Join(dir, "*", "*", "metadata", "*.json"))
+		must(t, err)
+		current := slices.Max(paths)
+		text, err := os.ReadFile(current)
+		must(t, err)
+		must(t, os.WriteFile(current, bytes.Replace(text, []byte(intact), []byte(damaged), 1), 0o600))
+		if _, err := execute(t, "lake", "append", dir, "app.t", fileWith(t, []byte(someRows))); err == nil || !strings.Contains(err.Error(), current+" is damaged") {
+			t.Errorf("with %s: got %v", damaged, err)
 		}
-		_, _ = execute(t, "lake", "append", dir, "app.notes", fileWith(t, []byte(`{"id":9}`)))
-		_, _ = execute(t, "lake", "expire", dir, "--older-than", "0")
-	})
+	}
 }

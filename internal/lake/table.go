@@ -58,6 +58,9 @@ func (t *Table) read(ctx context.Context) error {
 	for version := 1; err == nil && version <= t.meta.CurrentSchemaID; version++ {
 		s := &Schema{Version: version}
 		err, t.Schemas = json.Unmarshal([]byte(t.meta.Properties[schemaProperty+strconv.Itoa(version)]), s), append(t.Schemas, s)
+		if err == nil {
+			err = s.validate()
+		}
 	}
 	if err == nil && slices.ContainsFunc(t.meta.Snapshots, func(s Snapshot) bool { return s.Version < 1 || s.Version > len(t.Schemas) }) {
 		err = errors.New("a snapshot has no schema")
