@@ -47,7 +47,7 @@ func Parse(address string) (*Bucket, error) {
 		return nil, err
 	}
 	client, err := minio.New(endpoint.Host, &minio.Options{
-		Creds: credentials.NewChainCredentials(providers()), Secure: endpoint.Scheme == "https", MaxRetries: 4, Transport: transport,
+		Creds: credentials.New(&steadyChain{Chain: credentials.Chain{Providers: providers()}}), Secure: endpoint.Scheme == "https", MaxRetries: 4, Transport: transport,
 		Region: cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
 	})
 	if err != nil {
@@ -65,6 +65,22 @@ func providers() []credentials.Provider {
 		return all
 	}
 	return append(all, &credentials.IAM{Client: &http.Client{Timeout: 5 * time.Second}})
+}
+
+// steadyChain fails once keys that it has had cannot be renewed. The client's own chain would sign as
+// nobody, and a moment without the provider would look like a final refusal by the bucket.
+type steadyChain struct {
+	credentials.Chain
+	hadKeys bool
+}
+
+func (c *steadyChain) RetrieveWithCredContext(context *credentials.CredContext) (credentials.Value, error) {
+	keys, err := c.Chain.RetrieveWithCredContext(context)
+	if c.hadKeys && keys.AccessKeyID == "" {
+		return keys, errors.New("the keys for S3 have expired, and their provider does not give new ones")
+	}
+	c.hadKeys = keys.AccessKeyID != ""
+	return keys, err
 }
 
 // URL is the folder's, without options.

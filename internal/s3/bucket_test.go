@@ -1,11 +1,20 @@
 package s3
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"instep/internal/testdb"
 )
 
 func TestParse(t *testing.T) {
@@ -41,6 +50,38 @@ func TestMetadataServiceCanBeTurnedOff(t *testing.T) {
 		t.Setenv("AWS_EC2_METADATA_DISABLED", disabled)
 		if got := slices.ContainsFunc(providers(), func(p credentials.Provider) bool { _, is := p.(*credentials.IAM); return is }); got != want {
 			t.Errorf("with AWS_EC2_METADATA_DISABLED=%s the provider of roles is listed: %v", disabled, got)
+		}
+	}
+}
+
+func TestProviderThatIsAway(t *testing.T) {
+	var away atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/keys" && away.Load():
+			w.WriteHeader(http.StatusServiceUnavailable)
+		case r.URL.Path == "/keys":
+			fmt.Fprint(w, `{"AccessKeyId": "k", "SecretAccessKey": "s", "Expiration": "2000-01-01T00:00:00Z"}`)
+		case r.Header.Get("Authorization") == "":
+			w.WriteHeader(http.StatusForbidden)
+		default:
+			w.WriteHeader(http.StatusNoContent)
+		}
+	}))
+	defer server.Close()
+	for _, variable := range append(new(testdb.S3).Env(), "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=", "AWS_CONTAINER_CREDENTIALS_FULL_URI="+server.URL+"/keys") {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	b, err := Parse("s3://lake?endpoint=" + server.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, down := range []bool{false, true, false} {
+		away.Store(down)
+		err := b.Failure("delete", "k", b.Client.RemoveObject(t.Context(), b.Name, "k", minio.RemoveObjectOptions{}))
+		if (err != nil) != down || errors.Is(err, fs.ErrPermission) {
+			t.Fatalf("with the provider away=%t: got %v", down, err)
 		}
 	}
 }
