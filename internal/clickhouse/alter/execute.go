@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"instep/internal/clickhouse"
+	"instep/internal/clickhouse/syntax"
 	"instep/internal/migrate"
 	"instep/internal/wait"
 )
@@ -26,6 +27,8 @@ type inFlight struct {
 	Table    string            `json:"table,omitempty"`
 	Named    []clickhouse.Name `json:"named,omitempty"`
 	Trace    trace             `json:"trace"`
+	// KeepsNames says that it renames no column. The first release did not record that.
+	KeepsNames bool `json:"keeps_names,omitempty"`
 	// Marks and LastMutation are from before it.
 	Marks        migrate.Marks `json:"marks"`
 	LastMutation int64         `json:"last_mutation"`
@@ -89,6 +92,7 @@ const halfWritten = "ClickHouse does not take back the rows that the statement h
 // begin sends a statement, once its table has no mutation left.
 func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, digest string) (f *inFlight, err error) {
 	f = &inFlight{Digest: digest, QueryID: statementPrefix(job.Run.ID) + rand.Text(), Database: st.table.Database, Table: st.table.Table, Named: st.named}
+	f.KeepsNames = !slices.ContainsFunc(st.commands, func(c syntax.Command) bool { return c.Verb == syntax.Rename })
 	if f.Table != "" {
 		if err := job.AwaitCutover(ctx, wait.Sleep); err != nil {
 			return nil, err

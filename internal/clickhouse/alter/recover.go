@@ -96,6 +96,10 @@ func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
 	case redefined && len(pending) > 0:
 		// Parts that never got a rename or a new type would be read wrongly.
 		job.Damage = fmt.Sprintf("%s has its new definition, so its mutation %s is left to finish; instep status shows it", f.table(), pending[0].ID)
+	case redefined && !f.KeepsNames:
+		job.Damage = fmt.Sprintf("%s has its new definition, and some of its parts still have the old one\n"+
+			"  in those a renamed column reads as empty, and the next merge drops its values\n"+
+			"  at once, ADD COLUMN with its old name and type; then UPDATE the new one from that where it is empty, and drop the old one", f.table())
 	case redefined:
 		job.Damage = fmt.Sprintf("%s has its new definition, and some of its parts still have the old one; alter it back, or rewrite them with OPTIMIZE TABLE ... FINAL", f.table())
 	case len(pending) > 0:
