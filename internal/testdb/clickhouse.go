@@ -27,7 +27,7 @@ var clickHouseFiles embed.FS
 var clickHouseClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
 // ClickHouse is a running server: chDB's build, set up to behave as a stock one.
-// Its users are default, without a password, and guarded, with the password s3cret.
+// Its users are default, without a password, guarded, with the password s3cret, and limited, with few grants.
 // CREATE USER fails, since this build has nowhere to store one. Its storage policy tiered has the
 // disks default and cold.
 type ClickHouse struct {

@@ -41,7 +41,7 @@ func (f *freezer) carry(ctx context.Context, table *object) error {
 		return err
 	}
 	f.carries.Store(true)
-	if err := f.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+f.name+" ENGINE = Atomic"); err != nil {
+	if err := f.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+f.name); err != nil {
 		return err
 	}
 	if err := f.Exec(ctx, "CREATE TABLE "+carrier.SQL()+" ENGINE = MergeTree ORDER BY tuple() EMPTY AS SELECT "+columns+" FROM "+table.name().SQL()); err != nil {

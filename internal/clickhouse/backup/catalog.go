@@ -12,6 +12,7 @@ import (
 
 	"instep/internal/clickhouse"
 	"instep/internal/clickhouse/sink"
+	"instep/internal/clickhouse/syntax"
 )
 
 // ownTables are the engines of databases whose tables are ClickHouse's own.
@@ -40,11 +41,28 @@ func (h *host) databases(ctx context.Context) ([]database, error) {
 			if err != nil {
 				return nil, err
 			}
-			d.Definition = escapeBytes(shown[0][0])
+			d.Definition = escapeBytes(syntax.HideSecrets(shown[0][0]))
 		}
 		databases[i] = d
 	}
 	return databases, err
+}
+
+// checkSeesAll reports whether the server lists every table to this account. It refuses a backup that is to have them all.
+func (h *host) checkSeesAll(ctx context.Context, wantsAll bool) (bool, error) {
+	scope := "*.*"
+	if h.Named {
+		scope = clickhouse.Ident(h.Database) + ".*"
+	}
+	findings, err := h.CheckGrants(ctx, "SHOW TABLES ON "+scope)
+	if err != nil {
+		return false, err
+	}
+	grant := findings[len(findings)-1]
+	if grant.Problem != "" && wantsAll {
+		return false, fmt.Errorf("the account may not see every table of %s, so the backup could lack some\n  %s; or name those to save with --tables", scope, grant.Advice)
+	}
+	return grant.Problem == "", nil
 }
 
 // within is the condition for the tables of some databases.
@@ -99,7 +117,7 @@ func (h *host) readObjects(ctx context.Context, where string) ([]*object, error)
 		"toString(engine = 'TableProxy' OR endsWith(engine, 'MergeTree') AND parts IS NULL) FROM system.tables WHERE NOT is_temporary AND "+where+" ORDER BY database, name")
 	objects := make([]*object, len(rows))
 	for i, row := range rows {
-		o := &object{Database: row[0], Name: row[1], Engine: row[2], Definition: escapeBytes(row[3]), uuid: row[4], lazy: row[6] == "1", OfCopy: sink.Made(row[1], row[5])}
+		o := &object{Database: row[0], Name: row[1], Engine: row[2], Definition: escapeBytes(syntax.HideSecrets(row[3])), uuid: row[4], lazy: row[6] == "1", OfCopy: sink.Made(row[1], row[5])}
 		o.Replicated = strings.HasPrefix(o.Engine, "Replicated")
 		if !o.hasParts() && !slices.ContainsFunc(rowless, func(engine string) bool { return strings.HasPrefix(o.Engine, engine) }) {
 			o.Unsaved = "the engine " + o.Engine + " has no partitions" // until its rows are carried

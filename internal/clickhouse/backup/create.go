@@ -94,6 +94,10 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 	if m.Databases, err = f.databases(ctx); err != nil {
 		return nil, err
 	}
+	seesAll, err := f.checkSeesAll(ctx, len(opts.Tables) == 0)
+	if err != nil {
+		return nil, err
+	}
 	c := &capturer{freezer: f, CreateOptions: opts, selection: newSelection(opts.Tables)}
 	if m.Objects, err = c.capture(ctx, m.Databases); err != nil {
 		return nil, err
@@ -107,13 +111,8 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 			return nil, fmt.Errorf("cannot back up %s, since it is detached\n  run ATTACH TABLE %s, or %s", o.name(), o.name().SQL(), leaveOut(o.name()))
 		}
 	}
-	for i, d := range m.Databases {
-		m.Databases[i].Omitted = []string{}
-		for _, o := range slices.Concat(c.listed, detached) {
-			if o.Database == d.Name && !c.selection.has(o.name()) {
-				m.Databases[i].Omitted = append(m.Databases[i].Omitted, o.Name)
-			}
-		}
+	if seesAll {
+		m.noteOmitted(slices.Concat(c.listed, detached), c.selection)
 	}
 	if len(opts.Tables) > 0 {
 		m.Databases = withObjects(m.Databases, m.Objects)
@@ -147,6 +146,19 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 		return nil, fmt.Errorf("%w\n  leave it out with --tables", err)
 	}
 	return m, each(ctx, opts.Threads, parts, func(_ context.Context, p *part) error { return p.identify() })
+}
+
+// noteOmitted lets a prune tell a table that was left out from one that was dropped.
+func (m *manifest) noteOmitted(all []*object, chosen selection) {
+	for i := range m.Databases {
+		d := &m.Databases[i]
+		d.Omitted = []string{}
+		for _, o := range all {
+			if o.Database == d.Name && !chosen.has(o.name()) {
+				d.Omitted = append(d.Omitted, o.Name)
+			}
+		}
+	}
 }
 
 func withObjects(databases []database, objects []*object) []database {

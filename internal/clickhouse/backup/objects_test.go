@@ -198,6 +198,49 @@ func TestWhatCannotBeSaved(t *testing.T) {
 	w.expect("SELECT * FROM $db.d", "1")
 }
 
+func TestSecretsThatTheServerShows(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	address := "http://" + server.HTTPAddr + "/p"
+	w.sql("CREATE TABLE $db.a (x UInt8) ENGINE = URL('"+address+"?token=s3cret&page=2', CSV)",
+		"CREATE VIEW $db.b (x UInt8) AS SELECT x FROM url('"+address+"?password=s3cret', CSV, 'x UInt8')",
+		"CREATE DICTIONARY $db.c (x UInt64) PRIMARY KEY x SOURCE(HTTP(url 'http://u:s3cret@"+server.HTTPAddr+"' format 'CSV')) LAYOUT(DIRECT())",
+		"CREATE DICTIONARY $db.d (x UInt64) PRIMARY KEY x SOURCE(HTTP(url '"+address+"' format 'CSV' headers(header(name 'API-KEY' value 's3cret')))) LAYOUT(DIRECT())",
+		"CREATE DICTIONARY $db.e (x UInt64) PRIMARY KEY x SOURCE(ODBC(table 't' connection_string 'DSN=d;PWD={a;s3cret}')) LAYOUT(DIRECT())",
+		"CREATE TABLE $db.plain (link String DEFAULT 'http://h/?token=none', depth UInt64 DEFAULT length(URLHierarchy('http://h/?key=none'))) ENGINE = MergeTree ORDER BY link")
+	w.create("b")
+	w.warned("$db.a has a password", "$db.b has a password", "$db.c has a password", "$db.d has a password", "$db.e has a password")
+	if text, err := os.ReadFile(w.glob("backups/*")[0]); err != nil || strings.Contains(string(text), "s3cret") {
+		t.Fatalf("the manifest has a password, or %v:\n%s", err, text)
+	}
+	w.restore("b")
+	w.expect("SELECT engine_full FROM system.tables WHERE database = '$to' AND name = 'a' FORMAT TSVRaw", "URL('"+address+"?token=[HIDDEN]&page=2', 'CSV')")
+	w.expect("SELECT countIf(default_expression LIKE '%=none%') FROM system.columns WHERE database = '$to'", "2")
+}
+
+func TestRestrictedAccount(t *testing.T) {
+	t.Parallel()
+	part, all := newWorldIn(t, "part_seen"), newWorldIn(t, "all_seen")
+	create := func(w *world, tables ...string) error {
+		address, err := clickhouse.ParseAddress("clickhouse://limited@" + server.Addr + "/" + w.db)
+		w.must(err)
+		_, err = w.store.Create(t.Context(), Server{Address: address}, "b", CreateOptions{Options: w.options(), Tables: tables})
+		return err
+	}
+	for _, w := range []*world{part, all} {
+		w.sixRows("t", compact)
+		w.sql("CREATE TABLE $db.u ENGINE = Log AS SELECT 1 AS x")
+	}
+	all.must(create(all))
+	all.restore("b")
+	all.same("t", "u")
+
+	part.create("whole")
+	part.fails(create(part), "may not see every table", "GRANT SHOW TABLES ON `part_seen`.*", "--tables")
+	part.must(create(part, "*"))
+	part.prunes(1, "")
+}
+
 func TestPartialBackups(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)

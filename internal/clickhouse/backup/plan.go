@@ -82,7 +82,7 @@ func (r *restorer) mapNames(sql string, self *item, selfAs clickhouse.Name) (map
 
 // definitionOf gives an object's definition, or its inner table's, for the place where it is restored.
 func (r *restorer) definitionOf(it *item, o *object) syntax.Definition {
-	d := o.definition()
+	d := o.definition().WithoutHiddenCalls()
 	d.Body, _ = r.mapNames(d.Body, it, clickhouse.Name{})
 	return d
 }

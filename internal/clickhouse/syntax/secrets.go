@@ -1,8 +1,11 @@
 package syntax
 
 import (
+	"regexp"
 	"slices"
 	"strings"
+
+	"instep/internal/clickhouse"
 )
 
 // Hidden is what the server, and instep, print in place of a password or a key.
@@ -53,9 +56,75 @@ func Redact(sql string) string {
 // MayHoldSecret reports whether Redact hides any of some SQL.
 func MayHoldSecret(sql string) bool { return strings.Contains(Redact(sql), Hidden) }
 
+var (
+	// secretInAddress matches a password in a URL, or a secret among a URL's options or in a connection string.
+	secretInAddress = regexp.MustCompile(`(?i)(://[^/@:]*:)[^/]+(@)|((?:password|pwd|token|secret|key|sig|signature)=)(?:\{[^}]*\}|[^&;]+)`)
+	secretHeader    = regexp.MustCompile(`(?i)auth|key|token|secret|password|cookie`)
+)
+
+// HideSecrets hides what the server leaves in a definition: secrets within the address of an engine, a
+// dictionary's source or a table function, and in a source's HTTP headers.
+func HideSecrets(definition string) string {
+	ts, err := Lex(definition)
+	if err != nil {
+		return definition
+	}
+	var text strings.Builder
+	copied, until := 0, 0
+	for i, t := range ts {
+		if ts.opensSource(i) {
+			until = max(until, i+2+len(ts[i+1:].Inside()))
+		}
+		if i >= until || t.Kind != String {
+			continue
+		}
+		shown := secretInAddress.ReplaceAllString(t.Value, "${1}${3}"+Hidden+"${2}")
+		if ts.At(i-1).Is("VALUE") && secretHeader.MatchString(ts.At(i-2).Value) {
+			shown = Hidden
+		}
+		if shown != t.Value {
+			text.WriteString(definition[copied:t.Start] + clickhouse.Literal(shown))
+			copied = t.End
+		}
+	}
+	return text.String() + definition[copied:]
+}
+
+// opensSource reports whether a token names an engine, a source or a table function that reaches another system.
+func (ts Tokens) opensSource(i int) bool {
+	before := ts.At(i - 1)
+	placed := before.Is("FROM") || before.Is("JOIN") || before.Is("AS") || ts.At(i-2).Is("ENGINE") || ts.At(i-2).Is("SOURCE")
+	return placed && ts.At(i+1).Is("(") && ts.leadsToSecret(i)
+}
+
 // HidesSecret reports whether the server has left a password or a key out.
 func (d Definition) HidesSecret() bool {
 	return slices.ContainsFunc(d.tokens(), Token.hidden)
+}
+
+// ciphers are the beginnings of the names of functions whose arguments the server hides, together with their key.
+var ciphers = strings.Fields("encrypt decrypt trydecrypt aes_ hmac")
+
+// missingKey can stand for any of those. It is accepted in a definition, and fails for each row.
+const missingKey = "toString(throwIf(materialize(1), '" + Hidden + " was a key, which no backup holds; give this expression again'))"
+
+// WithoutHiddenCalls replaces each call of a cipher that the server has hidden. It would refuse most
+// as they are, and take the rest for calls with another key.
+func (d Definition) WithoutHiddenCalls() Definition {
+	ts := d.tokens()
+	for i, t := range ts {
+		cipher := func(prefix string) bool { return strings.HasPrefix(strings.ToLower(t.Value), prefix) }
+		if t.Kind != Word || !slices.ContainsFunc(ciphers, cipher) {
+			continue
+		}
+		arguments := ts[i+1:].Inside()
+		closing := i + len(arguments) + 2
+		if closing < len(ts) && slices.ContainsFunc(arguments, Token.hidden) {
+			d.Body = d.Body[:t.Start] + missingKey + d.Body[ts[closing].End:]
+			return d.WithoutHiddenCalls()
+		}
+	}
+	return d
 }
 
 func (t Token) hidden() bool { return t.Kind == String && strings.Contains(t.Value, Hidden) }

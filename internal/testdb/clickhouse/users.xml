@@ -22,5 +22,17 @@
             <profile>default</profile>
             <default_database>default</default_database>
         </guarded>
+        <limited>
+            <password></password>
+            <networks><ip>127.0.0.1</ip></networks>
+            <profile>default</profile>
+            <grants>
+                <query>GRANT SELECT ON system.*</query>
+                <query>GRANT SHOW, SELECT, ALTER FREEZE PARTITION ON part_seen.t</query>
+                <query>GRANT SHOW, SELECT, ALTER FREEZE PARTITION ON all_seen.*</query>
+                <query>GRANT SELECT, INSERT, ALTER, CREATE, DROP ON instep_backup_*.*</query>
+                <query>GRANT TABLE ENGINE ON MergeTree</query>
+            </grants>
+        </limited>
     </users>
 </clickhouse>
