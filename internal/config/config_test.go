@@ -7,14 +7,14 @@ import (
 	"testing"
 )
 
-func TestReadText(t *testing.T) {
+func TestReadExact(t *testing.T) {
 	for name, saved := range map[string]string{
 		"plain":  "é\nb",
 		"BOM":    "\xef\xbb\xbfé\r\nb",
 		"joined": "é\r\n\xef\xbb\xbfb",
 		"UTF-16": "\xff\xfe\xe9\x00\r\x00\n\x00b\x00",
 	} {
-		if got, err := ReadText("f", strings.NewReader(saved), 100); err != nil || got != "é\nb" {
+		if got, err := ReadExact("f", strings.NewReader(saved), 100); err != nil || Normalize(got) != "é\nb" {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
@@ -24,7 +24,7 @@ func TestReadText(t *testing.T) {
 		"-- a\rb\r":                  "f:1: lines end in a lone carriage return",
 		strings.Repeat("a", 1<<20+1): "f is larger than the limit of 1 MB",
 	} {
-		if _, err := ReadText("f", strings.NewReader(saved), 1<<20); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, err := ReadExact("f", strings.NewReader(saved), 1<<20); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
