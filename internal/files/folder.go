@@ -18,6 +18,8 @@ type Folder struct {
 	root string
 	// Private keeps other users out, unless the root has been opened to some of them and not to all.
 	Private bool
+	// Like, if set, is the key of a file or a folder whose permissions a new entry of the root gets.
+	Like string
 
 	mu       sync.Mutex
 	unsynced map[string]bool // the folders that have new entries
@@ -91,24 +93,28 @@ func (f *Folder) modeFor(path string) (fs.FileMode, error) {
 	case len(path) <= len(f.root):
 		return fs.ModePerm, nil
 	}
-	parent := filepath.Dir(path)
-	info, err := os.Stat(parent)
+	model := filepath.Dir(path)
+	inRoot := model == f.root
+	if inRoot && f.Like != "" {
+		model = f.path(f.Like)
+	}
+	info, err := os.Stat(model)
 	if err != nil {
 		return 0, err
 	}
+	mode := info.Mode().Perm()
 	// A root that is open to all was most likely made by a plain mkdir, and is not meant to be.
-	if parent == f.root && f.Private && openToAll(info) {
+	if inRoot && f.Like == "" && f.Private && mode&0o004 != 0 {
 		return ownerOnly, nil
 	}
-	return info.Mode().Perm() | ownerOnly, nil
+	searchable := mode & 0o444 >> 2
+	return mode | searchable | ownerOnly, nil
 }
 
-func openToAll(info fs.FileInfo) bool { return info.Mode()&0o004 != 0 }
-
-// OpenToAll reports whether a file or a folder exists, and every user who can reach it may read it.
-func (f *Folder) OpenToAll(key string) bool {
-	info, err := os.Stat(f.path(key))
-	return err == nil && openToAll(info)
+// Has reports whether a file or a folder exists.
+func (f *Folder) Has(key string) bool {
+	_, err := os.Stat(f.path(key))
+	return err == nil
 }
 
 // finished notes the folders that lead to a file. All count, since a process that made one may have

@@ -127,7 +127,7 @@ func Open(ctx context.Context, at Location) (*Lake, error) {
 		return nil, err
 	}
 	if local {
-		if folder.Private, err = l.isPrivate(ctx, folder); err != nil {
+		if folder.Like, err = l.modelEntry(ctx, folder); err != nil {
 			l.Close()
 			return nil, err
 		}
@@ -147,16 +147,19 @@ func (l Location) makeFolder(ctx context.Context, folder *files.Folder) error {
 	return err
 }
 
-// isPrivate reports false for a lake that every user may read. Its new namespaces are like the others.
-func (l *Lake) isPrivate(ctx context.Context, folder *files.Folder) (bool, error) {
+// modelEntry returns the key of something that the lake has in its folder, or "". New namespaces get its permissions.
+func (l *Lake) modelEntry(ctx context.Context, folder *files.Folder) (string, error) {
 	locations, err := l.Catalog.Tables(ctx)
-	for _, location := range locations {
+	for _, location := range slices.Sorted(maps.Values(locations)) {
 		key, _ := keyOf(location) // empty for another engine's table
-		if namespace, _, ok := strings.Cut(key, "/"); ok && folder.OpenToAll(namespace) {
-			return false, nil
+		if namespace, _, ok := strings.Cut(key, "/"); ok && folder.Has(namespace) {
+			return namespace, nil
 		}
 	}
-	return !folder.OpenToAll(catalogFile), err
+	if folder.Has(catalogFile) {
+		return catalogFile, err
+	}
+	return "", err
 }
 
 // OpenReadOnly opens a lake whose files and catalog refuse every write. One that is missing is empty.

@@ -31,6 +31,9 @@ func (f *follower) commit() error {
 	if err != nil {
 		return err
 	}
+	if err := f.endSuccessions(faults); err != nil {
+		return err
+	}
 	f.checkpoint.Position = &position
 	records, touched, reshaped := f.records, f.touched, f.urgent
 	records[checkpointKey] = encode(&f.checkpoint)
@@ -81,6 +84,9 @@ func (f *follower) prepareCommit(position change.Position) (faults map[schema.Ta
 	tables := make([]Standing, 0, len(f.tables))
 	for id, t := range f.tables {
 		tables = append(tables, Standing{ID: id, Shown: t.Shown, Live: t.Live, Current: f.current(t)})
+	}
+	for _, s := range f.successions {
+		s.standIn(tables)
 	}
 	faults, err = f.sink.Prepare(f.ctx, position, append(tables, f.dropped.standings()...))
 	for id, fault := range faults {

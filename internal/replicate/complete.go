@@ -50,7 +50,14 @@ func (f *follower) complete(p *pending) error {
 		delete(wanted, string(key))
 		return nil
 	}
-	err := f.afterWriters(p, func(s Snapshot) error { return s.Lookup(f.ctx, p.partial, take) })
+	dropped := true
+	err := f.afterWriters(p, func(s Snapshot) error {
+		dropped = false
+		return s.Lookup(f.ctx, p.partial, take)
+	})
+	if dropped && err == nil {
+		return f.salvage(p)
+	}
 	if whole.Len() > 0 {
 		if err := f.sink.Write(f.ctx, p.to, whole); err != nil {
 			return err

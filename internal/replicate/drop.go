@@ -62,11 +62,16 @@ func (f *follower) remove(t *table) {
 // when it is known whether another table has taken the name.
 func (f *follower) setAside(t *table) error {
 	shown, live := t.Shown, t.Live
-	succeeded := false
-	for other := range f.touched {
-		succeeded = succeeded || shown != nil && other.Shown != nil && other.Shown.ID == shown.ID
+	heir := f.heirOf(shown)
+	succeeded := heir != nil
+	if t.Phase != Streaming || f.tables[t.Source.Table.ID] != nil {
+		live = nil
 	}
-	if t.Phase != Streaming || succeeded || f.tables[t.Source.Table.ID] != nil {
+	if succeeded && live != nil && f.traits.Atomic {
+		f.successions = append(f.successions, succession{dropped: t, heir: heir})
+		return nil
+	}
+	if succeeded {
 		live = nil
 	}
 	switch {
@@ -88,6 +93,16 @@ func (f *follower) setAside(t *table) error {
 	}
 	until := time.Now().Add(f.copy.retention())
 	f.say(t, Streaming, "was dropped; it is kept as %s until %s", aside.Table, until.UTC().Format(time.RFC3339))
+	return nil
+}
+
+// heirOf returns the table that has just taken over a generation along with its name, or nil.
+func (f *follower) heirOf(shown *Generation) *table {
+	for t := range f.touched {
+		if shown != nil && t.Shown != nil && t.Shown.ID == shown.ID {
+			return t
+		}
+	}
 	return nil
 }
 

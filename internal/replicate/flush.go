@@ -143,9 +143,25 @@ func (f *follower) writeWhole(s *share) error {
 
 // writeInOrder writes no change after a later one of its key.
 func (f *follower) writeInOrder(s *share) error {
+	if slices.Contains(s.partial.Ops, change.Insert) { // a row with a new key may need what the old one held
+		dropped, err := f.isDropped(&s.pending)
+		if err != nil {
+			return err
+		}
+		if dropped {
+			return f.writeSalvaged(s)
+		}
+	}
 	s.dropSuperseded()
 	if err := f.writeWhole(s); err != nil || s.partial == nil {
 		return err
 	}
 	return f.complete(&s.pending)
+}
+
+func (f *follower) writeSalvaged(s *share) error {
+	if err := f.salvage(&s.pending); err != nil {
+		return err
+	}
+	return f.writeWhole(s)
 }

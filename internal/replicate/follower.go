@@ -49,6 +49,7 @@ type follower struct {
 	ahead       map[schema.TableID]*schema.Table // the source's tables when the stream began
 	frontier    frontier
 	dropped     droppedTables
+	successions []succession // until the next commit
 
 	catalogOriginals originals // as of the start
 	orphanCheckAt    time.Time

@@ -88,27 +88,33 @@ func (f *follower) originals(except *table) originals {
 	return all
 }
 
-// holdBack excludes those new columns of a table's next version that stand for excluded ones. Unsure
-// says that the source cannot tell which of them were renamed.
+// holdBack excludes the columns of a table's next version that would be copied for the first time, and
+// stand for excluded ones. Unsure says that the source cannot tell which of them were renamed.
 func (f *follower) holdBack(t *table, next *schema.Table, unsure bool) {
-	patterns, isNew := f.copy.Mask.Exclude, t.Copied == nil
-	var after schema.ColumnID
-	if !isNew {
-		after = t.Source.Table.LastID
+	patterns := f.copy.Mask.Exclude
+	if len(patterns) == 0 {
+		return
 	}
-	if next.LastID <= after || len(patterns) == 0 {
+	copied := copiedBy(&t.tableState, next.ID)
+	if old, ok := f.replaced[next.Name]; ok && t.Copied == nil {
+		copied = copiedBy(&old, next.ID)
+	}
+	excluded := t.Excluded.update(patterns, next)
+	if !slices.ContainsFunc(next.Columns, func(c schema.Column) bool { return excluded[c.ID] == "" && !copied(c) }) {
 		return
 	}
 	known := f.originals(t)
-	if unsure && !isNew {
+	if unsure {
 		known = known.with(t.Source.Table, t.Excluded)
 	}
-	t.Excluded = t.Excluded.update(patterns, next)
-	held := known.holdBack(next, t.Excluded, after, unsure || isNew, patterns)
+	// A table that is new, or has lost a mark to a change of the patterns, is judged as a whole.
+	unsure = unsure || t.Shown == nil || len(t.Excluded.update(patterns)) < len(t.Excluded)
+	held := known.holdBack(next, excluded, copied, unsure, patterns)
 	for _, c := range next.Columns {
 		if held[c.ID] != "" {
-			t.Excluded[c.ID] = held[c.ID]
+			excluded[c.ID] = held[c.ID]
 			f.say(t, t.Phase, "its column %s is held back, since it looks like the excluded %s; %s", c.Name, held[c.ID], letInAdvice(next, c))
 		}
 	}
+	t.Excluded = excluded
 }

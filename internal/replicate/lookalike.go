@@ -2,7 +2,6 @@ package replicate
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -44,29 +43,41 @@ func (all originals) matched(pattern string) bool {
 	return slices.ContainsFunc(all, func(o original) bool { return len(o.excluded.update([]string{pattern})) > 0 })
 }
 
-// holdBack returns the marks for a table's columns that have ids above some other and are not excluded
+// holdBack returns the marks for those of a table's columns that are not excluded, and have not been copied
 // yet. Unsure says that one of them may be an excluded column under another name.
-func (all originals) holdBack(t *schema.Table, excluded marks, after schema.ColumnID, unsure bool, patterns []string) marks {
+func (all originals) holdBack(t *schema.Table, excluded marks, copied func(schema.Column) bool, unsure bool, patterns []string) marks {
 	held := marks{}
-	for _, o := range all {
-		for place, c := range t.Columns {
-			if c.ID <= after || excluded[c.ID] != "" || held[c.ID] != "" {
-				continue
-			}
-			if mark := o.counterpart(t, place, unsure); mark != "" {
+	for place, c := range t.Columns {
+		if excluded[c.ID] != "" || copied(c) || letsIn(patterns, fullName(t, c)) {
+			continue
+		}
+		for _, o := range all {
+			if mark := o.counterpart(t, place, unsure, patterns); mark != "" {
 				held[c.ID] = mark
+				break
 			}
 		}
 	}
-	held = held.update(patterns, t)
-	maps.DeleteFunc(held, func(id schema.ColumnID, _ string) bool { return excluded[id] != "" })
 	return held
 }
 
+// copiedBy tells which columns a table's copy has had so far: by id if it is that table's, and else by name.
+func copiedBy(t *tableState, id schema.TableID) func(schema.Column) bool {
+	return func(c schema.Column) bool {
+		switch {
+		case t == nil || t.Shown == nil && t.Phase != Streaming:
+			return false
+		case t.Copied != nil && t.Copied.ID == id:
+			return t.Copied.Index(c.ID) >= 0
+		}
+		return t.Shown != nil && hasColumn(t.Shown.Table, c.Name)
+	}
+}
+
 // counterpart returns the mark of the excluded column that one of a table's stands for, or "".
-func (o original) counterpart(t *schema.Table, place int, unsure bool) string {
+func (o original) counterpart(t *schema.Table, place int, unsure bool, patterns []string) string {
 	c := t.Columns[place]
-	for _, id := range slices.Sorted(maps.Keys(o.excluded)) {
+	for _, id := range o.excluded.update(patterns).ids() {
 		mark, at := o.excluded[id], o.table.Index(id)
 		namesake := endsIn(mark, c.Name) || at >= 0 && strings.EqualFold(o.table.Columns[at].Name, c.Name)
 		if namesake && (o.namedLike(t) || o.shapedLike(t)) || unsure && at >= 0 && o.renames(t, at, place) {
@@ -146,5 +157,5 @@ func isExact(pattern string) bool {
 const unmatchedAdvice = "give the column's present name, or remove the pattern, or end it with * if the column is yet to be made"
 
 func unmatchedProblem(pattern string) string {
-	return fmt.Sprintf("no column matches %q of exclude_columns, so a first load could copy that column under another name", pattern)
+	return fmt.Sprintf("no column matches %q of exclude_columns, so a load could copy the column that it was meant for", pattern)
 }

@@ -41,7 +41,7 @@ func TestColumnsThatAreHeldBack(t *testing.T) {
 	} {
 		next := tableOf(table)
 		var got []string
-		for _, id := range known.holdBack(next, nil, 0, true, patterns).ids() {
+		for _, id := range known.holdBack(next, nil, copiedBy(nil, next.ID), true, patterns).ids() {
 			got = append(got, next.Columns[next.Index(id)].Name)
 		}
 		if strings.Join(got, " ") != want {

@@ -8,6 +8,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/check"
+	"instep/internal/schema"
 )
 
 // CheckNames reports what a run would make of the patterns: those that match nothing, the copied
@@ -74,13 +75,13 @@ func (c *Copy) checkExclusions(tables []change.Definition, stored *state) (findi
 				findings = append(findings, check.Finding{Problem: t.Name.String() + ": " + unmatchedProblem(pattern), Advice: unmatchedAdvice})
 			}
 		}
-		alike := known.holdBack(t, marks{}.update(patterns, t), 0, old == nil, patterns)
+		alike := known.holdBack(t, marks{}.update(patterns, t), copiedBy(nil, t.ID), old == nil || old.Shown == nil, patterns)
 		for _, column := range t.Columns {
 			finding := check.Finding{Optional: true, Advice: letInAdvice(t, column)}
 			switch mark := alike[column.ID]; {
 			case mark == "":
 				continue
-			case old != nil && hasColumn(old.Copied, column.Name):
+			case old != nil && old.Shown != nil && hasColumn(old.Copied, column.Name):
 				finding.Problem = fmt.Sprintf("%s is copied, though it looks like the excluded %s", fullName(t, column), mark)
 				finding.Advice = "list it in exclude_columns, with a ! before it if it is to be copied"
 			case old != nil && strings.HasPrefix(mark, t.Name.String()+"."):
@@ -94,9 +95,19 @@ func (c *Copy) checkExclusions(tables []change.Definition, stored *state) (findi
 	return findings
 }
 
-// refusedPatterns returns the exact exclusions that match nothing, if the copy has no table yet.
+// letsColumnsIn reports whether the copy has no table yet, or has an excluded column that the patterns no longer cover.
+func (c *Copy) letsColumnsIn(stored *state) bool {
+	return len(stored.tables) == 0 || slices.ContainsFunc(stored.tables, func(t *tableState) bool {
+		kept := t.Excluded.update(c.Mask.Exclude, t.Source.Table)
+		return slices.ContainsFunc(t.Source.Table.Columns, func(column schema.Column) bool {
+			return t.Excluded[column.ID] != "" && kept[column.ID] == "" && !letsIn(c.Mask.Exclude, fullName(t.Source.Table, column))
+		})
+	})
+}
+
+// refusedPatterns returns the exact exclusions that match nothing, if a column could be copied for want of them.
 func (c *Copy) refusedPatterns(tables []change.Definition, stored *state) (refused []string) {
-	if len(stored.tables) > 0 {
+	if !c.letsColumnsIn(stored) {
 		return nil
 	}
 	known := append(stored.originals(), originalsIn(tables, c.Mask.Exclude)...)
@@ -128,7 +139,8 @@ func (c *Copy) unmatched(tables []change.Definition, stored *state) []string {
 
 // checkPatterns refuses, before the source is touched, patterns that are all but surely misspelt.
 func (f *follower) checkPatterns(ctx context.Context, stored *state) error {
-	if len(matching(stored.tables, f.copy.Tables)) > 0 {
+	listsNone := len(stored.tables) > 0 && len(matching(stored.tables, f.copy.Tables)) == 0
+	if !listsNone && !f.copy.letsColumnsIn(stored) {
 		return nil
 	}
 	tables, err := f.source.Tables(ctx)
@@ -138,7 +150,7 @@ func (f *follower) checkPatterns(ctx context.Context, stored *state) error {
 	if refused := f.copy.refusedPatterns(tables, stored); refused != nil {
 		return Fatalf("%s\n  nothing was copied; %s", unmatchedProblem(refused[0]), unmatchedAdvice)
 	}
-	if len(stored.tables) > 0 && len(tables) == 0 && !f.options.AllowDrop {
+	if listsNone && len(tables) == 0 && !f.options.AllowDrop {
 		return Fatalf("tables matches no table, not even the copy's %s\n  check its spelling; to end the copy, run instep detach", stored.tables[0].name())
 	}
 	return nil

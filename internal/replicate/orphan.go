@@ -61,7 +61,7 @@ func (f *follower) keepUnlisted(t *table) error {
 	}
 	f.stopFollowing(t)
 	orphan := &table{tableState: tableState{
-		Source: t.Source, Excluded: t.Excluded, Text: t.Text, Shown: t.Shown, Rewound: t.Rewound,
+		Source: t.Source, Excluded: t.Excluded, Text: t.Text, Shown: t.Shown, Rewound: t.Rewound, Mapping: t.Mapping,
 		Phase: Waiting, Why: "the pipeline had ceased to list it", Since: time.Now(),
 	}}
 	orphan.makeOrphan()
@@ -77,6 +77,7 @@ func (f *follower) keepUnlisted(t *table) error {
 func (f *follower) succeedOrphan(t *table) {
 	if orphan := f.tables[orphanID(t.name())]; orphan != nil {
 		t.Shown, t.Since, t.Rewound = orphan.Shown, orphan.Since, orphan.Rewound
+		t.Mapping = orphan.Mapping
 		t.Excluded.inherit(t.Source.Table, orphan.Excluded.byName(orphan.Source.Table))
 		f.remove(orphan)
 	}
@@ -126,7 +127,7 @@ func (f *follower) checkOrphan(t *table) error {
 		}
 	}
 	f.remove(t)
-	if !exists {
+	if !exists || f.traits.History {
 		return f.setAside(t)
 	}
 	f.say(t, Streaming, "is no longer copied")

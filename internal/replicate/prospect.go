@@ -60,12 +60,8 @@ func (c *Copy) prospect(table *schema.Table, stored *state, known originals) (p 
 		excluded.inherit(table, old.Excluded.byName(old.Source.Table))
 		text.inherit(table, old.Text.byName(old.Source.Table))
 	}
-	var after schema.ColumnID
-	if old.Copied != nil && old.Source.Table.ID == table.ID {
-		after = old.Source.Table.LastID
-	}
 	excluded = excluded.update(c.Mask.Exclude, table)
-	maps.Copy(excluded, known.holdBack(table, excluded, after, after == 0, c.Mask.Exclude))
+	maps.Copy(excluded, known.holdBack(table, excluded, copiedBy(old, table.ID), old.Shown == nil, c.Mask.Exclude))
 	text = text.update(c.Mask.Text, table)
 	p.Table, p.Problem = masked(table, excluded, text)
 	rules := currentMapping

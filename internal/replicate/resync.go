@@ -101,8 +101,9 @@ func (f *follower) resync(requests Records) error {
 				t.Failure, t.retryAt = "", time.Time{}
 				f.invalidate(t, "resync was asked for")
 			}
-			if t.Mapping != currentMapping && !t.orphaned() {
-				t.Mapping = currentMapping
+			remapped := t.Mapping != currentMapping
+			t.Mapping = currentMapping
+			if remapped && !t.orphaned() {
 				if err := f.Define(t.Source, schema.Evidence{}); err != nil {
 					return err
 				}

@@ -92,6 +92,9 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 	t := f.tables[d.Table.ID]
 	if t == nil {
 		t = &table{tableState: tableState{Source: d, Excluded: f.heritage(d.Table), Mapping: currentMapping, Phase: Waiting, Why: "first load", Since: time.Now()}}
+		if old, ok := f.replaced[t.name()]; ok { // its readers' queries depend on the types
+			t.Mapping = old.Mapping
+		}
 		f.succeedOrphan(t)
 		f.tables[d.Table.ID], f.stale[t] = t, true
 	}

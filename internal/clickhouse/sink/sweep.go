@@ -8,6 +8,7 @@ import (
 
 	"instep/internal/clickhouse"
 	"instep/internal/replicate"
+	"instep/internal/schema"
 )
 
 // sweepPatience is how long a sweep waits for a mutation, before it leaves a column to the next one.
@@ -54,7 +55,30 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation)
 			faults = append(faults, s.Show(ctx, g))
 		}
 	}
+	for _, o := range objects {
+		if s.Log && o.Role == changesRole && o.Owner == s.Owner && len(users[o.name]) == 0 {
+			faults = append(faults, s.showAgain(ctx, o.Of, hidden))
+		}
+	}
 	return errors.Join(faults...)
+}
+
+// showAgain gives the log of a dropped table its view back, after that has had to go for an excluded column.
+func (s *Sink) showAgain(ctx context.Context, name schema.Name, generations []*replicate.Generation) error {
+	var last *replicate.Generation
+	for _, g := range generations {
+		if g.Dropped != nil && g.Dropped.Name == name && (last == nil || g.Dropped.At.After(last.Dropped.At)) {
+			last = g
+		}
+	}
+	view, err := s.object(ctx, s.viewName(name))
+	if last == nil || err != nil || view.exists {
+		return blame(err)
+	}
+	g, table := *last, *last.Table
+	table.Name = name
+	g.Table = &table
+	return s.Show(ctx, &g)
 }
 
 func (s *Sink) sweep(ctx context.Context, o *object, users []*replicate.Generation, excluded map[origin]bool) error {

@@ -90,6 +90,8 @@ func (st *stream) tableDDL(s *statement, ts syntax.Tokens, names []schema.Name, 
 		case t == nil, ts.Find("IF", "NOT", "EXISTS") >= 0:
 		case ts.HasPrefix("TRUNCATE"):
 			err = h.Truncate(t.id)
+		case ts.HasPrefix("CREATE", "OR", "REPLACE") && name == names[0] && ts.At(3).Is("TABLE"):
+			err = st.vacate(h, t)
 		case ts.HasPrefix("DROP") && s.session.Unchecked: // as in pt-online-schema-change's drop_swap, or a dump
 			err = st.vacate(h, t)
 		case ts.HasPrefix("DROP"):
