@@ -74,7 +74,7 @@ func (a *app) detachCommand() *cobra.Command {
 }
 
 func (a *app) detach(ctx context.Context, file *config.Pipeline, name string) ([]string, error) {
-	open, err := a.sourceOf(file, config.Copy{Name: name}, 1)
+	open, err := a.sourceOf(file, name, 1)
 	if err != nil {
 		return nil, usageError{err}
 	}

@@ -100,7 +100,7 @@ func copyOf(file *config.Pipeline, c config.Copy) *replicate.Copy {
 
 func (a *app) buildCopy(file *config.Pipeline, c config.Copy, threads int) (_ *pipelineCopy, err error) {
 	built := &pipelineCopy{Copy: copyOf(file, c)}
-	if built.openSource, err = a.sourceOf(file, c, threads); err != nil {
+	if built.openSource, err = a.sourceOf(file, c.Name, threads); err != nil {
 		return nil, err
 	}
 	if built.openSink, err = a.sinkOf(file, c); err != nil {

@@ -39,15 +39,18 @@ func (a *app) sinkOf(file *config.Pipeline, c config.Copy) (sinkOpener, error) {
 	return nil, fmt.Errorf("a %s:// copy is not supported; this instep copies to clickhouse://, postgres://, file:// and s3://", c.Target.Scheme)
 }
 
-// typingOf says how the engine that stores a copy types its columns.
+// typingOf says how a copy's types follow from its source's.
 func typingOf(file *config.Pipeline, c config.Copy) replicate.Typing {
+	fromMySQL := file.Source.Scheme == "mysql"
+	typing := replicate.Typing{Verbatim: !fromMySQL}
 	switch {
 	case isLake(c):
-		return lakesink.Typing
+		typing = lakesink.Typing
 	case c.Target.Scheme == "clickhouse":
-		return replicate.Typing{Digits: schema.MaxDecimalDigits, RefusesNullArrays: !c.EmptyNullArrays}
+		typing = replicate.Typing{Digits: schema.MaxDecimalDigits, RefusesNullArrays: !c.EmptyNullArrays}
 	}
-	return replicate.Typing{Verbatim: file.Source.Scheme != "mysql"}
+	typing.RefusesZeroDates = fromMySQL && !c.ZeroDatesAsNull
+	return typing
 }
 
 func (a *app) clickHouseSink(file *config.Pipeline, c config.Copy) (sinkOpener, error) {

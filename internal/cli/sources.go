@@ -15,12 +15,12 @@ import (
 type sourceOpener = func(context.Context) (sourceEngine, error)
 
 // sourceOf chooses the engine that reads a pipeline's source for one copy.
-func (a *app) sourceOf(file *config.Pipeline, c config.Copy, threads int) (open sourceOpener, err error) {
+func (a *app) sourceOf(file *config.Pipeline, copyName string, threads int) (open sourceOpener, err error) {
 	switch file.Source.Scheme {
 	case "postgres", "postgresql":
-		open, err = a.postgresSource(file, c.Name, threads)
+		open, err = a.postgresSource(file, copyName, threads)
 	case "mysql":
-		open, err = a.mySQLSource(file, c)
+		open, err = a.mySQLSource(file, copyName)
 	default:
 		err = fmt.Errorf("a %s:// source is not supported; this instep copies from postgres:// and mysql://", file.Source.Scheme)
 	}
@@ -39,13 +39,13 @@ func (a *app) postgresSource(file *config.Pipeline, copyName string, threads int
 	}, err
 }
 
-func (a *app) mySQLSource(file *config.Pipeline, c config.Copy) (sourceOpener, error) {
+func (a *app) mySQLSource(file *config.Pipeline, copyName string) (sourceOpener, error) {
 	if len(file.Publications) > 0 {
 		return nil, errors.New("a mysql:// source has no publications; choose its tables with tables")
 	}
 	address, err := mysql.ParseAddress(file.Source.Address)
 	return func(ctx context.Context) (sourceEngine, error) {
-		return mysqlsource.Open(ctx, mysqlsource.Config{Address: address, Pipeline: file.Name, Copy: c.Name, Patterns: file.Tables, ZeroDatesAsNull: c.ZeroDatesAsNull, Trace: a.trace()})
+		return mysqlsource.Open(ctx, mysqlsource.Config{Address: address, Pipeline: file.Name, Copy: copyName, Patterns: file.Tables, Trace: a.trace()})
 	}, err
 }
 

@@ -20,6 +20,8 @@ type Typing struct {
 	Rescales bool
 	// RefusesNullArrays says that the sink has no NULL array, and must not store an empty one for it.
 	RefusesNullArrays bool
+	// RefusesZeroDates says that the source has zero dates, which must not pass for its own NULLs.
+	RefusesZeroDates bool
 }
 
 // mapping numbers the rules by which a table's columns got their types. A table keeps its rules
@@ -27,7 +29,8 @@ type Typing struct {
 type mapping int
 
 const (
-	// firstMapping leaves numbers that no decimal type holds as text, and lets a NULL array be empty.
+	// firstMapping leaves numbers that no decimal type holds as text, and lets a NULL array be empty
+	// and a zero date be NULL.
 	firstMapping mapping = iota
 	currentMapping
 )
@@ -45,7 +48,7 @@ func (y Typing) typeOf(c schema.Column) schema.Type {
 	t, declared := c.Type, c.Declared()
 	switch {
 	case y.Verbatim:
-		t.Verbatim = t.Array || slices.Contains([]schema.Kind{schema.Decimal, schema.Date, schema.Timestamp, schema.Instant}, t.Kind)
+		t.Verbatim = t.Array || t.Kind == schema.Decimal || isDate(c)
 		return t
 	case y.Digits == 0 || declared.Kind != schema.Number && declared.Kind != schema.Decimal:
 		return t
@@ -72,6 +75,7 @@ func (y Typing) typed(masked *schema.Table, text marks) *schema.Table {
 	for i, c := range t.Columns {
 		if text[c.ID] == "" {
 			t.Columns[i].Type = y.typeOf(c)
+			t.Columns[i].RefusesZeroDates = y.RefusesZeroDates && isDate(c)
 		}
 	}
 	return &t
@@ -80,12 +84,18 @@ func (y Typing) typed(masked *schema.Table, text marks) *schema.Table {
 // outdated returns the copied columns of a source's table that the first mapping stores otherwise than the current one.
 func (y Typing) outdated(source *schema.Table, excluded, text marks) []schema.Column {
 	return slices.DeleteFunc(slices.Clone(source.Columns), func(c schema.Column) bool {
-		differs := y.typeOf(c) != y.under(firstMapping).typeOf(c) || y.RefusesNullArrays && mayBeNullArray(c)
+		differs := y.typeOf(c) != y.under(firstMapping).typeOf(c) || y.RefusesNullArrays && mayBeNullArray(c) || y.RefusesZeroDates && isNullableDate(c)
 		return !differs || excluded[c.ID] != "" || text[c.ID] != ""
 	})
 }
 
 func mayBeNullArray(c schema.Column) bool { return c.Type.Array && !c.NotNull }
+
+func isDate(c schema.Column) bool {
+	return c.Type.Kind == schema.Date || c.Type.Kind == schema.Timestamp || c.Type.Kind == schema.Instant
+}
+
+func isNullableDate(c schema.Column) bool { return isDate(c) && !c.NotNull && !c.Required }
 
 // mappingOf is the mapping that a stored table goes on with, given the source's present version of it or nil.
 func (y Typing) mappingOf(t *tableState, present *schema.Table) mapping {

@@ -21,10 +21,13 @@ func (c *Copy) CheckTypes(ctx context.Context) ([]check.Finding, error) {
 		findings = append(findings, check.Finding{Name: name, Optional: true, Problem: problem, Advice: advice})
 	}
 	for _, p := range prospects {
-		var numbers, emptied, refused []string
+		var numbers, dates, emptied, refused []string
 		for _, column := range p.outdated {
 			if c.Typing.RefusesNullArrays && mayBeNullArray(column) {
 				emptied = append(emptied, column.Name)
+			}
+			if c.Typing.RefusesZeroDates && isNullableDate(column) {
+				dates = append(dates, column.Name)
 			}
 			if c.Typing.typeOf(column) != column.Type {
 				numbers = append(numbers, column.Name)
@@ -38,6 +41,9 @@ func (c *Copy) CheckTypes(ctx context.Context) ([]check.Finding, error) {
 		resync := "run: instep resync PIPELINE " + p.Table.Name.String()
 		if numbers != nil {
 			warn("the copy still has the numbers of "+inColumns(p.Table, numbers)+" as text", "to make them decimals, "+resync+"; to keep the text, list them in text_columns")
+		}
+		if dates != nil {
+			warn("a zero date in "+inColumns(p.Table, dates)+" still reads as NULL", "to allow that, give the copy zero_dates: as_null; to have it stop the table, "+resync)
 		}
 		if emptied != nil {
 			warn("a NULL array in "+inColumns(p.Table, emptied)+" still reads as []", "to allow that, give the copy null_arrays: empty; to have it stop the table, "+resync)

@@ -74,6 +74,8 @@ func meanKept(from, to Column, evidence Evidence) Meaning {
 	switch {
 	case to.Formula != "" && to.Formula != from.Formula && !evidence.SameFormulas:
 		return Meaning{Reload, "has a new expression"}
+	case to.RefusesZeroDates && !from.RefusesZeroDates && !to.Required && from.Form == to.Form:
+		return Meaning{Reload, "may no longer have a zero date as NULL"}
 	case from.Type.sameValues(to.Type) && from.Form == to.Form:
 		return Meaning{Effect: Relabel}
 	case from.Type.FitsIn(to.Type) && from.Declared().FitsIn(to.Declared()):

@@ -47,6 +47,11 @@ type Column struct {
 	Form string `json:"form"`
 	// Number, if set, is the declared type of numbers that the source gives as Printed. It follows from Form.
 	Number Type `json:"number,omitzero"`
+	// Required says that a date column has no NULL in the source, so that in a copy NULL can only stand
+	// for a zero date. It is not compared.
+	Required bool `json:"required,omitempty"`
+	// RefusesZeroDates says that a zero date must not read as NULL where the source has NULLs of its own.
+	RefusesZeroDates bool `json:"refuses_zero_dates,omitempty"`
 	// Labels are the enum labels that values can hold, by an id that outlives their renaming.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Formula identifies the expression of a generated column.
@@ -87,7 +92,7 @@ func (t *Table) Equal(o *Table) bool {
 	return t.ID == o.ID && t.Name == o.Name && t.LastID == o.LastID && slices.Equal(t.Key, o.Key) &&
 		slices.EqualFunc(t.Columns, o.Columns, func(a, b Column) bool {
 			return a.ID == b.ID && a.Name == b.Name && a.Type == b.Type && a.NotNull == b.NotNull && a.Native == b.Native &&
-				a.Form == b.Form && a.Formula == b.Formula && a.Unlogged == b.Unlogged && maps.Equal(a.Labels, b.Labels)
+				a.Form == b.Form && a.Formula == b.Formula && a.Unlogged == b.Unlogged && a.RefusesZeroDates == b.RefusesZeroDates && maps.Equal(a.Labels, b.Labels)
 		})
 }
 

@@ -121,7 +121,8 @@ func (t *Table) Logical(id schema.TableID, name schema.Name) *schema.Table {
 	logical := &schema.Table{ID: id, Name: name, Key: t.Key, LastID: t.LastID}
 	for _, c := range t.Columns {
 		column := schema.Column{ID: c.ID, Name: c.Name, Type: c.Logical(), Native: c.String(), Form: c.form(),
-			NotNull: c.NotNull && (c.Family() != Date || slices.Contains(t.Key, c.ID))} // a zero date reads as NULL
+			Required: c.NotNull && c.Family() == Date,
+			NotNull:  c.NotNull && (c.Family() != Date || slices.Contains(t.Key, c.ID))} // a zero date reads as NULL
 		if c.Generated {
 			column.Formula = "generated"
 		}

@@ -37,7 +37,6 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (replicate
 func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *replicate.Start) (st *stream, from binlog.Start, err error) {
 	st = &stream{source: s, order: orderStride, layouts: map[uint64]*layout{}, inbox: newInbox(), nudges: make(chan struct{}, 1)}
 	st.row.encoder.Charsets = s.charsets
-	st.row.zeroDatesAsNull = s.ZeroDatesAsNull
 	if st.collations, err = s.collations(ctx); err != nil {
 		return nil, from, err
 	}

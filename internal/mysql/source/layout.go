@@ -156,7 +156,7 @@ func (d *rowDecoder) aim(l *layout, target *schema.Table) error {
 				return errors.New("the log has no labels for column " + c.Name)
 			}
 		}
-		codec := value.NewCodec(t, target, i).RefusingZeroDates(!l.table.shape.Columns[at].NotNull && !d.zeroDatesAsNull)
+		codec := value.NewCodec(t, target, i).RefusingZeroDates(c.RefusesZeroDates && !l.table.shape.Columns[at].NotNull)
 		l.places, l.codecs = append(l.places, at), append(l.codecs, codec)
 		if target.IsKey(c.ID) {
 			l.keys = append(l.keys, at)

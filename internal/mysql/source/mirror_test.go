@@ -93,7 +93,7 @@ func (m *mirror) follow(resume replicate.Resume) error {
 	}
 	address, err := mysql.ParseAddress(m.server.URL(m.database))
 	m.must(err)
-	m.source, err = Open(m.Context(), Config{Address: address, Pipeline: "p", Copy: "c", Patterns: replicate.Patterns{"t"}, ZeroDatesAsNull: true})
+	m.source, err = Open(m.Context(), Config{Address: address, Pipeline: "p", Copy: "c", Patterns: replicate.Patterns{"t"}})
 	m.must(err)
 	m.Cleanup(m.source.Close)
 	m.must(m.source.Lock(m.Context()))

@@ -17,9 +17,8 @@ import (
 
 // rowDecoder implements change.Decoder.
 type rowDecoder struct {
-	ctx             context.Context
-	encoder         value.Encoder
-	zeroDatesAsNull bool
+	ctx     context.Context
+	encoder value.Encoder
 	// lost is a failure to reach the server, which is not the table's fault.
 	lost error
 

@@ -144,7 +144,7 @@ func (sn *snapshot) match() {
 			return
 		}
 		codec := value.NewCodec(sn.live.Columns[at].Type, sn.table, i)
-		codecs = append(codecs, codec.RefusingZeroDates(!sn.live.Columns[at].NotNull && !sn.source.ZeroDatesAsNull))
+		codecs = append(codecs, codec.RefusingZeroDates(c.RefusesZeroDates && !sn.live.Columns[at].NotNull))
 	}
 	if slices.EqualFunc(sn.table.KeyIndexes(), live.KeyIndexes(), func(a, b int) bool { return sn.table.Columns[a].Name == live.Columns[b].Name }) {
 		sn.codecs = codecs

@@ -35,9 +35,7 @@ type Config struct {
 	Address        mysql.Address
 	Pipeline, Copy string
 	Patterns       replicate.Patterns
-	// ZeroDatesAsNull lets a zero date be NULL in a nullable column too.
-	ZeroDatesAsNull bool
-	Trace           func(sql string)
+	Trace          func(sql string)
 }
 
 // Source implements replicate.Source.
