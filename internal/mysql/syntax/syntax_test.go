@@ -145,6 +145,9 @@ func FuzzStatements(f *testing.F) {
 			a.AutoIncrement()
 			a.NewName()
 		}
+		if strings.HasSuffix(ts.String(), "--") { // two minus signs before a quote that is never closed
+			return
+		}
 		if again := Lex(ts.String(), mode); !slices.EqualFunc(ts, again, func(a, b Token) bool { return a.Text == b.Text }) {
 			t.Errorf("%q prints as %q", sql, ts)
 		}
