@@ -11,7 +11,7 @@ import (
 // EndsInside implements migrate.Enclosure. ClickHouse has no routines with statements in them.
 func (d *Database) EndsInside(_ context.Context, sql string) (bool, error) {
 	tokens, unclosed := syntax.Lex(sql)
-	return unclosed != nil || slices.ContainsFunc(tokens, opensHeredoc), nil
+	return unclosed != nil || slices.ContainsFunc(tokens, opensHeredoc), nil //nolint:nilerr // the lexer fails only at a quote or comment with no end
 }
 
 // opensHeredoc reports whether a token begins with $tag$. The lexer takes that for a word if it finds no end.
