@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -23,6 +24,9 @@ func registerListen(cmd *cobra.Command, address *string) {
 func serveMetrics(ctx context.Context, address string, metrics []prometheus.Collector, problems func() []string) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
+	}
+	if strings.ContainsAny(address, "=@/ ") { // it may have a password, which the error would show in pieces
+		return nil, usageError{errors.New("--listen takes a host and a port, as in 127.0.0.1:9187")}
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {

@@ -108,6 +108,9 @@ func secretsIn(args []string) *strings.Replacer {
 			for _, spelling := range []string{secret, inQuotes(secret), inQuotes(inQuotes(secret))} {
 				pairs = append(pairs, before+spelling+after, before+hidden+after)
 			}
+			if start, _, split := strings.Cut(secret, ","); split && start != "" { // as a flag that takes a list does
+				pairs = append(pairs, before+start, before+hidden)
+			}
 		}
 	}
 	return strings.NewReplacer(pairs...)

@@ -38,7 +38,7 @@ func (a Address) connect(ctx context.Context) (*connection, error) {
 	c := &connection{address: a, name: "instep " + rand.Text()[:12]}
 	options.ClientName = c.name
 	if c.Client, err = ch.Connect(ctx, counted{stream, &c.received}, options); err != nil {
-		watched.Close()
+		_ = watched.Close() // it has failed already
 		return nil, err
 	}
 	watched.Identify(c)
@@ -75,8 +75,8 @@ func (c *connection) Probe(ctx context.Context, end bool) liveness.State {
 	switch {
 	case err == nil:
 		return state
-	case ch.IsException(err):
-		return liveness.Unknown
+	case ch.IsException(err): // such as the lack of a grant on system.processes
+		return liveness.Hidden
 	}
 	return liveness.Unreachable
 }
@@ -91,7 +91,7 @@ func (c *connection) probe(ctx context.Context, end bool) (liveness.State, error
 	}
 	defer func() { _ = client.Close() }() // the answer is in
 	if client.ServerInfo().DisplayName != c.ServerInfo().DisplayName {
-		return liveness.Unknown, nil // a load balancer has chosen another server
+		return liveness.Hidden, nil // a load balancer has chosen another server
 	}
 	ours := "user = currentUser() AND endsWith(client_name, " + Literal(c.name) + ")"
 	var sent proto.ColUInt64

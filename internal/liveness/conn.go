@@ -131,9 +131,11 @@ func (c *Conn) Close() (err error) {
 func (c *Conn) watch() {
 	var signs int64
 	var quiet, struck int
+	var hidden time.Duration // in silence
 	for c.sleep() {
 		if now := c.signs.Load(); now != signs {
-			signs, quiet, struck = now, 0, 0
+			signs = now
+			quiet, struck, hidden = 0, 0, 0
 			c.silent.Store(false)
 			continue
 		}
@@ -157,7 +159,13 @@ func (c *Conn) watch() {
 		}
 		switch {
 		case state == Working || state == Unknown:
+			quiet, struck, hidden = 0, 0, 0
+		case state == Hidden:
+			hidden += time.Duration(quiet) * c.watcher.period()
 			quiet, struck = 0, 0
+			if hidden >= hiddenAfter*Period {
+				c.condemn(c)
+			}
 		case struck < strikes || c.signs.Load() != signs:
 		case state == Unreachable:
 			c.condemn(c.watcher.all()...)

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strings"
 	"testing"
@@ -282,6 +283,24 @@ func TestClickHouse(t *testing.T) {
 			}})
 		})
 	})
+}
+
+type hiddenSession struct{}
+
+func (hiddenSession) Probe(context.Context, bool) liveness.State { return liveness.Hidden }
+
+func TestWaitForAHiddenSessionEnds(t *testing.T) {
+	t.Parallel()
+	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
+	defer func() { _ = listener.Close() }()
+	conn := new(liveness.Watcher).Watch(must(new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String()))(t))
+	defer func() { _ = conn.Close() }()
+	conn.Identify(hiddenSession{})
+	began := time.Now()
+	must(0, conn.SetReadDeadline(began.Add(2*patience)))(t)
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, liveness.ErrSilent) || time.Since(began) < slow*time.Second {
+		t.Fatalf("got %v after %s", err, time.Since(began))
+	}
 }
 
 // trickle passes on 64 kB each tenth of a second.

@@ -33,6 +33,8 @@ const (
 	strikes = 3
 	// blindAfter is the silence that condemns a connection about which no server can be asked.
 	blindAfter = 8
+	// hiddenAfter is the silence that condemns a connection whose session stays hidden: two minutes.
+	hiddenAfter = 30
 	// alertFor is how long after a verdict the other connections are suspect, and are looked at alertPace times as often.
 	alertFor  = 15
 	alertPace = 8
@@ -52,6 +54,8 @@ const (
 	Unreachable State = iota
 	// Unknown means that it answered and could not tell, as when it has no connection to spare.
 	Unknown
+	// Hidden means that it does not show the session, and may never. Such a wait has an end.
+	Hidden
 	// Working includes waiting for a lock.
 	Working
 	// Idle means that the session waits for its client to send or to receive.
@@ -140,7 +144,7 @@ func (w *Watcher) answers() bool {
 // reap ends the session of a connection whose closing may not have reached the server.
 func (w *Watcher) reap(session Session) {
 	for deadline := time.Now().Add(reapFor * Period); time.Now().Before(deadline); time.Sleep(w.period()) {
-		if w.probe(session, true) == Gone {
+		if state := w.probe(session, true); state == Gone || state == Hidden {
 			return
 		}
 	}

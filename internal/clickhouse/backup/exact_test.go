@@ -249,6 +249,7 @@ func TestUnrepeatableMutations(t *testing.T) {
 	if text, err := os.ReadFile(w.glob("backups/waited~*")[0]); err != nil || strings.Contains(string(text), "a key of") {
 		t.Fatalf("the manifest has the key, or %v", err)
 	}
+	w.settle("a")
 	w.sql("DROP TABLE $db.z")
 	w.restore("b")
 	w.same("a")

@@ -29,27 +29,29 @@ func Watch(config *pgconn.Config) {
 	}
 	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		// Behind a pooler, the process id that came with the handshake is not the server's.
-		results, err := conn.Exec(ctx, "SELECT pg_catalog.pg_backend_pid(), extract(epoch FROM pg_catalog.clock_timestamp())").ReadAll()
+		results, err := conn.Exec(ctx, identitySQL).ReadAll()
 		if err != nil {
 			return err
 		}
 		row := results[0].Rows[0]
-		liveness.Beneath(conn.Conn()).Identify(backend{config: plain, pid: row[0], seen: row[1]})
+		liveness.Beneath(conn.Conn()).Identify(backend{config: plain, pid: row[0], seen: row[1], serverStart: row[2]})
 		return nil
 	}
 }
 
-// backend is a server process. One with its id that began after it was seen is another.
+const identitySQL = "SELECT pg_catalog.pg_backend_pid(), extract(epoch FROM pg_catalog.clock_timestamp()), extract(epoch FROM pg_catalog.pg_postmaster_start_time())"
+
+// backend is a server process. One with its id is another if it began after this was seen, or on another server.
 type backend struct {
-	config    *pgconn.Config
-	pid, seen []byte
+	config                 *pgconn.Config
+	pid, seen, serverStart []byte
 }
 
 // A WAL sender that waits for WAL answers its client at once, so its silence is not that of work.
 const probeSQL = `
 	SELECT idle, CASE WHEN idle AND $3::bool THEN pg_terminate_backend(pid) END
 	FROM pg_stat_activity, coalesce(wait_event IN ('ClientRead', 'ClientWrite') OR wait_event LIKE 'WalSender%' AND query LIKE 'START\_REPLICATION%', false) idle
-	WHERE pid = $1::int AND extract(epoch FROM backend_start) <= $2::numeric`
+	WHERE pid = $1::int AND extract(epoch FROM backend_start) <= $2::numeric AND extract(epoch FROM pg_postmaster_start_time()) = $4::numeric`
 
 func (b backend) Probe(ctx context.Context, end bool) liveness.State {
 	rows, err := b.query(ctx, end)
@@ -81,6 +83,6 @@ func (b backend) query(ctx context.Context, end bool) ([][][]byte, error) {
 	if end {
 		ends = []byte("t")
 	}
-	result := conn.ExecParams(ctx, probeSQL, [][]byte{b.pid, b.seen, ends}, nil, nil, nil).Read()
+	result := conn.ExecParams(ctx, probeSQL, [][]byte{b.pid, b.seen, ends, b.serverStart}, nil, nil, nil).Read()
 	return result.Rows, result.Err
 }
