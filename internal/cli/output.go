@@ -41,7 +41,7 @@ func (o *output) Write(p []byte) (int, error) {
 	text := string(o.held) + string(p)
 	whole := wholeCharacters(text)
 	o.held = []byte(text[whole:])
-	shown := urlPassword.ReplaceAllString(o.secrets.Replace(text[:whole]), "${1}"+hidden+"@")
+	shown := urlPassword.ReplaceAllStringFunc(o.secrets.Replace(text[:whole]), hidePassword)
 	if _, err := io.WriteString(o.to, printable(shown)); err != nil {
 		return 0, err
 	}
@@ -82,6 +82,14 @@ const hidden = "***"
 
 // urlPassword finds the password of any URL, such as one that a server quotes from a file given by mistake.
 var urlPassword = regexp.MustCompile(`(://[^\s:/@"]*:)[^\s/@"]+@`)
+
+// hidePassword takes a match of urlPassword. It spares the form that instep's own messages show.
+func hidePassword(match string) string {
+	if match == "://user:password@" {
+		return match
+	}
+	return urlPassword.ReplaceAllString(match, "${1}"+hidden+"@")
+}
 
 // argumentSecrets find what may be a password in an argument, however malformed that is. Each has three
 // parts: what comes before it, the password, and what comes after.

@@ -237,7 +237,10 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 		if a.opts.handover != nil {
 			*a.opts.handover = job.Controls()
 		}
-		return finish(ctx, db, script, job)
+		if err := finish(ctx, db, script, job); err != nil || job.Damage == "" {
+			return err
+		}
+		return cause // which explains the flaw
 	}
 	marks, err := script.Marks(ctx, run.Done)
 	if err == nil {

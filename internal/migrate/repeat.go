@@ -14,6 +14,8 @@ type Effect struct {
 	Defines bool
 	// Unseen says that it does something which Marks do not describe, as DML and GRANT do.
 	Unseen bool
+	// Opaque says that it runs code, which may change tables that Marks do not cover.
+	Opaque bool
 	// Converts says that it would compute a column's values from themselves once more.
 	Converts bool
 	// Resets says that it clears away objects which the script may then make anew.
@@ -26,7 +28,7 @@ type Effect struct {
 
 // summary is the Effect of several statements.
 type summary struct {
-	defines, converts bool
+	defines, converts, opaque bool
 	// shown says that unchanged Marks prove that there is nothing to do. Either they describe all
 	// that the statements do, or they hold an object at which a second run would fail.
 	shown bool
@@ -42,6 +44,7 @@ func summarize(script Script, from, to int) summary {
 		e := script.Effect(i)
 		s.defines = s.defines || e.Defines
 		s.converts = s.converts || e.Converts
+		s.opaque = s.opaque || e.Opaque
 		unseen = unseen || e.Unseen
 		resets = resets || e.Resets
 		once = once || len(e.Adds) > 0 && !e.Guarded
@@ -82,7 +85,7 @@ func afterFinished(ctx context.Context, db Database, script Script, fresh *Run) 
 		}
 		effect, unchanged := summarize(script, 0, i+1), marks.Equal(run.Marks)
 		switch {
-		case run.Marks.AllGone(marks), !unchanged && effect.repeatable:
+		case run.Marks.AllGone(marks) && !effect.opaque, !unchanged && effect.repeatable:
 			continue // it is a new job
 		case run.ID != fresh.ID && (unchanged || !effect.defines):
 			fresh.Position = run.Position

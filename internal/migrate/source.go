@@ -32,6 +32,7 @@ var directions = []direction{
 	{"goose", "--+gooseup", "--+goosedown"},
 	{"dbmate", "--migrate:up", "--migrate:down"},
 	{"sql-migrate", "--+migrateup", "--+migratedown"},
+	{"node-pg-migrate", "--upmigration", "--downmigration"},
 	{"Play", "--!ups", "--!downs"},
 	{"Play", "#---!ups", "#---!downs"},
 	{"MyBatis", "", "--//@undo"},
@@ -74,7 +75,7 @@ func upParts(ctx context.Context, db Enclosure, sources []Source) (_ []Source, n
 				}
 			}
 		}
-		if r.firstDown > 0 && r.marked.up != "" && !r.sawUp {
+		if r.skippedCode && r.marked.up != "" && !r.sawUp {
 			return nil, nil, fmt.Errorf("%s:%d: this begins a down part for %s, and no line marks an up part\n"+
 				"  mark the up part as %[3]s wants it; if this is a plain comment, reword it", source.Name, r.firstDown, r.marked.tool)
 		}
@@ -96,6 +97,7 @@ type partReader struct {
 	number int
 
 	down, sawUp bool
+	skippedCode bool      // a down part has had more than comments
 	firstDown   int       // a line's number, or 0
 	marked      direction // by that line
 }
@@ -142,6 +144,8 @@ func (r *partReader) endsInside(ctx context.Context) (bool, error) {
 func (r *partReader) add(line string) {
 	r.since.WriteString(line)
 	if r.down {
+		text := strings.TrimSpace(line)
+		r.skippedCode = r.skippedCode || text != "" && !strings.HasPrefix(text, "--") && !strings.HasPrefix(text, "#")
 		line = lineFeedOf(line)
 	}
 	r.kept.WriteString(line)

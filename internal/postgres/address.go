@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -94,7 +95,9 @@ func parseConfig(address string) (*pgxpool.Config, error) {
 		return nil, form
 	}
 	for name := range c.RuntimeParams {
-		if !settingName.MatchString(name) {
+		// Another driver's Host=...;Password=... would reach the default server, as a setting.
+		foreign := slices.Contains([]string{"host", "server", "user", "username", "password", "database"}, strings.ToLower(name))
+		if foreign || !settingName.MatchString(name) {
 			return nil, form
 		}
 	}

@@ -24,9 +24,12 @@ type renamedCheck struct {
 
 // temporaryCheckNames begin with the real ones, since the application may meet them in an error.
 func (s *rebuildState) temporaryCheckNames() (renamed []renamedCheck) {
-	shared := s.sharedChecks()
+	if len(s.sharedChecks()) == 0 {
+		return nil
+	}
+	// A check that the change adds gets one too, or the second rebuild could not have it on both tables.
 	for i, check := range s.After.Definition.Checks {
-		if slices.ContainsFunc(shared, func(old syntax.Item) bool { return strings.EqualFold(old.Name, check.Name) }) {
+		if automatic := renamedWith(check.Name, "_chk_", s.Before.Name, s.Shadow) != check.Name; !automatic {
 			renamed = append(renamed, renamedCheck{check.Name, shortened(check.Name, 40) + "_" + s.standIn('n', i)})
 		}
 	}

@@ -16,7 +16,7 @@ func (s *script) Effect(i int) migrate.Effect {
 		return migrate.Effect{}
 	case syntax.DDL:
 	default:
-		return migrate.Effect{Unseen: true}
+		return migrate.Effect{Unseen: true, Opaque: syntax.IsCall(u.parts[0].tokens())}
 	}
 	ts := u.parts[0].tokens()
 	if u.alter != nil {
@@ -56,7 +56,7 @@ func effectOfAlter(a *syntax.Alter) migrate.Effect {
 			e.Drops, e.Adds = append(e.Drops, column(c.Name)), append(e.Adds, column(c.NewName))
 		case c.Action == syntax.DropColumn:
 			e.Drops = append(e.Drops, column(c.Name))
-		case ts.At(0).IsAny("FORCE", "ORDER", "AUTO_INCREMENT", "TRUNCATE", "EXCHANGE", "REBUILD", "OPTIMIZE", "ANALYZE", "CHECK", "REPAIR", "DISCARD", "IMPORT"):
+		case ts.At(0).IsAny("FORCE", "ENGINE", "ORDER", "AUTO_INCREMENT", "TRUNCATE", "EXCHANGE", "REBUILD", "OPTIMIZE", "ANALYZE", "CHECK", "REPAIR", "DISCARD", "IMPORT"):
 			e.Unseen = true
 		case addsColumn(ts):
 			e.Adds = append(e.Adds, column(ts[1:].Skip("COLUMN").Skip("IF", "NOT", "EXISTS").Skip("(").At(0).Value()))

@@ -231,7 +231,13 @@ func (j *journal) update(ctx context.Context, id string, next func(stored *migra
 	if err := mysql.Run(ctx, conn, fmt.Sprintf("SET wait_timeout = %d; START TRANSACTION", updateTimeout)); err != nil {
 		return err
 	}
-	rows, err := conn.Query(ctx, "SELECT status, hold, paused, aborted FROM instep.apply_runs"+whereRun(id)+" FOR UPDATE")
+	// Locking a row that is missing would lock its gap, and two new runs would deadlock on their inserts.
+	// Only the holder of a run's claim makes its row.
+	query := "SELECT status, hold, paused, aborted FROM instep.apply_runs" + whereRun(id)
+	rows, err := conn.Query(ctx, query)
+	if err == nil && len(rows) > 0 {
+		rows, err = conn.Query(ctx, query+" FOR UPDATE")
+	}
 	if err != nil {
 		return err
 	}

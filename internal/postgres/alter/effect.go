@@ -52,6 +52,7 @@ func addEffect(e *migrate.Effect, p part) {
 		}
 	case n.GetIndexStmt() == nil && n.GetViewStmt() == nil && n.GetCreateTrigStmt() == nil:
 		e.Unseen = true
+		e.Opaque = e.Opaque || p.Opaque()
 		return
 	}
 	e.Defines = true

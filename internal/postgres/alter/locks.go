@@ -116,15 +116,26 @@ func (a *attempt) run(ctx context.Context, statements ...string) error {
 	a.record(statements...)
 	for _, sql := range statements {
 		left := max(time.Until(a.deadline), a.budget/4, time.Millisecond)
-		if err := postgres.ExecAll(ctx, a, limited(fmt.Sprintf("SET LOCAL lock_timeout = %d; %s", left.Milliseconds(), sql))); err != nil {
+		if err := a.send(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; %s", left.Milliseconds(), sql)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// limited follows a statement with our limit on silence, which it may have reset, as pg_dump's output does.
-func limited(sql string) string { return sql + "\n; " + silenceLimit(frozenAfter) }
+// slowestUpload, in bytes a second, is the slowest link over which a long statement arrives in time.
+const slowestUpload = 64 << 10
+
+// send runs a statement, and then sets our limit on silence, which it may have reset as pg_dump's output
+// does. The server counts the time for which a statement is arriving as silence.
+func (a *attempt) send(ctx context.Context, sql string) error {
+	if upload := time.Duration(len(sql)/slowestUpload) * time.Second; upload > 0 {
+		if err := postgres.ExecAll(ctx, a, silenceLimit(frozenAfter+upload)); err != nil {
+			return err
+		}
+	}
+	return postgres.ExecAll(ctx, a, sql+"\n; "+silenceLimit(frozenAfter))
+}
 
 // start sets the deadline. A waiting session looks for a deadlock once, after deadlock_timeout, and
 // is the victim if it finds one. So the attempt is put off if that moment could fall within it.
@@ -148,7 +159,7 @@ func (a *attempt) start(ctx context.Context) error {
 func (a *attempt) runPart(ctx context.Context, p part) (err error) {
 	if kind := p.Kind(); a.deadline.IsZero() && (kind == syntax.Setting || kind == syntax.Data && p.Node.GetDoStmt() == nil && p.Node.GetCallStmt() == nil) {
 		a.record(p.SQL)
-		err = postgres.ExecAll(ctx, a, limited(p.SQL))
+		err = a.send(ctx, p.SQL)
 	} else {
 		err = a.run(ctx, p.SQL)
 	}

@@ -30,6 +30,8 @@ type unit struct {
 	begin string
 	// joined says that it is in one transaction with the next, unless --split is given.
 	joined bool
+	// newSession says that the temporary tables of earlier units are gone.
+	newSession bool
 }
 
 type part struct {
@@ -56,6 +58,7 @@ func (s *Server) load(ctx context.Context, sources []migrate.Source) (*script, e
 			return nil, err
 		}
 		for i, u := range units {
+			u.newSession = source.NewSession && i == 0
 			var shown []string
 			for _, p := range u.parts {
 				fmt.Fprint(digest, p.Essence, ";")

@@ -19,11 +19,17 @@ func (sc *script) checkTemporaries(split bool) error {
 	madeAt := map[string]string{}
 	for from := 0; from < len(sc.units); {
 		t := sc.transaction(from, split)
+		if sc.units[from].newSession {
+			clear(madeAt)
+		}
 		made := map[string]string{}
 		for _, p := range t.parts {
 			if created := temporaryOf(p); created != nil {
 				made[created.Relname] = p.origin
 				delete(madeAt, created.Relname)
+				if dropsOnCommit(p) {
+					delete(made, created.Relname)
+				}
 			}
 			for _, dropped := range p.Dropped() {
 				delete(made, dropped.Relname)
@@ -31,7 +37,11 @@ func (sc *script) checkTemporaries(split bool) error {
 			if len(madeAt) == 0 {
 				continue
 			}
+			expressions := syntax.Find[*pg.CommonTableExpr](p.Node)
 			for _, table := range slices.Concat(syntax.Find[*pg.RangeVar](p.Node), p.Dropped()) {
+				if slices.ContainsFunc(expressions, func(e *pg.CommonTableExpr) bool { return e.Ctename == table.Relname }) {
+					continue
+				}
 				if origin, lost := madeAt[table.Relname]; lost && (table.Schemaname == "" || table.Schemaname == "pg_temp") {
 					return fmt.Errorf("%s: the temporary table %s from %s ends with its transaction\n  make it an ordinary table", p.origin, table.Relname, origin)
 				}
@@ -51,4 +61,10 @@ func temporaryOf(p part) *pg.RangeVar {
 		}
 	}
 	return nil
+}
+
+// dropsOnCommit reports whether a temporary table would not outlast its transaction in any client.
+func dropsOnCommit(p part) bool {
+	const drop = pg.OnCommitAction_ONCOMMIT_DROP
+	return p.Node.GetCreateStmt().GetOncommit() == drop || p.Node.GetCreateTableAsStmt().GetInto().GetOnCommit() == drop
 }
