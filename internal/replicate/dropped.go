@@ -30,31 +30,19 @@ type droppedTables map[string]*droppedTable
 func (ds droppedTables) adopt(stored []*Generation, exclude []string) {
 	for _, g := range stored {
 		name := g.Table.Name
-		asBefore := renamed(g, g.Dropped.Name)
+		asBefore := g.Renamed(g.Dropped.Name)
 		less := withoutExcluded(asBefore, marks{}.update(exclude, asBefore.Table))
-		ds[name.Table] = &droppedTable{id: droppedID(name), shown: renamed(less, name), unsaved: true}
+		ds[name.Table] = &droppedTable{id: droppedID(name), shown: less.Renamed(name), unsaved: true}
 	}
 }
 
 func droppedID(name schema.Name) schema.TableID { return schema.TableID(droppedPrefix + name.Table) }
 
-// renamed returns nil for nil.
-func renamed(g *Generation, name schema.Name) *Generation {
-	if g == nil {
-		return nil
-	}
-	next := *g
-	table := *g.Table
-	table.Name = name
-	next.Table = &table
-	return &next
-}
-
 // add sets a table aside, and returns its name there. Either generation may be nil.
 func (ds droppedTables) add(ctx context.Context, sink Sink, name schema.Name, shown, live *Generation) (schema.Name, error) {
 	dropped := &schema.Dropped{Name: name, At: time.Now().UTC()}
 	aside := dropped.NewName()
-	d := &droppedTable{id: droppedID(aside), shown: renamed(shown, aside), final: renamed(live, aside), unsaved: true}
+	d := &droppedTable{id: droppedID(aside), shown: shown.Renamed(aside), final: live.Renamed(aside), unsaved: true}
 	for _, g := range []*Generation{d.shown, d.final} {
 		if g != nil {
 			g.Dropped = dropped

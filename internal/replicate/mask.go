@@ -127,7 +127,7 @@ func (f *follower) restyled(t *table, g *Generation) *Generation {
 		afresh.Excluded = nil // a column may have been let in again
 		g = &afresh
 	}
-	return renamed(withoutExcluded(g, excluded), t.name())
+	return withoutExcluded(g, excluded).Renamed(t.name())
 }
 
 // withoutExcluded returns a generation less some columns, or nil if that leaves it none. The key

@@ -107,3 +107,15 @@ type Generation struct {
 	// RefusesNullArrays says that a sink with NoNullArrays must return a Fault for one.
 	RefusesNullArrays bool `json:"refuses_null_arrays,omitempty"`
 }
+
+// Renamed returns the generation under another name of its table, or nil for nil.
+func (g *Generation) Renamed(name schema.Name) *Generation {
+	if g == nil {
+		return nil
+	}
+	next := *g
+	table := *g.Table
+	table.Name = name
+	next.Table = &table
+	return &next
+}

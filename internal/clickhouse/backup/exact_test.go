@@ -243,7 +243,8 @@ func TestUnrepeatableMutations(t *testing.T) {
 	waiting := CreateOptions{Options: w.options(), MutationWait: time.Minute}
 	waiting.Warn = func(string) { w.sql("SYSTEM START MERGES $db.a") }
 	created, err := w.store.Create(t.Context(), w.at(w.db), "waited", waiting)
-	if w.must(err); created.Mutations != 0 {
+	w.must(err)
+	if created.Mutations != 0 {
 		t.Fatalf("%d mutations were saved", created.Mutations)
 	}
 	if text, err := os.ReadFile(w.glob("backups/waited~*")[0]); err != nil || strings.Contains(string(text), "a key of") {

@@ -184,7 +184,8 @@ func TestWhatCannotBeSaved(t *testing.T) {
 	w.warnings = nil
 
 	created, err := w.tryCreate("b", rest)
-	if w.must(err); !created.Partial {
+	w.must(err)
+	if !created.Partial {
 		t.Fatal("it is listed as whole")
 	}
 	w.warned("$db.d has a password")

@@ -75,10 +75,7 @@ func (s *Sink) showAgain(ctx context.Context, name schema.Name, generations []*r
 	if last == nil || err != nil || view.exists {
 		return blame(err)
 	}
-	g, table := *last, *last.Table
-	table.Name = name
-	g.Table = &table
-	return s.Show(ctx, &g)
+	return s.Show(ctx, last.Renamed(name))
 }
 
 func (s *Sink) sweep(ctx context.Context, o *object, users []*replicate.Generation, excluded map[origin]bool) error {
