@@ -143,6 +143,9 @@ func (v *pass) fault(ctx context.Context, differing []Key, key Key) error {
 	if _, err := v.session.Replay(ctx, differing, Range{}); err != nil {
 		return err
 	}
-	return fmt.Errorf("row %s differs between the table and its shadow, and no logged write explains it\n"+
-		"  something writes to one of them with logging switched off; stop it, or run the command again with --capture triggers", v.shadow.Describe(ctx, key))
+	advice := "something writes to the shadow, or to the table without firing its triggers; stop it, and run the same command again"
+	if v.traits.MissesUnlogged {
+		advice = "something writes to one of them with logging switched off; stop it, or run the command again with --capture triggers"
+	}
+	return fmt.Errorf("row %s differs between the table and its shadow, and no logged write explains it\n  %s", v.shadow.Describe(ctx, key), advice)
 }

@@ -107,7 +107,7 @@ func same(a, b string, c mysql.Column) string {
 	switch c.Family() {
 	case mysql.Text, mysql.Other:
 		return "CAST(" + a + " AS BINARY) <=> CAST(" + b + " AS BINARY)"
-	case mysql.Enum:
+	case mysql.Enum, mysql.Year: // MariaDB finds a YEAR unequal to itself once it has put a key's constant in for it
 		return "CAST(" + a + " AS UNSIGNED) <=> CAST(" + b + " AS UNSIGNED)"
 	default:
 		return a + " <=> " + b
