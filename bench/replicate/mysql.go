@@ -86,13 +86,13 @@ func lastLog(ctx context.Context, db *sql.DB) (file string, err error) {
 	return file, err
 }
 
-// discardLog has mysqlbinlog read the log from a file on, without TLS as instep does. It decodes no row.
+// discardLog has mysqlbinlog read the log from a file on, over TLS as instep does. It decodes no row.
 func discardLog(ctx context.Context, server *testdb.MySQL, file string) (harness.Usage, error) {
 	program, err := server.Tool("mysqlbinlog")
 	if err != nil {
 		return harness.Usage{}, err
 	}
 	host, port, _ := net.SplitHostPort(server.Addr)
-	return harness.Run(exec.CommandContext(ctx, program, "--no-defaults", "--read-from-remote-server", "--to-last-log", "--ssl-mode=DISABLED",
+	return harness.Run(exec.CommandContext(ctx, program, "--no-defaults", "--read-from-remote-server", "--to-last-log",
 		"--host="+host, "--port="+port, "--user=root", "--result-file="+os.DevNull, file))
 }
