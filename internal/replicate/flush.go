@@ -13,7 +13,6 @@ import (
 type writing struct {
 	shares []share
 	done   chan struct{}
-	err    error // that kept all of them from being written
 }
 
 // share is one table's part of a writing.
@@ -36,6 +35,11 @@ func (f *follower) flush() error {
 
 // beginFlush starts writing the pending rows, and lets the stream go on meanwhile.
 func (f *follower) beginFlush() error {
+	if f.unwritten != nil && !f.traits.Atomic { // while the last rows are still on their way
+		if err := f.frontier.advance(f.ctx, f.sink, f.checkpoint.Era, f.stream.Delivered()); err != nil {
+			return err
+		}
+	}
 	if err := f.endFlush(); err != nil {
 		return err
 	}
@@ -52,17 +56,8 @@ func (f *follower) beginFlush() error {
 		t.pending = pending{}
 	}
 	f.writing, f.unwritten, f.unwrittenSize = w, nil, 0
-	var intent Records
-	if !f.traits.Atomic {
-		intent = f.frontier.advance(f.checkpoint.Era, f.stream.Delivered())
-	}
 	f.tasks.Go(func() {
 		defer close(w.done)
-		if intent != nil {
-			if w.err = f.sink.Commit(f.ctx, intent); w.err != nil {
-				return
-			}
-		}
 		var group errgroup.Group
 		group.SetLimit(writers)
 		for i := range w.shares {
@@ -84,9 +79,6 @@ func (f *follower) endFlush() error {
 	}
 	<-w.done
 	f.writing, f.spares = nil, nil
-	if w.err != nil {
-		return w.err
-	}
 	for _, s := range w.shares {
 		if err := f.blame(s.table, s.err); err != nil {
 			return err

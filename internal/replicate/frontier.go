@@ -26,15 +26,15 @@ func (fr *frontier) beyond(c checkpoint) *change.Position {
 	return fr.Position
 }
 
-// advance returns the records that must be stored before the rows up to a position are written, or
-// nil. It never goes back, since a replay is behind what the last process wrote.
-func (fr *frontier) advance(era uint64, to change.Position) Records {
+// advance comes before the rows up to a position are written. It never goes back, since a replay is
+// behind what the last process wrote.
+func (fr *frontier) advance(ctx context.Context, sink Sink, era uint64, to change.Position) error {
 	if fr.Position != nil && fr.Era == era && to.Order <= fr.Position.Order {
 		return nil
 	}
 	fr.Era = era
 	fr.Position = &to
-	return Records{frontierKey: encode(fr)}
+	return sink.Commit(ctx, Records{frontierKey: encode(fr)})
 }
 
 // noteReread comes before a table gets rows that were read from the source.
