@@ -41,9 +41,12 @@ func (f *follower) traceFrom(t *table, s *suspicion) error {
 		if updated {
 			f.suspect(c.table, c.link, false)
 		}
+		// A child that was read ahead of the stream may hold values that this table has since
+		// left behind, and that its copy never had. So its rows do not lead to that child.
+		ahead := updated && (len(c.table.rereads) > 0 || c.table.Phase != Streaming)
 		switch {
 		case !deleted && !updated:
-		case known && c.places(t.Live.Table) != nil:
+		case known && !ahead && c.places(t.Live.Table) != nil:
 			told, places = append(told, c), append(places, c.places(t.Live.Table))
 		default:
 			f.suspectValues(c.table, c.link, nil)
