@@ -114,10 +114,13 @@ func applies(line string, plan itinerary) (rest string, met bool) {
 }
 
 func sections(text string, plan itinerary) map[string][]string {
-	all, name, wanted := map[string][]string{}, "", false
+	all := map[string][]string{}
+	name := ""
+	wanted := false
 	for line := range strings.Lines(text) {
 		if heading, ok := strings.CutPrefix(line, "## "); ok {
-			if name, wanted = applies(strings.TrimSpace(heading), plan); wanted && all[name] == nil {
+			name, wanted = applies(strings.TrimSpace(heading), plan)
+			if wanted && all[name] == nil {
 				all[name] = []string{}
 			}
 		} else if line, met := applies(strings.TrimSpace(line), plan); wanted && met && line != "" {
@@ -240,7 +243,8 @@ func (c *changeCase) run() error {
 	}
 	for _, name := range c.copies() {
 		output, err := c.killAtEveryStep(name)
-		if outputs["killed"] += output; err != nil {
+		outputs["killed"] += output
+		if err != nil {
 			return fmt.Errorf("killed: %w\n%s", err, output)
 		}
 	}
@@ -255,7 +259,8 @@ func (c *changeCase) killAtEveryStep(name string) (output string, err error) {
 			return output, err
 		}
 		status, err := p.wait()
-		switch output += p.String(); {
+		output += p.String()
+		switch {
 		case err != nil:
 			return output, err
 		case status == 0 && (kills+1)*c.striker.stride < 3:

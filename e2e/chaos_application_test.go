@@ -72,7 +72,8 @@ func (a *application) start() {
 }
 
 func (a *application) close() error {
-	if a.resume(); a.stop != nil {
+	a.resume()
+	if a.stop != nil {
 		a.stop()
 	}
 	a.writers.Wait()

@@ -106,7 +106,8 @@ func (a *author) strikeRun(packets int) {
 		return
 	}
 	a.say("sigkill run %d", a.between(1, packets))
-	if a.running = false; a.chance(70) {
+	a.running = false
+	if a.chance(70) {
 		a.startRun()
 	}
 }
@@ -118,7 +119,8 @@ func (a *author) check() {
 		return
 	}
 	a.startRun()
-	if a.say("settle"); a.chance(30) {
+	a.say("settle")
+	if a.chance(30) {
 		a.say("verify")
 	}
 }

@@ -89,7 +89,8 @@ func (c *chaos) restart(args []string) error {
 	case args[0] == "source":
 		kill, start = c.mysql.Kill, c.mysql.Start
 	}
-	if c.disturbed = true; args[0] == "source" {
+	c.disturbed = true
+	if args[0] == "source" {
 		c.app.outages.Add(1)
 		defer c.app.outages.Add(1)
 	}
@@ -191,7 +192,8 @@ func (c *chaos) catchUpAlone([]string) error {
 	if err == nil {
 		err = c.background.succeeds()
 	}
-	if c.background = nil; err != nil {
+	c.background = nil
+	if err != nil {
 		return err
 	}
 	return c.same(c.name + "_p")
@@ -221,7 +223,8 @@ func (c *chaos) finishApply(want int, saying string) error {
 	status, err := c.applying.wait()
 	expected := func() bool { return status == want && regexp.MustCompile(saying).MatchString(c.applying.String()) }
 	if err == nil && c.disturbed && !expected() {
-		if err = c.again(nil); err == nil {
+		err = c.again(nil)
+		if err == nil {
 			status, err = c.applying.wait()
 		}
 		if err == nil && ranBefore(c.applying) {

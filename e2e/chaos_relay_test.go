@@ -67,14 +67,16 @@ func (via *relay) serve(r *route, client net.Conn, address string) {
 	}()
 	for buffer := make([]byte, 64<<10); err == nil; {
 		var n int
-		if n, err = client.Read(buffer); err != nil {
+		n, err = client.Read(buffer)
+		if err != nil {
 			break
 		}
 		t := via.count()
 		if t != nil {
 			answers.Lock() // the server gets the packet, and the client never gets the answer
 		}
-		if _, err = server.Write(buffer[:n]); t != nil {
+		_, err = server.Write(buffer[:n])
+		if t != nil {
 			t.strike()
 			answers.Unlock()
 			close(t.sprung)
@@ -95,7 +97,8 @@ func (via *relay) count() *trap {
 	if t == nil {
 		return nil
 	}
-	if t.packets--; t.packets > 0 {
+	t.packets--
+	if t.packets > 0 {
 		return nil
 	}
 	via.trap = nil
@@ -133,7 +136,8 @@ func (via *relay) cut(delay time.Duration) {
 	defer via.mu.Unlock()
 	for l := range via.links {
 		l.linger = delay
-		if _ = l.client.Close(); delay == 0 {
+		_ = l.client.Close()
+		if delay == 0 {
 			_ = l.server.Close()
 		}
 	}

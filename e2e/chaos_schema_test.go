@@ -131,7 +131,8 @@ func (d *designer) newField(name string) field {
 }
 
 func (d *designer) drawDefault(f *field) {
-	if f.byDefault = d.value(f.typ, false); !d.postgres && slices.Contains(largeTypes, f.typ) {
+	f.byDefault = d.value(f.typ, false)
+	if !d.postgres && slices.Contains(largeTypes, f.typ) {
 		f.byDefault = "(" + oneOf(d.dice, "'[1]'", "'[2]'") + ")"
 	}
 }
@@ -141,7 +142,8 @@ func (d *designer) define(f field) string {
 	if f.notNull {
 		text += " NOT"
 	}
-	if text += " NULL"; f.byDefault != "" {
+	text += " NULL"
+	if f.byDefault != "" {
 		text += " DEFAULT " + f.byDefault
 	}
 	return text
@@ -170,7 +172,8 @@ func (d *designer) create(t *draft) []string {
 		parts = append(parts, "CONSTRAINT "+t.key+" PRIMARY KEY ("+key+")")
 	}
 	if t.child {
-		if parts = append(parts, "parent int"); !d.postgres {
+		parts = append(parts, "parent int")
+		if !d.postgres {
 			parts = append(parts, "KEY by_parent (parent)")
 		}
 		parts = append(parts, "CONSTRAINT "+d.newName("fk")+" FOREIGN KEY (parent) REFERENCES "+parentOf(t.name)+" (id) ON UPDATE CASCADE ON DELETE "+oneOf(d.dice, "CASCADE", "SET NULL"))
@@ -188,7 +191,8 @@ func (d *designer) create(t *draft) []string {
 		t.fullIdentity = true
 		statements = append(statements, "ALTER TABLE "+t.name+" REPLICA IDENTITY FULL")
 	}
-	if t.fires = d.chance(25); t.fires {
+	t.fires = d.chance(25)
+	if t.fires {
 		action := "SET NEW.hits = NEW.hits + 1000"
 		if d.postgres {
 			action = "EXECUTE FUNCTION shop.bump()"
@@ -247,7 +251,8 @@ func (d *designer) addition(t *draft, touched map[string]bool) string {
 	case n < 20 && !t.keyless:
 		return "ADD CONSTRAINT " + d.newName("u") + " UNIQUE (hits, id)"
 	case n < 40 && !t.wideID && (d.postgres && !t.partitioned || !d.postgres && !t.parent):
-		if t.wideID = true; d.postgres {
+		t.wideID = true
+		if d.postgres {
 			return "ALTER id TYPE bigint"
 		}
 		return "MODIFY id bigint NOT NULL"

@@ -41,7 +41,8 @@ type chaos struct {
 
 func newChaos(ctx context.Context, plan itinerary, dir string) (_ *chaos, err error) {
 	c := &chaos{pipelineScenario: &pipelineScenario{sessions: map[string]*sql.Conn{}, dir: dir}, relays: map[string]*relay{}}
-	if c.route, err = newRoute(ctx, plan); err != nil {
+	c.route, err = newRoute(ctx, plan)
+	if err != nil {
 		return nil, err
 	}
 	c.app = &application{route: c.route, ledger: "ledger"}
@@ -72,7 +73,8 @@ func (c *chaos) setUp() (err error) {
 		target = string(pipeline)
 	}
 	for name, file := range map[string]struct{ name, text string }{"run": {"r.yaml", string(pipeline)}, "apply": {"a.yaml", target}} {
-		if c.relays[name], err = startRelay(c.route, servers...); err != nil {
+		c.relays[name], err = startRelay(c.route, servers...)
+		if err != nil {
 			return err
 		}
 		if err := os.WriteFile(filepath.Join(c.dir, file.name), []byte(c.relays[name].addresses.Replace(file.text)), 0o600); err != nil {
@@ -88,7 +90,8 @@ func (c *chaos) makeSubscriber() (err error) {
 			return err
 		}
 	}
-	if c.subscriber, err = c.copyServer.Open(c.name + "_subscriber"); err != nil {
+	c.subscriber, err = c.copyServer.Open(c.name + "_subscriber")
+	if err != nil {
 		return err
 	}
 	c.cleanup = append(c.cleanup, func() {
@@ -111,7 +114,8 @@ func (c *chaos) close() {
 
 // discard keeps hundreds of histories from filling a server.
 func (c *chaos) discard(r *route) {
-	if r.close(); r.postgres != nil {
+	r.close()
+	if r.postgres != nil {
 		_, _ = r.postgres.DB.Exec("DROP DATABASE " + r.name + " WITH (FORCE)")
 	} else {
 		_, _ = r.mysql.DB.Exec("DROP DATABASE " + r.name + "; DROP DATABASE " + r.name + "_expected")

@@ -98,7 +98,8 @@ func playHistory(t *testing.T, pool *sharedServers, path string) {
 			}
 			setUpScript(env, c)
 			env.Defer(func() {
-				if c.close(); t.Failed() {
+				c.close()
+				if t.Failed() {
 					t.Log(c.transcript())
 				}
 			})

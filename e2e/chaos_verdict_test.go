@@ -99,7 +99,8 @@ func (r *replay) run(statements ...string) error {
 func (r *replay) history(e *entry) error {
 	clear(r.columns)
 	err := r.run(r.pending...)
-	if r.pending = nil; e.online {
+	r.pending = nil
+	if e.online {
 		r.pending = e.statements
 		return err
 	}

@@ -79,7 +79,9 @@ func testConversions(t *testing.T, w *world) {
 		for i, c := range batch {
 			name := fmt.Sprintf("`%d %.20s to %.20s`", i, c.from, c.to)
 			name = strings.ReplaceAll(name, " `", "`")
-			columns, values, changes = append(columns, name+" "+c.from), append(values, c.value), append(changes, "MODIFY "+name+" "+c.to)
+			columns = append(columns, name+" "+c.from)
+			values = append(values, c.value)
+			changes = append(changes, "MODIFY "+name+" "+c.to)
 		}
 		must(t, w.both("DROP TABLE IF EXISTS t; CREATE TABLE t (id INT PRIMARY KEY, "+strings.Join(columns, ", ")+"); "+
 			"INSERT INTO t VALUES (1, "+strings.Join(values, ", ")+"); INSERT INTO t (id) VALUES (2)"))

@@ -23,7 +23,8 @@ func testWorld(t *testing.T, v variant) *world {
 	w, err := newWorld(t.Context(), v)
 	must(t, err)
 	t.Cleanup(func() {
-		if w.close(); t.Failed() && w.latest != nil {
+		w.close()
+		if t.Failed() && w.latest != nil {
 			t.Logf("the last instep printed:\n%s", w.latest)
 		}
 	})
@@ -72,7 +73,8 @@ func strikeAt(t *testing.T, w *world, script string, n int, strike func(*proxy, 
 		if !isStep {
 			return query, nil
 		}
-		if n--; n != 0 {
+		n--
+		if n != 0 {
 			return query, nil
 		}
 		return send, func() {
@@ -172,7 +174,8 @@ func TestFolderKilledAtEveryStep(t *testing.T) {
 	for n, step := sampled(8, 1), "start"; step != ""; n++ {
 		must(t, w.reset())
 		must(t, w.both(setup))
-		if _, step = strikeAt(t, w, dir, n, sigkill, everyStep()); step == "" && n < 10 {
+		_, step = strikeAt(t, w, dir, n, sigkill, everyStep())
+		if step == "" && n < 10 {
 			t.Fatalf("only %d steps were seen", n-1)
 		}
 		t.Logf("step %d: %.100q", n, step)
@@ -238,7 +241,8 @@ func TestPacketsCutShort(t *testing.T) {
 						end := len(parts)
 						for i, effective := 0, 0; i < len(parts); i++ {
 							if stepQuery.MatchString(parts[i]) {
-								if effective++; effective == keep {
+								effective++
+								if effective == keep {
 									end = i + 1
 								}
 							}
@@ -246,7 +250,8 @@ func TestPacketsCutShort(t *testing.T) {
 						more = end < len(parts)
 						return strings.Join(parts[:end], c.separator), true
 					})
-					if found = sent != ""; !found {
+					found = sent != ""
+					if !found {
 						if packet < 4 {
 							t.Fatalf("only %d packets were seen", packet-1)
 						}

@@ -31,9 +31,10 @@ var sourceOptions = slices.Concat(testdb.Hasty, testdb.Logged, []string{"--defau
 type mysqlSource struct{ *route }
 
 func newMySQLSource(r *route, start mysqlStarter) (_ origin, err error) {
-	if r.mysql, err = serverFor(r, r.from, r.ownSource, func(ctx context.Context) (*testdb.MySQL, error) {
+	r.mysql, err = serverFor(r, r.from, r.ownSource, func(ctx context.Context) (*testdb.MySQL, error) {
 		return start(ctx, slices.Concat(sourceOptions, r.settings)...)
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	if _, err := r.mysql.DB.ExecContext(r.ctx, "CREATE DATABASE "+r.name+"; CREATE DATABASE "+r.name+"_expected"); err != nil {
@@ -76,9 +77,12 @@ func (s mysqlSource) tables() ([]sourceTable, error) {
 	shown, err := queryTexts(s.ctx, s.db, "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = '"+s.name+"_expected'")
 	var rows [][]string
 	for _, c := range columns {
-		database, kind, text := c[0], c[3], map[bool]string{false: "false", true: "true"}
+		database := c[0]
+		kind := c[3]
+		text := map[bool]string{false: "false", true: "true"}
 		if slices.ContainsFunc(shown, func(v []string) bool { return v[0] == c[1] }) {
-			if database += "_expected"; !slices.ContainsFunc(shown, func(v []string) bool { return slices.Equal(v, c[1:3]) }) {
+			database += "_expected"
+			if !slices.ContainsFunc(shown, func(v []string) bool { return slices.Equal(v, c[1:3]) }) {
 				continue
 			}
 		}

@@ -17,15 +17,17 @@ func init() {
 type postgresSource struct{ *route }
 
 func newPostgresSource(r *route, version string) (_ origin, err error) {
-	if r.postgres, err = serverFor(r, r.from, r.ownSource, func(ctx context.Context) (*testdb.Postgres, error) {
+	r.postgres, err = serverFor(r, r.from, r.ownSource, func(ctx context.Context) (*testdb.Postgres, error) {
 		return testdb.StartPostgres(ctx, version, slices.Concat(testdb.HastyPostgres, r.settings)...)
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	if _, err := r.postgres.DB.ExecContext(r.ctx, "CREATE DATABASE "+r.name); err != nil {
 		return nil, err
 	}
-	if r.db, err = r.postgres.Open(r.name); err != nil {
+	r.db, err = r.postgres.Open(r.name)
+	if err != nil {
 		return nil, err
 	}
 	s := postgresSource{r}

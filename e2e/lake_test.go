@@ -66,7 +66,8 @@ func (s *pipelineScenario) lakes() (_ *lakeCopies, place string) {
 
 func (s *pipelineScenario) moveToS3([]string) (err error) {
 	lakes, place := s.lakes()
-	if lakes.bucket, err = serverFor(s.route, "s3", false, testdb.StartS3); err != nil {
+	lakes.bucket, err = serverFor(s.route, "s3", false, testdb.StartS3)
+	if err != nil {
 		return err
 	}
 	for _, variable := range lakes.bucket.Env() {
@@ -109,7 +110,10 @@ func (s *pipelineScenario) python(args []string) error {
 	if err != nil {
 		return err
 	}
-	cmd.Args, cmd.Dir, cmd.Stdout, cmd.Stderr = append(cmd.Args, args[1:]...), s.dir, s.ts.Stdout(), s.ts.Stderr()
+	cmd.Args = append(cmd.Args, args[1:]...)
+	cmd.Dir = s.dir
+	cmd.Stdout = s.ts.Stdout()
+	cmd.Stderr = s.ts.Stderr()
 	return cmd.Run()
 }
 

@@ -68,7 +68,9 @@ func (s *pipelineScenario) ownDisk(what string) (dir string, err error) {
 	case what == "lake":
 		dir = s.sinkOf("lake").(*lakeCopies).dir
 	case what == "clickhouse":
-		dir, stop, start = filepath.Join(s.clickhouse.Dir(), "data"), s.clickhouse.Kill, func() error { return s.clickhouse.Start(s.ctx) }
+		dir = filepath.Join(s.clickhouse.Dir(), "data")
+		stop = s.clickhouse.Kill
+		start = func() error { return s.clickhouse.Start(s.ctx) }
 	case what == "source" && s.mysql != nil: // while it has no tables
 		dir = filepath.Join(s.mysql.DataDir(), s.name)
 	case what == "source" || what == "postgres": // but not the WAL, without room for which a server stops
@@ -76,7 +78,9 @@ func (s *pipelineScenario) ownDisk(what string) (dir string, err error) {
 		if what == "postgres" {
 			server = s.sinkOf("postgres").(*postgresCopies).server
 		}
-		dir, stop, start = filepath.Join(server.DataDir(), "base"), server.Stop, func() error { return server.Start(s.ctx) }
+		dir = filepath.Join(server.DataDir(), "base")
+		stop = server.Stop
+		start = func() error { return server.Start(s.ctx) }
 	default:
 		dir = s.ts.MkAbs(what)
 	}
@@ -110,7 +114,9 @@ func leaveRoom(disks []string, megabytes int) error {
 
 // capped tells Go of the cap, as a user would.
 func (s *pipelineScenario) capped(args []string) error {
-	limit, peak, began := atoi(args[0]), 0, time.Now()
+	limit := atoi(args[0])
+	peak := 0
+	began := time.Now()
 	p, err := startProcess(s.ctx, s.dir, append(os.Environ(), fmt.Sprintf("GOMEMLIMIT=%dMiB", limit*3/4)), args[2:]...)
 	if err != nil {
 		return err
@@ -119,7 +125,8 @@ func (s *pipelineScenario) capped(args []string) error {
 	for !p.hasExited() {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid)) // it may have exited
 		_, rest, _ := strings.Cut(string(status), "VmHWM:")
-		if _, _ = fmt.Sscan(rest, &peak); peak>>10 > limit {
+		_, _ = fmt.Sscan(rest, &peak)
+		if peak>>10 > limit {
 			return fmt.Errorf("instep has taken more than %d MB:\n%.2000s", limit, p)
 		}
 		time.Sleep(5 * time.Millisecond)
@@ -144,7 +151,8 @@ func (s *pipelineScenario) times(args []string) error {
 func (s *pipelineScenario) repeat(args []string) error {
 	const spare = 100
 	text := strings.ReplaceAll(args[2], `\n`, "\n")
-	if text = strings.Repeat(text, (atoi(args[1])<<20-spare)/len(text)); len(args) > 3 {
+	text = strings.Repeat(text, (atoi(args[1])<<20-spare)/len(text))
+	if len(args) > 3 {
 		text = args[3] + text + args[4]
 	}
 	return os.WriteFile(s.ts.MkAbs(args[0]), []byte(text), 0o600)

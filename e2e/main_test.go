@@ -45,10 +45,12 @@ func runTests(m *testing.M) error {
 	if os.Getenv("INSTEP_TEST_RACE") != "" {
 		flags = []string{"-race"}
 	}
-	if instep, err = testdb.BuildInstep(context.Background(), dir, flags...); err != nil {
+	instep, err = testdb.BuildInstep(context.Background(), dir, flags...)
+	if err != nil {
 		return err
 	}
-	if servers.given, err = testdb.FromEnvironment(); err != nil {
+	servers.given, err = testdb.FromEnvironment()
+	if err != nil {
 		return err
 	}
 	defer servers.close()

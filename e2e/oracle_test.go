@@ -104,7 +104,8 @@ func (r *route) same(pipeline string) error {
 func (r *route) becomesSame(pipeline string) error {
 	var last error
 	if eventually("the copies", func() (bool, error) {
-		if last = r.same(pipeline); last != nil {
+		last = r.same(pipeline)
+		if last != nil {
 			time.Sleep(200 * time.Millisecond)
 		}
 		return last == nil, nil

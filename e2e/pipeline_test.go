@@ -110,7 +110,8 @@ func (s *pipelineScenario) useShared(ctx context.Context, version string, setenv
 
 func (s *pipelineScenario) useOwn(settings []string) error {
 	plan := s.itinerary
-	if plan.ownSource, plan.settings = true, settings; len(settings) > 0 && settings[0] == "copies" {
+	plan.ownSource, plan.settings = true, settings
+	if len(settings) > 0 && settings[0] == "copies" {
 		plan.ownCopies, plan.settings = true, settings[1:]
 	}
 	if plan.meets("postgres") {
@@ -121,7 +122,8 @@ func (s *pipelineScenario) useOwn(settings []string) error {
 
 func (s *pipelineScenario) use(ctx context.Context, plan itinerary, setenv func(key, value string)) (err error) {
 	s.close()
-	if s.route, err = newRoute(ctx, plan); err != nil {
+	s.route, err = newRoute(ctx, plan)
+	if err != nil {
 		return err
 	}
 	for key, value := range map[string]string{"DB": s.name, "MIRROR": s.name + "_p_mirror", "LOG": s.name + "_p_log", "SOURCE": s.origin.url()} {
@@ -256,7 +258,8 @@ func (s *pipelineScenario) untilInClickHouse(args []string) error {
 
 func (s *pipelineScenario) session(args []string) (err error) {
 	if s.sessions[args[0]] == nil {
-		if s.sessions[args[0]], err = s.db.Conn(s.ctx); err != nil {
+		s.sessions[args[0]], err = s.db.Conn(s.ctx)
+		if err != nil {
 			return err
 		}
 	}

@@ -86,7 +86,8 @@ func (s *applyScenario) setUp(ctx context.Context, version string, setenv func(k
 	if err := s.exec(s.statements("CREATE DATABASE @DB@_twin OWNER @DB@")); err != nil {
 		return err
 	}
-	if s.twin, err = s.postgres.Open(s.name + "_twin"); err == nil {
+	s.twin, err = s.postgres.Open(s.name + "_twin")
+	if err == nil {
 		twin := s.twin
 		s.cleanup = append(s.cleanup, func() { _ = twin.Close() })
 	}

@@ -47,7 +47,8 @@ func sameLines(name string, lines []string, otherName string, others []string) e
 			differences = append(differences, fmt.Sprintf("%+d %s", n, line))
 		}
 	}
-	if slices.Sort(differences); differences == nil {
+	slices.Sort(differences)
+	if differences == nil {
 		return nil
 	}
 	shown := slices.Concat(differences[:min(len(differences), 8)], differences[max(len(differences)-8, min(len(differences), 8)):])

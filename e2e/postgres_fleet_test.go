@@ -92,7 +92,8 @@ func (f *fleet) url(addr string, m *member) string {
 
 func (f *fleet) makeServers(args []string) error {
 	settings := slices.Concat(testdb.HastyPostgres, fleetSettings)
-	if f.role = f.name; args[0] == "18" {
+	f.role = f.name
+	if args[0] == "18" {
 		settings = append(settings, "max_active_replication_origins=40")
 	}
 	server, err := serverFor(f.route, "fleet"+args[0], false, func(ctx context.Context) (*testdb.Postgres, error) {
@@ -128,7 +129,8 @@ func (f *fleet) makeMember(name string, m *member, schema string) (err error) {
 	if err != nil {
 		return err
 	}
-	if m.admin, err = m.server.Open(m.database); err != nil {
+	m.admin, err = m.server.Open(m.database)
+	if err != nil {
 		return err
 	}
 	m.db, f.members[name] = stdlib.OpenDB(*config), m
@@ -266,7 +268,8 @@ func (f *fleet) on(args []string) error {
 
 func (f *fleet) until(name, condition string) error {
 	return eventually(condition+" on "+name, func() (done bool, err error) {
-		if err = f.members[name].admin.QueryRowContext(f.ctx, "SELECT coalesce(("+condition+"), false)").Scan(&done); err == nil && !f.slony {
+		err = f.members[name].admin.QueryRowContext(f.ctx, "SELECT coalesce(("+condition+"), false)").Scan(&done)
+		if err == nil && !f.slony {
 			err = f.checkWorkers()
 		}
 		return done, err
@@ -319,7 +322,8 @@ func (f *fleet) killed(args []string) error {
 	if err == nil {
 		err = k.killEach(f.dir, append([]string{"apply", "p.yaml"}, args...), f.flows)
 	}
-	if err = errors.Join(err, f.list(f.chain)); err != nil {
+	err = errors.Join(err, f.list(f.chain))
+	if err != nil {
 		return err
 	}
 	return f.repeatOnTwin(args)
@@ -359,9 +363,10 @@ func (f *fleet) agree() error {
 	for _, name := range append([]string{"source", "twin"}, f.chain...) {
 		lines, err := dump(f.ctx, f.members[name].server, "--no-publications", "--no-subscriptions", "--exclude-schema=rig", "--exclude-schema=_shop", f.members[name].database)
 		// A sequence's value is not replicated, and Slony's triggers differ from node to node.
-		if dumps[name] = slices.DeleteFunc(lines, func(line string) bool {
+		dumps[name] = slices.DeleteFunc(lines, func(line string) bool {
 			return strings.Contains(line, "setval(") || strings.Contains(line, "_shop") || line == "\n" || strings.HasPrefix(line, "--")
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}

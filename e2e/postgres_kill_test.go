@@ -70,14 +70,17 @@ func (k *killer) serve(client net.Conn) {
 		}
 		answers.Lock()
 		k.mu.Lock()
-		if _, err = server.Write(data); step != "" && !k.struck[step] && k.victim != nil {
-			if k.struck[step] = true; len(k.struck)%k.stride == 0 {
+		_, err = server.Write(data)
+		if step != "" && !k.struck[step] && k.victim != nil {
+			k.struck[step] = true
+			if len(k.struck)%k.stride == 0 {
 				k.victim.kill()
 				k.victim = nil
 			}
 		}
 		k.mu.Unlock()
-		if answers.Unlock(); err != nil {
+		answers.Unlock()
+		if err != nil {
 			return
 		}
 	}
@@ -92,7 +95,8 @@ func (k *killer) killEach(dir string, args []string, afterKill func() error) err
 		k.mu.Lock()
 		p, err := k.start(dir, args...)
 		k.victim = p
-		if k.mu.Unlock(); err != nil {
+		k.mu.Unlock()
+		if err != nil {
 			return err
 		}
 		switch status, err := p.wait(); {

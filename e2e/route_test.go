@@ -200,7 +200,9 @@ func queryTexts(ctx context.Context, db queryer, query string) ([][]string, erro
 	var all [][]string
 	for rows.Next() {
 		columns, _ := rows.Columns() // rows is open
-		values, targets, row := make([]sql.NullString, len(columns)), make([]any, len(columns)), make([]string, len(columns))
+		values := make([]sql.NullString, len(columns))
+		targets := make([]any, len(columns))
+		row := make([]string, len(columns))
 		for i := range values {
 			targets[i] = &values[i]
 		}
@@ -208,7 +210,8 @@ func queryTexts(ctx context.Context, db queryer, query string) ([][]string, erro
 			return nil, err
 		}
 		for i, v := range values {
-			if row[i] = v.String; !v.Valid {
+			row[i] = v.String
+			if !v.Valid {
 				row[i] = null
 			}
 		}

@@ -161,7 +161,8 @@ func (s *scenario) session(args []string) error {
 		if err != nil {
 			return err
 		}
-		if conn, err = db.Conn(s.ctx); err != nil {
+		conn, err = db.Conn(s.ctx)
+		if err != nil {
 			return err
 		}
 		s.sessions[args[0]] = conn
@@ -251,7 +252,8 @@ func (s *scenario) refused(args []string) error {
 func (s *scenario) steerReplica(args []string) (err error) {
 	switch args[0] {
 	case "start":
-		if s.replica, err = testdb.StartMySQL(s.ctx, slices.Concat(args[1:], testdb.Hasty, []string{"--gtid-mode=ON", "--enforce-gtid-consistency"})...); err != nil {
+		s.replica, err = testdb.StartMySQL(s.ctx, slices.Concat(args[1:], testdb.Hasty, []string{"--gtid-mode=ON", "--enforce-gtid-consistency"})...)
+		if err != nil {
 			return err
 		}
 		s.cleanup = append(s.cleanup, s.replica.Close)

@@ -53,7 +53,8 @@ func (s *pipelineScenario) purge() error {
 func (s *pipelineScenario) steerReplica(args []string) (err error) {
 	switch args[0] {
 	case "start":
-		if s.replica, err = mysqlServers[s.from](s.ctx, slices.Concat(sourceOptions, s.settings)...); err != nil {
+		s.replica, err = mysqlServers[s.from](s.ctx, slices.Concat(sourceOptions, s.settings)...)
+		if err != nil {
 			return err
 		}
 		s.cleanup = append(s.cleanup, s.replica.Close)

@@ -17,7 +17,8 @@ func init() { sinks["clickhouse"] = newClickHouseCopies }
 type clickHouseCopies struct{ *route }
 
 func newClickHouseCopies(r *route) (_ sink, err error) {
-	if r.clickhouse, err = serverFor(r, "clickhouse", r.ownCopies, testdb.StartClickHouse); err != nil {
+	r.clickhouse, err = serverFor(r, "clickhouse", r.ownCopies, testdb.StartClickHouse)
+	if err != nil {
 		return nil, err
 	}
 	r.cleanup = append(r.cleanup, func() { // a server takes only so many tables
@@ -106,7 +107,8 @@ func (c clickHouseCopies) read(query string) ([][]string, error) {
 	rows := make([][]string, len(result.Data))
 	for i, values := range result.Data {
 		for _, v := range values {
-			if rows[i] = append(rows[i], null); v != nil {
+			rows[i] = append(rows[i], null)
+			if v != nil {
 				rows[i][len(rows[i])-1] = *v
 			}
 		}
@@ -125,8 +127,10 @@ type clickHouseSteps struct{ insert []byte }
 
 func (c *clickHouseSteps) read(data []byte) []step {
 	statement := c.insert
-	if c.insert = nil; statement == nil {
-		if statement = clickHouseStep.Find(data); bytes.HasPrefix(statement, []byte("INSERT INTO")) {
+	c.insert = nil
+	if statement == nil {
+		statement = clickHouseStep.Find(data)
+		if bytes.HasPrefix(statement, []byte("INSERT INTO")) {
 			c.insert, statement = bytes.Clone(statement), nil
 		}
 	}

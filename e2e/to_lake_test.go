@@ -32,7 +32,8 @@ type lakeCopies struct {
 
 func newLakeCopies(r *route) (_ sink, err error) {
 	c := &lakeCopies{route: r, reader: clickHouseCopies{&route{ctx: r.ctx}}}
-	if c.reader.clickhouse, err = serverFor(r, "clickhouse", false, testdb.StartClickHouse); err != nil {
+	c.reader.clickhouse, err = serverFor(r, "clickhouse", false, testdb.StartClickHouse)
+	if err != nil {
 		return nil, err
 	}
 	c.dir, err = c.reader.clickhouse.NewFolder()
@@ -48,7 +49,8 @@ func (c *lakeCopies) url(place string, via *striker) (string, error) {
 	if c.bucket != nil {
 		url = c.bucket.URL(place)
 	}
-	if url += "\n    commit_every: 300ms"; via == nil && c.bucket == nil {
+	url += "\n    commit_every: 300ms"
+	if via == nil && c.bucket == nil {
 		return url, nil
 	}
 	if c.catalogs == nil {

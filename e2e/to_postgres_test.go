@@ -154,8 +154,11 @@ func (p *postgresSteps) message(kind byte, body []byte) (name string) {
 	case 'c':
 		return "the rows of " + p.copying
 	}
-	if statement = numbers.ReplaceAllString(statement, ""); postgresWrite.MatchString(statement) {
-		name, p.copying, p.written[statement] = statement, statement, true
+	statement = numbers.ReplaceAllString(statement, "")
+	if postgresWrite.MatchString(statement) {
+		name = statement
+		p.copying = statement
+		p.written[statement] = true
 	}
 	if postgresCommit.MatchString(statement) && len(p.written) > 0 {
 		name = "COMMIT of " + strings.Join(slices.Sorted(maps.Keys(p.written)), "; ")

@@ -22,7 +22,8 @@ func disguising() (requests, replies testdb.Relay) {
 		err := testdb.RelayGreetingWithoutTLS(to, from)
 		for err == nil {
 			var packet []byte
-			if packet, err = testdb.ReadMySQLPacket(from); err != nil {
+			packet, err = testdb.ReadMySQLPacket(from)
+			if err != nil {
 				return
 			}
 			if len(packet) > flagsAt && packet[4] == 0 && binlog.RowsKind(replication.EventType(packet[typeAt])) != binlog.NotRows {

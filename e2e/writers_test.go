@@ -33,7 +33,8 @@ func (w *world) startWriters(script string) error {
 	}
 	var settings, lines []string
 	for line := range strings.Lines(script) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "SET ") {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "SET ") {
 			settings = append(settings, line)
 		} else if line != "" {
 			lines = append(lines, line)

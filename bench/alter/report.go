@@ -47,7 +47,8 @@ func report(w io.Writer, results []result) {
 			ptOSC = fmt.Sprintf("%.2fx", peer.took.Seconds()/r.took.Seconds())
 		}
 		load := "idle"
-		if writers = " | | "; r.rate > 0 {
+		writers = " | | "
+		if r.rate > 0 {
 			load = fmt.Sprintf("%d tx/s", r.rate)
 			writers = fmt.Sprintf("%.0f | %d ms | %d", float64(r.load.Commits)/r.took.Seconds(), r.load.Stall.Milliseconds(), r.load.Retries)
 		}

@@ -54,7 +54,8 @@ func (t *table) transaction(ctx context.Context, conn *sql.Conn, random *rand.Ra
 
 func (t *table) sum(ctx context.Context) (sum int64, err error) {
 	var rows int
-	if err = t.server.DB.QueryRowContext(ctx, "SELECT COUNT(*), SUM(k) FROM bench.t").Scan(&rows, &sum); err == nil && rows != t.rows {
+	err = t.server.DB.QueryRowContext(ctx, "SELECT COUNT(*), SUM(k) FROM bench.t").Scan(&rows, &sum)
+	if err == nil && rows != t.rows {
 		err = fmt.Errorf("the table has %d rows, not %d", rows, t.rows)
 	}
 	return sum, err
@@ -76,7 +77,9 @@ func (t *table) measure(ctx context.Context, tool tool, rate int) (result, error
 	}
 	args := tool.command("MODIFY k BIGINT NOT NULL")
 	usage, err := harness.Run(exec.CommandContext(ctx, args[0], args[1:]...))
-	r.took, r.memory, r.load = usage.Took, usage.Memory, stop()
+	r.took = usage.Took
+	r.memory = usage.Memory
+	r.load = stop()
 	if err := errors.Join(err, r.load.Err); err != nil {
 		return r, err
 	}

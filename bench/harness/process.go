@@ -60,7 +60,8 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 
 // Wait returns once the program has ended.
 func (p *Process) Wait() (Usage, error) {
-	if <-p.ended; p.err != nil {
+	<-p.ended
+	if p.err != nil {
 		return p.usage, fmt.Errorf("%s: %w\n%s", filepath.Base(p.cmd.Path), p.err, &p.output)
 	}
 	return p.usage, nil

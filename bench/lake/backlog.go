@@ -18,10 +18,12 @@ func (b *bench) backlog(ctx context.Context, s *source) (err error) {
 	}
 	pipelines := make([]*pipeline, b.rounds)
 	for i := range pipelines {
-		if pipelines[i], err = s.newPipeline(i); err != nil {
+		pipelines[i], err = s.newPipeline(i)
+		if err != nil {
 			return err
 		}
-		if _, err = pipelines[i].catchUp(ctx); err != nil {
+		_, err = pipelines[i].catchUp(ctx)
+		if err != nil {
 			return err
 		}
 	}

@@ -34,7 +34,8 @@ func (p *pipeline) loadDirectly(ctx context.Context) (d *direct, err error) {
 	if err := onOrders(ctx, p.folder, func(t *lake.Table) error { return d.read(ctx, t) }); err != nil {
 		return nil, err
 	}
-	if d.folder, err = p.clickHouse.NewFolder(); err != nil {
+	d.folder, err = p.clickHouse.NewFolder()
+	if err != nil {
 		return nil, err
 	}
 	at, err := lake.Locate(d.folder, "", "")
@@ -42,7 +43,8 @@ func (p *pipeline) loadDirectly(ctx context.Context) (d *direct, err error) {
 		return nil, err
 	}
 	began := time.Now()
-	if d.sink, err = sink.Open(ctx, sink.Config{Location: at, Owner: "bench/lake"}); err != nil {
+	d.sink, err = sink.Open(ctx, sink.Config{Location: at, Owner: "bench/lake"})
+	if err != nil {
 		return nil, err
 	}
 	if err := d.load(ctx); err != nil {

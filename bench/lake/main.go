@@ -49,11 +49,13 @@ func main() {
 }
 
 func (b *bench) run(ctx context.Context, names []string) (err error) {
-	if b.postgres, err = testdb.StartPostgres(ctx, "18", "shared_buffers=2GB", "max_wal_size=16GB", "checkpoint_timeout=1h"); err != nil {
+	b.postgres, err = testdb.StartPostgres(ctx, "18", "shared_buffers=2GB", "max_wal_size=16GB", "checkpoint_timeout=1h")
+	if err != nil {
 		return err
 	}
 	defer b.postgres.Close()
-	if b.clickHouse, err = testdb.StartClickHouse(ctx); err != nil {
+	b.clickHouse, err = testdb.StartClickHouse(ctx)
+	if err != nil {
 		return err
 	}
 	defer b.clickHouse.Close()

@@ -41,11 +41,13 @@ func (b *bench) scan(ctx context.Context, s *source) error {
 		var scans, queries [2]harness.Usage
 		var sums [2]string
 		for i, folder := range []string{d.folder, clean.folder} {
-			if scans[i], err = b.scanAll(ctx, folder); err != nil {
+			scans[i], err = b.scanAll(ctx, folder)
+			if err != nil {
 				return err
 			}
 			began := time.Now()
-			if sums[i], err = b.sums(ctx, folder); err != nil {
+			sums[i], err = b.sums(ctx, folder)
+			if err != nil {
 				return err
 			}
 			queries[i].Took = time.Since(began)

@@ -33,7 +33,8 @@ func (b *bench) newSource(ctx context.Context, name string) (*source, error) {
 		return nil, err
 	}
 	s := &source{bench: b, name: name}
-	if s.db, err = b.postgres.Open(name); err != nil {
+	s.db, err = b.postgres.Open(name)
+	if err != nil {
 		return nil, err
 	}
 	return s, s.exec(ctx, string(definitions))
@@ -61,7 +62,8 @@ type pipeline struct {
 func (s *source) newPipeline(round int) (p *pipeline, err error) {
 	name := fmt.Sprintf("%s_%d", s.name, round)
 	p = &pipeline{source: s, file: filepath.Join(s.Dir, name+".yaml")}
-	if p.folder, err = s.clickHouse.NewFolder(); err != nil {
+	p.folder, err = s.clickHouse.NewFolder()
+	if err != nil {
 		return nil, err
 	}
 	text := fmt.Sprintf("name: %s\nsource: %s\ncopies:\n  lake:\n    url: file://%s\n", name, s.postgres.URL(s.name), p.folder)

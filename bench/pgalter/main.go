@@ -37,7 +37,8 @@ func main() {
 	flag.Parse()
 	harness.Main(func(ctx context.Context, w harness.Workspace) (err error) {
 		b.Workspace = w
-		if b.server, err = testdb.StartPostgres(ctx, "18", "shared_buffers=2GB", "max_wal_size=16GB", "checkpoint_timeout=1h"); err != nil {
+		b.server, err = testdb.StartPostgres(ctx, "18", "shared_buffers=2GB", "max_wal_size=16GB", "checkpoint_timeout=1h")
+		if err != nil {
 			return err
 		}
 		defer b.server.Close()
@@ -85,7 +86,8 @@ func (b *bench) measure(ctx context.Context, tool string) (r result, err error) 
 	}
 	cmd := exec.CommandContext(ctx, b.Instep, "apply", b.server.URL("postgres"), "-e", change)
 	if tool == "native" {
-		if cmd, err = b.server.Command(ctx, "psql", "-X", "-c", change, "postgres"); err != nil {
+		cmd, err = b.server.Command(ctx, "psql", "-X", "-c", change, "postgres")
+		if err != nil {
 			return r, err
 		}
 	}
@@ -94,11 +96,13 @@ func (b *bench) measure(ctx context.Context, tool string) (r result, err error) 
 		return err
 	})
 	r.Usage, err = harness.Run(cmd)
-	if r.load = load.Stop(); err != nil || r.load.Err != nil {
+	r.load = load.Stop()
+	if err != nil || r.load.Err != nil {
 		return r, errors.Join(err, r.load.Err)
 	}
 	var rows, writes int
-	if err = db.QueryRowContext(ctx, "SELECT count(*), sum(n) FROM t").Scan(&rows, &writes); err == nil && (rows != b.rows || writes != r.load.Commits) {
+	err = db.QueryRowContext(ctx, "SELECT count(*), sum(n) FROM t").Scan(&rows, &writes)
+	if err == nil && (rows != b.rows || writes != r.load.Commits) {
 		err = fmt.Errorf("the table has %d rows and %d writes, and not %d and %d", rows, writes, b.rows, r.load.Commits)
 	}
 	return r, err

@@ -25,19 +25,25 @@ func (b *bench) transaction(ctx context.Context, s *source) error {
 // drain times instep and pg_recvlogical on the changes that a statement makes. The statement runs
 // once: every round has its own pipeline and its own peer's slot from before it.
 func (b *bench) drain(ctx context.Context, s *source, title, statement string) (err error) {
-	pipelines, slots, rounds := make([]*pipeline, b.rounds), make([]peerSlot, b.rounds), make([]raceRound, b.rounds)
+	pipelines := make([]*pipeline, b.rounds)
+	slots := make([]peerSlot, b.rounds)
+	rounds := make([]raceRound, b.rounds)
 	for i := range b.rounds {
-		if pipelines[i], err = b.newPipeline(s, i); err != nil {
+		pipelines[i], err = b.newPipeline(s, i)
+		if err != nil {
 			return err
 		}
-		if _, err = pipelines[i].catchUp(ctx); err != nil {
+		_, err = pipelines[i].catchUp(ctx)
+		if err != nil {
 			return err
 		}
 		// Not after the drain, when the server may decode all of it again from the slot's restart point.
-		if rounds[i].fixed, err = pipelines[i].catchUp(ctx); err != nil {
+		rounds[i].fixed, err = pipelines[i].catchUp(ctx)
+		if err != nil {
 			return err
 		}
-		if slots[i], err = s.copySlot(ctx); err != nil {
+		slots[i], err = s.copySlot(ctx)
+		if err != nil {
 			return fmt.Errorf("cannot copy the slot of %s: %w", pipelines[i].name, err)
 		}
 	}
@@ -47,10 +53,12 @@ func (b *bench) drain(ctx context.Context, s *source, title, statement string) (
 	result := race{title: title, peer: "pg_recvlogical"}
 	for i, p := range pipelines {
 		r := rounds[i]
-		if r.peer, err = slots[i].discard(ctx); err != nil {
+		r.peer, err = slots[i].discard(ctx)
+		if err != nil {
 			return err
 		}
-		if r.instep, err = p.catchUp(ctx); err != nil {
+		r.instep, err = p.catchUp(ctx)
+		if err != nil {
 			return err
 		}
 		if err := p.finish(ctx); err != nil {

@@ -11,7 +11,8 @@ import (
 func (b *bench) load(ctx context.Context, s *source) (err error) {
 	rounds := make([]raceRound, b.rounds)
 	for i := range rounds {
-		if rounds[i].fixed, err = b.firstLoad(ctx, s, i); err != nil {
+		rounds[i].fixed, err = b.firstLoad(ctx, s, i)
+		if err != nil {
 			return err
 		}
 	}
@@ -20,10 +21,12 @@ func (b *bench) load(ctx context.Context, s *source) (err error) {
 	}
 	result := race{title: fmt.Sprintf("First load of %d rows", b.rows), peer: "COPY TO STDOUT"}
 	for i, r := range rounds {
-		if r.peer, err = s.discardTable(ctx); err != nil {
+		r.peer, err = s.discardTable(ctx)
+		if err != nil {
 			return err
 		}
-		if r.instep, err = b.firstLoad(ctx, s, i); err != nil {
+		r.instep, err = b.firstLoad(ctx, s, i)
+		if err != nil {
 			return err
 		}
 		result.add(r)

@@ -48,12 +48,14 @@ func main() {
 }
 
 func (b *bench) run(ctx context.Context) (err error) {
-	if b.postgres, err = testdb.StartPostgres(ctx, "18", serverSettings...); err != nil {
+	b.postgres, err = testdb.StartPostgres(ctx, "18", serverSettings...)
+	if err != nil {
 		return err
 	}
 	defer b.postgres.Close()
 	if slices.ContainsFunc(b.parts, func(name string) bool { return name != "subscription" }) {
-		if b.clickHouse, err = testdb.StartClickHouse(ctx); err != nil {
+		b.clickHouse, err = testdb.StartClickHouse(ctx)
+		if err != nil {
 			return err
 		}
 		defer b.clickHouse.Close()

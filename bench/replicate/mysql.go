@@ -50,11 +50,13 @@ func (b *bench) fromMySQL(ctx context.Context) error {
 	}
 	pipelines, rounds := make([]*pipeline, b.rounds), make([]raceRound, b.rounds)
 	for i := range pipelines {
-		if pipelines[i], err = b.pipelineFrom(fmt.Sprint("mysql_", i), server.URL("shop"), db, mysqlSums); err != nil {
+		pipelines[i], err = b.pipelineFrom(fmt.Sprint("mysql_", i), server.URL("shop"), db, mysqlSums)
+		if err != nil {
 			return err
 		}
 		for range 2 { // the second has nothing to copy
-			if rounds[i].fixed, err = pipelines[i].catchUp(ctx); err != nil {
+			rounds[i].fixed, err = pipelines[i].catchUp(ctx)
+			if err != nil {
 				return err
 			}
 		}
@@ -65,10 +67,12 @@ func (b *bench) fromMySQL(ctx context.Context) error {
 	result := race{title: fmt.Sprintf("Backlog of %d changes, from MySQL", transactions*changesPerTransaction), peer: "mysqlbinlog"}
 	for i, p := range pipelines {
 		r := rounds[i]
-		if r.peer, err = discardLog(ctx, server, file); err != nil {
+		r.peer, err = discardLog(ctx, server, file)
+		if err != nil {
 			return err
 		}
-		if r.instep, err = p.catchUp(ctx); err != nil {
+		r.instep, err = p.catchUp(ctx)
+		if err != nil {
 			return err
 		}
 		if err := p.finish(ctx); err != nil {

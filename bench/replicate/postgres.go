@@ -38,7 +38,8 @@ func (b *bench) toPostgres(ctx context.Context, s *source) error {
 	}
 	rivals := make([]*rival, b.rounds)
 	for i := range rivals {
-		if rivals[i], err = b.newRival(ctx, s, server, i); err != nil {
+		rivals[i], err = b.newRival(ctx, s, server, i)
+		if err != nil {
 			return err
 		}
 	}
@@ -62,10 +63,12 @@ func (b *bench) toPostgres(ctx context.Context, s *source) error {
 func (b *bench) newRival(ctx context.Context, s *source, server *testdb.Postgres, round int) (r *rival, err error) {
 	name := "copy_" + strconv.Itoa(round)
 	r = &rival{pipeline: &pipeline{name: name, file: filepath.Join(b.Dir, name+".yaml"), instep: b.Instep}}
-	if r.copy, err = newSource(ctx, server, name); err != nil {
+	r.copy, err = newSource(ctx, server, name)
+	if err != nil {
 		return nil, err
 	}
-	if r.subscriber, err = newSource(ctx, server, "subscriber_"+strconv.Itoa(round)); err != nil {
+	r.subscriber, err = newSource(ctx, server, "subscriber_"+strconv.Itoa(round))
+	if err != nil {
 		return nil, err
 	}
 	text := fmt.Sprintf("name: %s\nsource: %s\ncopies:\n  mirror:\n    url: %s\n", name, b.postgres.URL(s.name), server.URL(name))
@@ -76,7 +79,8 @@ func (b *bench) newRival(ctx context.Context, s *source, server *testdb.Postgres
 		return nil, err
 	}
 	for range 2 { // the second has nothing to copy
-		if r.fixed, err = r.pipeline.catchUp(ctx); err != nil {
+		r.fixed, err = r.pipeline.catchUp(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -121,7 +125,8 @@ func (r *rival) race(ctx context.Context, s *source, lastKey int) (round raceRou
 	if err := r.copy.exec(ctx, "CHECKPOINT"); err != nil {
 		return round, err
 	}
-	if round.instep, err = r.pipeline.catchUp(ctx); err != nil {
+	round.instep, err = r.pipeline.catchUp(ctx)
+	if err != nil {
 		return round, err
 	}
 	var sums [3]string

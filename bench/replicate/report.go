@@ -93,7 +93,9 @@ func (l *lagResult) print(w io.Writer) {
 	var memory harness.Bytes
 	rate := l.rounds[0].rate
 	for _, round := range l.rounds {
-		longest, memory, rate = max(longest, slices.Max(round.lags)), max(memory, round.instep.Memory), min(rate, round.rate)
+		longest = max(longest, slices.Max(round.lags))
+		memory = max(memory, round.instep.Memory)
+		rate = min(rate, round.rate)
 	}
 	fmt.Fprintf(w, "| %s | %.0f | %d ms | %d ms | %d ms | %.2f s | %s |\n",
 		l.title, rate, p50.Milliseconds(), p99.Milliseconds(), longest.Milliseconds(), cpu.Seconds(), memory)

@@ -45,7 +45,8 @@ func (w writer) measure(ctx context.Context, p *pipeline) (r lagRound, err error
 		}
 		rate <- achieved
 	}()
-	if r.lags, err = watch(ctx, p, commits, w.transactions); err != nil {
+	r.lags, err = watch(ctx, p, commits, w.transactions)
+	if err != nil {
 		cancel(err)
 	}
 	r.rate = <-rate

@@ -90,7 +90,8 @@ func (b *Batch) grow() {
 	b.Ops, b.Versions, b.Times = slices.Grow(b.Ops, more), slices.Grow(b.Versions, more), slices.Grow(b.Times, more)
 	for i := range b.Columns {
 		v := &b.Columns[i]
-		if v.Nulls, v.Data = slices.Grow(v.Nulls, more), slices.Grow(v.Data, min(len(v.Data), 4<<20)); v.width == 0 {
+		v.Nulls, v.Data = slices.Grow(v.Nulls, more), slices.Grow(v.Data, min(len(v.Data), 4<<20))
+		if v.width == 0 {
 			v.ends = slices.Grow(v.ends, more)
 		}
 	}

@@ -46,7 +46,8 @@ those that have not run, in the order of their versions. A down part never runs.
 			}
 			defer stop()
 			result, err := c.apply(cmd.Context(), o)
-			if o.close(); err != nil {
+			o.close()
+			if err != nil {
 				c.keep(a.stderr)
 				return err
 			}
@@ -83,7 +84,8 @@ func (o *observer) Confirm(ctx context.Context, plan *migrate.Plan) error {
 	if !isTerminal(keyboard) || !isTerminal(o.stderr) {
 		return nil
 	}
-	if printPlan(o.stderr, plan, o.pipeline); !o.ask {
+	printPlan(o.stderr, plan, o.pipeline)
+	if !o.ask {
 		fmt.Fprintln(o.stderr)
 		return nil
 	}

@@ -56,7 +56,8 @@ func wordsOfUse(cmd *cobra.Command, args []string) error {
 
 // openStore reads STORE [NAME].
 func openStore(args []string) (store *backup.Store, name string, err error) {
-	if store, err = backup.OpenStore(args[0]); err == nil && len(args) > 1 {
+	store, err = backup.OpenStore(args[0])
+	if err == nil && len(args) > 1 {
 		name, err = args[1], backup.CheckName(args[1])
 	}
 	if err != nil {
@@ -87,7 +88,8 @@ func (a *app) backupServer(f *serverFlags, args []string) (server backup.Server,
 	if !strings.HasPrefix(strings.ToLower(args[0]), "clickhouse://") {
 		return server, nil, "", usageError{errors.New("the first argument must be a clickhouse:// URL")}
 	}
-	if server.Address, err = clickhouse.ParseAddress(args[0]); err != nil {
+	server.Address, err = clickhouse.ParseAddress(args[0])
+	if err != nil {
 		return server, nil, "", usageError{err}
 	}
 	store, name, err = openStore(args[1:])

@@ -84,7 +84,8 @@ func (a *app) backupVerifyCommand() *cobra.Command {
 				return err
 			}
 			verdicts, err := store.Verify(cmd.Context(), name, meter.Options)
-			if meter.finish(); err != nil {
+			meter.finish()
+			if err != nil {
 				return err
 			}
 			ok := !slices.ContainsFunc(verdicts, func(v backup.Verdict) bool { return len(v.Faults) > 0 })

@@ -22,21 +22,25 @@ type change struct {
 }
 
 func (a *app) readChange(cmd *cobra.Command, flags *changeFlags, args []string) (c change, err error) {
-	if c.opts, err = a.options(cmd, flags); err != nil {
+	c.opts, err = a.options(cmd, flags)
+	if err != nil {
 		return c, err
 	}
-	if c.open, c.pipeline, err = a.opener(args[0]); err != nil {
+	c.open, c.pipeline, err = a.opener(args[0])
+	if err != nil {
 		return c, err
 	}
 	if flags.baseline != "" && (len(args) != 2 || !isFolder(args[1])) {
 		return c, usageError{errors.New("--baseline is for a folder of migrations")}
 	}
-	if c.input, err = a.readInput(cmd.Context(), args[1:], flags.inline); err != nil || c.folder == nil {
+	c.input, err = a.readInput(cmd.Context(), args[1:], flags.inline)
+	if err != nil || c.folder == nil {
 		return c, err
 	}
 	last := c.folder.Migrations[len(c.folder.Migrations)-1].Version
 	baseline, ok := migrate.ParseVersion(strings.TrimLeft(flags.baseline, "Vv"))
-	switch c.folder.Baseline = baseline; {
+	c.folder.Baseline = baseline
+	switch {
 	case c.opts.Again:
 		err = usageError{errors.New("--again is for files: a migration in a folder runs once")}
 	case flags.baseline != "" && !ok:

@@ -74,7 +74,8 @@ func (a *app) checkForApply(ctx context.Context, p *pipeline) (findings []check.
 	for i, target := range p.file.Subscribers {
 		name := fmt.Sprint("subscriber ", i+1)
 		for _, f := range server("it", target) {
-			if f.Name = name + ": " + f.Name; f.SQL != "" { // --sql is for the source
+			f.Name = name + ": " + f.Name
+			if f.SQL != "" { // --sql is for the source
 				f.SQL, f.Advice = "", "on "+name+", run "+f.SQL
 			}
 			findings = append(findings, f)

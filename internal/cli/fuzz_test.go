@@ -55,7 +55,8 @@ func FuzzOutput(f *testing.F) {
 		if strings.ContainsFunc(strings.ReplaceAll(printed.String(), "\r\n", "\n"), steers) {
 			t.Fatalf("it is printed as %q", printed.String())
 		}
-		if text = strings.ToValidUTF8(text, ""); strings.Contains(text, "://") {
+		text = strings.ToValidUTF8(text, "")
+		if strings.Contains(text, "://") {
 			return
 		}
 		printed.Reset()

@@ -46,7 +46,8 @@ func (a *app) readInput(ctx context.Context, files, inline []string) (input, err
 		return input{folder: &migrate.Folder{Migrations: migrations}}, nil
 	}
 	if len(files)+len(inline) == 0 {
-		if files = []string{"-"}; isTerminal(a.stdin) {
+		files = []string{"-"}
+		if isTerminal(a.stdin) {
 			path, err := a.edit(ctx)
 			if err != nil {
 				return in, err
@@ -133,7 +134,9 @@ func (a *app) edit(ctx context.Context) (path string, err error) {
 	// Through the shell, as git does it, so that the editor can have arguments.
 	editor := cmp.Or(os.Getenv("EDITOR"), os.Getenv("VISUAL"), "vi")
 	cmd := exec.CommandContext(ctx, "sh", "-c", editor+` "$1"`, "sh", f.Name())
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = a.stdin, unfiltered(a.stderr), unfiltered(a.stderr)
+	cmd.Stdin = a.stdin
+	cmd.Stdout = unfiltered(a.stderr)
+	cmd.Stderr = unfiltered(a.stderr)
 	if err := cmd.Run(); err != nil {
 		return "", fmt.Errorf("the editor %s failed: %w\n  set EDITOR, or pass the SQL in a file or with -e", editor, errors.Join(err, os.Remove(f.Name())))
 	}

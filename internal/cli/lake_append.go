@@ -33,7 +33,8 @@ func (a *lakeApp) appendCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, paths := cmd.Context(), args[2:]
 			if len(paths) == 0 {
-				if paths = []string{"-"}; isTerminal(a.stdin) {
+				paths = []string{"-"}
+				if isTerminal(a.stdin) {
 					return usageError{errors.New("no rows were given: name a file, or pipe them in")}
 				}
 			}

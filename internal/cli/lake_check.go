@@ -30,7 +30,9 @@ type lakeFinding struct {
 func (r *lakeCheckReport) add(name, note string, problem error) {
 	f := lakeFinding{Name: name, Note: note}
 	if problem != nil {
-		f.Problem, f.Note, r.OK = problem.Error(), "", false
+		f.Problem = problem.Error()
+		f.Note = ""
+		r.OK = false
 	}
 	r.Findings = append(r.Findings, f)
 }
@@ -48,7 +50,8 @@ func (a *lakeApp) checkCommand() *cobra.Command {
 			ctx, report := cmd.Context(), lakeCheckReport{OK: true, Findings: []lakeFinding{}}
 			var file *config.Pipeline
 			if cmd.Flags().Changed("against") {
-				if file, err = config.ReadPipeline(against); err != nil {
+				file, err = config.ReadPipeline(against)
+				if err != nil {
 					return usageError{err}
 				}
 			}

@@ -86,15 +86,19 @@ func (a *lakeApp) printEvolved(name schema.Name, expect int, plan lake.Plan) {
 func (a *lakeApp) evolveFailed(name schema.Name, expect int, err error) error {
 	report, advice := evolveReport{Table: name.String(), Error: err.Error()}, ""
 	if mismatch, ok := errors.AsType[lake.Mismatch](err); ok {
-		if report.Result = "mismatch"; mismatch.Current != nil {
-			report.Version, report.Schema, advice = mismatch.Current.Version, new(schemaOf(mismatch.Current)), "; it has "+mismatch.Current.String()
+		report.Result = "mismatch"
+		if mismatch.Current != nil {
+			report.Version = mismatch.Current.Version
+			report.Schema = new(schemaOf(mismatch.Current))
+			advice = "; it has " + mismatch.Current.String()
 		}
 	} else if _, ok := errors.AsType[lake.Incompatible](err); ok {
 		report.Result, report.Version = "incompatible", expect
 	} else {
 		return fmt.Errorf("cannot evolve %s: %w", name, err)
 	}
-	if fmt.Fprintf(a.stderr, "instep: %s: %v\n  nothing was changed%s\n", name, err, advice); a.json {
+	fmt.Fprintf(a.stderr, "instep: %s: %v\n  nothing was changed%s\n", name, err, advice)
+	if a.json {
 		printJSON(a.stdout, report)
 	}
 	return errReported

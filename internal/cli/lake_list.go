@@ -162,7 +162,8 @@ func (a *lakeApp) schemasCommand() *cobra.Command {
 		RunE: a.onTable(func(_ context.Context, t *lake.Table) error {
 			var report []lakeSchema
 			for i, s := range t.Schemas {
-				if report = append(report, schemaOf(s)); i > 0 {
+				report = append(report, schemaOf(s))
+				if i > 0 {
 					report[i].Changes = s.Changes(t.Schemas[i-1])
 				}
 			}

@@ -32,7 +32,8 @@ func (a *lakeApp) scanCommand() *cobra.Command {
 		snapshot := t.Current()
 		switch {
 		case cmd.Flags().Changed("as-of"):
-			if t, snapshot, err = a.snapshotAsOf(holders, asOf); err != nil {
+			t, snapshot, err = a.snapshotAsOf(holders, asOf)
+			if err != nil {
 				return err
 			}
 			if t.Name != name {
@@ -51,7 +52,8 @@ func (a *lakeApp) scanCommand() *cobra.Command {
 		return a.printRows(ctx, t, snapshot, layout)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if format = strings.ToLower(format); format != "jsonl" && format != "json" && (format != "csv" || a.json) {
+		format = strings.ToLower(format)
+		if format != "jsonl" && format != "json" && (format != "csv" || a.json) {
 			return usageError{errors.New("--format is jsonl, or csv without --json")}
 		}
 		return scan(cmd, args)

@@ -67,7 +67,8 @@ func (a *lakeApp) compactCommand() *cobra.Command {
 				if err := w.CommitAlone(ctx, w.Name, lake.Fence{}); err != nil {
 					return err
 				}
-				if reports = append(reports, compactReport{w.Name.String(), before, w.Current().Files()}); !a.json {
+				reports = append(reports, compactReport{w.Name.String(), before, w.Current().Files()})
+				if !a.json {
 					fmt.Fprintf(a.stdout, "%s had %s, and has %d\n", w.Name, count(int(before), "file"), w.Current().Files())
 				}
 				return nil
@@ -102,7 +103,8 @@ func (a *lakeApp) expireCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if reports = append(reports, expireReport{w.Name.String(), swept.Snapshots, swept.Files, swept.Size}); !a.json {
+				reports = append(reports, expireReport{w.Name.String(), swept.Snapshots, swept.Files, swept.Size})
+				if !a.json {
 					fmt.Fprintf(a.stdout, "%s: expired %s, and removed %s (%s)\n", w.Name, count(swept.Snapshots, "snapshot"), count(swept.Files, "file"), byteSize(swept.Size))
 				}
 				return nil

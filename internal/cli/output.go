@@ -112,7 +112,9 @@ func secretsIn(args []string) *strings.Replacer {
 			if match == nil {
 				continue
 			}
-			before, secret, after := match[1], match[2], match[3]
+			before := match[1]
+			secret := match[2]
+			after := match[3]
 			for _, spelling := range []string{secret, inQuotes(secret), inQuotes(inQuotes(secret))} {
 				pairs = append(pairs, before+spelling+after, before+hidden+after)
 			}

@@ -79,7 +79,8 @@ func (a *app) readAnyPipeline(path string, only []string, threads int) (*pipelin
 		if err != nil {
 			return nil, usageError{err}
 		}
-		if names = append(names, c.Name); len(only) == 0 || slices.Contains(only, c.Name) {
+		names = append(names, c.Name)
+		if len(only) == 0 || slices.Contains(only, c.Name) {
 			p.copies = append(p.copies, built)
 		}
 	}
@@ -100,10 +101,12 @@ func copyOf(file *config.Pipeline, c config.Copy) *replicate.Copy {
 
 func (a *app) buildCopy(file *config.Pipeline, c config.Copy, threads int) (_ *pipelineCopy, err error) {
 	built := &pipelineCopy{Copy: copyOf(file, c)}
-	if built.openSource, err = a.sourceOf(file, c.Name, threads); err != nil {
+	built.openSource, err = a.sourceOf(file, c.Name, threads)
+	if err != nil {
 		return nil, err
 	}
-	if built.openSink, err = a.sinkOf(file, c); err != nil {
+	built.openSink, err = a.sinkOf(file, c)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.At, err)
 	}
 	built.Source = func(ctx context.Context) (replicate.Source, error) { return built.openSource(ctx) }

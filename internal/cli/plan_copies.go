@@ -73,7 +73,9 @@ func planTable(c *replicate.Copy, step migrate.Step, change migrate.Change) tabl
 	case failure != "":
 		t.Effect, t.Why = copyStops, failure
 	case meaning.Effect == schema.Reload:
-		t.Effect, t.Rows, t.Why = copyReload, change.Rows, meaning.Why
+		t.Effect = copyReload
+		t.Rows = change.Rows
+		t.Why = meaning.Why
 	case meaning.Effect != schema.Same:
 		t.Effect = copyMetadata
 	}

@@ -67,12 +67,14 @@ func (r *runReporter) advance(subject string, e replicate.Event, text string) bo
 	}
 	if load == nil {
 		load = &loadDisplay{}
-		if r.loads[subject] = load; !r.app.json {
+		r.loads[subject] = load
+		if !r.app.json {
 			load.shownAt = e.Time
 		}
 	}
 	if r.progress != nil {
-		if load.caption.Store(&text); load.bar == nil {
+		load.caption.Store(&text)
+		if load.bar == nil {
 			load.bar = r.progress.AddBar(0, mpb.PrependDecorators(decor.Name(printable(subject))),
 				mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return " " + *load.caption.Load() })))
 		}

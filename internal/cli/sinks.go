@@ -70,7 +70,8 @@ func (a *app) postgresSink(file *config.Pipeline, c config.Copy) (_ sinkOpener, 
 		return nil, errors.New("partition_by is not supported in a postgres:// copy; remove it")
 	}
 	settings := pgsink.Config{Owner: file.Name + "/" + c.Name, Trace: a.trace()}
-	if settings.Address, err = postgres.ParseAddress(c.Target.Address); err != nil {
+	settings.Address, err = postgres.ParseAddress(c.Target.Address)
+	if err != nil {
 		return nil, err
 	}
 	// sourceOf reports a source's URL that is wrong.

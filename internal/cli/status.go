@@ -64,7 +64,8 @@ func (a *app) applyStatus(ctx context.Context, db migrate.Database, _ []string) 
 	}
 	report := reportOf(runs)
 	if server, ok := db.(*chalter.Database); ok {
-		if report.Mutations, err = server.Mutations(ctx); err != nil {
+		report.Mutations, err = server.Mutations(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -95,7 +96,10 @@ func statusOf(run *migrate.Run) applyStatus {
 	case run.Status == migrate.Stopped:
 		s.Phase = migrate.Failed
 	case !run.Alive:
-		s.State, s.Rate, s.ETA, s.Throttled = interrupted, 0, 0, ""
+		s.State = interrupted
+		s.Rate = 0
+		s.ETA = 0
+		s.Throttled = ""
 	}
 	return s
 }

@@ -60,7 +60,8 @@ func (a *app) pipelineStatus(cmd *cobra.Command, path string, limits statusLimit
 			report.Problems = append(report.Problems, fmt.Sprintf("the source retains %s of log for copy %s, more than --max-retained %s", byteSize(c.Retained), c.Name, limits.retained))
 		}
 	}
-	if report.OK = len(report.Problems) == 0; a.json {
+	report.OK = len(report.Problems) == 0
+	if a.json {
 		printJSON(a.stdout, report)
 	} else {
 		for _, c := range report.Copies {
@@ -106,7 +107,8 @@ func printCopy(w io.Writer, c replicate.Status) {
 	if c.Retained > 0 {
 		fmt.Fprintf(w, ", %s of log retained", byteSize(c.Retained))
 	}
-	if fmt.Fprintln(w); c.Holder != "" {
+	fmt.Fprintln(w)
+	if c.Holder != "" {
 		fmt.Fprintln(w, "  fed by "+c.Holder)
 	}
 	for _, t := range c.Tables {
@@ -153,7 +155,8 @@ func (b *byteSize) Set(text string) error {
 		}
 	}
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if value *= scale; err != nil || !(value >= 0 && value < 1<<62) {
+	value *= scale
+	if err != nil || !(value >= 0 && value < 1<<62) {
 		return errors.New("expected a size such as 512MB or 10GB")
 	}
 	*b = byteSize(value)

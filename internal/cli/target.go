@@ -103,7 +103,8 @@ func (a *app) mysqlOpener(p *config.Pipeline) (migrate.Opener, error) {
 
 func (a *app) postgresOpener(p *config.Pipeline) (_ migrate.Opener, err error) {
 	c := pgalter.Config{Wanted: replicate.Patterns(p.Tables).Match, Foresee: foresees(p), Trace: a.trace()}
-	if c.Address, err = postgres.ParseAddress(p.Source.Address); err != nil {
+	c.Address, err = postgres.ParseAddress(p.Source.Address)
+	if err != nil {
 		return nil, err
 	}
 	for i, target := range p.Subscribers {

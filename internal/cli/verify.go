@@ -37,7 +37,8 @@ func (a *app) verifyCommand() *cobra.Command {
 				return c.Verify(cmd.Context(), patience, func(v replicate.Verdict) {
 					mu.Lock()
 					defer mu.Unlock()
-					if report.OK, report.Tables = report.OK && v.Result == replicate.Equal, append(report.Tables, v); !a.json {
+					report.OK, report.Tables = report.OK && v.Result == replicate.Equal, append(report.Tables, v)
+					if !a.json {
 						printVerdict(a.stdout, v)
 					}
 				})

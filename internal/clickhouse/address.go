@@ -52,7 +52,8 @@ func ParseAddress(address string) (Address, error) {
 		DialTimeout: cmp.Or(parsed.DialTimeout, 10*time.Second), HandshakeTimeout: time.Minute,
 	}
 	if parsed.Compression != nil && parsed.Compression.Method != driver.CompressionNone {
-		if options.Compression = ch.CompressionLZ4; parsed.Compression.Method == driver.CompressionZSTD {
+		options.Compression = ch.CompressionLZ4
+		if parsed.Compression.Method == driver.CompressionZSTD {
 			options.Compression = ch.CompressionZSTD
 		}
 	}

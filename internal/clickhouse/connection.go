@@ -37,7 +37,8 @@ func (a Address) connect(ctx context.Context) (*connection, error) {
 	}
 	c := &connection{address: a, name: "instep " + rand.Text()[:12]}
 	options.ClientName = c.name
-	if c.Client, err = ch.Connect(ctx, counted{stream, &c.received}, options); err != nil {
+	c.Client, err = ch.Connect(ctx, counted{stream, &c.received}, options)
+	if err != nil {
 		_ = watched.Close() // it has failed already
 		return nil, err
 	}

@@ -77,7 +77,8 @@ func (db *DB) Do(ctx context.Context, q ch.Query) error {
 	if err == nil {
 		return nil
 	}
-	if err = plain(err); Code(err) != 0 {
+	err = plain(err)
+	if Code(err) != 0 {
 		return err
 	}
 	return ConnectionError{fmt.Errorf("%s: %w", db.Address, err)}

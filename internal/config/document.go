@@ -93,7 +93,8 @@ func (d *document) refuseTags(n *yaml.Node) error {
 // runeAt returns the character in a column, counted from 1, or 0 past the end of the line.
 func runeAt(line string, column int) rune {
 	for _, r := range line {
-		if column--; column == 0 {
+		column--
+		if column == 0 {
 			return r
 		}
 	}

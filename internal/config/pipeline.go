@@ -91,7 +91,8 @@ func (d *document) pipeline() (*Pipeline, error) {
 	p := Pipeline{Folder: filepath.Dir(d.path)}
 	err := d.fields(d.root, "a pipeline", []field{
 		{"name", func(n *yaml.Node) (err error) {
-			if p.Name, err = d.text(n, "name"); err != nil {
+			p.Name, err = d.text(n, "name")
+			if err != nil {
 				return err
 			}
 			return d.checkName(n, "the pipeline", p.Name)
@@ -102,7 +103,8 @@ func (d *document) pipeline() (*Pipeline, error) {
 			return err
 		}},
 		{"tables", func(n *yaml.Node) (err error) {
-			if p.Tables, err = list(d, n, "tables", d.tablePattern); err == nil && p.Tables == nil {
+			p.Tables, err = list(d, n, "tables", d.tablePattern)
+			if err == nil && p.Tables == nil {
 				return d.errorf(n, "tables is empty\n  list the tables to copy, or remove the key to copy every table")
 			}
 			return err
@@ -198,7 +200,8 @@ func (d *document) checkName(n *yaml.Node, of, name string) error {
 
 func (d *document) mode(n *yaml.Node) (string, error) {
 	mode, err := d.text(n, "mode")
-	if mode = strings.ToLower(mode); err == nil && mode != ModeMirror && mode != ModeLog {
+	mode = strings.ToLower(mode)
+	if err == nil && mode != ModeMirror && mode != ModeLog {
 		return "", d.errorf(n, "unknown mode\n  use mirror for the current rows, or log for every change")
 	}
 	return mode, err
@@ -274,7 +277,8 @@ func (d *document) partitions(n *yaml.Node) (map[string]string, error) {
 		if !hasParts(e.name, 2) || e.stray {
 			return nil, d.errorf(e.key, "%s\n  name the table's schema, and put an expression that has a comma in quotes", form)
 		}
-		if partitions[e.name], err = d.text(e.value, "partition_by"); err != nil {
+		partitions[e.name], err = d.text(e.value, "partition_by")
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -44,7 +44,8 @@ func (f *Folder) List(_ context.Context, folder string) (entries []Entry, err er
 	err = fs.WalkDir(os.DirFS(f.root), folder, func(key string, d fs.DirEntry, err error) error {
 		if err == nil && !d.IsDir() {
 			var info fs.FileInfo
-			if info, err = d.Info(); err == nil {
+			info, err = d.Info()
+			if err == nil {
 				entries = append(entries, Entry{key, info.Size(), info.ModTime()})
 			}
 		}

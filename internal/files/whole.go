@@ -20,10 +20,12 @@ func (f *Folder) Put(_ context.Context, key string, fill func(io.Writer) error) 
 	if err != nil {
 		return err
 	}
-	if err = fill(file); err == nil {
+	err = fill(file)
+	if err == nil {
 		err = file.Sync()
 	}
-	if err = cmp.Or(err, file.Close()); err == nil {
+	err = cmp.Or(err, file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {

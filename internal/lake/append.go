@@ -28,7 +28,8 @@ func (l *Lake) Append(ctx context.Context, name schema.Name, rows Rows) (count i
 	batch := change.NewBatch(t.Schema().Table())
 	err = rows(t.Schema(), func(row []schema.Value) error {
 		count++
-		if batch.Add(change.Insert, change.Version{}, time.Time{}, row); batch.Size() < groupSize {
+		batch.Add(change.Insert, change.Version{}, time.Time{}, row)
+		if batch.Size() < groupSize {
 			return nil
 		}
 		defer batch.Reset()
@@ -55,7 +56,8 @@ func (w *Writer) commitAppend(ctx context.Context, base *Table, added []*file) (
 	next, err := w, w.CommitAlone(ctx, base.Name, Fence{})
 	for i := 0; errors.Is(err, catalog.ErrConflict) && i < 5*attempts; i++ {
 		var t *Table
-		switch t, err = w.lake.unowned(ctx, base.Name); {
+		t, err = w.lake.unowned(ctx, base.Name)
+		switch {
 		case err != nil:
 		case t.Schema().Version != base.Schema().Version:
 			err = Mismatch{base.Schema().Version, t.Schema()}
@@ -69,7 +71,8 @@ func (w *Writer) commitAppend(ctx context.Context, base *Table, added []*file) (
 			break
 		}
 		next = t.Writer()
-		if err = next.do(ctx, func() error { return next.addFiles(ctx, added) }); err == nil {
+		err = next.do(ctx, func() error { return next.addFiles(ctx, added) })
+		if err == nil {
 			err = next.CommitAlone(ctx, base.Name, Fence{})
 		}
 		next.Close()
@@ -98,7 +101,8 @@ func (w *Writer) addFiles(ctx context.Context, added []*file) error {
 	w.versions.reset(w.next)
 	for _, f := range added {
 		f = &file{key: f.key, rows: f.rows, size: f.size, version: f.version, stats: f.stats, indexed: keyed}
-		if w.data = append(w.data, f); !keyed {
+		w.data = append(w.data, f)
+		if !keyed {
 			continue
 		}
 		if err := w.indexFile(ctx, &w.noted, f, true); err != nil {
@@ -139,8 +143,10 @@ func (l *Lake) Update(ctx context.Context, name schema.Name, change func(*Writer
 			return err
 		}
 		w := t.Writer()
-		if err = change(w); !errors.Is(err, catalog.ErrConflict) {
-			if w.Close(); err != nil {
+		err = change(w)
+		if !errors.Is(err, catalog.ErrConflict) {
+			w.Close()
+			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 			return nil

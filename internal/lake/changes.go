@@ -93,7 +93,8 @@ func (w *Writer) forgetIndex() {
 func skipping(b *change.Batch, ops ...change.Op) (skip []bool, count int64) {
 	skip = make([]bool, b.Len())
 	for i, op := range b.Ops {
-		if skip[i] = !slices.Contains(ops, op); !skip[i] {
+		skip[i] = !slices.Contains(ops, op)
+		if !skip[i] {
 			count++
 		}
 	}
@@ -116,7 +117,8 @@ func (w *Writer) Apply(ctx context.Context, b *change.Batch) error {
 			if err != nil {
 				return err
 			}
-			if f.indexed = keyed; keyed {
+			f.indexed = keyed
+			if keyed {
 				if err := w.note(ctx, b, notRow, w.number(f, f.rows-rows, rows)); err != nil {
 					return err
 				}
@@ -137,7 +139,8 @@ func (w *Writer) Apply(ctx context.Context, b *change.Batch) error {
 // store adds rows to an open file, or to a new one.
 func (w *Writer) store(ctx context.Context, open **output, r role, b *change.Batch, skip []bool) (_ *file, err error) {
 	if *open == nil {
-		if *open, err = w.createData(ctx, w.Schema(), r); err != nil {
+		*open, err = w.createData(ctx, w.Schema(), r)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -217,7 +220,8 @@ func (w *Writer) resolve(ctx context.Context) error {
 	}
 	w.noted.Close()
 	w.versions.reset(0)
-	if w.unresolved = false; w.next > keyindex.MostRows/2 { // a run that lasts for months would use up the numbers
+	w.unresolved = false
+	if w.next > keyindex.MostRows/2 { // a run that lasts for months would use up the numbers
 		w.forgetIndex()
 	}
 	return w.index.Tidy(ctx)

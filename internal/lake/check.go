@@ -22,7 +22,8 @@ func (t *Table) Faults(ctx context.Context) (faults []error) {
 	}
 	reported := map[string]bool{}
 	report := func(f *file, err error) {
-		if reported[f.key] = true; err != nil {
+		reported[f.key] = true
+		if err != nil {
 			faults = append(faults, err)
 		}
 	}

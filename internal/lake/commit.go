@@ -41,7 +41,8 @@ func (w *Writer) writeMetadata(ctx context.Context, position string) error {
 	}
 	m := &w.meta
 	// Only the last snapshot has the position. One before it may lie within a transaction of the source.
-	if position = cmp.Or(position, m.Properties[positionProperty]); position != "" && w.fresh {
+	position = cmp.Or(position, m.Properties[positionProperty])
+	if position != "" && w.fresh {
 		w.set(positionProperty, position)
 		w.Current().Summary[positionProperty] = position
 	}
@@ -77,7 +78,9 @@ func (w *Writer) writeMetadata(ctx context.Context, position string) error {
 	if err := w.lake.store.Write(ctx, key, text); err != nil {
 		return err
 	}
-	w.staged, w.dirty, w.fresh = w.lake.locationOf(key), false, false
+	w.staged = w.lake.locationOf(key)
+	w.dirty = false
+	w.fresh = false
 	return nil
 }
 
@@ -166,7 +169,9 @@ func (w *Writer) committed(ctx context.Context, name schema.Name, err error) {
 		_ = w.lake.store.Delete(ctx, w.obsolete) // else a sweep will
 	}
 	w.Name, w.Location, w.staged, w.migrated = name, cmp.Or(w.staged, w.Location), "", false
-	w.written, w.obsolete, w.changed = nil, nil, false
+	w.written = nil
+	w.obsolete = nil
+	w.changed = false
 }
 
 // Fence is the claim of the copy that commits, if one does. The commit fails once it has a later epoch.

@@ -21,11 +21,13 @@ func (w *Writer) rewrite(ctx context.Context, files []*file, as *Schema, convert
 	}
 	err := w.lake.scanLive(ctx, files, as.Columns, func(row []schema.Value, _ uint64) (err error) {
 		if convert != nil {
-			if row, err = convert(row); err != nil {
+			row, err = convert(row)
+			if err != nil {
 				return err
 			}
 		}
-		if batch.Add(change.Insert, change.Version{}, time.Time{}, row); batch.Size() < groupSize {
+		batch.Add(change.Insert, change.Version{}, time.Time{}, row)
+		if batch.Size() < groupSize {
 			return nil
 		}
 		return write()
@@ -83,7 +85,8 @@ func (w *Writer) CompactSome(ctx context.Context, budget int64) (did bool, err e
 			return err
 		}
 		files := w.due(budget)
-		if did = len(files) > 0; did {
+		did = len(files) > 0
+		if did {
 			return w.compact(ctx, files)
 		}
 		return nil
@@ -96,7 +99,8 @@ func (w *Writer) due(budget int64) (files []*file) {
 	take := func(group []*file, overdue bool) {
 		var more int64
 		for i, f := range group {
-			if more += f.size; size+more >= fileSize {
+			more += f.size
+			if size+more >= fileSize {
 				group = group[:i+1]
 				break
 			}

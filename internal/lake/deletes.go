@@ -73,7 +73,8 @@ func (w *Writer) staleDeletes(all bool) (stale []*file) {
 	merging := merged > 0
 	for _, d := range slices.Backward(w.deletes) {
 		merging = merging && d.rows <= 3*merged+4*ownGroup
-		if merged += d.rows; all || merging || slices.ContainsFunc(d.targets, isRemoved) {
+		merged += d.rows
+		if all || merging || slices.ContainsFunc(d.targets, isRemoved) {
 			stale = append(stale, d)
 		}
 	}
@@ -84,7 +85,8 @@ func (w *Writer) staleDeletes(all bool) (stale []*file) {
 func (w *Writer) writeDeletes(ctx context.Context, stale []*file) error {
 	var unread []*file
 	for _, d := range stale {
-		if d.removed = true; slices.ContainsFunc(d.targets, func(f *file) bool { return !f.removed }) {
+		d.removed = true
+		if slices.ContainsFunc(d.targets, func(f *file) bool { return !f.removed }) {
 			unread = append(unread, d)
 		}
 	}
@@ -107,14 +109,16 @@ func (w *Writer) writeDeletes(ctx context.Context, stale []*file) error {
 		row[0] = []byte(w.lake.locationOf(f.key))
 		for place := range f.killed.all() {
 			binary.LittleEndian.PutUint64(row[1], uint64(place))
-			if batch.Add(change.Insert, change.Version{}, time.Time{}, row); batch.Size() >= groupSize/4 {
+			batch.Add(change.Insert, change.Version{}, time.Time{}, row)
+			if batch.Size() >= groupSize/4 {
 				if err := out.write(batch, nil); err != nil {
 					return err
 				}
 				batch.Reset()
 			}
 		}
-		if f.killed = (bitmap{}); batch.Len() >= ownGroup {
+		f.killed = (bitmap{})
+		if batch.Len() >= ownGroup {
 			if err := out.write(batch, nil); err != nil {
 				return err
 			}

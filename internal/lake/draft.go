@@ -95,7 +95,8 @@ func (w *Writer) Load(ctx context.Context, b *change.Batch) error {
 	var out *output
 	// A load is cancelled by itself, so its errors are not the draft's.
 	if err := w.do(context.WithoutCancel(ctx), func() (err error) {
-		if err = ErrLoadEnded; w.unsettled() {
+		err = ErrLoadEnded
+		if w.unsettled() {
 			out, err = w.createData(ctx, w.Schema(), loaded)
 		}
 		return harmless{err}
@@ -231,7 +232,10 @@ func (w *Writer) Fits(draft *Writer) bool {
 func (w *Writer) Adopt(ctx context.Context, draft *Writer) error {
 	if _, damaged := errors.AsType[Damage](w.do(ctx, func() error { return w.flush(ctx) })); damaged {
 		w.forget()
-		w.contents, w.changes, w.read, w.failed = contents{}, changes{}, true, nil
+		w.contents = contents{}
+		w.changes = changes{}
+		w.read = true
+		w.failed = nil
 	}
 	return w.do(ctx, func() error {
 		for _, f := range w.data {

@@ -30,7 +30,8 @@ type fuse struct {
 var errPower = errors.New("the power is off")
 
 func (f *fuse) step(keys ...string) error {
-	if f.left--; f.left < 0 {
+	f.left--
+	if f.left < 0 {
 		return errPower
 	}
 	f.unsynced = append(f.unsynced, keys...)

@@ -73,7 +73,8 @@ func converter(from, to *Schema, fill map[schema.ColumnID]schema.Value) func([]s
 	places, row := make([]int, len(to.Columns)), make([]schema.Value, len(to.Columns))
 	for i, c := range to.Columns {
 		old, existed := from.counterpart(to.Source, c.ID, c.Name)
-		if places[i] = slices.Index(from.Columns, old); !existed {
+		places[i] = slices.Index(from.Columns, old)
+		if !existed {
 			places[i], row[i] = -1, fill[c.ID]
 		}
 	}
@@ -89,7 +90,8 @@ func converter(from, to *Schema, fill map[schema.ColumnID]schema.Value) func([]s
 			if row[i] != nil {
 				continue
 			}
-			if row[i], err = values.Convert(*was, *is, old[place]); err != nil {
+			row[i], err = values.Convert(*was, *is, old[place])
+			if err != nil {
 				return nil, incompatible("column %s: %v", to.Columns[i].Name, err)
 			}
 		}
@@ -122,7 +124,8 @@ const attempts = 20
 // Incompatible. Of several that expect one version, one wins.
 func (l *Lake) CompareAndEvolve(ctx context.Context, name schema.Name, expect int, edit Edit) (plan Plan, err error) {
 	for range attempts {
-		if plan, err = l.tryEvolve(ctx, name, expect, edit); !errors.Is(err, catalog.ErrConflict) {
+		plan, err = l.tryEvolve(ctx, name, expect, edit)
+		if !errors.Is(err, catalog.ErrConflict) {
 			break
 		}
 	}
@@ -159,7 +162,8 @@ func (l *Lake) tryEvolve(ctx context.Context, name schema.Name, expect int, edit
 	if w.Current().Cause() != Rewritten || plan.Schema == t.Schema() {
 		plan.Rewrite = ""
 	}
-	if err = w.CommitAlone(ctx, name, Fence{}); errors.Is(err, catalog.ErrConflict) {
+	err = w.CommitAlone(ctx, name, Fence{})
+	if errors.Is(err, catalog.ErrConflict) {
 		w.discard(ctx)
 	}
 	return plan, err
@@ -175,7 +179,8 @@ func (l *Lake) createTable(ctx context.Context, name schema.Name, edit Edit) (Pl
 		return Plan{}, err
 	}
 	defer w.Close()
-	if err = w.CommitAlone(ctx, name, Fence{}); errors.Is(err, catalog.ErrConflict) {
+	err = w.CommitAlone(ctx, name, Fence{})
+	if errors.Is(err, catalog.ErrConflict) {
 		w.discard(ctx)
 	}
 	return Plan{Schema: w.Schema()}, err

@@ -102,7 +102,8 @@ func TestIncompatibleChangesLeaveNothing(t *testing.T) {
 		}
 	}
 	plan, err := s.tryEvolve(1, "type n=int")
-	if s.must(err); plan.Schema.Version != 1 {
+	s.must(err)
+	if plan.Schema.Version != 1 {
 		t.Errorf("an equal schema became version %d", plan.Schema.Version)
 	}
 	s.same("the lake", s.files("*"), before)
@@ -168,7 +169,9 @@ func TestRacingAppendsAllCount(t *testing.T) {
 func TestStaleWriterCommitsNothing(t *testing.T) {
 	s := newSubject(t, "add id=int")
 	s.append("1")
-	rows, retention, evolution := s.writer(), s.writer(), s.writer()
+	rows := s.writer()
+	retention := s.writer()
+	evolution := s.writer()
 	s.evolve("add secret=text", "default secret=old")
 	s.evolve("drop secret") // the columns are again those that the three know
 	location := s.table().Location

@@ -42,16 +42,19 @@ type Location struct {
 // A relative path starts at the folder base. It touches nothing.
 func Locate(address, catalogURL, base string) (l Location, err error) {
 	if catalogURL != "" {
-		if l.server, err = catalog.ParseServer(catalogURL); err != nil {
+		l.server, err = catalog.ParseServer(catalogURL)
+		if err != nil {
 			return l, err
 		}
 	}
 	scheme, path, isURL := strings.Cut(address, "://")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case !isURL:
 		path = address
 	case scheme == "s3":
-		if l.bucket, err = s3.Parse(address); err == nil && l.server == nil {
+		l.bucket, err = s3.Parse(address)
+		if err == nil && l.server == nil {
 			err = errors.New("a lake on S3 needs a catalog in Postgres\n  give its URL as catalog: in the pipeline file, or with --catalog")
 		}
 		return l, err
@@ -61,7 +64,8 @@ func Locate(address, catalogURL, base string) (l Location, err error) {
 		if local, ok := strings.CutPrefix(path, "localhost/"); ok {
 			path = "/" + local
 		}
-		if path, err = url.PathUnescape(path); err != nil {
+		path, err = url.PathUnescape(path)
+		if err != nil {
 			return l, errors.New("the lake's URL has a % that begins no escape; write it as %25")
 		}
 	}
@@ -71,7 +75,8 @@ func Locate(address, catalogURL, base string) (l Location, err error) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(base, path)
 	}
-	if l.folder, err = filepath.Abs(path); err == nil && filepath.Dir(l.folder) == l.folder {
+	l.folder, err = filepath.Abs(path)
+	if err == nil && filepath.Dir(l.folder) == l.folder {
 		err = errors.New("the root folder cannot be a lake")
 	}
 	return l, err
@@ -122,12 +127,14 @@ func Open(ctx context.Context, at Location) (*Lake, error) {
 		return nil, err
 	}
 	steps, err := l.Catalog.Migrate(ctx)
-	if Migrations.Add(int64(steps)); err != nil {
+	Migrations.Add(int64(steps))
+	if err != nil {
 		l.Close()
 		return nil, err
 	}
 	if local {
-		if folder.Like, err = l.modelEntry(ctx, folder); err != nil {
+		folder.Like, err = l.modelEntry(ctx, folder)
+		if err != nil {
 			l.Close()
 			return nil, err
 		}

@@ -35,11 +35,13 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) (err error) {
-	if pyIceberg, err = testdb.StartPyIceberg(context.Background()); err != nil {
+	pyIceberg, err = testdb.StartPyIceberg(context.Background())
+	if err != nil {
 		return err
 	}
 	defer pyIceberg.Close()
-	if clickHouse, err = testdb.StartClickHouse(context.Background()); err != nil {
+	clickHouse, err = testdb.StartClickHouse(context.Background())
+	if err != nil {
 		return err
 	}
 	defer clickHouse.Close()
@@ -188,7 +190,8 @@ func (s *subject) scan(t *lake.Table, snapshot lake.Snapshot) (rows []string) {
 	s.must(t.Scan(s.Context(), snapshot, func(row []schema.Value, _ uint64) error {
 		texts := make([]string, len(row))
 		for i, v := range row {
-			if texts[i] = null; v != nil {
+			texts[i] = null
+			if v != nil {
 				texts[i] = string(values.AppendText(nil, columns[i].Type, v))
 			}
 		}

@@ -94,7 +94,8 @@ func decodeManifest(entry iceberg.ManifestFile, data []byte) (*manifest, error) 
 	defer func() { _ = r.Close() }() // it only frees memory
 	m := &manifest{entry: entry}
 	if entry.ManifestContent() == iceberg.ManifestContentData {
-		if m.version, err = r.SchemaID(); err != nil {
+		m.version, err = r.SchemaID()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -209,9 +210,13 @@ func (w *Writer) writeManifests(ctx context.Context, s *Snapshot) (string, error
 func isRemoved(f *file) bool { return f.removed }
 
 func (w *Writer) writeManifest(ctx context.Context, s *Snapshot, version int, files []*file) (*manifest, error) {
-	content, fileContent, written := iceberg.ManifestContentDeletes, iceberg.EntryContentPosDeletes, w.Schema()
+	content := iceberg.ManifestContentDeletes
+	fileContent := iceberg.EntryContentPosDeletes
+	written := w.Schema()
 	if version > 0 {
-		content, fileContent, written = iceberg.ManifestContentData, iceberg.EntryContentData, w.Schemas[version-1]
+		content = iceberg.ManifestContentData
+		fileContent = iceberg.EntryContentData
+		written = w.Schemas[version-1]
 	}
 	var out bytes.Buffer
 	writer, err := iceberg.NewManifestWriter(2, &out, *iceberg.UnpartitionedSpec, written.iceberg(), s.ID, iceberg.WithManifestWriterContent(content))
@@ -228,7 +233,9 @@ func (w *Writer) writeManifest(ctx context.Context, s *Snapshot, version int, fi
 		if f.removed {
 			write = writer.Delete
 		} else if f.snapshot == 0 {
-			write, f.snapshot, f.sequence = writer.Add, s.ID, s.SequenceNumber
+			write = writer.Add
+			f.snapshot = s.ID
+			f.sequence = s.SequenceNumber
 		}
 		if err := write(iceberg.NewManifestEntry(iceberg.EntryStatusEXISTING, &f.snapshot, &f.sequence, &f.sequence, builder.Build())); err != nil {
 			return nil, err

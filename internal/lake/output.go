@@ -73,7 +73,8 @@ func (l *Lake) create(ctx context.Context, f *file, fields []columnar.Field) (*o
 		return nil, err
 	}
 	o := &output{file: f, fields: fields, upload: upload}
-	if o.parquet, err = columnar.NewWriter(upload, fields); err != nil {
+	o.parquet, err = columnar.NewWriter(upload, fields)
+	if err != nil {
 		o.abandon()
 		return nil, err
 	}
@@ -89,7 +90,8 @@ func (o *output) write(b *change.Batch, skip []bool) error {
 		return nil
 	}
 	err := o.parquet.Write(b, skip)
-	if o.rows, o.size = o.parquet.Rows, o.parquet.Size(); err != nil {
+	o.rows, o.size = o.parquet.Rows, o.parquet.Size()
+	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", o.key, err)
 	}
 	return nil

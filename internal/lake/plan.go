@@ -50,7 +50,8 @@ func (t *Table) Plan(to *schema.Table, fill map[schema.ColumnID]schema.Value) (P
 		next := Column{ID: c.ID, Name: c.Name, Type: c.Type, NotNull: c.NotNull, Field: old.Field}
 		if !existed || !sameStorage(old.Type, c.Type) {
 			next.Field = p.lastField + 1
-			if p.lastField++; c.Type.Array {
+			p.lastField++
+			if c.Type.Array {
 				p.lastField++
 			}
 		}
@@ -88,7 +89,8 @@ func storable(t *schema.Table) error {
 		if names[c.Name] {
 			return incompatible("two columns would be named %s", c.Name)
 		}
-		if names[c.Name] = true; c.Name == "" {
+		names[c.Name] = true
+		if c.Name == "" {
 			return incompatible("a column has no name")
 		}
 	}

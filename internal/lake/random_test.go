@@ -49,7 +49,8 @@ func TestRandomHistories(t *testing.T) {
 				m.step()
 				table := m.table()
 				m.past[table.Current().ID] = m.lines()
-				if m.same("instep", m.scan(table, table.Current()), m.lines()); step%20 == 0 {
+				m.same("instep", m.scan(table, table.Current()), m.lines())
+				if step%20 == 0 {
 					m.expect(m.lines()...)
 				}
 			}
@@ -120,7 +121,8 @@ func (m *model) write() {
 	}
 	row := []string{m.number(40)}
 	for range m.columns[1:] {
-		if row = append(row, m.number(4)); m.random.IntN(4) == 0 {
+		row = append(row, m.number(4))
+		if m.random.IntN(4) == 0 {
 			row[len(row)-1] = null
 		}
 	}
@@ -150,7 +152,8 @@ func (m *model) edit() []string {
 	}
 	added, fill := modelColumn{name, m.random.IntN(len(ladder))}, null
 	changes := []string{"add " + name + "=" + ladder[added.rung].name}
-	if m.columns = append(m.columns, added); m.random.IntN(3) == 0 {
+	m.columns = append(m.columns, added)
+	if m.random.IntN(3) == 0 {
 		fill = m.number(100)
 		changes = append(changes, "default "+name+"="+fill+ladder[added.rung].fraction)
 	}

@@ -110,7 +110,8 @@ func (l *Lake) scanKeys(ctx context.Context, data []*file, s *Schema, keys *chan
 		}
 		var found bitmap
 		if err := l.scanFile(ctx, f, fieldsOf(columns), func(place int64, row []schema.Value) error {
-			if key = appendKey(key[:0], row); wanted[string(key)] && !f.dead.has(place) {
+			key = appendKey(key[:0], row)
+			if wanted[string(key)] && !f.dead.has(place) {
 				found.add(place)
 			}
 			return nil

@@ -169,7 +169,8 @@ func (s *Schema) Changes(before *Schema) []string {
 			note("add %s", c)
 			continue
 		}
-		if kept = append(kept, old.Field); old.Name != c.Name {
+		kept = append(kept, old.Field)
+		if old.Name != c.Name {
 			note("rename %s to %s", old.Name, c.Name)
 		}
 		if from, to := values.TypeName(old.Type), values.TypeName(c.Type); from != to {

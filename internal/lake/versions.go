@@ -36,7 +36,8 @@ func (l *versionLog) add(v change.Version) (err error) {
 		return nil
 	}
 	if l.file == nil {
-		if l.file, err = files.Scratch(); err != nil {
+		l.file, err = files.Scratch()
+		if err != nil {
 			return err
 		}
 	}

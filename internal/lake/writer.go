@@ -49,7 +49,9 @@ type Writer struct {
 func (t *Table) Writer() *Writer {
 	w := &Writer{Table: *t}
 	w.Schemas, w.meta.Properties = slices.Clone(t.Schemas), maps.Clone(t.meta.Properties)
-	w.meta.Schemas, w.meta.Snapshots, w.meta.MetadataLog = slices.Clone(t.meta.Schemas), slices.Clone(t.meta.Snapshots), slices.Clone(t.meta.MetadataLog)
+	w.meta.Schemas = slices.Clone(t.meta.Schemas)
+	w.meta.Snapshots = slices.Clone(t.meta.Snapshots)
+	w.meta.MetadataLog = slices.Clone(t.meta.MetadataLog)
 	return w
 }
 
@@ -141,7 +143,8 @@ func (w *Writer) set(property, value string) {
 	if w.meta.Properties[property] == value {
 		return
 	}
-	if w.meta.Properties[property], w.dirty = value, true; value == "" {
+	w.meta.Properties[property], w.dirty = value, true
+	if value == "" {
 		delete(w.meta.Properties, property)
 	}
 }
@@ -206,7 +209,8 @@ func (w *Writer) snapshot(ctx context.Context, cause Cause) (err error) {
 		s.Parent, s.Timestamp = w.Current().ID, max(s.Timestamp, w.Current().Timestamp+1)
 	}
 	s.Summary = w.summary(cause)
-	if s.ManifestList, err = w.writeManifests(ctx, &s); err != nil {
+	s.ManifestList, err = w.writeManifests(ctx, &s)
+	if err != nil {
 		return fmt.Errorf("cannot write the manifests: %w", err)
 	}
 	w.data, w.deletes = slices.DeleteFunc(w.data, isRemoved), slices.DeleteFunc(w.deletes, isRemoved)

@@ -135,7 +135,9 @@ func (c *Conn) watch() {
 	for c.sleep() {
 		if now := c.signs.Load(); now != signs {
 			signs = now
-			quiet, struck, hidden = 0, 0, 0
+			quiet = 0
+			struck = 0
+			hidden = 0
 			c.silent.Store(false)
 			continue
 		}
@@ -159,7 +161,9 @@ func (c *Conn) watch() {
 		}
 		switch {
 		case state == Working || state == Unknown:
-			quiet, struck, hidden = 0, 0, 0
+			quiet = 0
+			struck = 0
+			hidden = 0
 		case state == Hidden:
 			hidden += time.Duration(quiet) * c.watcher.period()
 			quiet, struck = 0, 0

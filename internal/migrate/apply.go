@@ -137,7 +137,8 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 		return errors.Join(job.flaw, err)
 	}
 	if a.opts.handover != nil {
-		if *a.opts.handover, err = db.Controls(ctx, run.ID); err != nil {
+		*a.opts.handover, err = db.Controls(ctx, run.ID)
+		if err != nil {
 			return errors.Join(job.flaw, causeOf(ctx, err))
 		}
 	}
@@ -282,7 +283,9 @@ func stop(ctx context.Context, journal Journal, run *Run, cause error, marks Mar
 	if !run.Changed {
 		return journal.Forget(ctx, run.ID)
 	}
-	run.Status, run.Failure, run.Marks = Stopped, cause.Error(), marks
+	run.Status = Stopped
+	run.Failure = cause.Error()
+	run.Marks = marks
 	run.InFlight, run.Progress = nil, Progress{Phase: Failed, Statement: run.Done + 1}
 	run.Ended = time.Now()
 	return journal.Store(ctx, run)

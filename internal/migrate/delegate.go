@@ -13,7 +13,8 @@ func (j *Job) Delegate(ctx context.Context, server string, db Database, script S
 	defer j.relay("", Event{})
 	part.Run.Holder, part.Run.Status = holder(), Running
 	part.Run.Controls = Controls{} // it adds none to those that it has
-	if err = db.Store(ctx, part.Run); err == nil {
+	err = db.Store(ctx, part.Run)
+	if err == nil {
 		err = execute(ctx, script, part)
 	}
 	if err == nil {
@@ -30,7 +31,8 @@ func (j *Job) Recall(ctx context.Context, server string, db Database, script Scr
 		return err
 	}
 	defer j.relay("", Event{})
-	if err = undo(ctx, db, part); err == nil && forget {
+	err = undo(ctx, db, part)
+	if err == nil && forget {
 		err = db.Forget(ctx, part.Run.ID)
 	}
 	return causeOf(ctx, err)
@@ -56,7 +58,11 @@ func (j *Job) claimPart(ctx context.Context, server string, db Database, script 
 func (j *Job) relay(server string, e Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if e.Server, e.Statement, e.SQL, e.Table = server, j.progress.Statement, j.progress.SQL, j.progress.Table; e.Phase == "" {
+	e.Server = server
+	e.Statement = j.progress.Statement
+	e.SQL = j.progress.SQL
+	e.Table = j.progress.Table
+	if e.Phase == "" {
 		e.Phase = Preparing
 	}
 	j.progress = e.Progress

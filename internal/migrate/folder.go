@@ -44,7 +44,8 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 	var later []Step
 	for i, p := range s.pending {
 		plan.Migrations = append(plan.Migrations, p.File)
-		if p.Salt = p.Record.Salt; later == nil && (i == 0 || !p.begun()) {
+		p.Salt = p.Record.Salt
+		if later == nil && (i == 0 || !p.begun()) {
 			sources = append(sources, p.Source, Source{Name: resetName, Text: reset, NewSession: true})
 		} else {
 			later = append(later, Step{Origin: p.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
@@ -187,7 +188,8 @@ func (p *pending) begin(ctx context.Context, db Database, history History) (empt
 	p.Record.Salt = cmp.Or(p.Record.Salt, rand.Text())
 	p.Salt = p.Record.Salt
 	script, err := db.Load(ctx, []Source{p.Source})
-	if empty = errors.Is(err, ErrEmpty); err == nil {
+	empty = errors.Is(err, ErrEmpty)
+	if err == nil {
 		p.Record.Run = newRun(script, db.Schema()).ID
 	} else if !empty {
 		return false, err

@@ -120,14 +120,16 @@ func (f Folder) survey(ctx context.Context, db Database, history History) (*stan
 			return nil, fmt.Errorf("the history of migrations has format %d, and this instep reads up to format %d\n  use a newer instep", r.Format, HistoryFormat)
 		}
 		if r.State == Begun {
-			if runs[r.Version], err = db.Run(ctx, r.Run); err != nil {
+			runs[r.Version], err = db.Run(ctx, r.Run)
+			if err != nil {
 				return nil, err
 			} else if run := runs[r.Version]; run != nil && run.Status == Finished {
 				r.State = Applied
 				s.settled = append(s.settled, r)
 			}
 		}
-		if stored[r.Version] = r; r.State != Begun && r.Version.Compare(latest) > 0 {
+		stored[r.Version] = r
+		if r.State != Begun && r.Version.Compare(latest) > 0 {
 			latest = r.Version
 		}
 	}
@@ -155,7 +157,8 @@ func (f Folder) survey(ctx context.Context, db Database, history History) (*stan
 		if err := checkMended(ctx, db, pending{m, r}, runs[m.Version]); err != nil {
 			return nil, err
 		}
-		if s.pending = append(s.pending, pending{m, r}); m.Version.Compare(latest) < 0 {
+		s.pending = append(s.pending, pending{m, r})
+		if m.Version.Compare(latest) < 0 {
 			s.notes = append(s.notes, fmt.Sprintf("%s runs out of order, after version %s", m.File, latest))
 		}
 	}
@@ -206,7 +209,8 @@ func (s *standing) noteMissing(records map[Version]Record, runs map[Version]*Run
 		}
 		names = append(names, r.Name+part)
 	}
-	if slices.Sort(names); len(names) > 0 {
+	slices.Sort(names)
+	if len(names) > 0 {
 		s.notes = append(s.notes, "applied, but not in the folder: "+Abridge(strings.Join(names, ", ")))
 	}
 	return nil

@@ -71,7 +71,11 @@ type Job struct {
 func (j *Job) Enter(ctx context.Context, phase Phase, rows, total int64) error {
 	j.mu.Lock()
 	p := &j.progress
-	p.Phase, p.Rows, p.Total, p.Rate, p.ETA = phase, rows, total, 0, 0
+	p.Phase = phase
+	p.Rows = rows
+	p.Total = total
+	p.Rate = 0
+	p.ETA = 0
 	j.phaseFrom, j.rowsFrom = time.Now(), rows
 	j.mu.Unlock()
 	if err := j.sync(ctx, true); err != nil {
@@ -86,7 +90,8 @@ func (j *Job) Advance(rows, total int64) {
 	j.mu.Lock()
 	p := &j.progress
 	p.Rows, p.Total = rows, max(total, rows)
-	if p.Rate = int64(float64(rows-j.rowsFrom) / time.Since(j.phaseFrom).Seconds()); p.Rate > 0 {
+	p.Rate = int64(float64(rows-j.rowsFrom) / time.Since(j.phaseFrom).Seconds())
+	if p.Rate > 0 {
 		p.ETA = (p.Total - rows) / p.Rate
 	}
 	j.mu.Unlock()

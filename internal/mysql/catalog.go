@@ -226,7 +226,8 @@ func (db *DB) Histograms(ctx context.Context, name syntax.Name) (map[string]stri
 		"FROM information_schema.column_statistics"+where("schema_name", "table_name", name))
 	clauses := map[string]string{}
 	for _, row := range rows {
-		if clauses[row.Text(0)] = fmt.Sprintf("WITH %d BUCKETS", row.Int(1)); row.Text(2) == "true" {
+		clauses[row.Text(0)] = fmt.Sprintf("WITH %d BUCKETS", row.Int(1))
+		if row.Text(2) == "true" {
 			clauses[row.Text(0)] += " AUTO UPDATE"
 		}
 	}

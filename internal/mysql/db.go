@@ -52,7 +52,8 @@ type DB struct {
 func Open(ctx context.Context, address Address, trace func(sql string)) (*DB, error) {
 	db := &DB{Address: address, trace: trace}
 	var err error
-	if db.user, err = openPool(address, nil, 0); err != nil {
+	db.user, err = openPool(address, nil, 0)
+	if err != nil {
 		return nil, err
 	}
 	// Not through the pool: another kind of server may refuse the neutral settings.
@@ -63,16 +64,20 @@ func Open(ctx context.Context, address Address, trace func(sql string)) (*DB, er
 	}
 	var major, minor, patch int
 	_, _ = fmt.Sscanf(row.Text(0), "%d.%d.%d", &major, &minor, &patch) // a strange banner reads as too old
-	db.Banner, db.Version, db.foldsNames = row.Text(0), major*10000+minor*100+patch, row.Int(1) != 0
+	db.Banner = row.Text(0)
+	db.Version = major*10000 + minor*100 + patch
+	db.foldsNames = row.Int(1) != 0
 	settings := maps.Clone(neutral)
 	if db.IsMariaDB() {
 		delete(settings, "max_execution_time")
 		settings["max_statement_time"] = "0"
 	}
-	if db.own, err = openPool(address, settings, 0); err != nil {
+	db.own, err = openPool(address, settings, 0)
+	if err != nil {
 		return nil, err
 	}
-	if db.pool, err = openPool(address, settings, pooled); err != nil {
+	db.pool, err = openPool(address, settings, pooled)
+	if err != nil {
 		return nil, err
 	}
 	return db, nil
@@ -83,7 +88,10 @@ func (db *DB) Ration() { db.pool.SetMaxOpenConns(pooled) }
 
 func openPool(address Address, settings map[string]string, idle int) (*sql.DB, error) {
 	cfg := address.Config()
-	cfg.MultiStatements, cfg.ParseTime, cfg.ClientFoundRows, cfg.ReadTimeout = true, false, false, 0
+	cfg.MultiStatements = true
+	cfg.ParseTime = false
+	cfg.ClientFoundRows = false
+	cfg.ReadTimeout = 0
 	cfg.Logger = &driver.NopLogger{}
 	if cfg.Params == nil {
 		cfg.Params = map[string]string{}

@@ -41,7 +41,8 @@ func (w watchedConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	var socket *liveness.Conn
 	cfg := w.cfg.Clone()
 	cfg.DialFunc = func(ctx context.Context, _, _ string) (_ net.Conn, err error) {
-		if socket, err = w.address.Dial(ctx); err != nil {
+		socket, err = w.address.Dial(ctx)
+		if err != nil {
 			return nil, err
 		}
 		return socket, nil

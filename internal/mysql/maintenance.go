@@ -55,7 +55,8 @@ func (c *Conn) runChecked(ctx context.Context, query string) (maintenance bool, 
 			}
 			maintenance = true
 			if failure == nil {
-				if failure, err = readFailure(rows); err != nil {
+				failure, err = readFailure(rows)
+				if err != nil {
 					return err
 				}
 			}

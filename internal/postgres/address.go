@@ -134,7 +134,8 @@ func (a Address) Pool(ctx context.Context, connections int, trace func(string)) 
 	}
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err == nil {
-		if err = pool.Ping(ctx); err == nil {
+		err = pool.Ping(ctx)
+		if err == nil {
 			return pool, nil
 		}
 		pool.Close()

@@ -24,7 +24,8 @@ type Parser struct{ buffer []byte }
 
 // Reset ends the validity of the values that Parse has returned.
 func (p *Parser) Reset() {
-	if p.buffer = p.buffer[:0]; cap(p.buffer) > 1<<20 {
+	p.buffer = p.buffer[:0]
+	if cap(p.buffer) > 1<<20 {
 		p.buffer = nil
 	}
 }
@@ -114,7 +115,8 @@ func parseInt(text []byte) (int64, error) {
 	var n int64
 	digits, negative := text, text[0] == '-'
 	if negative {
-		if digits = text[1:]; len(digits) == 0 {
+		digits = text[1:]
+		if len(digits) == 0 {
 			return 0, errRange
 		}
 	}
@@ -182,7 +184,8 @@ func appendArray(to []byte, t schema.Type, text []byte) ([]byte, error) {
 			continue
 		}
 		var err error
-		if encoded, err = appendScalar(encoded[:0], &t, element); err != nil {
+		encoded, err = appendScalar(encoded[:0], &t, element)
+		if err != nil {
 			return to, err
 		}
 		to = schema.AppendElement(to, encoded)

@@ -175,7 +175,8 @@ func TestValuesLastUntilReset(t *testing.T) {
 		values := make([]schema.Value, 1000)
 		for i := range values {
 			var err error
-			if values[i], err = parser.Parse(&bigint, []byte(strconv.Itoa(i))); err != nil {
+			values[i], err = parser.Parse(&bigint, []byte(strconv.Itoa(i)))
+			if err != nil {
 				t.Fatal(err)
 			}
 		}

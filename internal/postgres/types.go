@@ -32,12 +32,15 @@ func TypeOf(oid uint32, modifier int32, array bool) schema.Type {
 		t.Kind, t.Size = schema.Float, 64
 	case pgtype.NumericOID:
 		if digits, scale := numericModifier(modifier); modifier >= 0 && scale >= 0 && scale <= digits && digits <= schema.MaxDecimalDigits {
-			t.Kind, t.Size, t.Scale = schema.Decimal, digits, scale
+			t.Kind = schema.Decimal
+			t.Size = digits
+			t.Scale = scale
 		}
 	case pgtype.DateOID:
 		t.Kind = schema.Date
 	case pgtype.TimestampOID, pgtype.TimestamptzOID:
-		if t.Kind, t.Size = schema.Timestamp, 6; oid == pgtype.TimestamptzOID {
+		t.Kind, t.Size = schema.Timestamp, 6
+		if oid == pgtype.TimestamptzOID {
 			t.Kind = schema.Instant
 		}
 		if modifier >= 0 {

@@ -46,7 +46,9 @@ func TestTypeOf(t *testing.T) {
 	} {
 		for _, array := range []bool{false, true} {
 			if array {
-				test.native, test.value, test.want.Array = test.native+"[]", "{}", true
+				test.native = test.native + "[]"
+				test.value = "{}"
+				test.want.Array = true
 			}
 			if got, err := s.cast(test.native, test.value); err != nil || got.logical != test.want {
 				t.Errorf("%s: got %+v, %v; want %+v", test.native, got.logical, err, test.want)

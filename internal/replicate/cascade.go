@@ -66,7 +66,8 @@ func (sets valueSets) add(t *schema.Table, columns []schema.ColumnID, values []s
 		row[at] = values[i]
 	}
 	key := string(appendKey(nil, row, places))
-	if added = !set.seen[key]; added {
+	added = !set.seen[key]
+	if added {
 		set.seen[key] = true
 		set.Add(change.Load, change.Version{}, time.Time{}, row)
 	}
@@ -107,7 +108,9 @@ func (f *follower) suspicionOf(t *table) *suspicion {
 		if t.Phase == Streaming && !t.Suspect {
 			t.Since = time.Now()
 		}
-		f.suspected[t], f.touched[t], t.Suspect = s, true, true
+		f.suspected[t] = s
+		f.touched[t] = true
+		t.Suspect = true
 	}
 	return s
 }
@@ -150,7 +153,9 @@ func (f *follower) suspectValues(t *table, link change.Link, values []schema.Val
 			return
 		}
 	}
-	s.any, s.fresh, s.old = true, true, nil
+	s.any = true
+	s.fresh = true
+	s.old = nil
 }
 
 // expect takes the values that children have been given, or nil if they are not known.
@@ -243,7 +248,8 @@ func (c child) places(parent *schema.Table) []int {
 func picked(row []schema.Value, places []int) []schema.Value {
 	values := make([]schema.Value, len(places))
 	for i, at := range places {
-		if values[i] = row[at]; row[at] == nil {
+		values[i] = row[at]
+		if row[at] == nil {
 			return nil
 		}
 	}

@@ -59,7 +59,8 @@ func (f *follower) mend(thorough bool) error {
 		case t.Phase == Loading, !thorough && s.any:
 			continue
 		default:
-			if err = settle(t); err == nil {
+			err = settle(t)
+			if err == nil {
 				err = f.correct(t, s)
 			}
 		}
@@ -85,7 +86,8 @@ func (f *follower) fetchMoved(settle func(*table) error) error {
 				again = true
 				err := ErrChanged
 				if t.Live != nil && t.Live.Table == set.of && len(set.of.Key) > 0 {
-					if err = settle(t); err == nil {
+					err = settle(t)
+					if err == nil {
 						err = f.fetch(t, set)
 					}
 				}
@@ -105,7 +107,9 @@ func (f *follower) fetchMoved(settle func(*table) error) error {
 
 func (f *follower) fetch(t *table, set *valueSet) error {
 	g, columns := t.Live, set.Table.Key
-	out, moves, followers := f.corrections(t), slices.ContainsFunc(columns, g.Table.IsKey), f.followers(t, columns)
+	out := f.corrections(t)
+	moves := slices.ContainsFunc(columns, g.Table.IsKey)
+	followers := f.followers(t, columns)
 	f.remember(t, change.NewBatch(g.Table))
 	err := f.readAgain(g.Table, set.Batch, func(row []schema.Value, _ uint64) error {
 		for _, c := range followers {
@@ -189,9 +193,11 @@ func (f *follower) findWrong(t *table, s *suspicion) (*change.Batch, error) {
 			return nil
 		})
 		for row := 0; row < suspects.Len() && err == nil; row++ {
-			if key = suspects.AppendKey(key[:0], row, wide); !right[string(key)] {
+			key = suspects.AppendKey(key[:0], row, wide)
+			if !right[string(key)] {
 				values = suspects.Row(row, values)
-				if wrong.Add(change.Load, change.Version{}, time.Time{}, values); wrong.Size() > mostWrong {
+				wrong.Add(change.Load, change.Version{}, time.Time{}, values)
+				if wrong.Size() > mostWrong {
 					err = Reloadf("a foreign key has changed more of its rows than are worth reading one by one")
 				}
 			}
@@ -199,7 +205,8 @@ func (f *follower) findWrong(t *table, s *suspicion) (*change.Batch, error) {
 		return err
 	}
 	collect := func(row []schema.Value, _ uint64) error {
-		if suspects.Add(change.Load, change.Version{}, time.Time{}, row); suspects.Len() < compareRows && suspects.Size() < compareSize {
+		suspects.Add(change.Load, change.Version{}, time.Time{}, row)
+		if suspects.Len() < compareRows && suspects.Size() < compareSize {
 			return nil
 		}
 		return compare()
@@ -230,7 +237,8 @@ func (c *corrector) add(op change.Op, row []schema.Value) error {
 	c.corrected++
 	version := change.Version{Order: c.checkpoint.Era<<eraShift | (c.order - 1), Ordinal: correctionOrdinal + uint64(c.epoch)<<32 + uint64(c.corrected)}
 	c.copy.Stats.Changes.Add(1)
-	if c.batch.Add(op, version, c.tx.Time, row); c.batch.Size() < flushSize/writers {
+	c.batch.Add(op, version, c.tx.Time, row)
+	if c.batch.Size() < flushSize/writers {
 		return nil
 	}
 	return c.write()
@@ -259,7 +267,10 @@ func (f *follower) remember(t *table, rows *change.Batch) {
 	if size > mostRemembered || len(f.childrenOf(t)) == 0 {
 		r.rows = nil
 	}
-	t.rereads, t.Ahead, f.touched[t], f.reading[t] = append(t.rereads, r), true, true, true
+	t.rereads = append(t.rereads, r)
+	t.Ahead = true
+	f.touched[t] = true
+	f.reading[t] = true
 }
 
 // expire forgets the readings that the stream has passed, and finds out when it will pass the others.

@@ -83,7 +83,8 @@ func (f *follower) candidates(t *table, s *suspicion, each Emit) error {
 		keys, places := set.Clone(), set.Table.KeyIndexes()
 		var key []byte
 		for i := 0; t.to != nil && t.to.Table == set.of && i < t.rows.Len(); i++ {
-			if key = t.rows.AppendKey(key[:0], i, places); set.seen[string(key)] {
+			key = t.rows.AppendKey(key[:0], i, places)
+			if set.seen[string(key)] {
 				row = t.rows.Row(i, row)
 				_ = each(row, 0)
 			}

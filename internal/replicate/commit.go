@@ -35,7 +35,9 @@ func (f *follower) commit() error {
 		return err
 	}
 	f.checkpoint.Position = &position
-	records, touched, reshaped := f.records, f.touched, f.urgent
+	records := f.records
+	touched := f.touched
+	reshaped := f.urgent
 	records[checkpointKey] = encode(&f.checkpoint)
 	if f.surveyed {
 		f.frontier.forgetRereads(records)
@@ -54,7 +56,9 @@ func (f *follower) commit() error {
 	if err := f.sink.Commit(f.ctx, records); err != nil {
 		return err
 	}
-	f.records, f.touched, f.urgent = Records{}, map[*table]bool{}, false
+	f.records = Records{}
+	f.touched = map[*table]bool{}
+	f.urgent = false
 	f.stream.Release(position)
 	for t := range touched {
 		if err := f.show(t); err != nil {

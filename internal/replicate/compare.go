@@ -109,7 +109,8 @@ func (c *comparison) compareByKey(ctx context.Context) error {
 		h := maphash.Bytes(c.seed, key)
 		tally[h%buckets] += h
 		c.verdict.Rows++
-		if batch.Add(change.Load, change.Version{}, time.Time{}, values); batch.Len() < compareRows && batch.Size() < compareSize {
+		batch.Add(change.Load, change.Version{}, time.Time{}, values)
+		if batch.Len() < compareRows && batch.Size() < compareSize {
 			return nil
 		}
 		defer batch.Reset()
@@ -156,7 +157,8 @@ func (c *comparison) lookUp(ctx context.Context, batch *change.Batch) error {
 	}
 	var values []schema.Value
 	for row := range batch.Len() {
-		if values = batch.Row(row, values); !agreed[c.hash(values)] {
+		values = batch.Row(row, values)
+		if !agreed[c.hash(values)] {
 			c.suspect(values)
 		}
 	}
@@ -167,11 +169,14 @@ func (c *comparison) lookUp(ctx context.Context, batch *change.Batch) error {
 func (c *comparison) sourceKeys(ctx context.Context, each func(uint64, []schema.Value)) error {
 	table := c.generation.Table
 	narrow := table.Without(func(column schema.Column) bool { return !table.IsKey(column.ID) })
-	from, to, row := narrow.KeyIndexes(), table.KeyIndexes(), make([]schema.Value, len(table.Columns))
+	from := narrow.KeyIndexes()
+	to := table.KeyIndexes()
+	row := make([]schema.Value, len(table.Columns))
 	var key []byte
 	for chunk, last := Chunk(""), false; !last; {
 		err := c.inSource(ctx, narrow, func(s Snapshot) (err error) {
-			if chunk, last, err = s.Next(ctx, chunk, 5*compareRows); err != nil {
+			chunk, last, err = s.Next(ctx, chunk, 5*compareRows)
+			if err != nil {
 				return err
 			}
 			return s.Scan(ctx, chunk, func(values []schema.Value, _ uint64) error {

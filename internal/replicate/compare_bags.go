@@ -39,7 +39,8 @@ func (c *comparison) compareBags(ctx context.Context) error {
 		}
 		before = now
 	}
-	if c.verdict.Unsettled = len(before); len(wrong) == 0 {
+	c.verdict.Unsettled = len(before)
+	if len(wrong) == 0 {
 		return nil
 	}
 	return c.describeBags(ctx, wrong)

@@ -41,7 +41,8 @@ func (c *Copy) lasts(id schema.TableID) bool {
 	if now.Sub(s.last) > strainPatience {
 		s.first = now
 	}
-	if s.last = now; c.strains == nil {
+	s.last = now
+	if c.strains == nil {
 		c.strains = map[schema.TableID]spell{}
 	}
 	c.strains[id] = s
@@ -100,7 +101,9 @@ const (
 
 // Run feeds the copy. It connects again after any error that may pass.
 func (c *Copy) Run(ctx context.Context, o Options) error {
-	backOff, lastWorked, everLocked := firstBackOff, time.Now(), false
+	backOff := firstBackOff
+	lastWorked := time.Now()
+	everLocked := false
 	for {
 		f := newFollower(c, o)
 		err := f.run(ctx)

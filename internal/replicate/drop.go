@@ -17,7 +17,8 @@ func (f *follower) Drop(id schema.TableID) (err error) {
 	}
 	unlisted := false
 	if t.Shown != nil && !f.source.Lists(t.name()) {
-		if unlisted, err = f.source.Has(f.ctx, t.name()); err != nil {
+		unlisted, err = f.source.Has(f.ctx, t.name())
+		if err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,9 @@ func (f *follower) invalidate(t *table, why string) {
 			f.say(t, Waiting, "will be loaded again: %s", why)
 		}
 	}
-	t.Phase, t.Load, f.stale[t] = Waiting, loadState{}, true
+	t.Phase = Waiting
+	t.Load = loadState{}
+	f.stale[t] = true
 	if !f.traits.History {
 		t.Live = nil
 	}
@@ -58,7 +60,8 @@ func (f *follower) suspend(t *table, err error) {
 		f.report(t, err.Error())
 		f.touch(t)
 	}
-	if t.Failure = err.Error(); time.Now().After(t.retryAt) || t.cancel != nil {
+	t.Failure = err.Error()
+	if time.Now().After(t.retryAt) || t.cancel != nil {
 		t.backOff = min(max(2*t.backOff, firstRetry), lastRetry)
 		t.retryAt = time.Now().Add(t.backOff)
 	}

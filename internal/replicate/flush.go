@@ -55,7 +55,9 @@ func (f *follower) beginFlush() error {
 		w.shares = append(w.shares, share{table: t, pending: t.pending, recalls: f.traits.Recalls && t.Phase == Streaming})
 		t.pending = pending{}
 	}
-	f.writing, f.unwritten, f.unwrittenSize = w, nil, 0
+	f.writing = w
+	f.unwritten = nil
+	f.unwrittenSize = 0
 	f.tasks.Go(func() {
 		defer close(w.done)
 		var group errgroup.Group

@@ -93,7 +93,9 @@ func newFollower(c *Copy, o Options) *follower {
 
 func (f *follower) run(ctx context.Context) error {
 	return f.copy.connected(ctx, func(source Source, sink Sink) error {
-		f.source, f.sink, f.traits = source, sink, sink.Traits()
+		f.source = source
+		f.sink = sink
+		f.traits = sink.Traits()
 		// An interruption leaves a moment to finish the step in hand and save the progress.
 		work, stop := context.WithCancel(context.WithoutCancel(ctx))
 		defer f.tasks.Wait()
@@ -206,7 +208,8 @@ func (f *follower) between() error {
 	if err := f.mend(commits); err != nil {
 		return err
 	}
-	switch f.expire(); {
+	f.expire()
+	switch {
 	case f.urgent:
 		return f.commit()
 	case commits:

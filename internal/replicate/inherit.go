@@ -38,7 +38,9 @@ func (m marks) inherit(t *schema.Table, names map[string]string) {
 
 func (f *follower) bequeath(id schema.TableID, l legacy) {
 	if len(l.ByID)+len(l.ByName) > 0 {
-		f.legacies[id], f.records[legacyPrefix+string(id)], f.urgent = l, encode(&l), true
+		f.legacies[id] = l
+		f.records[legacyPrefix+string(id)] = encode(&l)
+		f.urgent = true
 	}
 }
 

@@ -73,7 +73,9 @@ func (f *follower) stepFailed(t *table, err error) error {
 }
 
 func (f *follower) settler(t *table) func() error {
-	task, id, name := t.task, t.Copied.ID, t.name().String()
+	task := t.task
+	id := t.Copied.ID
+	name := t.name().String()
 	return func() error {
 		return f.source.Settle(task, id, func(whom string) {
 			f.copy.tell(f.options, Event{Phase: Waiting, Table: name, Message: "its load waits for " + whom})
@@ -115,7 +117,8 @@ func (f *follower) takeSnapshot(t *table) (bool, error) {
 	}
 	if err != nil {
 		f.bags.Release(1)
-		if t.retryAt = time.Now().Add(changedPause); errors.Is(err, ErrBusy) {
+		t.retryAt = time.Now().Add(changedPause)
+		if errors.Is(err, ErrBusy) {
 			t.retryAt, err = time.Now().Add(time.Second), nil
 		}
 		return false, err
@@ -178,7 +181,11 @@ func (f *follower) launch(t *table) {
 func (f *follower) completeLoad(t *table) {
 	rows := t.Load.Rows
 	t.abandon()
-	t.Phase, t.Load, t.Why, t.Since, t.Failure = Streaming, loadState{}, "", time.Time{}, ""
+	t.Phase = Streaming
+	t.Load = loadState{}
+	t.Why = ""
+	t.Since = time.Time{}
+	t.Failure = ""
 	delete(f.stale, t)
 	f.touch(t)
 	t.committed = func() {

@@ -32,7 +32,8 @@ type loader struct {
 
 // begin writes the row that marks the start of the load.
 func (l *loader) begin(snapshot Snapshot) (err error) {
-	if l.state.Total, err = snapshot.Estimate(l.ctx); err != nil || l.state.Cursor != "" {
+	l.state.Total, err = snapshot.Estimate(l.ctx)
+	if err != nil || l.state.Cursor != "" {
 		return err
 	}
 	batch := change.NewBatch(l.generation.Table)
@@ -45,7 +46,8 @@ func (l *loader) loadBag(snapshot Snapshot) error {
 		return err
 	}
 	rows, err := l.read(l.ctx, snapshot, "")
-	if l.state.Rows = rows; err == nil {
+	l.state.Rows = rows
+	if err == nil {
 		l.saved(l.state)
 	}
 	return err
@@ -77,7 +79,9 @@ func (l *loader) loadChunks() error {
 				l.endTurn(snapshot)
 				return err
 			}
-			this, before, stored := chunk, previous, make(chan struct{})
+			this := chunk
+			before := previous
+			stored := make(chan struct{})
 			previous = stored
 			if f.options.LoadRate > 0 { // one at a time, so that each pays for the one before
 				if err := l.loadChunk(ctx, snapshot, this, before, stored); err != nil {
@@ -106,7 +110,8 @@ func (l *loader) turn(ctx context.Context) (Snapshot, error) {
 		if err == nil {
 			return snapshot, nil
 		}
-		if f.workers.Release(1); !isBusy(err) {
+		f.workers.Release(1)
+		if !isBusy(err) {
 			return nil, err
 		}
 	}
@@ -119,7 +124,8 @@ func (l *loader) endTurn(snapshot Snapshot) {
 
 func (l *loader) loadChunk(ctx context.Context, snapshot Snapshot, chunk Chunk, before <-chan struct{}, stored chan<- struct{}) error {
 	rows, err := l.read(ctx, snapshot, chunk)
-	if l.endTurn(snapshot); err != nil {
+	l.endTurn(snapshot)
+	if err != nil {
 		return err
 	}
 	select {
@@ -159,7 +165,8 @@ func (l *loader) read(ctx context.Context, snapshot Snapshot, chunk Chunk) (rows
 	whole := chunk == ""
 	err = snapshot.Scan(ctx, chunk, func(values []schema.Value, _ uint64) error {
 		batch.Add(change.Load, version, l.state.Time, values)
-		if rows++; whole {
+		rows++
+		if whole {
 			version.Ordinal++ // equal rows of a bag must each count
 		}
 		paced := whole && f.pace.rate > 0 && batch.Len() >= f.pace.rate
@@ -191,7 +198,8 @@ func (l *loader) report(written int) {
 	f.copy.Stats.Loaded.Add(int64(written))
 	rows := l.rows.Add(int64(written))
 	e := Event{Phase: Loading, Table: l.generation.Table.Name.String(), Rows: l.rowsBefore + rows, Rate: int64(float64(rows) / time.Since(l.began).Seconds())}
-	if e.Total = max(l.state.Total, e.Rows); e.Rate > 0 {
+	e.Total = max(l.state.Total, e.Rows)
+	if e.Rate > 0 {
 		e.ETA = (e.Total - e.Rows) / e.Rate
 	}
 	f.copy.tell(f.options, e)

@@ -98,7 +98,8 @@ func (f *follower) mask(t *table) {
 	}
 	t.Excluded = t.Excluded.update(f.copy.Mask.Exclude, versions...)
 	t.Text = t.Text.update(f.copy.Mask.Text, versions...)
-	if t.Copied, t.problem = masked(source, t.Excluded, t.Text); t.Source.Problem != "" {
+	t.Copied, t.problem = masked(source, t.Excluded, t.Text)
+	if t.Source.Problem != "" {
 		t.problem = t.Source.Problem
 	}
 	t.Copied = f.copy.Typing.under(t.Mapping).typed(t.Copied, t.Text)

@@ -76,7 +76,9 @@ func (f *follower) keepUnlisted(t *table) error {
 // succeedOrphan has a new table keep the rows of the orphan of its name.
 func (f *follower) succeedOrphan(t *table) {
 	if orphan := f.tables[orphanID(t.name())]; orphan != nil {
-		t.Shown, t.Since, t.Rewound = orphan.Shown, orphan.Since, orphan.Rewound
+		t.Shown = orphan.Shown
+		t.Since = orphan.Since
+		t.Rewound = orphan.Rewound
 		t.Mapping = orphan.Mapping
 		t.Excluded.inherit(t.Source.Table, orphan.Excluded.byName(orphan.Source.Table))
 		f.remove(orphan)

@@ -35,7 +35,8 @@ func (f *follower) recall(p *pending) error {
 			copy(before, values)
 		}
 		last := u.rows[len(u.rows)-1]
-		if whole.Add(change.Update, p.partial.Versions[last], time.UnixMicro(p.partial.Times[last]), values); whole.Size() < flushSize/writers {
+		whole.Add(change.Update, p.partial.Versions[last], time.UnixMicro(p.partial.Times[last]), values)
+		if whole.Size() < flushSize/writers {
 			return nil
 		}
 		defer whole.Reset()
@@ -80,7 +81,8 @@ func (p *pending) chainUpdates() (all []*updates, inCopy map[string]*updates, le
 	for row := range p.partial.Len() {
 		for v := p.partial.Versions[row]; next < p.rows.Len() && precedes(p.rows.Versions[next], v); next++ {
 			key = p.rows.AppendKey(key[:0], next, keys)
-			if latest[string(key)] = nil; p.rows.Ops[next] != change.Delete {
+			latest[string(key)] = nil
+			if p.rows.Ops[next] != change.Delete {
 				latest[string(key)] = &updates{after: next}
 			}
 		}
@@ -95,7 +97,8 @@ func (p *pending) chainUpdates() (all []*updates, inCopy map[string]*updates, le
 			u = &updates{after: -1}
 			latest[string(key)], inCopy[string(key)] = u, u
 		}
-		if u.rows = append(u.rows, row); len(u.rows) == 1 {
+		u.rows = append(u.rows, row)
+		if len(u.rows) == 1 {
 			all = append(all, u)
 		}
 	}
@@ -108,7 +111,8 @@ func precedes(a, b change.Version) bool {
 
 func (p *pending) keepPartial(rows []int) {
 	partial, unlogged := p.partial, p.unlogged
-	if p.partial, p.unlogged = nil, nil; rows != nil {
+	p.partial, p.unlogged = nil, nil
+	if rows != nil {
 		p.partial = change.NewBatch(partial.Table)
 	}
 	var values []schema.Value

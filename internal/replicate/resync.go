@@ -92,7 +92,8 @@ func (f *follower) resync(requests Records) error {
 			if !(Patterns{pattern}).Match(t.name()) {
 				continue
 			}
-			if f.touch(t); t.Rewound {
+			f.touch(t)
+			if t.Rewound {
 				if err := f.release(t); err != nil {
 					return err
 				}

@@ -43,7 +43,11 @@ func (p *pending) writerOf(row int) uint64 {
 }
 
 // Begin implements change.Handler.
-func (f *follower) Begin(tx change.Tx) { f.inTx, f.tx, f.ordinal = true, tx, 0 }
+func (f *follower) Begin(tx change.Tx) {
+	f.inTx = true
+	f.tx = tx
+	f.ordinal = 0
+}
 
 // Commit implements change.Handler.
 func (f *follower) Commit(order uint64) error {
@@ -72,7 +76,8 @@ func (f *follower) Row(id schema.TableID, decoder change.Decoder) error {
 		return nil
 	}
 	if t.Phase == Waiting && t.cancel != nil && len(t.Copied.Key) == 0 {
-		if t.recent = appendNew(t.recent, f.tx.ID); len(t.recent) > mostRecent {
+		t.recent = appendNew(t.recent, f.tx.ID)
+		if len(t.recent) > mostRecent {
 			t.abandon()
 		}
 	}

@@ -81,10 +81,13 @@ func (f *follower) claim(ctx context.Context) (*state, error) {
 	if err != nil {
 		return nil, err
 	}
-	if stored, err = decodeState(records); err != nil {
+	stored, err = decodeState(records)
+	if err != nil {
 		return nil, err
 	}
-	f.epoch, f.checkpoint, f.legacies = epoch, stored.checkpoint, stored.legacies
+	f.epoch = epoch
+	f.checkpoint = stored.checkpoint
+	f.legacies = stored.legacies
 	f.frontier = stored.frontier
 	f.checkpoint.Format, f.checkpoint.History = stateFormat, f.traits.History
 	return stored, nil

@@ -60,7 +60,10 @@ func (c *Copy) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return status, err
 	}
-	if status.Holder, status.Behind, status.Retained = place.Holder, place.Behind, place.Retained; sinkErr != nil {
+	status.Holder = place.Holder
+	status.Behind = place.Behind
+	status.Retained = place.Retained
+	if sinkErr != nil {
 		return status, sinkErr
 	}
 	switch {
@@ -74,7 +77,8 @@ func (c *Copy) Status(ctx context.Context) (Status, error) {
 		status.State = "detached"
 	}
 	if position != nil {
-		if status.Position = position.Text; position.Order != place.Now.Order {
+		status.Position = position.Text
+		if position.Order != place.Now.Order {
 			status.Lag = seconds(place.Now.Time.Sub(position.Time))
 		}
 	}
@@ -107,7 +111,9 @@ func statusOf(t *tableState) TableStatus {
 		s.StaleFor = seconds(time.Since(t.Since))
 	}
 	if t.Suspect && !s.Stale {
-		s.Stale, s.StaleFor, s.Why = true, seconds(time.Since(t.Since)), "rows that a foreign key may have changed are yet to be read again"
+		s.Stale = true
+		s.StaleFor = seconds(time.Since(t.Since))
+		s.Why = "rows that a foreign key may have changed are yet to be read again"
 	}
 	if t.Failure != "" {
 		s.State, s.Why = Failed, t.Failure

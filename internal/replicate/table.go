@@ -62,7 +62,8 @@ func (f *follower) adopt(stored *tableState, start Start) error {
 	t.Source.Table = withNumbers(t.Source.Table, f.ahead[t.Source.Table.ID])
 	t.Mapping = f.copy.Typing.mappingOf(&t.tableState, nil)
 	f.tables[t.Source.Table.ID] = t
-	if f.resumeSuspicions(t); t.Phase != Streaming {
+	f.resumeSuspicions(t)
+	if t.Phase != Streaming {
 		f.stale[t] = true
 	}
 	if t.Phase == Loading && len(t.Copied.Key) == 0 {
@@ -171,7 +172,8 @@ func (f *follower) evolve(t *table, to *schema.Table, fill map[schema.ColumnID]s
 	next.Table, next.Excluded = to, t.Excluded.ids()
 	next.RefusesNullArrays = f.refusesNullArrays(t)
 	err := f.sink.Evolve(f.ctx, t.Live, &next, fill)
-	if t.Live = &next; err != nil {
+	t.Live = &next
+	if err != nil {
 		t.Live = nil
 	}
 	return f.blame(t, err)

@@ -93,10 +93,12 @@ func (c *Copy) Verify(ctx context.Context, patience time.Duration, report func(V
 		}
 		for _, name := range names {
 			var verdict Verdict
-			if verdict, stored, err = v.table(ctx, name, stored); err != nil {
+			verdict, stored, err = v.table(ctx, name, stored)
+			if err != nil {
 				return fmt.Errorf("cannot compare %s: %w", name, err)
 			}
-			if verdict.Copy, verdict.Table = c.Name, name.String(); verdict.Result != Equal && !v.fed {
+			verdict.Copy, verdict.Table = c.Name, name.String()
+			if verdict.Result != Equal && !v.fed {
 				verdict.Why = joined(verdict.Why, "instep run is not running, so the copy may only be behind")
 			}
 			report(verdict)

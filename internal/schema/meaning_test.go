@@ -22,7 +22,11 @@ func TestMean(t *testing.T) {
 		return func(t *Table) { t.Columns, t.LastID = append(t.Columns, c), max(t.LastID, c.ID) }
 	}
 	retype := func(i int, to Type, native string) edit {
-		return func(t *Table) { t.Columns[i].Type, t.Columns[i].Native, t.Columns[i].Form = to, native, native }
+		return func(t *Table) {
+			t.Columns[i].Type = to
+			t.Columns[i].Native = native
+			t.Columns[i].Form = native
+		}
 	}
 	drop := func(t *Table) { t.Columns = slices.Delete(t.Columns, total, total+1) }
 	bigint, extra := Type{Kind: Int, Size: 64}, Column{ID: 6, Name: "extra", Type: Type{Kind: Text}}

@@ -58,7 +58,9 @@ func TestMoneyCountsInTheLastPlace(t *testing.T) {
 
 func TestNumbersCostNoAllocation(t *testing.T) {
 	decimal, number := &schema.Type{Kind: schema.Decimal, Size: 76, Scale: 38}, &schema.Type{Kind: schema.Number}
-	text, encoded, printed := []byte("-1234.50"), make([]byte, 0, 100), make([]byte, 0, 100)
+	text := []byte("-1234.50")
+	encoded := make([]byte, 0, 100)
+	printed := make([]byte, 0, 100)
 	allocations := testing.AllocsPerRun(10, func() {
 		encoded, _ = schema.AppendNumber(encoded[:0], decimal, text)
 		printed, _ = schema.AppendNumber(printed[:0], number, text)

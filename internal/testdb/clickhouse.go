@@ -46,10 +46,12 @@ func StartClickHouse(ctx context.Context) (c *ClickHouse, err error) {
 	if _, err := os.Stat(c.library); err != nil {
 		return nil, errors.New("cannot find libchdb.so: run scripts/install-tools clickhouse")
 	}
-	if c.dir, err = os.MkdirTemp("", "instep-clickhouse-"); err != nil {
+	c.dir, err = os.MkdirTemp("", "instep-clickhouse-")
+	if err != nil {
 		return nil, err
 	}
-	if err = c.initialize(ctx); err == nil {
+	err = c.initialize(ctx)
+	if err == nil {
 		err = c.Start(ctx)
 	}
 	if err != nil {
@@ -70,11 +72,13 @@ func (c *ClickHouse) initialize(ctx context.Context) error {
 	if err := os.MkdirAll(filepath.Join(c.dir, "data", "flags"), 0o700); err != nil {
 		return err
 	}
-	if c.launcher, err = build(ctx, "instep/internal/testdb/chserver", c.dir); err != nil {
+	c.launcher, err = build(ctx, "instep/internal/testdb/chserver", c.dir)
+	if err != nil {
 		return err
 	}
 	for err == nil && c.Addr == c.HTTPAddr {
-		if c.Addr, err = FreeAddress(ctx); err == nil {
+		c.Addr, err = FreeAddress(ctx)
+		if err == nil {
 			c.HTTPAddr, err = FreeAddress(ctx)
 		}
 	}
@@ -100,7 +104,9 @@ func (c *ClickHouse) Start(ctx context.Context) error {
 	_, httpPort, _ := net.SplitHostPort(c.HTTPAddr)
 	cmd := exec.Command(c.launcher, c.library, "--config-file="+filepath.Join(c.dir, "config.xml"), "--path="+data, "--log-level=warning",
 		"--listen_host=127.0.0.1", "--tcp_port="+port, "--http_port="+httpPort, "--queries-file", filepath.Join(c.dir, "start.sql"))
-	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, log, log
+	cmd.Dir = c.dir
+	cmd.Stdout = log
+	cmd.Stderr = log
 	cmd.Env = []string{"TERM=xterm", "TZ=UTC", "HOME=" + c.dir, "COLD_DISK=" + filepath.Join(c.dir, "cold") + "/", "AWS_EC2_METADATA_DISABLED=true"}
 	ready := func(ctx context.Context) error {
 		_, err := c.Query(ctx, "SELECT 1") // HTTP is the last to listen

@@ -55,10 +55,12 @@ type PyIceberg struct {
 // StartPyIceberg starts one.
 func StartPyIceberg(ctx context.Context) (p *PyIceberg, err error) {
 	p = &PyIceberg{}
-	if p.cmd, err = Python(ctx, pyIcebergReader); err != nil {
+	p.cmd, err = Python(ctx, pyIcebergReader)
+	if err != nil {
 		return nil, err
 	}
-	if p.requests, err = p.cmd.StdinPipe(); err != nil {
+	p.requests, err = p.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	answers, err := p.cmd.StdoutPipe()

@@ -62,7 +62,8 @@ func (l *Load) write(ctx context.Context, db *sql.DB, interval time.Duration, ra
 	time.Sleep(time.Duration(random.Int64N(int64(interval))))
 	for ticks := time.Tick(interval); ; {
 		began := time.Now()
-		if _, err = conn.ExecContext(ctx, "BEGIN"); err == nil {
+		_, err = conn.ExecContext(ctx, "BEGIN")
+		if err == nil {
 			err = work(ctx, conn, random)
 		}
 		end := "COMMIT"
@@ -74,7 +75,8 @@ func (l *Load) write(ctx context.Context, db *sql.DB, interval time.Duration, ra
 			return errors.Join(err, endErr)
 		}
 		l.mu.Lock()
-		if l.stats.Stall = max(l.stats.Stall, time.Since(began)); err == nil {
+		l.stats.Stall = max(l.stats.Stall, time.Since(began))
+		if err == nil {
 			l.stats.Commits++
 		} else {
 			l.stats.Retries++

@@ -67,10 +67,12 @@ func StartMySQL(ctx context.Context, options ...string) (*MySQL, error) {
 
 func (m *MySQL) create(ctx context.Context) (_ *MySQL, err error) {
 	m.user = url.User("root")
-	if m.dir, err = os.MkdirTemp("", "instep-mysql-"); err != nil {
+	m.dir, err = os.MkdirTemp("", "instep-mysql-")
+	if err != nil {
 		return nil, err
 	}
-	if m.Addr, err = FreeAddress(ctx); err == nil {
+	m.Addr, err = FreeAddress(ctx)
+	if err == nil {
 		m.DB, err = m.Open("")
 	}
 	if err == nil {
@@ -151,7 +153,8 @@ func (m *MySQL) Close() {
 	if m.DB != nil {
 		_ = m.DB.Close()
 	}
-	if m.Kill(); m.dir != "" {
+	m.Kill()
+	if m.dir != "" {
 		_ = os.RemoveAll(m.dir)
 	}
 }
@@ -170,9 +173,14 @@ func (m *MySQL) URL(database string) string {
 // Open returns a new pool of administrator sessions in a database.
 func (m *MySQL) Open(database string) (*sql.DB, error) {
 	cfg := driver.NewConfig()
-	cfg.Net, cfg.Addr, cfg.User, cfg.DBName = "tcp", m.Addr, m.user.Username(), database
+	cfg.Net = "tcp"
+	cfg.Addr = m.Addr
+	cfg.User = m.user.Username()
+	cfg.DBName = database
 	cfg.Passwd, _ = m.user.Password()
-	cfg.MultiStatements, cfg.InterpolateParams, cfg.Logger = true, true, &driver.NopLogger{}
+	cfg.MultiStatements = true
+	cfg.InterpolateParams = true
+	cfg.Logger = &driver.NopLogger{}
 	if err := cfg.Apply(driver.Charset("utf8mb4", "")); err != nil {
 		return nil, err
 	}
@@ -205,7 +213,10 @@ func (m *MySQL) Client(ctx context.Context, program string, stdin io.Reader, arg
 		cmd.Args = append(cmd.Args, "--host=localhost", "--protocol=SOCKET", "--socket="+m.Socket(), "--ssl-mode=DISABLED")
 	}
 	var stdout, stderr bytes.Buffer
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = stdin, &stdout, &stderr, append(os.Environ(), "MYSQL_PWD="+password)
+	cmd.Stdin = stdin
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
+	cmd.Env = append(os.Environ(), "MYSQL_PWD="+password)
 	if err := cmd.Run(); err != nil {
 		return stdout.String(), fmt.Errorf("%s: %w: %s", program, err, stderr.String())
 	}

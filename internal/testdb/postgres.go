@@ -51,10 +51,12 @@ type Postgres struct {
 // Each setting is "name=value", and overrides this package's.
 func StartPostgres(ctx context.Context, version string, settings ...string) (p *Postgres, err error) {
 	p = &Postgres{version: version, settings: slices.Concat(postgresSettings, settings)}
-	if p.dir, err = os.MkdirTemp("", "instep-postgres-"); err != nil {
+	p.dir, err = os.MkdirTemp("", "instep-postgres-")
+	if err != nil {
 		return nil, err
 	}
-	if err = p.initialize(ctx); err == nil {
+	err = p.initialize(ctx)
+	if err == nil {
 		p.Addr, err = FreeAddress(ctx)
 	}
 	if err == nil {
@@ -78,7 +80,8 @@ func (p *Postgres) initialize(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.demote, err = unprivileged(ctx, initdb, p.dir); err != nil {
+	p.demote, err = unprivileged(ctx, initdb, p.dir)
+	if err != nil {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, initdb, "--pgdata="+p.data(), "--username=postgres", "--encoding=UTF8", "--locale=C", "--auth=trust", "--no-sync")
@@ -111,7 +114,10 @@ func (p *Postgres) Start(ctx context.Context) error {
 	for _, setting := range p.settings {
 		cmd.Args = append(cmd.Args, "-c", setting)
 	}
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = p.dir, withoutPostgresVariables(), log, log
+	cmd.Dir = p.dir
+	cmd.Env = withoutPostgresVariables()
+	cmd.Stdout = log
+	cmd.Stderr = log
 	p.demote(cmd)
 	// On SIGQUIT the postmaster ends even its busy children, and frees its shared memory.
 	if err := p.process.start(ctx, cmd, syscall.SIGQUIT, p.DB.PingContext); err != nil {

@@ -32,7 +32,8 @@ func (p *process) start(ctx context.Context, cmd *exec.Cmd, orphaned os.Signal, 
 		runtime.LockOSThread() // the parent whose death counts is the thread
 		defer close(exited)
 		err := cmd.Start()
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			_ = cmd.Wait() // it ends by a signal
 		}
 	}()

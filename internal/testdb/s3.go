@@ -39,10 +39,12 @@ func StartS3(ctx context.Context) (s *S3, err error) {
 		return nil, err
 	}
 	s = &S3{}
-	if s.dir, err = os.MkdirTemp("", "instep-s3-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "instep-s3-")
+	if err != nil {
 		return nil, err
 	}
-	if err = s.start(ctx, weed); err != nil {
+	err = s.start(ctx, weed)
+	if err != nil {
 		err = startFailure("seaweedfs", s.dir, err)
 		s.Close()
 		return nil, err
@@ -88,7 +90,9 @@ func (s *S3) start(ctx context.Context, weed string) error {
 	}
 	defer log.Close()
 	cmd := exec.Command(weed, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = s.dir, log, log
+	cmd.Dir = s.dir
+	cmd.Stdout = log
+	cmd.Stderr = log
 	cmd.Env = []string{"HOME=" + s.dir, "TMPDIR=" + s.dir, "AWS_EC2_METADATA_DISABLED=true", "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
 	return s.process.start(ctx, cmd, os.Kill, func(ctx context.Context) error {
 		_ = client.MakeBucket(ctx, S3Bucket, minio.MakeBucketOptions{}) // the write tells

@@ -20,7 +20,8 @@ type Slony struct {
 // must be Debian's, which has Slony's library.
 func (p *Postgres) StartSlony(ctx context.Context, origin, subscriber string, tables []string) (_ *Slony, err error) {
 	s := &Slony{}
-	if s.dir, err = os.MkdirTemp("", "instep-slony-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "instep-slony-")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -76,7 +77,9 @@ func (s *Slony) startDaemon(ctx context.Context, daemon *process, node string) e
 	}
 	defer log.Close()
 	cmd := exec.Command(path, "-s", "100", "-t", "500", "-d", "0", "shop", node)
-	cmd.Env, cmd.Stdout, cmd.Stderr = withoutPostgresVariables(), log, log
+	cmd.Env = withoutPostgresVariables()
+	cmd.Stdout = log
+	cmd.Stderr = log
 	return daemon.start(ctx, cmd, syscall.SIGTERM, func(context.Context) error { return nil })
 }
 

@@ -20,7 +20,8 @@ func unprivileged(ctx context.Context, program, dir string) (func(*exec.Cmd), er
 	if os.Chown(dir, nobody, nobody) == nil {
 		probe := exec.CommandContext(ctx, program, "--version")
 		probe.Dir = dir
-		if asNobody(probe); probe.Run() == nil {
+		asNobody(probe)
+		if probe.Run() == nil {
 			return asNobody, nil
 		}
 	}

@@ -21,7 +21,8 @@ const change = "ALTER TABLE orders MODIFY cents BIGINT NOT NULL, ADD COLUMN curr
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
 		os.Exit(1)
 	}
@@ -52,7 +53,9 @@ func run(ctx context.Context) error {
 	fmt.Printf("Starting an application that places orders, changes them and deletes customers.\n\n$ instep apply %s -e %q\n\n", server.URL("shop"), change)
 	load := testdb.StartLoad(ctx, server.DB, 4, 200, s.transaction)
 	cmd := exec.CommandContext(ctx, instep, "apply", server.URL("shop"), "--yes", "-e", change)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	err = cmd.Run()
 	stats := load.Stop()
 	if err := errors.Join(err, stats.Err); err != nil {

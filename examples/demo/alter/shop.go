@@ -41,7 +41,9 @@ func (s *shop) load(ctx context.Context) error {
 }
 
 func (s *shop) transaction(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
-	customer, order, cents := 1+random.IntN(customers), 1+random.IntN(orders), 1+random.IntN(9999)
+	customer := 1 + random.IntN(customers)
+	order := 1 + random.IntN(orders)
+	cents := 1 + random.IntN(9999)
 	var work string
 	switch n := random.IntN(20); {
 	case n < 10:

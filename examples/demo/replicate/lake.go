@@ -82,7 +82,8 @@ func (d *demo) lookBack(ctx context.Context) error {
 			return err
 		}
 		got, err := d.clickHouse.Query(ctx, "SELECT count(), sum(id), sum(total) FROM "+testdb.Iceberg(location, nil))
-		if got = strings.Join(strings.Fields(got), " "); err == nil && got == want {
+		got = strings.Join(strings.Fields(got), " ")
+		if err == nil && got == want {
 			fmt.Println("ok     ClickHouse reads as many orders in the lake as Postgres has, with the same sums")
 			return nil
 		}

@@ -107,7 +107,8 @@ func (w *world) must(err error) {
 func (w *world) fails(err error, texts ...string) {
 	w.Helper()
 	for _, text := range texts {
-		if text = strings.ReplaceAll(text, "$db", w.name); err == nil || !strings.Contains(err.Error(), text) {
+		text = strings.ReplaceAll(text, "$db", w.name)
+		if err == nil || !strings.Contains(err.Error(), text) {
 			w.Fatalf("got the error %v, and want one with %q", err, text)
 		}
 	}
@@ -192,11 +193,13 @@ func TestOneAtATime(t *testing.T) {
 	w.expect("SELECT count() FROM system.mutations WHERE database = '$db'", "1")
 	db := w.open()
 	runs, err := migrate.Runs(t.Context(), db)
-	if w.must(err); len(runs) != 1 || !runs[0].Alive || runs[0].Progress.Phase != "mutating" || runs[0].Progress.Total != 6 {
+	w.must(err)
+	if len(runs) != 1 || !runs[0].Alive || runs[0].Progress.Phase != "mutating" || runs[0].Progress.Total != 6 {
 		t.Fatalf("got the runs %+v", runs)
 	}
 	mutations, err := db.Mutations(t.Context())
-	if w.must(err); len(mutations) != 1 || mutations[0].PartsLeft != 3 || mutations[0].Rows != 0 {
+	w.must(err)
+	if len(mutations) != 1 || mutations[0].PartsLeft != 3 || mutations[0].Rows != 0 {
 		t.Fatalf("got the mutations %+v", mutations)
 	}
 	w.fails(w.apply("ALTER TABLE t DROP COLUMN s"), "another apply of $db.t is running, as process")
@@ -226,7 +229,8 @@ func TestPlan(t *testing.T) {
 	w.must(err)
 	var got []string
 	for _, step := range plan.Steps {
-		if got = append(got, fmt.Sprint(step.Method, step.Drops)); strings.Contains(step.SQL, "s3cret") {
+		got = append(got, fmt.Sprint(step.Method, step.Drops))
+		if strings.Contains(step.SQL, "s3cret") {
 			t.Errorf("the plan shows %s", step.SQL)
 		}
 	}

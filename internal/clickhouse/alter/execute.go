@@ -68,7 +68,8 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) (err error) {
 	}
 	f := &inFlight{}
 	if job.Run.InFlight != nil {
-		if f, err = readInFlight(job.Run); err == nil && !f.Accepted {
+		f, err = readInFlight(job.Run)
+		if err == nil && !f.Accepted {
 			err = s.recover(ctx, job, f)
 		}
 	}
@@ -104,7 +105,8 @@ func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, dig
 			return nil, err
 		}
 	}
-	if job.Throttle(""); f.Table != "" {
+	job.Throttle("")
+	if f.Table != "" {
 		storage, err := s.storage(ctx, st.table)
 		if err != nil {
 			return nil, err
@@ -116,14 +118,17 @@ func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, dig
 		if err := s.checkConversions(ctx, job, st); err != nil {
 			return nil, err
 		}
-		if f.LastMutation, err = s.lastMutation(ctx, f.table()); err != nil {
+		f.LastMutation, err = s.lastMutation(ctx, f.table())
+		if err != nil {
 			return nil, err
 		}
 	}
-	if f.Trace, err = s.evidence(ctx, st); err != nil {
+	f.Trace, err = s.evidence(ctx, st)
+	if err != nil {
 		return nil, err
 	}
-	if f.Marks, err = s.marks(ctx, st.named); err != nil {
+	f.Marks, err = s.marks(ctx, st.named)
+	if err != nil {
 		return nil, err
 	}
 	if err := job.Enter(ctx, migrate.Executing, 0, 0); err != nil {
@@ -176,11 +181,13 @@ func (s *script) failed(ctx context.Context, job *migrate.Job, st *statement, f 
 
 // accept records that the statement has run, and which mutations are its own.
 func (d *Database) accept(ctx context.Context, job *migrate.Job, f *inFlight) (err error) {
-	if f.Accepted, f.Mutation = true, f.LastMutation; f.Table != "" {
+	f.Accepted, f.Mutation = true, f.LastMutation
+	if f.Table != "" {
 		if err := d.pull(ctx, f.table()); err != nil {
 			return migrate.Unfinished(err)
 		}
-		if f.Mutation, err = d.lastMutation(ctx, f.table()); err != nil {
+		f.Mutation, err = d.lastMutation(ctx, f.table())
+		if err != nil {
 			return migrate.Unfinished(err)
 		}
 	}

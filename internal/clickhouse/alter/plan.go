@@ -112,7 +112,9 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 	case err != nil:
 		return err
 	case mutates:
-		step.Method, step.Locks, step.ExtraDisk = byMutation, "none: reads and inserts go on", bytes
+		step.Method = byMutation
+		step.Locks = "none: reads and inserts go on"
+		step.ExtraDisk = bytes
 		step.Notes = append(step.Notes, "the server rewrites the parts one by one, and that cannot be undone; the extra disk is at most the table's size")
 	case st.commands != nil:
 		step.Method = migrate.Instant

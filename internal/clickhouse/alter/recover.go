@@ -21,7 +21,8 @@ func (d *Database) recover(ctx context.Context, job *migrate.Job, f *inFlight) e
 	}
 	last := f.LastMutation
 	if f.Table != "" {
-		if err = d.pull(ctx, f.table()); err == nil {
+		err = d.pull(ctx, f.table())
+		if err == nil {
 			last, err = d.lastMutation(ctx, f.table())
 		}
 		if err != nil {
@@ -63,7 +64,8 @@ func (d *Database) logged(ctx context.Context, queryID string) []string {
 func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
 	f, err := readInFlight(job.Run)
 	if err == nil && !f.Accepted {
-		if err = d.recover(ctx, job, f); errors.Is(err, migrate.ErrUnknownOutcome) {
+		err = d.recover(ctx, job, f)
+		if errors.Is(err, migrate.ErrUnknownOutcome) {
 			job.Tell("the statement that was cut short may have taken effect, in whole or in part, and that is not undone")
 			err = nil
 		}
@@ -92,7 +94,8 @@ func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
 		return err
 	}
 	redefined := !marks.Equal(f.Marks)
-	switch job.Damage = fmt.Sprintf("the parts of %s that the mutation had reached stay changed, and the others do not; running the statement again changes all", f.table()); {
+	job.Damage = fmt.Sprintf("the parts of %s that the mutation had reached stay changed, and the others do not; running the statement again changes all", f.table())
+	switch {
 	case redefined && len(pending) > 0:
 		// Parts that never got a rename or a new type would be read wrongly.
 		job.Damage = fmt.Sprintf("%s has its new definition, so its mutation %s is left to finish; instep status shows it", f.table(), pending[0].ID)

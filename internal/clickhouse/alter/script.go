@@ -54,7 +54,8 @@ func (d *Database) Load(ctx context.Context, sources []migrate.Source) (migrate.
 				fmt.Fprintf(hash, "%q", strings.ReplaceAll(st.of(piece[i:i+1]), "\r\n", "\n")) // a script is the same one with either kind of line end
 			}
 			fmt.Fprint(hash, ";")
-			if listed.SQL, listed.Digest = syntax.Redact(st.text), hex.EncodeToString(hash.Sum(nil)); st.table.Table != "" {
+			listed.SQL, listed.Digest = syntax.Redact(st.text), hex.EncodeToString(hash.Sum(nil))
+			if st.table.Table != "" {
 				listed.Table = st.table.String()
 			}
 			st.settings, settings = settings, slices.Concat(settings, st.sets)
@@ -83,7 +84,8 @@ func (d *Database) checkSyntax(ctx context.Context, st *statement) error {
 		Result: discard{}, OnResult: func(context.Context, proto.Block) error { return nil },
 	})
 	if e, ok := errors.AsType[*clickhouse.Error](err); ok {
-		if e.Message, _, _ = strings.Cut(e.Message, ": while executing"); syntax.MayHoldSecret(st.text) {
+		e.Message, _, _ = strings.Cut(e.Message, ": while executing")
+		if syntax.MayHoldSecret(st.text) {
 			e.Message = "the statement cannot be parsed" // the server quotes it
 		}
 	}

@@ -93,7 +93,8 @@ func readStatement(text string, ts syntax.Tokens, database string) (*statement, 
 		s.readNames(after.Skip("IF EXISTS"), database)
 	case s.defines() && noun >= 0:
 		s.readNames(after, database)
-		if s.trace = cataloged; s.fills() {
+		s.trace = cataloged
+		if s.fills() {
 			s.trace = filling
 		}
 	case ts.Begins("SELECT", "WITH", "SHOW", "OPTIMIZE", "SYSTEM", "GRANT", "REVOKE", "CHECK"), s.defines() && ts.Index("IF NOT EXISTS", "IF EXISTS", "OR REPLACE") >= 0:
@@ -139,13 +140,15 @@ func (s *statement) readNames(ts syntax.Tokens, database string) {
 }
 
 func (s *statement) readAlter(ts syntax.Tokens, database string) {
-	if ts = s.readTable(ts, database); ts.Begins("ON CLUSTER") && len(ts) > 2 {
+	ts = s.readTable(ts, database)
+	if ts.Begins("ON CLUSTER") && len(ts) > 2 {
 		ts = ts[3:]
 	}
 	s.trace = cataloged
 	for _, piece := range ts.Split(",") {
 		c := syntax.ReadCommand(piece)
-		if s.commands = append(s.commands, c); movesParts(c) {
+		s.commands = append(s.commands, c)
+		if movesParts(c) {
 			s.trace = onlyLogged
 		}
 	}

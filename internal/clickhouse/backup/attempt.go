@@ -202,7 +202,8 @@ func (s *Store) awaitSilence(ctx context.Context, name string) error {
 	first := map[attempt]time.Time{}
 	for began := time.Now(); time.Since(began) < silentAfter; {
 		running, err := s.traces(ctx, runningFolder)
-		if running = named(running, name); err != nil || !slices.ContainsFunc(running, (*trace).seemsAlive) {
+		running = named(running, name)
+		if err != nil || !slices.ContainsFunc(running, (*trace).seemsAlive) {
 			return err
 		}
 		for _, t := range running {

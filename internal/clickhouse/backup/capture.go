@@ -41,7 +41,9 @@ type capturer struct {
 
 // capture returns the chosen objects with their parts, once a listing of the databases finds each as it was frozen.
 func (c *capturer) capture(ctx context.Context, databases []database) ([]*object, error) {
-	c.captured, c.failures, c.matched = map[clickhouse.Name]*object{}, map[clickhouse.Name]string{}, map[string]bool{}
+	c.captured = map[clickhouse.Name]*object{}
+	c.failures = map[clickhouse.Name]string{}
+	c.matched = map[string]bool{}
 	generations := map[string]string{}
 	for try := 0; ; try++ {
 		all, err := c.objects(ctx, databases)
@@ -98,7 +100,8 @@ func restless(name clickhouse.Name) error {
 func (c *capturer) forgetChangedCopies(ctx context.Context, listed []*object, generations map[string]string) error {
 	changed, names := map[string]bool{}, map[clickhouse.Name]bool{}
 	for _, o := range listed {
-		if names[o.name()] = true; o.OfCopy && !o.sameAs(c.captured[o.name()]) {
+		names[o.name()] = true
+		if o.OfCopy && !o.sameAs(c.captured[o.name()]) {
 			changed[o.Database] = true
 		}
 		if o.Name == sink.StateTable {
@@ -167,7 +170,8 @@ func (c *capturer) captureTable(ctx context.Context, table *object) (after readi
 	if failure == nil {
 		parts, failure = c.inPartitions(ctx, table.name(), parts)
 	}
-	if after, err = c.read(ctx, table.name()); err != nil || !before.sameAs(after) {
+	after, err = c.read(ctx, table.name())
+	if err != nil || !before.sameAs(after) {
 		return after, false, err
 	}
 	if code := clickhouse.Code(failure); errors.Is(failure, fs.ErrNotExist) || code == proto.ErrUnknownTable || code == proto.ErrTableIsDropped {
@@ -184,7 +188,8 @@ func (c *capturer) captureTable(ctx context.Context, table *object) (after readi
 	if err := wait.Sleep(ctx, alterSettles); err != nil {
 		return after, false, err
 	}
-	if after, err = c.read(ctx, table.name()); err != nil || !before.sameAs(after) {
+	after, err = c.read(ctx, table.name())
+	if err != nil || !before.sameAs(after) {
 		return after, false, err
 	}
 	if !c.SkipColumnCheck {

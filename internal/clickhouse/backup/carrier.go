@@ -57,7 +57,8 @@ func (f *freezer) carry(ctx context.Context, table *object) error {
 	if len(made) == 0 {
 		return errors.New(carrier.String() + " was dropped by someone else")
 	}
-	if table.Parts, err = f.freeze(ctx, carrier, nil); err != nil {
+	table.Parts, err = f.freeze(ctx, carrier, nil)
+	if err != nil {
 		return err
 	}
 	table.Carrier, table.Unsaved = made[0].Definition, ""
@@ -85,7 +86,8 @@ func (r *restorer) stageCarried(ctx context.Context, it *item) error {
 	if err != nil {
 		return err
 	}
-	if it.staged, it.stagedUUID, err = r.createStaged(ctx, it, r.definitionOf(it, table)); err != nil {
+	it.staged, it.stagedUUID, err = r.createStaged(ctx, it, r.definitionOf(it, table))
+	if err != nil {
 		return err
 	}
 	columns, err := r.storedColumns(ctx, carrier)

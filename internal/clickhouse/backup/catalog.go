@@ -193,7 +193,8 @@ func (h *host) read(ctx context.Context, table clickhouse.Name) (r reading, err 
 			at, r.mutations = len(r.mutations), append(r.mutations, mutation{Number: number, Partition: row[1]})
 			places[key{row[0], row[1]}] = at
 		}
-		if r.mutations[at].Commands = append(r.mutations[at].Commands, escapeBytes(row[2])); r.failure == "" {
+		r.mutations[at].Commands = append(r.mutations[at].Commands, escapeBytes(row[2]))
+		if r.failure == "" {
 			r.failure = row[3]
 		}
 	}

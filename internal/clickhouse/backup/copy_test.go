@@ -31,7 +31,8 @@ func newCopy(t *testing.T) (*world, *sink.Sink) {
 func (w *world) checkpointIs(want string) {
 	w.Helper()
 	_, records, err := w.openCopy().Claim(w.Context())
-	if w.must(err); records["checkpoint"] != want {
+	w.must(err)
+	if records["checkpoint"] != want {
 		w.Fatalf("the state is %q, and its checkpoint is not %q", records, want)
 	}
 }
@@ -47,7 +48,8 @@ func TestCheckpointComesBeforeRows(t *testing.T) {
 			w.trace = func(sql string) {
 				w.mu.Lock()
 				defer w.mu.Unlock()
-				if freezes += strings.Count(sql, " FREEZE "); freezes == 3 && strings.Contains(sql, " FREEZE ") { // after the state and A_fed
+				freezes += strings.Count(sql, " FREEZE ")
+				if freezes == 3 && strings.Contains(sql, " FREEZE ") { // after the state and A_fed
 					w.sql("INSERT INTO $db.a VALUES (2)", "INSERT INTO $db.z VALUES (2)")
 					w.must(writer.Commit(t.Context(), replicate.Records{"checkpoint": "2", "table:1": `{"live": {"id": "` + c.generation + `"}}`}))
 				}
@@ -76,7 +78,8 @@ func TestRestoreKeepsWritersAway(t *testing.T) {
 			during = append(during, err)
 		}
 	}
-	if w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true})); len(during) != 2 {
+	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	if len(during) != 2 {
 		t.Fatalf("%d tables were exchanged", len(during))
 	}
 	w.fails(during[0], "a restore of $db is unfinished")

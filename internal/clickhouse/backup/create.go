@@ -60,7 +60,8 @@ func (s *Store) Create(ctx context.Context, server Server, name string, opts Cre
 		return created, err
 	}
 	defer stop()
-	if created.Added, err = s.upload(ctx, m, opts.Options); err == nil {
+	created.Added, err = s.upload(ctx, m, opts.Options)
+	if err == nil {
 		err = s.commit(ctx, a, m)
 	}
 	if err != nil {
@@ -91,7 +92,8 @@ func (s *Store) vacant(ctx context.Context, name string) error {
 // describe freezes the tables, and returns a manifest that lacks only the keys of its pieces.
 func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest, err error) {
 	m = &manifest{Created: time.Now().UTC(), Server: f.version, ServerID: f.id, SchemaOnly: opts.SchemaOnly, Partitions: opts.Partitions}
-	if m.Databases, err = f.databases(ctx); err != nil {
+	m.Databases, err = f.databases(ctx)
+	if err != nil {
 		return nil, err
 	}
 	seesAll, err := f.checkSeesAll(ctx, len(opts.Tables) == 0)
@@ -99,7 +101,8 @@ func describe(ctx context.Context, f *freezer, opts CreateOptions) (m *manifest,
 		return nil, err
 	}
 	c := &capturer{freezer: f, CreateOptions: opts, selection: newSelection(opts.Tables)}
-	if m.Objects, err = c.capture(ctx, m.Databases); err != nil {
+	m.Objects, err = c.capture(ctx, m.Databases)
+	if err != nil {
 		return nil, err
 	}
 	detached, err := f.detached(ctx, within(m.Databases))

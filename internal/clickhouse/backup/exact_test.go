@@ -57,7 +57,8 @@ func TestHalfAppliedMutations(t *testing.T) {
 			// Only the set-up runs alone.
 			w := newWorld(t)
 			w.sixRows("t", settings+patchable)
-			if w.queue(c.changes...); c.name != "lightweight update" {
+			w.queue(c.changes...)
+			if c.name != "lightweight update" {
 				w.halfApply("t")
 			}
 			w.sql("INSERT INTO $db.t VALUES " + c.late)
@@ -154,7 +155,8 @@ func (w *world) meddle(afterFreeze bool, times int, statements ...string) *int {
 			times--
 			w.queue(statements...)
 		}
-		if frozen = freeze; freeze {
+		frozen = freeze
+		if freeze {
 			freezes++
 		}
 	}
@@ -178,7 +180,8 @@ func TestChangeDuringFreeze(t *testing.T) {
 				w := newWorld(t)
 				w.sixRows("t", wide+patchable)
 				freezes := w.meddle(after, 1, statements...)
-				if w.create("b"); *freezes != 2 {
+				w.create("b")
+				if *freezes != 2 {
 					t.Fatalf("the table was frozen %d times, and not twice", *freezes)
 				}
 				w.restore("b")
@@ -284,7 +287,8 @@ func TestStagingOfReplicatedTables(t *testing.T) {
 		defer w.mu.Unlock()
 		attached += strings.Count(sql, "ATTACH PARTITION")
 	}
-	if w.restore("b"); attached != 7 {
+	w.restore("b")
+	if attached != 7 {
 		t.Fatalf("%d partitions were attached, and not 7", attached)
 	}
 	w.same("t", "patched")

@@ -136,7 +136,8 @@ func TestKilledRestore(t *testing.T) {
 				w.must(w.tryRestore("b", RestoreOptions{Replace: replace}))
 				w.same("t", "mv")
 				w.expect("SELECT count() FROM system.tables WHERE database = '$to'", "3")
-				if w.tidy(w.to); !replace {
+				w.tidy(w.to)
+				if !replace {
 					w.sql("DROP DATABASE $to")
 				}
 			}

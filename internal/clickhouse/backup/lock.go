@@ -17,11 +17,13 @@ func (h *host) lock(name string) (unlock func(), err error) {
 	err = h.inDisk(defaultDisk, func(root *os.Root) error { return h.owner.mkdir(root, "shadow") })
 	for path := filepath.Join(h.shadow(defaultDisk), name+lockSuffix); err == nil; {
 		var file *os.File
-		if file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|syscall.O_NOFOLLOW, 0o640); err != nil {
+		file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|syscall.O_NOFOLLOW, 0o640)
+		if err != nil {
 			break
 		}
 		var held bool
-		if held, err = h.hold(file); held {
+		held, err = h.hold(file)
+		if held {
 			return func() {
 				_ = os.Remove(path) // the next holder does, else
 				file.Close()

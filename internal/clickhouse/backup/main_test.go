@@ -105,7 +105,8 @@ func (w *world) sql(statements ...string) (out string) {
 	names := strings.NewReplacer("'$db'", clickhouse.Literal(w.db), "'$to'", clickhouse.Literal(w.to), "$db", clickhouse.Ident(w.db), "$to", clickhouse.Ident(w.to), "@db", w.db)
 	for _, statement := range statements {
 		var err error
-		if out, err = server.Query(w.Context(), names.Replace(statement)); err != nil {
+		out, err = server.Query(w.Context(), names.Replace(statement))
+		if err != nil {
 			w.Fatalf("%s: %v", statement, err)
 		}
 	}
@@ -186,7 +187,8 @@ func (w *world) create(name string) Created {
 
 // tryRestore restores to the second database, unless the options name one.
 func (w *world) tryRestore(name string, opts RestoreOptions) error {
-	if opts.Options = w.options(); opts.Into == "" {
+	opts.Options = w.options()
+	if opts.Into == "" {
 		opts.Into = w.to
 	}
 	_, err := w.store.Restore(w.Context(), w.at(""), name, opts)

@@ -118,7 +118,8 @@ func readPartName(name string) (p partName, err error) {
 	if len(fields) == 5 {
 		version = fields[4]
 	}
-	if p.version, err = strconv.ParseInt(version, 10, 64); err != nil {
+	p.version, err = strconv.ParseInt(version, 10, 64)
+	if err != nil {
 		return p, fmt.Errorf("%q is not the name of a part", name)
 	}
 	return p, nil

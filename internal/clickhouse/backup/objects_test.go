@@ -259,7 +259,8 @@ func TestPartialBackups(t *testing.T) {
 	w.fails(w.tryRestore("some", RestoreOptions{Replace: true, Into: w.db, Tables: []string{"t"}}), "replacing $db.t would lose its partitions 1, 3")
 
 	created, err := w.tryCreate("schema", CreateOptions{SchemaOnly: true})
-	if w.must(err); created.Parts != 0 || created.Tables != 4 || !created.Partial {
+	w.must(err)
+	if created.Parts != 0 || created.Tables != 4 || !created.Partial {
 		t.Fatalf("got %+v", created)
 	}
 	w.fails(w.tryRestore("schema", RestoreOptions{Replace: true}), "made with --schema-only")
@@ -359,7 +360,8 @@ func TestOwnerOfRestoredFiles(t *testing.T) {
 	w.restore("b")
 	files := 0
 	w.must(filepath.Walk(w.sql("SELECT path FROM system.parts WHERE database = '$to'"), func(path string, info fs.FileInfo, err error) error {
-		if files++; err == nil && int(info.Sys().(*syscall.Stat_t).Uid) != want {
+		files++
+		if err == nil && int(info.Sys().(*syscall.Stat_t).Uid) != want {
 			t.Errorf("%s does not belong to user %d", path, want)
 		}
 		return err
@@ -375,7 +377,8 @@ func TestWholeServer(t *testing.T) {
 	w.sixRows("t", compact)
 	w.sql("CREATE DATABASE $to COMMENT 'it''s'", "CREATE TABLE $to.t AS $db.t", "CREATE MATERIALIZED VIEW $db.feed TO $to.t AS SELECT * FROM $db.t")
 	created, err := w.store.Create(t.Context(), w.at(""), "b", CreateOptions{Options: w.options()})
-	if w.must(err); strings.Join(created.Databases, " ") != w.plain("$db $to default") {
+	w.must(err)
+	if strings.Join(created.Databases, " ") != w.plain("$db $to default") {
 		t.Fatalf("got the databases %q", created.Databases)
 	}
 	w.unfrozen()

@@ -87,7 +87,8 @@ func cut(dir string) ([][]segment, error) {
 		for offset := int64(0); ; pieces, room = append(pieces, nil), pieceSize {
 			size := min(info.Size()-offset, room)
 			pieces[len(pieces)-1] = append(pieces[len(pieces)-1], segment{file[len(dir)+1:], offset, size})
-			if offset, room = offset+size, room-size; offset == info.Size() {
+			offset, room = offset+size, room-size
+			if offset == info.Size() {
 				return nil
 			}
 		}
@@ -112,7 +113,8 @@ func (p *part) identify() error {
 		size, _ := hash.Write(header(segments))
 		stored := piece{Size: int64(size) + checksumSize}
 		for _, s := range segments {
-			if stored.Size += s.Size; path.Ext(s.Path) == ".txt" {
+			stored.Size += s.Size
+			if path.Ext(s.Path) == ".txt" {
 				if err := s.copyTo(hash, p.dir); err != nil {
 					return err
 				}
@@ -178,7 +180,8 @@ func pack(w io.Writer, at slot, dir string, segments []segment) error {
 func (s *Store) unpack(ctx context.Context, p piece, each func(segment, io.Reader) error) (err error) {
 	const tries = 4
 	for range tries {
-		if err = s.unpackOnce(ctx, p, each); !is[brokenError](err) || ctx.Err() != nil {
+		err = s.unpackOnce(ctx, p, each)
+		if !is[brokenError](err) || ctx.Err() != nil {
 			break
 		}
 	}
@@ -228,7 +231,8 @@ func (s *Store) unpackOnce(ctx context.Context, p piece, each func(segment, io.R
 // fit reports whether segments stay within their part, and add up to a size.
 func fit(segments []segment, size int64) bool {
 	for _, s := range segments {
-		if size -= s.Size; !filepath.IsLocal(s.Path) || s.Offset < 0 || s.Size < 0 || size < 0 {
+		size -= s.Size
+		if !filepath.IsLocal(s.Path) || s.Offset < 0 || s.Size < 0 || size < 0 {
 			return false
 		}
 	}

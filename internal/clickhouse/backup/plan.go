@@ -56,7 +56,9 @@ func (r *restorer) choose() (databases []database, objects []*object, err error)
 	}
 	for _, o := range objects {
 		if o.Name == sink.StateTable && broken[o.Database] {
-			o.Parts, o.Mutations, o.Unsaved = nil, nil, "it is the state of a copy, and only a part of that copy is restored"
+			o.Parts = nil
+			o.Mutations = nil
+			o.Unsaved = "it is the state of a copy, and only a part of that copy is restored"
 		}
 	}
 	return databases, r.setAside(objects), nil
@@ -124,7 +126,8 @@ func (r *restorer) order(items []*item) (ordered []*item) {
 func (r *restorer) admit(ctx context.Context, items []*item) (admitted []*item, err error) {
 	var taken []string
 	for _, it := range items {
-		switch it.old = it.target.existing[it.to.Table]; {
+		it.old = it.target.existing[it.to.Table]
+		switch {
 		case it.old == nil:
 		case !r.Replace && it.target.made(it.old):
 			continue

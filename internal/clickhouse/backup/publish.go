@@ -34,7 +34,8 @@ func (r *restorer) publish(ctx context.Context, it *item) error {
 			return err
 		}
 	case !it.hasParts():
-		if ready = it.to; it.old != nil {
+		ready = it.to
+		if it.old != nil {
 			ready = r.waitingName(it)
 		}
 		if err := r.define(ctx, it, ready); err != nil || it.old == nil {

@@ -24,7 +24,8 @@ func (r *restorer) stageReplicated(ctx context.Context, it *item) (err error) {
 	} else if it.inPlace() {
 		d = d.Unreplicated()
 	}
-	if it.staged, it.stagedUUID, err = r.createStaged(ctx, it, d); err != nil || len(table.Parts) == 0 {
+	it.staged, it.stagedUUID, err = r.createStaged(ctx, it, d)
+	if err != nil || len(table.Parts) == 0 {
 		return err
 	}
 	shared, err := r.Strings(ctx, "SELECT zookeeper_path FROM system.replicas WHERE "+it.staged.Where()+" AND total_replicas > 1")
@@ -37,7 +38,8 @@ func (r *restorer) stageReplicated(ctx context.Context, it *item) (err error) {
 	for _, g := range groups(table) {
 		plain, _, err := r.build(ctx, it, d.Unreplicated(), g.parts, g.mutations)
 		if err == nil && slices.ContainsFunc(g.parts, func(p *part) bool { return p.parsed().patch }) {
-			if err = r.Exec(ctx, "ALTER TABLE "+plain.SQL()+" APPLY PATCHES"); err == nil {
+			err = r.Exec(ctx, "ALTER TABLE "+plain.SQL()+" APPLY PATCHES")
+			if err == nil {
 				err = r.awaitMutations(ctx, it, plain)
 			}
 		}

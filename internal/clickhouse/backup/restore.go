@@ -83,7 +83,9 @@ func (s *Store) Restore(ctx context.Context, server Server, name string, opts Re
 			return Restored{}, err
 		}
 		defer t.unlock()
-		r.targets[d.Name], targets, restored.Databases = t, append(targets, t), append(restored.Databases, t.name)
+		r.targets[d.Name] = t
+		targets = append(targets, t)
+		restored.Databases = append(restored.Databases, t.name)
 	}
 	items := make([]*item, len(objects))
 	for i, o := range objects {
@@ -91,7 +93,8 @@ func (s *Store) Restore(ctx context.Context, server Server, name string, opts Re
 		items[i] = &item{object: o, target: t, to: clickhouse.Name{Database: t.name, Table: o.Name}}
 		r.items[o.name()], restored.Mutations = items[i], restored.Mutations+len(o.storage().Mutations)
 	}
-	if items, err = r.admit(ctx, r.order(items)); err != nil {
+	items, err = r.admit(ctx, r.order(items))
+	if err != nil {
 		return Restored{}, err
 	}
 	r.warnOf(items)
@@ -104,13 +107,15 @@ func (r *restorer) run(ctx context.Context, targets []*target, items []*item) (e
 			return err
 		}
 	}
-	if r.room, err = r.measureRoom(ctx); err != nil {
+	r.room, err = r.measureRoom(ctx)
+	if err != nil {
 		return err
 	}
 	var all, late []*object
 	var early []*item
 	for _, it := range items {
-		if all = append(all, it.object); it.storage().hasParts() && len(it.tableNeeds) == 0 {
+		all = append(all, it.object)
+		if it.storage().hasParts() && len(it.tableNeeds) == 0 {
 			early = append(early, it)
 		} else {
 			late = append(late, it.object)

@@ -21,7 +21,8 @@ func (w *world) prunes(keep int, want string) {
 	if got := strings.Join(slices.Sorted(slices.Values(removal.Backups)), " "); got != want {
 		w.Fatalf("removed %q, and not %q", got, want)
 	}
-	if foreseen.DryRun = false; fmt.Sprint(foreseen) != fmt.Sprint(removal) {
+	foreseen.DryRun = false
+	if fmt.Sprint(foreseen) != fmt.Sprint(removal) {
 		w.Fatalf("the dry run said %+v, and the prune %+v", foreseen, removal)
 	}
 	w.sound()

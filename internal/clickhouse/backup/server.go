@@ -84,7 +84,9 @@ func (h *host) locate(ctx context.Context, dataPaths []string) error {
 	}
 	uuid := ""
 	for _, row := range rows {
-		h.disks[row[0]], h.version, uuid = disk{row[1], row[2] == "1"}, row[3], row[4]
+		h.disks[row[0]] = disk{row[1], row[2] == "1"}
+		h.version = row[3]
+		uuid = row[4]
 	}
 	if strings.Trim(uuid, "0-") != "" {
 		h.id = uuid
@@ -99,7 +101,8 @@ func (h *host) locate(ctx context.Context, dataPaths []string) error {
 		} else if !filepath.IsAbs(theirs) {
 			return fmt.Errorf("--data-path %s: %s has no disk %s", given, h.Address, theirs)
 		}
-		if ours, err = filepath.Abs(ours); err != nil {
+		ours, err = filepath.Abs(ours)
+		if err != nil {
 			return err
 		}
 		h.mounts[strings.TrimSuffix(theirs, "/")+"/"] = ours + "/"
@@ -113,7 +116,8 @@ func (h *host) locate(ctx context.Context, dataPaths []string) error {
 		return h.elsewhere(home, errors.New(h.local(home)+" is another server's"))
 	}
 	stat := info.Sys().(*syscall.Stat_t)
-	if h.owner = (owner{int(stat.Uid), int(stat.Gid)}); os.Geteuid() != 0 && os.Geteuid() != h.owner.uid {
+	h.owner = (owner{int(stat.Uid), int(stat.Gid)})
+	if os.Geteuid() != 0 && os.Geteuid() != h.owner.uid {
 		return fmt.Errorf("the files of %s, in %s, belong to user %d\n  run instep as that user or as root", h.Address, h.local(home), h.owner.uid)
 	}
 	return nil
@@ -174,7 +178,8 @@ func (o owner) give(file *os.File) error {
 func (o owner) mkdir(root *os.Root, dir string) error {
 	err := root.Mkdir(dir, 0o750)
 	if errors.Is(err, fs.ErrNotExist) && filepath.Dir(dir) != "." {
-		if err = o.mkdir(root, filepath.Dir(dir)); err == nil {
+		err = o.mkdir(root, filepath.Dir(dir))
+		if err == nil {
 			err = root.Mkdir(dir, 0o750)
 		}
 	}

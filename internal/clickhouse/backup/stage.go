@@ -43,7 +43,8 @@ func (r *restorer) createStaged(ctx context.Context, it *item, d syntax.Definiti
 
 // build makes a plain MergeTree table of parts, and waits for their mutations.
 func (r *restorer) build(ctx context.Context, it *item, d syntax.Definition, parts []*part, mutations []mutation) (name clickhouse.Name, uuid string, err error) {
-	if name, uuid, err = r.createStaged(ctx, it, d); err != nil || len(parts) == 0 {
+	name, uuid, err = r.createStaged(ctx, it, d)
+	if err != nil || len(parts) == 0 {
 		return name, uuid, err
 	}
 	folders, err := r.openFolders(ctx, name)
@@ -94,7 +95,8 @@ func (r *restorer) openFolders(ctx context.Context, table clickhouse.Name) (fs f
 		// The server looks for mutations on every disk, so any one will do for those.
 		if disk := r.diskOf(path); disk != "" && strings.HasPrefix(path, r.disks[disk].path+"store/") {
 			var root *os.Root
-			if root, err = os.OpenRoot(r.local(path)); err != nil {
+			root, err = os.OpenRoot(r.local(path))
+			if err != nil {
 				err = r.elsewhere(path, err)
 			} else {
 				fs = append(fs, folder{root, disk})
@@ -198,7 +200,8 @@ func (h *host) writeMutation(table *os.Root, number int64, commands string) erro
 		return err
 	}
 	_, err = fmt.Fprintf(file, "format version: 1\ncreate time: %s\ncommands: %s\n", time.Now().UTC().Format(time.DateTime), mutationEscapes.Replace(commands))
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		return err
 	}
 	return table.Rename("tmp_"+name, name)

@@ -114,7 +114,8 @@ func read[D document](ctx context.Context, s *Store, key string) (*D, error) {
 		return nil, err
 	}
 	var e envelope
-	if err = json.Unmarshal(data, &e); e.Format > format {
+	err = json.Unmarshal(data, &e)
+	if e.Format > format {
 		return nil, newerError{s.url(key), e.Format, format}
 	}
 	d, body := new(D), bytes.NewBuffer(data[:0])

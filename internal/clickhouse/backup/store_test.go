@@ -72,11 +72,13 @@ func (w *world) lifeOfBackups() {
 	}
 	w.lists("one complete, two complete, three complete")
 	removal, err := w.store.Delete(w.Context(), "one")
-	if w.must(err); removal.Freed != 0 {
+	w.must(err)
+	if removal.Freed != 0 {
 		w.Fatalf("got %+v", removal)
 	}
 	removal, err = w.store.Prune(w.Context(), PruneOptions{Keep: 1})
-	if w.must(err); fmt.Sprint(removal.Backups) != "[two]" || w.stored(partsFolder) != 3 {
+	w.must(err)
+	if fmt.Sprint(removal.Backups) != "[two]" || w.stored(partsFolder) != 3 {
 		w.Fatalf("got %+v", removal)
 	}
 	w.sound()
@@ -89,7 +91,8 @@ func (w *world) lifeOfBackups() {
 	w.must(w.store.files.Delete(w.Context(), []string{entries[0].Key}))
 	w.fails(w.tryRestore("three", RestoreOptions{Replace: true}), entries[0].Key+" is missing")
 	_, err = w.store.Delete(w.Context(), "three")
-	if w.must(err); w.stored(partsFolder)+w.stored(backupsFolder)+w.stored(runningFolder)+w.stored(sweepsFolder) != 0 {
+	w.must(err)
+	if w.stored(partsFolder)+w.stored(backupsFolder)+w.stored(runningFolder)+w.stored(sweepsFolder) != 0 {
 		w.Fatal("the store is not empty")
 	}
 }
@@ -117,7 +120,8 @@ func TestPartOfSeveralPieces(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.sql("CREATE TABLE $db.t (id UInt64, s String CODEC(NONE)) ENGINE = MergeTree ORDER BY id", "INSERT INTO $db.t SELECT number, repeat(toString(number % 10), 100000) FROM numbers(700)")
-	if w.create("b"); w.stored(partsFolder) != 2 {
+	w.create("b")
+	if w.stored(partsFolder) != 2 {
 		t.Fatalf("the part is in %d pieces", w.stored(partsFolder))
 	}
 	w.restore("b")
@@ -146,7 +150,8 @@ func TestDamage(t *testing.T) {
 		flip := func(at int) []byte { return append(append(bytes.Clone(whole[:at]), whole[at]^1), whole[at+1:]...) }
 		for _, damaged := range [][]byte{flip(0), flip(12), flip(len(whole) - 30), flip(len(whole) - 1), whole[:len(whole)-20], append(bytes.Clone(whole), 0), {}, other, nil} {
 			want := " is corrupt"
-			if w.must(os.WriteFile(path, damaged, 0o600)); damaged == nil {
+			w.must(os.WriteFile(path, damaged, 0o600))
+			if damaged == nil {
 				want = " is missing"
 				w.must(os.Remove(path))
 			}
@@ -160,7 +165,8 @@ func TestDamage(t *testing.T) {
 		}
 		// A later backup does not share a piece that has been cut short.
 		w.must(os.WriteFile(path, whole[:100], 0o600))
-		if w.create(o.Name); w.faultsOf(o.Name) != "" {
+		w.create(o.Name)
+		if w.faultsOf(o.Name) != "" {
 			t.Fatal(w.faultsOf(o.Name))
 		}
 		w.must(os.WriteFile(path, whole, 0o600))
@@ -259,7 +265,8 @@ func TestFormat1(t *testing.T) {
 	w.restore("first")
 	w.expect("SELECT groupArray(y), (SELECT sum(n) FROM $to.counts) FROM (SELECT y FROM $to.t ORDER BY id)", "[11,11,10]\t3")
 	removal, err := w.store.Delete(t.Context(), "killed")
-	if w.must(err); removal.Freed == 0 || w.stored(sweepsFolder) != 0 {
+	w.must(err)
+	if removal.Freed == 0 || w.stored(sweepsFolder) != 0 {
 		t.Fatalf("got %+v", removal)
 	}
 	w.sound()

@@ -36,7 +36,8 @@ func (s *Store) Delete(ctx context.Context, name string) (Removal, error) {
 
 // allTraces lists the drafts first, so that a backup which finishes meanwhile is in one of the lists.
 func (s *Store) allTraces(ctx context.Context) (running, backups []*trace, err error) {
-	if running, err = s.traces(ctx, runningFolder); err == nil {
+	running, err = s.traces(ctx, runningFolder)
+	if err == nil {
 		backups, err = s.traces(ctx, backupsFolder)
 	}
 	return running, backups, err

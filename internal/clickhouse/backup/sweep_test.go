@@ -115,7 +115,8 @@ func interleave(s *Store, random *rand.Rand, mortal func(int) bool, actors ...fu
 		if mortal(alive[at]) && random.IntN(50) == 0 {
 			fate = errDied
 		}
-		if turns[alive[at]] <- fate; !<-yielded {
+		turns[alive[at]] <- fate
+		if !<-yielded {
 			alive = slices.Delete(alive, at, at+1)
 		}
 	}
@@ -175,7 +176,8 @@ func TestUnfinishedBackups(t *testing.T) {
 	opts := CreateOptions{Options: w.options()}
 	opts.Threads = 1
 	_, err := (&Store{gated{plain.files, func(step string) error {
-		if uploads += strings.Count(step, "put parts/"); uploads != 3 || !strings.HasPrefix(step, "put parts/") {
+		uploads += strings.Count(step, "put parts/")
+		if uploads != 3 || !strings.HasPrefix(step, "put parts/") {
 			return nil
 		}
 		w.lists("b running")
@@ -193,12 +195,14 @@ func TestUnfinishedBackups(t *testing.T) {
 		w.must(os.MkdirAll(filepath.Dir(filepath.Join(w.dir, name)), 0o700))
 		w.must(os.WriteFile(filepath.Join(w.dir, name), nil, 0o600))
 	}
-	if _, err = plain.Prune(t.Context(), PruneOptions{Keep: 1}); err != nil || w.stored(partsFolder) != 3 {
+	_, err = plain.Prune(t.Context(), PruneOptions{Keep: 1})
+	if err != nil || w.stored(partsFolder) != 3 {
 		t.Fatalf("%d files are left of two uploads and another's file: %v", w.stored(partsFolder), err)
 	}
 	long := time.Now().Add(-abandonedAfter - time.Hour)
 	w.must(os.Chtimes(w.glob("running/b~*")[0], long, long))
-	if _, err = plain.Prune(t.Context(), PruneOptions{Keep: 1}); err != nil || len(w.glob("*/*")) != len(foreign) {
+	_, err = plain.Prune(t.Context(), PruneOptions{Keep: 1})
+	if err != nil || len(w.glob("*/*")) != len(foreign) {
 		t.Fatalf("%q are left: %v", w.glob("*/*"), err)
 	}
 }

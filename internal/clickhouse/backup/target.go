@@ -47,7 +47,8 @@ type target struct {
 // openTarget locks a database and reads it. It changes nothing.
 func openTarget(ctx context.Context, h *host, saved database, name, backup string) (_ *target, err error) {
 	t := &target{host: h, saved: saved, name: name, scratch: scratchPrefix + digest([]byte(name))[:16], existing: map[string]*object{}}
-	if t.unlock, err = h.lock(t.scratch); errors.Is(err, errLocked) {
+	t.unlock, err = h.lock(t.scratch)
+	if errors.Is(err, errLocked) {
 		return nil, fmt.Errorf("another restore to %s is running", name)
 	} else if err != nil {
 		return nil, err

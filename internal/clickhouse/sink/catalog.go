@@ -154,7 +154,8 @@ func (s *Sink) readObjects(ctx context.Context, name string) ([]*object, error) 
 		if o == nil {
 			continue
 		}
-		if o.names = append(o.names, c.name); json.Unmarshal([]byte(row[2]), &c.origin) == nil && c.Table != "" {
+		o.names = append(o.names, c.name)
+		if json.Unmarshal([]byte(row[2]), &c.origin) == nil && c.Table != "" {
 			o.columns = append(o.columns, c)
 		}
 	}

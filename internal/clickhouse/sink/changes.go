@@ -37,13 +37,16 @@ func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *sche
 	}
 	var readers []reader
 	if o.exists {
-		if readers, err = s.readers(ctx, name); err != nil {
+		readers, err = s.readers(ctx, name)
+		if err != nil {
 			return err
 		}
 	}
 	// While it stores nothing and nothing reads it, it can have the source's present names.
 	if !o.exists || !s.Log && len(readers) == 0 {
-		create, engine, partition := "CREATE OR REPLACE TABLE ", "Null", ""
+		create := "CREATE OR REPLACE TABLE "
+		engine := "Null"
+		partition := ""
 		if s.Log {
 			definitions += ", " + unknownColumn + " " + unknownType
 			create, partition = "CREATE TABLE ", s.partitionKey(t.Name)

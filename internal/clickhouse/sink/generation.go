@@ -63,7 +63,8 @@ func storage(partition string) string {
 }
 
 func blamePartition(err error, partition string) error {
-	if err = blame(err); partition != "" && clickhouse.Code(err) != 0 && !slices.Contains(passing, clickhouse.Code(err)) {
+	err = blame(err)
+	if partition != "" && clickhouse.Code(err) != 0 && !slices.Contains(passing, clickhouse.Code(err)) {
 		return replicate.Faultf("cannot make its table with partition_by %s: %w", partition, err)
 	}
 	return err
@@ -132,7 +133,8 @@ func (s *Sink) evolveStorage(ctx context.Context, from, to *replicate.Generation
 			return replicate.Reloadf("column %s of its partition_by is no longer copied", c.name)
 		}
 	}
-	if err = s.alter(ctx, o.name, plan.clauses, mutationPatience); clickhouse.Code(err) == codeAlterForbidden {
+	err = s.alter(ctx, o.name, plan.clauses, mutationPatience)
+	if clickhouse.Code(err) == codeAlterForbidden {
 		return replicate.Reloadf("ClickHouse cannot widen a column of its key or its partition_by in place")
 	}
 	return blame(err)
@@ -191,7 +193,9 @@ func (p *columnPlan) reuse(from *schema.Table, c schema.Column) bool {
 		p.clauses = append(p.clauses, "MODIFY COLUMN "+name+" "+comment(stored.origin))
 	case stored.Type.FitsIn(c.Type):
 		p.widened = append(p.widened, *stored)
-		stored.Table, stored.Column, stored.Type = p.to.ID, c.ID, c.Type
+		stored.Table = p.to.ID
+		stored.Column = c.ID
+		stored.Type = c.Type
 		p.clauses = append(p.clauses, "MODIFY COLUMN "+name+" "+typeName(c.Type, p.after.Role != generationRole || !p.to.IsKey(c.ID))+" "+comment(stored.origin))
 	default:
 		return false

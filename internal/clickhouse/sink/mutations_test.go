@@ -25,7 +25,9 @@ func TestPendingMutationIsWaitedFor(t *testing.T) {
 				polls.Add(1)
 			}
 		}
-		first, second, third := orders(int32Type), orders(int64Type), orders(int64Type, int32Type)
+		first := orders(int32Type)
+		second := orders(int64Type)
+		third := orders(int64Type, int32Type)
 		s := c.shown(first)
 		c.write(s, first, change.Insert, []int64{1, 2})
 		c.query("SYSTEM STOP MERGES $db." + table)
@@ -52,7 +54,10 @@ func TestPendingMutationIsWaitedFor(t *testing.T) {
 
 func TestFailingMutationIsNamed(t *testing.T) {
 	inBothModes(t, func(t *testing.T, log bool) {
-		c, table, from, to := newCopy(t, log), storageOf(log), orders(int32Type), orders(int64Type)
+		c := newCopy(t, log)
+		table := storageOf(log)
+		from := orders(int32Type)
+		to := orders(int64Type)
 		s := c.shown(from)
 		c.write(s, from, change.Insert, []int64{1, 2})
 		c.query("ALTER TABLE $db." + table + " UPDATE a = throwIf(id = 1, 'planted') WHERE 1")

@@ -9,7 +9,9 @@ import (
 
 func TestOthersTablesAreNeverReplaced(t *testing.T) {
 	inBothModes(t, func(t *testing.T, log bool) {
-		c, ctx, g := newCopy(t, log), t.Context(), orders(int32Type)
+		c := newCopy(t, log)
+		ctx := t.Context()
+		g := orders(int32Type)
 		s := c.writer()
 		untouched := func(name string, attempt func() error) {
 			t.Helper()
@@ -43,9 +45,14 @@ func TestAnotherCopysTablesAreLeftAlone(t *testing.T) {
 
 func TestNamesThatCollide(t *testing.T) {
 	inBothModes(t, func(t *testing.T, log bool) {
-		c, first, second := newCopy(t, log), orders(int32Type), orders(int64Type)
+		c := newCopy(t, log)
+		first := orders(int32Type)
+		second := orders(int64Type)
 		first.Born, second.Born = schema.Name{Schema: "sales", Table: "orders"}, schema.Name{Schema: "public", Table: "sales_orders"}
-		first.Table.Name, second.Table.Name, second.Table.ID, second.ID = first.Born, second.Born, "2", "1_2"
+		first.Table.Name = first.Born
+		second.Table.Name = second.Born
+		second.Table.ID = "2"
+		second.ID = "1_2"
 		s := c.writer()
 		c.must(s.Create(t.Context(), first))
 		c.expectFault(s.Create(t.Context(), second), "in use for sales.orders")

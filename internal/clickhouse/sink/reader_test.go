@@ -39,7 +39,8 @@ func (c *testCopy) Read(ctx context.Context, name schema.Name) (view sinktest.Vi
 	names, types := header[:columns], header[columns:]
 	if c.Log {
 		ours := []string{"_instep_op", "_instep_position", "_instep_ordinal", "_instep_time", "_instep_unknown"}
-		if columns -= len(ours); columns < 0 || !slices.Equal(names[columns:], ours) {
+		columns -= len(ours)
+		if columns < 0 || !slices.Equal(names[columns:], ours) {
 			return view, fmt.Errorf("the columns of a log are %q, and do not end with %q", names, ours)
 		}
 	}

@@ -83,7 +83,8 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 		return nil, err
 	}
 	s := &Sink{Config: config, db: db, objects: map[string]*object{}}
-	if s.abilities, err = readAbilities(ctx, db); err != nil {
+	s.abilities, err = readAbilities(ctx, db)
+	if err != nil {
 		db.Close()
 		return nil, err
 	}

@@ -46,7 +46,8 @@ func (s *Sink) read(ctx context.Context) (epoch uint64, records replicate.Record
 	records = replicate.Records{}
 	for _, row := range rows {
 		version, _ := strconv.ParseUint(row[2], 10, 64) // it is a UInt64
-		if epoch = max(epoch, version>>epochShift); version>>epochShift == epoch && row[0] != claimKey && row[1] != "" {
+		epoch = max(epoch, version>>epochShift)
+		if version>>epochShift == epoch && row[0] != claimKey && row[1] != "" {
 			records[row[0]] = row[1]
 		}
 	}
@@ -80,7 +81,8 @@ func (s *Sink) Claim(ctx context.Context) (uint32, replicate.Records, error) {
 	if records[restoreKey] != "" {
 		return 0, nil, replicate.Fatalf("a restore of %s is unfinished\n  let instep backup restore finish, or run it again; or drop %[1]s.%s to load every table anew", s.Address.Database, stateTable)
 	}
-	if epoch++; epoch > math.MaxUint32 {
+	epoch++
+	if epoch > math.MaxUint32 {
 		return 0, nil, replicate.Fatalf("%s.%s is damaged: it has no epoch left", s.Address.Database, stateTable)
 	}
 	s.mu.Lock()

@@ -12,7 +12,9 @@ import (
 
 func TestDatesOutOfRange(t *testing.T) {
 	inBothModes(t, func(t *testing.T, log bool) {
-		date, dates, moment := schema.Type{Kind: schema.Date}, schema.Type{Kind: schema.Date, Array: true}, schema.Type{Kind: schema.Instant, Size: 6}
+		date := schema.Type{Kind: schema.Date}
+		dates := schema.Type{Kind: schema.Date, Array: true}
+		moment := schema.Type{Kind: schema.Instant, Size: 6}
 		year := func(y int) time.Time { return time.Date(y, 1, 1, 0, 0, 0, 0, time.UTC) }
 		day := func(y int) int64 { return year(y).Unix() / (24 * 60 * 60) }
 		c, g := newCopy(t, log), orders(date, dates, moment)

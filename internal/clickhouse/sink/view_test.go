@@ -83,7 +83,9 @@ func TestLookupUsesThePrimaryIndex(t *testing.T) {
 
 func TestRowsAheadOfTheCommitReadRightly(t *testing.T) {
 	inBothModes(t, func(t *testing.T, log bool) {
-		c, narrow, wide := newCopy(t, log), orders(int32Type, int32Type), orders(int64Type, int32Type)
+		c := newCopy(t, log)
+		narrow := orders(int32Type, int32Type)
+		wide := orders(int64Type, int32Type)
 		narrow.Table.Columns[2].NotNull = true
 		wide.Table.Columns[0].Type = int64Type
 		wide.Table.Columns[1].Name = "renamed"

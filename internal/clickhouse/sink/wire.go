@@ -59,7 +59,8 @@ func encode(t schema.Type, nullable bool, v *change.Vector) encoded {
 		nulls, data = nil, make([]byte, 0, len(v.Data))
 		for row := range rows {
 			for element := range schema.Elements(v.At(row)) {
-				if data, nulls = appendScalar(data, width, element), append(nulls, 0); element == nil {
+				data, nulls = appendScalar(data, width, element), append(nulls, 0)
+				if element == nil {
 					nulls[len(nulls)-1] = 1
 				}
 			}

@@ -116,7 +116,8 @@ func generationColumns(b *change.Batch) proto.Input {
 	rows := b.Len()
 	versions, deleted := make([]byte, 0, 16*rows), make([]byte, rows)
 	for row, v := range b.Versions {
-		if versions = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(versions, v.Ordinal), v.Order); b.Ops[row] == change.Delete {
+		versions = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(versions, v.Ordinal), v.Order)
+		if b.Ops[row] == change.Delete {
 			deleted[row] = 1
 		}
 	}

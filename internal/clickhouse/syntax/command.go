@@ -37,7 +37,8 @@ func ReadCommand(ts Tokens) Command {
 	for keywords, verb := range verbs {
 		if rest, found := ts.Cut(keywords); found {
 			c.Verb = verb
-			if c.Column, rest = rest.Skip("IF EXISTS").Column(); verb == Rename {
+			c.Column, rest = rest.Skip("IF EXISTS").Column()
+			if verb == Rename {
 				c.To, _ = rest.Skip("TO").Column()
 			}
 		}

@@ -23,7 +23,8 @@ func ReadDefinition(text string) (Definition, error) {
 	}
 	for _, kind := range kinds {
 		if rest, found := ts.Cut("CREATE " + kind); found {
-			if _, rest, found = rest.Name(""); found {
+			_, rest, found = rest.Name("")
+			if found {
 				if rest.At(0).Is("UUID") && rest.At(1).Kind == String {
 					rest = rest[2:]
 				}

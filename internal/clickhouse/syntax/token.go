@@ -58,11 +58,14 @@ func Lex(text string) (Tokens, error) {
 		if t.Is(")") || t.Is("]") {
 			depth--
 		}
-		t.Start, t.End, t.Depth = at, at+size, depth
+		t.Start = at
+		t.End = at + size
+		t.Depth = depth
 		if t.Is("(") || t.Is("[") {
 			depth++
 		}
-		if at += size; t.Kind != End {
+		at += size
+		if t.Kind != End {
 			tokens = append(tokens, t)
 		}
 	}
@@ -108,7 +111,8 @@ func commentSize(text string) int {
 		case "/*":
 			at, open = at+1, open+1
 		case "*/":
-			if at, open = at+1, open-1; open == 0 {
+			at, open = at+1, open-1
+			if open == 0 {
 				return at + 1
 			}
 		}

@@ -65,7 +65,8 @@ func Embedded(ctx context.Context, path string, readOnly bool) (*Catalog, error)
 }
 
 func (c *Catalog) openFile(ctx context.Context, path, options string) (err error) {
-	if c.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: filepath.ToSlash(path), RawQuery: options}).String()); err != nil {
+	c.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: filepath.ToSlash(path), RawQuery: options}).String())
+	if err != nil {
 		return err
 	}
 	c.db.SetMaxOpenConns(1)
@@ -78,7 +79,8 @@ func (c *Catalog) openFile(ctx context.Context, path, options string) (err error
 // process has done so by the time the database is copied.
 func (c *Catalog) openRolledBack(ctx context.Context, path string) (err error) {
 	c.db.Close()
-	if c.scratch, err = os.MkdirTemp("", "instep-"); err != nil {
+	c.scratch, err = os.MkdirTemp("", "instep-")
+	if err != nil {
 		return err
 	}
 	copied := filepath.Join(c.scratch, "catalog.db")

@@ -49,7 +49,8 @@ func (c *Catalog) format(ctx context.Context, q querier) (format int, iceberg bo
 	if len(rows) != 1 {
 		return 0, true, Refusal("the catalog is damaged: instep_lake must have one row")
 	}
-	switch format, err = strconv.Atoi(rows[0][0]); {
+	format, err = strconv.Atoi(rows[0][0])
+	switch {
 	case format > Format:
 		err = TooNew("the lake's catalog", format, Format)
 	case rows[0][1] != c.root:

@@ -45,7 +45,8 @@ func newCursor(column *pq.Column, t schema.Type, step int) *cursor {
 		column: column, logical: t.Element(), list: t.Array, present: column.MaxDefinitionLevel(),
 		definitions: make([]int16, step), repetitions: make([]int16, step), array: []byte{},
 	}
-	if c.empty = c.present - 1; column.SchemaNode().RepetitionType() == parquet.Repetitions.Optional {
+	c.empty = c.present - 1
+	if column.SchemaNode().RepetitionType() == parquet.Repetitions.Optional {
 		c.empty--
 	}
 	return c
@@ -60,7 +61,8 @@ func (c *cursor) next() schema.Value {
 		return c.take()
 	}
 	if definition := c.definitions[c.level]; definition <= c.empty {
-		if c.level++; definition < c.empty {
+		c.level++
+		if definition < c.empty {
 			return nil
 		}
 		return c.array[:0]
@@ -73,7 +75,8 @@ func (c *cursor) next() schema.Value {
 }
 
 func (c *cursor) take() (v schema.Value) {
-	if c.level++; c.definitions[c.level-1] < c.present {
+	c.level++
+	if c.definitions[c.level-1] < c.present {
 		return nil
 	}
 	if len(c.values) == 0 {
@@ -91,7 +94,8 @@ func (c *cursor) fill() bool {
 		c.read = c.reader()
 	}
 	levels, err := c.read()
-	if c.level, c.levels = 0, int(levels); err != nil || levels == 0 {
+	c.level, c.levels = 0, int(levels)
+	if err != nil || levels == 0 {
 		c.levels, c.err = 0, cmp.Or(err, c.from.Err())
 	}
 	return c.levels > 0

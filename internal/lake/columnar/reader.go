@@ -39,7 +39,8 @@ func NewForeignReader(from parquet.ReaderAtSeeker) (*Reader, error) {
 func newReader(from parquet.ReaderAtSeeker, properties *parquet.ReaderProperties) (r *Reader, err error) {
 	defer contain(&err)
 	r = &Reader{}
-	if r.file, err = file.NewParquetReader(from, file.WithReadProps(properties)); err != nil {
+	r.file, err = file.NewParquetReader(from, file.WithReadProps(properties))
+	if err != nil {
 		return nil, err
 	}
 	columns := r.file.MetaData().Schema
@@ -87,7 +88,8 @@ func (r *Reader) ByID(fields []Field) ([]Want, error) {
 	wants := make([]Want, len(fields))
 	for i, f := range fields {
 		column := slices.IndexFunc(r.Fields, func(have Field) bool { return have.ID == f.ID })
-		if wants[i] = (Want{column, f.Type}); column >= 0 && !Promotes(r.Fields[column].Type, Stored(f.Type)) {
+		wants[i] = (Want{column, f.Type})
+		if column >= 0 && !Promotes(r.Fields[column].Type, Stored(f.Type)) {
 			return nil, fmt.Errorf("column %s is stored in another type than its schema gives", f.Name)
 		}
 	}
@@ -127,7 +129,8 @@ func (r *Reader) Scan(ctx context.Context, wants []Want, each func(place int64, 
 			if cursors[i] == nil {
 				cursors[i] = newCursor(r.file.MetaData().Schema.Column(want.Column), want.Type, int(min(r.Rows(), stepValues/2)))
 			}
-			if cursors[i].from, err = group.Column(want.Column); err != nil {
+			cursors[i].from, err = group.Column(want.Column)
+			if err != nil {
 				return err
 			}
 		}
@@ -139,7 +142,8 @@ func (r *Reader) Scan(ctx context.Context, wants []Want, each func(place int64, 
 				if c == nil {
 					continue
 				}
-				if row[i] = c.next(); c.err != nil {
+				row[i] = c.next()
+				if c.err != nil {
 					return ValueError{place, r.Fields[wants[i].Column].Name, c.err}
 				}
 			}

@@ -32,11 +32,13 @@ func Stored(t schema.Type) schema.Type {
 	case schema.Int, schema.Float:
 		stored.Size = 64
 	case schema.Uint:
-		if stored.Kind, stored.Size = schema.Int, 64; t.Size == 64 {
+		stored.Kind, stored.Size = schema.Int, 64
+		if t.Size == 64 {
 			stored.Kind, stored.Size = schema.Decimal, 20
 		}
 	case schema.Decimal:
-		if stored = t; t.Size > MostDigits {
+		stored = t
+		if t.Size > MostDigits {
 			stored = schema.Type{Kind: schema.Text, Array: t.Array}
 		}
 	case schema.Timestamp, schema.Instant:
@@ -100,17 +102,20 @@ func natural(c *pq.Column) (schema.Type, error) {
 	t := schema.Type{Array: c.MaxRepetitionLevel() > 0}
 	switch logical := c.LogicalType().(type) {
 	case pq.DecimalLogicalType:
-		if t.Size, t.Scale = int(logical.Precision()), int(logical.Scale()); t.Size <= schema.MaxDecimalDigits {
+		t.Size, t.Scale = int(logical.Precision()), int(logical.Scale())
+		if t.Size <= schema.MaxDecimalDigits {
 			t.Kind = schema.Decimal
 		}
 	case pq.IntLogicalType:
-		if t.Kind, t.Size = schema.Uint, max(32, int(logical.BitWidth())); logical.IsSigned() {
+		t.Kind, t.Size = schema.Uint, max(32, int(logical.BitWidth()))
+		if logical.IsSigned() {
 			t.Kind = schema.Int
 		}
 	case pq.DateLogicalType:
 		t.Kind = schema.Date
 	case pq.TimestampLogicalType:
-		if t.Kind, t.Size = schema.Timestamp, 6; logical.IsAdjustedToUTC() {
+		t.Kind, t.Size = schema.Timestamp, 6
+		if logical.IsAdjustedToUTC() {
 			t.Kind = schema.Instant
 		}
 	case pq.UUIDLogicalType:

@@ -86,7 +86,8 @@ func (w *Writer) Write(b *change.Batch, skip []bool) error {
 	}
 	var e encoder
 	for i, f := range w.fields {
-		if e.to, err = group.NextColumn(); err != nil {
+		e.to, err = group.NextColumn()
+		if err != nil {
 			return err
 		}
 		e.logical, e.stats = f.Type.Element(), &w.Stats[i]
@@ -95,7 +96,8 @@ func (w *Writer) Write(b *change.Batch, skip []bool) error {
 		}
 	}
 	rows, err := group.NumRows()
-	if w.Rows += int64(rows); err != nil {
+	w.Rows += int64(rows)
+	if err != nil {
 		return err
 	}
 	return group.Close()

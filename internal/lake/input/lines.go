@@ -94,7 +94,8 @@ func (p *lineParser) parse(line []byte) error {
 		case p.given[i]:
 			return misfit(name, errTwice)
 		}
-		if p.row[i], err = values.ParseJSON(p.schema.Columns[i].Type, raw); err != nil {
+		p.row[i], err = values.ParseJSON(p.schema.Columns[i].Type, raw)
+		if err != nil {
 			return misfit(name, err)
 		}
 		p.given[i] = true

@@ -61,7 +61,8 @@ func convert(row, stored []schema.Value, wants []columnar.Want, s *lake.Schema) 
 		if !validText(wants[i].Type, stored[i]) {
 			return misfit(c.Name, errors.New("it is not UTF-8"))
 		}
-		if row[i], err = values.Convert(wants[i].Type, c.Type, stored[i]); err != nil {
+		row[i], err = values.Convert(wants[i].Type, c.Type, stored[i])
+		if err != nil {
 			return misfit(c.Name, err)
 		}
 	}

@@ -114,7 +114,8 @@ func (x *Index) Close() {
 
 // Add adds an entry.
 func (x *Index) Add(ctx context.Context, e Entry) error {
-	if x.unsorted = append(x.unsorted, e); len(x.unsorted) < heldEntries {
+	x.unsorted = append(x.unsorted, e)
+	if len(x.unsorted) < heldEntries {
 		return nil
 	}
 	if err := x.spill(); err != nil {
@@ -190,7 +191,8 @@ func inOrder(ctx context.Context, runs []*run, each func(sorted []Entry) error) 
 		low := prefix << (64 - shared)
 		entries = entries[:0]
 		for _, r := range runs {
-			if entries, err = r.appendRange(entries, low, low|math.MaxUint64>>shared); err != nil {
+			entries, err = r.appendRange(entries, low, low|math.MaxUint64>>shared)
+			if err != nil {
 				return err
 			}
 		}

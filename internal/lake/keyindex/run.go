@@ -40,12 +40,14 @@ func (r *run) append(sorted []Entry) (err error) {
 	for i := len(r.starts)*blockEntries - r.length; i < len(sorted); i += blockEntries {
 		r.starts = append(r.starts, sorted[i].high)
 	}
-	if r.length += len(sorted); r.length <= residentEntries {
+	r.length += len(sorted)
+	if r.length <= residentEntries {
 		r.resident = append(r.resident, sorted...)
 		return nil
 	}
 	if r.file == nil {
-		if r.file, err = files.Scratch(); err != nil {
+		r.file, err = files.Scratch()
+		if err != nil {
 			return err
 		}
 		sorted, r.resident = append(r.resident, sorted...), nil
@@ -109,7 +111,8 @@ func (r *run) find(keys []Entry, found func(key int, row int64)) (err error) {
 		}
 		if until > held {
 			held = min(until+ahead, len(r.starts))
-			if entries, err = r.appendBlocks(entries[:0], block, held); err != nil {
+			entries, err = r.appendBlocks(entries[:0], block, held)
+			if err != nil {
 				return err
 			}
 		}

@@ -29,7 +29,8 @@ func Rehearse(tables []*lake.Table, owner string, p replicate.Prospect) (string,
 	}
 	home := &lake.Table{}
 	if i := slices.IndexFunc(tables, func(t *lake.Table) bool { return t.Name == p.Table.Name }); i >= 0 {
-		if home = tables[i]; home.Err != nil || home.Owner() != owner {
+		home = tables[i]
+		if home.Err != nil || home.Owner() != owner {
 			return "", inTheWay(home)
 		}
 	}

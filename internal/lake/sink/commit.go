@@ -72,7 +72,8 @@ func (p *placement) add(ctx context.Context, t replicate.Standing) error {
 			p.wants = append(p.wants, &want{Generation: t.Live, holder: t.ID, live: true})
 			return nil
 		}
-		if err = blame(err); !errors.Is(err, replicate.ErrReload) && !is[replicate.Fault](err) {
+		err = blame(err)
+		if !errors.Is(err, replicate.ErrReload) && !is[replicate.Fault](err) {
 			return err
 		}
 		p.faults[t.ID] = err
@@ -129,8 +130,10 @@ func (p *placement) place(ctx context.Context) (err error) {
 			drafted = append(drafted, w)
 			continue
 		}
-		if w.table = p.tableOf(w); used[w.table] {
-			if w.table, err = w.table.Clone(ctx, w.Table.Name); err != nil {
+		w.table = p.tableOf(w)
+		if used[w.table] {
+			w.table, err = w.table.Clone(ctx, w.Table.Name)
+			if err != nil {
 				return err
 			}
 		}
@@ -142,7 +145,9 @@ func (p *placement) place(ctx context.Context) (err error) {
 		case home == nil:
 			w.table, err = draft.Publish(ctx)
 		case !used[home] && home.Fits(draft):
-			w.table, used[home], err = home, true, home.Adopt(ctx, draft)
+			w.table = home
+			used[home] = true
+			err = home.Adopt(ctx, draft)
 		default: // its own files are left to the sweep of their folder
 			w.table, err = draft.Clone(ctx, w.Table.Name)
 		}
@@ -214,7 +219,8 @@ func (s *Sink) commit(ctx context.Context, records replicate.Records) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.next
-	if s.next = nil; p == nil {
+	s.next = nil
+	if p == nil {
 		return errors.New("a commit to the lake has not been prepared")
 	}
 	c := lake.Commit{Fence: s.fence, Records: records, Tables: map[schema.Name]*lake.Writer{}, Drafts: p.drafts(), Dropped: map[string]*lake.Writer{}, Forgotten: p.shown}

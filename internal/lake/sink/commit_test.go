@@ -90,7 +90,8 @@ func (f *feeder) expect(g *replicate.Generation, want string) {
 	for _, row := range view.Rows {
 		letters = append(letters, row.Values[0]...)
 	}
-	if slices.Sort(letters); string(letters) != want {
+	slices.Sort(letters)
+	if string(letters) != want {
 		f.Fatalf("%s has %q, want %q", g.Table.Name, letters, want)
 	}
 }
@@ -106,7 +107,9 @@ func TestStaleTableShowsNoPartOfATransaction(t *testing.T) {
 
 // A table is renamed, and its successor shows its rows, just as its own reload ends.
 func TestDraftThatCannotJoinItsTable(t *testing.T) {
-	f, old, reloaded := newFeeder(t), generation("1_1", "1", "t", "v"), generation("1_2", "1", "renamed", "v")
+	f := newFeeder(t)
+	old := generation("1_1", "1", "t", "v")
+	reloaded := generation("1_2", "1", "renamed", "v")
 	f.load(old, "a")
 	f.commit(current(old))
 	f.load(reloaded, "b")
@@ -122,7 +125,9 @@ func TestDraftThatCannotJoinItsTable(t *testing.T) {
 }
 
 func TestExcludedColumnIsPurgedAfterASwap(t *testing.T) {
-	f, old, successor := newFeeder(t), generation("1_1", "1", "t", "v", "secret"), generation("1_2", "2", "t", "v")
+	f := newFeeder(t)
+	old := generation("1_1", "1", "t", "v", "secret")
+	successor := generation("1_2", "2", "t", "v")
 	f.load(old, "a")
 	f.commit(current(old))
 	masked := generation("1_1", "1", "t", "v")
@@ -137,7 +142,8 @@ func TestExcludedColumnIsPurgedAfterASwap(t *testing.T) {
 	f.must(err)
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
-		if f.must(err); strings.Contains(string(data), "secret") {
+		f.must(err)
+		if strings.Contains(string(data), "secret") {
 			t.Errorf("%s has the column", path)
 		}
 	}

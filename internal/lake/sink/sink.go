@@ -53,7 +53,8 @@ type Sink struct {
 // Open connects, and changes nothing.
 func Open(ctx context.Context, config Config) (*Sink, error) {
 	s := &Sink{Config: config}
-	if s.Retention = cmp.Or(s.Retention, lake.DefaultRetention); s.CommitEvery == 0 && s.Location.Remote() {
+	s.Retention = cmp.Or(s.Retention, lake.DefaultRetention)
+	if s.CommitEvery == 0 && s.Location.Remote() {
 		s.CommitEvery = remoteCommitEvery
 	}
 	_, err := s.reader(ctx)
@@ -188,7 +189,10 @@ func (s *Sink) Claim(ctx context.Context) (epoch uint32, _ replicate.Records, er
 		return 0, nil, fatal(err)
 	}
 	s.mu.Lock()
-	s.fence, s.tables, s.hidden, s.upkeep = lake.Fence{Owner: s.Owner, Epoch: epoch}, tables, hidden, newUpkeep()
+	s.fence = lake.Fence{Owner: s.Owner, Epoch: epoch}
+	s.tables = tables
+	s.hidden = hidden
+	s.upkeep = newUpkeep()
 	s.mu.Unlock()
 	records, err := s.Records(ctx)
 	return epoch, records, err
@@ -288,7 +292,8 @@ func (s *Sink) writerOf(g *replicate.Generation) (*lake.Writer, error) {
 	is := func(w *lake.Writer) bool { return w != nil && w.Generation() == g.ID && w.Holder() == g.Table.ID }
 	w := s.hidden[g.ID]
 	if w == nil {
-		if w = s.tables[g.Table.Name]; !is(w) {
+		w = s.tables[g.Table.Name]
+		if !is(w) {
 			w = s.find(is)
 		}
 	}
@@ -326,7 +331,8 @@ func (s *Sink) Write(ctx context.Context, g *replicate.Generation, b *change.Bat
 		return err
 	}
 	if slices.ContainsFunc(b.Table.Columns, isNumber) {
-		if b, err = scaled(ctx, w, b); err != nil {
+		b, err = scaled(ctx, w, b)
+		if err != nil {
 			return blame(err)
 		}
 	}

@@ -28,7 +28,8 @@ var reader *testdb.PyIceberg
 
 func TestMain(m *testing.M) {
 	var err error
-	if reader, err = testdb.StartPyIceberg(context.Background()); err != nil {
+	reader, err = testdb.StartPyIceberg(context.Background())
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -108,7 +109,8 @@ func encoded(t schema.Type, raw json.RawMessage) schema.Value {
 		return list
 	}
 	var text string
-	switch _ = json.Unmarshal(raw, &text); t.Kind {
+	_ = json.Unmarshal(raw, &text)
+	switch t.Kind {
 	case schema.Text, schema.Printed:
 		return append(schema.Value{}, text...)
 	case schema.Bytes, schema.UUID:

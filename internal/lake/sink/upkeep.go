@@ -53,7 +53,8 @@ func (s *Sink) maintain(ctx context.Context) error {
 		if did && err == nil {
 			err = w.CommitAlone(ctx, name, s.fence)
 		}
-		if u.saved -= time.Since(began); err != nil {
+		u.saved -= time.Since(began)
+		if err != nil {
 			if err := s.recover(ctx, name, "compact", err); err != nil {
 				return err
 			}
@@ -81,7 +82,8 @@ func (s *Sink) recover(ctx context.Context, name schema.Name, verb string, cause
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tables[name].Close()
-	if s.tables[name] = t.Writer(); !errors.Is(cause, catalog.ErrConflict) {
+	s.tables[name] = t.Writer()
+	if !errors.Is(cause, catalog.ErrConflict) {
 		s.upkeep.failed[name] = time.Now().Add(failurePause)
 		s.upkeep.untold = append(s.upkeep.untold, fmt.Errorf("cannot %s %s: %w", verb, name, cause))
 	}
@@ -112,7 +114,8 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation)
 		}
 	}
 	untold := errors.Join(s.upkeep.untold...)
-	if s.upkeep.untold = nil; untold != nil {
+	s.upkeep.untold = nil
+	if untold != nil {
 		return replicate.Fault{Err: untold}
 	}
 	return nil

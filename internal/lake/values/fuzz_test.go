@@ -14,7 +14,8 @@ func FuzzJSON(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, name string, text []byte) {
 		typ, err := ParseType(name)
-		if text = bytes.TrimSpace(text); err != nil || !json.Valid(text) {
+		text = bytes.TrimSpace(text)
+		if err != nil || !json.Valid(text) {
 			return
 		}
 		if again, err := ParseType(TypeName(typ)); err != nil || again != typ {

@@ -126,7 +126,8 @@ func parseExact(t schema.Type, text string) (schema.Value, error) {
 	if t.Kind != schema.Decimal {
 		most = 20
 	}
-	switch kept = strings.TrimLeft(kept, "0"); {
+	kept = strings.TrimLeft(kept, "0")
+	switch {
 	case kept == "":
 		return make(schema.Value, t.Width()), nil
 	case zeros < 0:
@@ -227,7 +228,8 @@ func ParseJSON(t schema.Type, raw json.RawMessage) (schema.Value, error) {
 		return wrong("it is not true or false")
 	case raw[0] == '"':
 		var err error
-		if text, err = Unquote(raw); err != nil {
+		text, err = Unquote(raw)
+		if err != nil {
 			return wrong(err.Error())
 		}
 	case !numeric && t.Kind != schema.Bool:

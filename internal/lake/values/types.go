@@ -64,7 +64,8 @@ func ParseType(text string) (schema.Type, error) {
 	name, array := strings.CutSuffix(strings.ToLower(strings.Join(strings.Fields(text), " ")), "[]")
 	name, arguments, hasArguments := strings.Cut(name, "(")
 	t, ok := typeOf(strings.TrimSpace(name), strings.TrimSpace(arguments), hasArguments)
-	if t.Array = array; !ok {
+	t.Array = array
+	if !ok {
 		return t, fmt.Errorf("%q is not a type\n  use boolean, smallint, int, bigint, real, double, decimal(P,S), date, timestamp, timestamptz, uuid, binary, text or varchar(N), with [] for a list", text)
 	}
 	return t, nil
@@ -84,7 +85,8 @@ func typeOf(name, arguments string, hasArguments bool) (t schema.Type, ok bool) 
 	arguments, closed := strings.CutSuffix(arguments, ")")
 	first, second, two := strings.Cut(arguments, ",")
 	size, err := strconv.Atoi(strings.TrimSpace(first))
-	if t.Size = size; err == nil && two {
+	t.Size = size
+	if err == nil && two {
 		t.Scale, err = strconv.Atoi(strings.TrimSpace(second))
 	}
 	switch name {

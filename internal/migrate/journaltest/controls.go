@@ -19,7 +19,9 @@ func testNoJournal(s *suite) {
 
 func testRoundTrip(s *suite) {
 	db, run := s.open(), s.newRun("")
-	run.Schema, run.Status, run.Failure = db.Schema(), migrate.Stopped, `it's \ é`
+	run.Schema = db.Schema()
+	run.Status = migrate.Stopped
+	run.Failure = `it's \ é`
 	run.Ended = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 	run.Marks = migrate.Marks{"t": {Born: "1", Shape: "2"}}
 	run.Position = migrate.Position{Done: 2, Digest: run.ID, Changed: true, InFlight: []byte(`{"a":1}`)}

@@ -49,7 +49,8 @@ func Run(ctx context.Context, job *migrate.Job, shadow Shadow, from Checkpoint) 
 		r.replayer.doubt = "writes made while instep was away"
 	}
 	if !from.Copied {
-		if from, err = r.copy(ctx, from); err != nil {
+		from, err = r.copy(ctx, from)
+		if err != nil {
 			return err
 		}
 	}
@@ -198,7 +199,8 @@ func beside(ctx context.Context, work func(context.Context) error, round func(co
 			if err != nil {
 				return err
 			}
-			if wait = roundInterval; more {
+			wait = roundInterval
+			if more {
 				wait = 0
 			}
 		}

@@ -108,7 +108,8 @@ func (s *swapper) compareAgain(ctx context.Context) (unlogged bool, err error) {
 	}
 	s.job.Tell("comparing the rows again before the swap, for any write that the capture cannot have seen")
 	began := time.Now()
-	if unlogged, err = s.verify(ctx, comparison{forUnlogged: true}); err != nil {
+	unlogged, err = s.verify(ctx, comparison{forUnlogged: true})
+	if err != nil {
 		return false, err
 	}
 	s.aside += time.Since(began)

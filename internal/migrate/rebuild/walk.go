@@ -95,11 +95,13 @@ func (w *walk) next(ctx context.Context, s Session) (c *chunk, size int, err err
 	w.mu.Unlock()
 	c = &chunk{landed: make(chan struct{})}
 	if last != nil {
-		if c.After = last.Through; c.After == "" {
+		c.After = last.Through
+		if c.After == "" {
 			return nil, 0, nil
 		}
 	}
-	if c.Through, err = s.Boundary(ctx, c.After, size); err != nil {
+	c.Through, err = s.Boundary(ctx, c.After, size)
+	if err != nil {
 		return nil, 0, err
 	}
 	w.mu.Lock()

@@ -44,7 +44,9 @@ func (c *crew) armSQL(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		addresses, keys, rest = append(addresses, drop...), append(keys, addKeysSQL(standIns)...), slices.Concat(rest, move, triggers)
+		addresses = append(addresses, drop...)
+		keys = append(keys, addKeysSQL(standIns)...)
+		rest = slices.Concat(rest, move, triggers)
 	}
 	return packet(slices.Concat(addresses, keys, rest, []string{c.renameSQL()})...), nil
 }

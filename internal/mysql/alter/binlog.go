@@ -48,7 +48,8 @@ func (h *shadow) readBinlog(ctx context.Context) (capture, error) {
 	c.changed = sync.NewCond(&c.mu)
 	var err error
 	// The catalog is read after the position, so that any DDL that it misses is in the log.
-	if c.read, err = binlog.End(ctx, h.db); err != nil {
+	c.read, err = binlog.End(ctx, h.db)
+	if err != nil {
 		return nil, err
 	}
 	if err := h.fence(ctx, h.job.Run.ID); err != nil {
@@ -64,7 +65,8 @@ func (h *shadow) readBinlog(ctx context.Context) (capture, error) {
 		_, i := h.Before.Column(key.Name)
 		c.positions = append(c.positions, i)
 	}
-	if c.defaults, err = h.keyDefaults(ctx); err != nil {
+	c.defaults, err = h.keyDefaults(ctx)
+	if err != nil {
 		return nil, err
 	}
 
@@ -94,7 +96,8 @@ func (c *binlogCapture) fail(err error) {
 // note adds to the dirt, first waiting for room.
 func (c *binlogCapture) note(add func(*dirt)) error {
 	if c.xa != nil {
-		if add(c.xa); c.xa.full() {
+		add(c.xa)
+		if c.xa.full() {
 			c.xa = newDirt()
 			c.xa.doubt = "a very large XA transaction"
 		}
@@ -132,7 +135,9 @@ func (c *binlogCapture) take(ctx context.Context, upTo binlog.Position, thorough
 	if ctx.Err() != nil {
 		return nil, false, false, context.Cause(ctx)
 	}
-	d, more, sawDDL = c.dirt, c.read.Before(upTo), c.sawDDL
+	d = c.dirt
+	more = c.read.Before(upTo)
+	sawDDL = c.sawDDL
 	c.dirt, c.sawDDL = newDirt(), false
 	if !thorough || more {
 		c.dirt.sweep, d.sweep = d.sweep, false

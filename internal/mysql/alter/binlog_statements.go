@@ -61,7 +61,8 @@ func (c *binlogCapture) xaStatement(ts syntax.Tokens) error {
 
 func (c *binlogCapture) Prepared(committed bool) error {
 	pending := c.xa
-	if c.xa = nil; pending == nil {
+	c.xa = nil
+	if pending == nil {
 		return nil
 	}
 	if committed {
@@ -108,7 +109,8 @@ func (c *binlogCapture) definition(sql, schema string) error {
 		c.reach.stale = true
 	}
 	return c.note(func(d *dirt) {
-		if c.sawDDL, d.sweep = true, d.sweep || sweep; unsure != "" {
+		c.sawDDL, d.sweep = true, d.sweep || sweep
+		if unsure != "" {
 			d.doubt = unsure
 		}
 	})
@@ -160,7 +162,8 @@ func (c *binlogCapture) readReach() (*reach, error) {
 // table, and neither ours, its ancestors, a view, a routine nor a table with triggers.
 func (c *binlogCapture) write(sql string, ts syntax.Tokens, connection int64) (err error) {
 	if c.reach == nil || c.reach.stale {
-		if c.reach, err = c.readReach(); err != nil {
+		c.reach, err = c.readReach()
+		if err != nil {
 			return fmt.Errorf("cannot tell what a write logged as a statement touches: %w", err)
 		}
 	}

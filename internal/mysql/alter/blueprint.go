@@ -75,7 +75,8 @@ func (b *blueprint) chooseKey(s *rebuildState) error {
 			if !index.Unique || !index.BTree || !index.Visible || index.Prefix != prefix {
 				continue
 			}
-			if b.key = s.identifies(index); b.key != nil {
+			b.key = s.identifies(index)
+			if b.key != nil {
 				b.keyIndex = index.Name
 				return nil
 			}

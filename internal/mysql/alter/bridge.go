@@ -59,7 +59,8 @@ func (c *crew) swapOverBridge(ctx context.Context, drain func(rebuild.Session) e
 		if err != nil {
 			return err
 		}
-		if storage[h], err = c.storageOf(ctx, h.Before); err != nil {
+		storage[h], err = c.storageOf(ctx, h.Before)
+		if err != nil {
 			return err
 		}
 		triggers, keys = append(triggers, own...), append(keys, moves...)

@@ -28,7 +28,8 @@ func (s *rebuildState) byTriggers() bool { return s.Log != syntax.Name{} }
 
 // chooseCapture settles on triggers if they were asked for, or if the binary log will not do.
 func (p *planner) chooseCapture(ctx context.Context, r *rehearsal, b *blueprint) error {
-	if r.triggers = p.opts.Capture == migrate.ByTriggers; r.triggers {
+	r.triggers = p.opts.Capture == migrate.ByTriggers
+	if r.triggers {
 		return nil
 	}
 	grants, err := p.db.Grants(ctx)
@@ -38,11 +39,13 @@ func (p *planner) chooseCapture(ctx context.Context, r *rehearsal, b *blueprint)
 	findings, err := p.binlogFindings(ctx, grants, schemasOf(neighbours(r.change)))
 	obstacle := firstProblem(findings)
 	if i := slices.IndexFunc(b.key, func(c mysql.Column) bool { return c.Family() == mysql.Printed }); i >= 0 && obstacle == "" {
-		if obstacle = "instep cannot read a key of type " + b.key[i].Base + " from the binary log"; p.opts.Capture == migrate.ByBinlog {
+		obstacle = "instep cannot read a key of type " + b.key[i].Base + " from the binary log"
+		if p.opts.Capture == migrate.ByBinlog {
 			return errors.New(obstacle + "\n  leave out --capture")
 		}
 	}
-	if r.triggers = obstacle != "" && p.opts.Capture != migrate.ByBinlog; r.triggers {
+	r.triggers = obstacle != "" && p.opts.Capture != migrate.ByBinlog
+	if r.triggers {
 		r.whyTriggers = fmt.Sprintf("changes to %s are captured by triggers, because %s", r.Before.Name, obstacle)
 	}
 	return err
@@ -64,7 +67,8 @@ func (h *shadow) startCapture(ctx context.Context) (err error) {
 
 // survey checks that the table is as the rebuild found it, and works out what else must be watched.
 func (h *shadow) survey(ctx context.Context) (err error) {
-	if err = h.checkUnchanged(ctx); err == nil {
+	err = h.checkUnchanged(ctx)
+	if err == nil {
 		h.watching, err = h.watches(ctx)
 	}
 	return err

@@ -130,9 +130,13 @@ type lookup struct {
 
 // children yields the keys of the rows that refer to any of the parent keys.
 func (s *session) children(ctx context.Context, l lookup, parents []rebuild.Key) iter.Seq2[[]rebuild.Key, error] {
-	table, ks, columns := s.at, s.shadowKey(), l.watch.inShadow
+	table := s.at
+	ks := s.shadowKey()
+	columns := l.watch.inShadow
 	if l.inSource {
-		table, ks, columns = s.table(), s.sourceKey(), l.watch.fk.Columns
+		table = s.table()
+		ks = s.sourceKey()
+		columns = l.watch.fk.Columns
 	}
 	refers := newKeyset("", l.watch.columns).on(table.SQL(), columns)
 	return func(yield func([]rebuild.Key, error) bool) {
@@ -140,7 +144,8 @@ func (s *session) children(ctx context.Context, l lookup, parents []rebuild.Key)
 			for rest, more := (rebuild.Range{}), true; more; {
 				keys, err := s.keys(ctx, ks, fmt.Sprintf("%s IGNORE INDEX FOR ORDER BY (%s) WHERE %s AND %s ORDER BY %s LIMIT %d",
 					table.SQL(), syntax.Ident(s.indexOf(table)), refers.in(batch), ks.within(rest), ks.list(), pageRows))
-				if more = len(keys) == pageRows; more {
+				more = len(keys) == pageRows
+				if more {
 					rest.After = keys[pageRows-1]
 				}
 				if !yield(keys, err) {

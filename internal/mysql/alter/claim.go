@@ -49,7 +49,8 @@ func digest(parts ...string) string {
 func (s *Server) Claim(ctx context.Context, runID string, tables []string) (_ context.Context, err error) {
 	c := &claim{runID: runID, stop: func() {}}
 	s.claim = c
-	if c.owner, err = s.db.Conn(ctx); err != nil {
+	c.owner, err = s.db.Conn(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.own(ctx, lockName("run", runID), runID, ""); err != nil {
@@ -71,10 +72,12 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (_ co
 		pinger.Wait()
 	}
 
-	if c.session, err = s.db.UserConn(ctx); err != nil {
+	c.session, err = s.db.UserConn(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if c.admin, err = s.db.Conn(ctx); err != nil {
+	c.admin, err = s.db.Conn(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.succeed(ctx, c.session, lockName("session", runID)); err != nil {

@@ -49,7 +49,8 @@ func (s *session) judge(ctx context.Context, collisions []collision) ([]rebuild.
 	for _, c := range collisions {
 		keys = append(keys, c.key, c.blocker)
 	}
-	if slices.Sort(keys); len(keys) == 0 {
+	slices.Sort(keys)
+	if len(keys) == 0 {
 		return nil, nil
 	}
 	keys = slices.Compact(keys)
@@ -82,7 +83,8 @@ func (s *session) duplicate(ctx context.Context, c collision) error {
 	if again, err := s.insertAround(ctx, insert); err != nil || !slices.Contains(again, c) && !slices.Contains(again, collision{c.blocker, c.key}) {
 		return err
 	}
-	if err = mysql.Run(ctx, s.conn, s.insertSQL(s.sourceKey().equals(c.key), "NULL")); !mysql.Is(err, mysql.ErDuplicate) {
+	err = mysql.Run(ctx, s.conn, s.insertSQL(s.sourceKey().equals(c.key), "NULL"))
+	if !mysql.Is(err, mysql.ErDuplicate) {
 		return err
 	}
 	return fmt.Errorf("rows %s and %s of %s collide under the new definition: %s\n  remove the duplicates and run the same command again",

@@ -99,7 +99,8 @@ func (h *shadow) create(ctx context.Context, user *mysql.Conn, a *syntax.Alter) 
 	// Only here are the indexes that the server made for foreign keys just as in the table.
 	h.After.Indexes, h.After.Definition.Indexes = made.Indexes, made.Definition.Indexes
 	h.After.Definition.Columns, h.After.Definition.Options = made.Definition.Columns, made.Definition.Options
-	if h.blueprint, err = design(h.rebuildState); err != nil {
+	h.blueprint, err = design(h.rebuildState)
+	if err != nil {
 		return err
 	}
 	var clauses []string
@@ -132,7 +133,8 @@ func forBareCopy(a *syntax.Alter, t *mysql.Table, s settings) *syntax.Alter {
 // alterShadow runs the user's statement on the shadow, less the constraints that it lacks.
 // A new foreign key stays in, pointing nowhere, for the sake of the index that comes with it.
 func (h *shadow) alterShadow(ctx context.Context, user *mysql.Conn, a *syntax.Alter) error {
-	if a = forBareCopy(a, h.Before, h.Settings); len(a.Clauses) == 0 {
+	a = forBareCopy(a, h.Before, h.Settings)
+	if len(a.Clauses) == 0 {
 		return nil
 	}
 	if !h.Settings.MariaDB { // the table may have those names, and setChecks replaces them anyway

@@ -157,7 +157,8 @@ func (c *crew) resume(ctx context.Context) (err error) {
 	}
 	c.job.Tell(fmt.Sprintf("resuming the rebuild of %s, which has %d rows copied", c.subject(), from.Rows))
 	for _, h := range c.members {
-		if h.blueprint, err = design(h.rebuildState); err != nil {
+		h.blueprint, err = design(h.rebuildState)
+		if err != nil {
 			return err
 		}
 		if err := c.requireReady(ctx, neighbours(h.change), h.byTriggers()); err != nil {
@@ -176,14 +177,17 @@ func (c *crew) run(ctx context.Context, from rebuild.Checkpoint) (err error) {
 			return err
 		}
 	}
-	if c.replicas, err = c.newReplicas(); err != nil {
+	c.replicas, err = c.newReplicas()
+	if err != nil {
 		return err
 	}
 	defer c.closeReplicas()
-	if c.counter, err = newWriteCounter(ctx, c.db); err != nil {
+	c.counter, err = newWriteCounter(ctx, c.db)
+	if err != nil {
 		return err
 	}
-	if err = c.each(ctx, (*shadow).startCapture); err == nil {
+	err = c.each(ctx, (*shadow).startCapture)
+	if err == nil {
 		err = rebuild.Run(ctx, c.job, c, from)
 	}
 	for _, h := range c.members {

@@ -17,7 +17,8 @@ func (e *execution) direct(ctx context.Context, sql string, r *rehearsal) error 
 	ts := p.tokens()
 	state := &directState{Opaque: e.kind == syntax.Opaque, Objects: syntax.Objects(ts, p.schema)}
 	var err error
-	if state.Before, err = e.marks(ctx, state.Objects, e.storageIDs); err != nil {
+	state.Before, err = e.marks(ctx, state.Objects, e.storageIDs)
+	if err != nil {
 		return err
 	}
 	var tables []syntax.Name
@@ -95,7 +96,8 @@ func (e *execution) opaque(ctx context.Context, packet string, tables []syntax.N
 		}
 	}
 	var err error
-	if e.variables, err = e.variables.capture(ctx, e.conn, e.variableNames()); err != nil {
+	e.variables, err = e.variables.capture(ctx, e.conn, e.variableNames())
+	if err != nil {
 		return err
 	}
 	if err := e.write(ctx, sessionSQL(id, e.variables)); err != nil {

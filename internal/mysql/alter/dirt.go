@@ -51,7 +51,8 @@ func (d *dirt) merge(other *dirt) {
 			d.addLookup(l, parent)
 		}
 	}
-	if d.sweep = d.sweep || other.sweep; other.doubt != "" {
+	d.sweep = d.sweep || other.sweep
+	if other.doubt != "" {
 		d.doubt = other.doubt
 	}
 }

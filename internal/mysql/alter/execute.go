@@ -77,7 +77,8 @@ func (e *execution) alterTable(ctx context.Context) error {
 		}
 		e.job.Options.Rebuild = true
 		defer func() { e.job.Options.Rebuild = false }()
-		if r, err = e.rehearseNow(ctx); err != nil {
+		r, err = e.rehearseNow(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -91,7 +92,8 @@ func (e *execution) rehearseNow(ctx context.Context) ([]*rehearsal, error) {
 		return nil, err
 	}
 	defer p.close(ctx)
-	if p.settings, err = readSettings(ctx, e.conn); err != nil {
+	p.settings, err = readSettings(ctx, e.conn)
+	if err != nil {
 		return nil, err
 	}
 	return p.rehearseNext(ctx, e.units[e.job.Run.Done:])

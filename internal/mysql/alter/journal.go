@@ -147,7 +147,12 @@ func (j *journal) read(ctx context.Context, condition string) ([]*migrate.Run, e
 		if err := errors.Join(json.Unmarshal(bytesAt(row, 2), &a), json.Unmarshal(bytesAt(row, 11), &run.Progress)); err != nil {
 			return nil, fmt.Errorf("run %s in instep.apply_runs is damaged: %w", run.ID, err)
 		}
-		run.Schema, run.Tables, run.Statements, run.Holder, run.Failure, run.Marks = a.Schema, a.Tables, a.Statements, a.Holder, a.Failure, a.Marks
+		run.Schema = a.Schema
+		run.Tables = a.Tables
+		run.Statements = a.Statements
+		run.Holder = a.Holder
+		run.Failure = a.Failure
+		run.Marks = a.Marks
 		run.Ended = a.Ended
 		runs[i] = run
 	}

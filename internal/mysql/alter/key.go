@@ -149,7 +149,8 @@ func formatLogged(c mysql.Column, value any) (string, bool) {
 		return strconv.FormatUint(bits, 10), slices.Contains([]mysql.Family{mysql.Enum, mysql.Bit, mysql.Year}, c.Family())
 	}
 	// The catalog, not the log, says whether the column has a sign.
-	if bits <<= 64 - width; c.Unsigned() {
+	bits <<= 64 - width
+	if c.Unsigned() {
 		return strconv.FormatUint(bits>>(64-width), 10), true
 	}
 	return strconv.FormatInt(int64(bits)>>(64-width), 10), true

@@ -230,7 +230,8 @@ func (l *keyLog) confirm(ctx context.Context) error {
 	for _, k := range l.hooks {
 		if present[k.table] == nil {
 			var err error
-			if present[k.table], err = l.db.TriggerNames(ctx, k.table); err != nil {
+			present[k.table], err = l.db.TriggerNames(ctx, k.table)
+			if err != nil {
 				return err
 			}
 		}

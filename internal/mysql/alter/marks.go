@@ -33,7 +33,8 @@ func (s *script) Marks(ctx context.Context, n int) (migrate.Marks, error) {
 				name = s.db.Fold(name)
 				if _, listed := tables[name.Schema]; !listed {
 					var err error
-					if tables[name.Schema], err = s.tablesOf(ctx, name.Schema); err != nil {
+					tables[name.Schema], err = s.tablesOf(ctx, name.Schema)
+					if err != nil {
 						return nil, err
 					}
 				}
@@ -72,7 +73,8 @@ func (s *Server) marks(ctx context.Context, objects []syntax.Object, born func(c
 		switch object.Type {
 		case "TABLE":
 			mark.Shape = digest(syntax.ParseDefinition(row.Text(1)).String())
-			if mark.Born, err = born(ctx, object.Name); err != nil {
+			mark.Born, err = born(ctx, object.Name)
+			if err != nil {
 				return nil, err
 			}
 		case "DATABASE", "VIEW":

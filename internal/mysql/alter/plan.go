@@ -70,7 +70,8 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 }
 
 func (p *planner) planAlter(ctx context.Context, units []unit) (_ []*rehearsal, err error) {
-	if p.settings, err = readSettings(ctx, p.session); err != nil {
+	p.settings, err = readSettings(ctx, p.session)
+	if err != nil {
 		return nil, err
 	}
 	defer func() { p.live = false }()
@@ -113,10 +114,12 @@ func (p *planner) simulate(ctx context.Context, u unit) (exact bool, err error) 
 			return false, err
 		}
 	}
-	if p.settings, err = readSettings(ctx, p.session); err != nil {
+	p.settings, err = readSettings(ctx, p.session)
+	if err != nil {
 		return false, err
 	}
-	if err = p.try(ctx, refs[0].Name, ts.Rewrite(refs, p.box.inside)); isRefusal(err) {
+	err = p.try(ctx, refs[0].Name, ts.Rewrite(refs, p.box.inside))
+	if isRefusal(err) {
 		return false, nil
 	}
 	return true, err
@@ -160,7 +163,9 @@ func describePlain(step *migrate.Step, u unit, p *planner) {
 }
 
 func (p *planner) describe(step *migrate.Step, a *syntax.Alter, r *rehearsal) {
-	step.Method, step.Why, step.Rows = r.method, r.why, r.Before.Rows
+	step.Method = r.method
+	step.Why = r.why
+	step.Rows = r.Before.Rows
 	step.Locks = p.briefLock(a.Table.String())
 	if clause, ok := a.Find(syntax.EmptyPartition); ok {
 		step.Drops = append(step.Drops, "the rows removed by "+clause.Tokens.String())

@@ -194,7 +194,9 @@ func (p *planner) rehearseKeys(ctx context.Context, s *rebuildState) error {
 			continue
 		}
 		twin := fk
-		twin.Name, twin.Child, twin.Parent = s.standIn('k', 0), p.box.inside(fk.Child), p.box.inside(fk.Parent)
+		twin.Name = s.standIn('k', 0)
+		twin.Child = p.box.inside(fk.Child)
+		twin.Parent = p.box.inside(fk.Parent)
 		keys := []mysql.ForeignKey{twin}
 		if err := runAll(ctx, p.box.conn, slices.Concat(addKeysSQL(keys), dropKeysSQL(keys))...); mysql.IsRefusal(err) {
 			return fmt.Errorf("foreign key %s of %s could not be kept: %s\n  drop it, change both tables, and add it again",

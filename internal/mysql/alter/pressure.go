@@ -83,7 +83,8 @@ func (s *Server) load(ctx context.Context, variable string) (int64, error) {
 // lag returns the greatest lag among the replica's channels.
 func (r *replica) lag(ctx context.Context, trace func(string)) (lag time.Duration, err error) {
 	if r.db == nil {
-		if r.db, err = mysql.Open(ctx, r.address, trace); err != nil {
+		r.db, err = mysql.Open(ctx, r.address, trace)
+		if err != nil {
 			return 0, err
 		}
 	}

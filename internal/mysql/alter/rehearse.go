@@ -71,7 +71,8 @@ func (p *planner) close(ctx context.Context) {
 
 func (p *planner) link(ctx context.Context, names ...syntax.Name) (err error) {
 	if p.box == nil {
-		if p.box, err = openSandbox(ctx, p.db); err != nil {
+		p.box, err = openSandbox(ctx, p.db)
+		if err != nil {
 			return err
 		}
 	}
@@ -113,7 +114,8 @@ func (p *planner) rehearse(ctx context.Context, u unit) (*rehearsal, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Before, err = p.before(ctx, a.Table, actual); err != nil {
+	r.Before, err = p.before(ctx, a.Table, actual)
+	if err != nil {
 		return nil, err
 	}
 	// MariaDB takes no hints beside ADD PARTITION, which moves no row if the partition has values of its own.
@@ -136,7 +138,9 @@ func (p *planner) rehearse(ctx context.Context, u unit) (*rehearsal, error) {
 	}
 	switch {
 	case p.opts.Rebuild:
-		r.method, r.hints, r.why = migrate.Rebuild, "", "--rebuild was given"
+		r.method = migrate.Rebuild
+		r.hints = ""
+		r.why = "--rebuild was given"
 	case r.method != migrate.Rebuild:
 	case u.fresh:
 		r.method, r.why = migrate.AsWritten, "this script creates the table"
@@ -145,7 +149,8 @@ func (p *planner) rehearse(ctx context.Context, u unit) (*rehearsal, error) {
 		if err != nil {
 			return nil, err
 		}
-		if r.empty = !filled; r.empty {
+		r.empty = !filled
+		if r.empty {
 			r.method, r.why = migrate.AsWritten, "the table is empty"
 		}
 	}
@@ -156,7 +161,8 @@ func (p *planner) rehearse(ctx context.Context, u unit) (*rehearsal, error) {
 }
 
 func (p *planner) readResult(ctx context.Context, a *syntax.Alter, r *rehearsal) (err error) {
-	if r.After, err = p.box.table(ctx, a.NewName()); err != nil {
+	r.After, err = p.box.table(ctx, a.NewName())
+	if err != nil {
 		return err
 	}
 	r.trace(a)
@@ -165,8 +171,10 @@ func (p *planner) readResult(ctx context.Context, a *syntax.Alter, r *rehearsal)
 
 // before returns the table as the statement will find it.
 func (p *planner) before(ctx context.Context, name syntax.Name, actual *mysql.Table) (t *mysql.Table, err error) {
-	if t = actual; !p.live {
-		if t, err = p.box.table(ctx, name); err != nil {
+	t = actual
+	if !p.live {
+		t, err = p.box.table(ctx, name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -198,7 +206,9 @@ func (p *planner) cheapest(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 	}
 	err := try(a.WithHints(instant))
 	if !isRefusal(err) || asked.Name == "INSTANT" {
-		r.method, r.hints, r.InPlace = migrate.Instant, instant, true
+		r.method = migrate.Instant
+		r.hints = instant
+		r.InPlace = true
 		return err
 	}
 	old, err := p.box.indexIDs(ctx)
@@ -206,7 +216,8 @@ func (p *planner) cheapest(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 		return err
 	}
 	r.method = migrate.Rebuild
-	if err = try(a.WithHints(metadataHints)); isRefusal(err) {
+	err = try(a.WithHints(metadataHints))
+	if isRefusal(err) {
 		r.why = "the server would block writes while it copied or scanned the table"
 		if asked.Name != "" || a.Has(syntax.Lock) {
 			r.InPlace = asked.Name == "INPLACE"
@@ -223,7 +234,9 @@ func (p *planner) cheapest(ctx context.Context, a *syntax.Alter, r *rehearsal) e
 	now, err := p.box.indexIDs(ctx)
 	r.InPlace, r.why = true, "the server would read every row in one step that cannot be throttled and that stalls replicas"
 	if a.Has(syntax.AddPartition) || old != nil && !slices.ContainsFunc(now, func(id string) bool { return !slices.Contains(old, id) }) {
-		r.method, r.hints, r.why = migrate.Metadata, metadataHints, ""
+		r.method = migrate.Metadata
+		r.hints = metadataHints
+		r.why = ""
 	}
 	return err
 }
@@ -259,7 +272,8 @@ func (c *change) trace(a *syntax.Alter) {
 	}
 	// A new AUTO_INCREMENT column goes on from the table's counter.
 	i := slices.IndexFunc(c.After.Columns, func(column mysql.Column) bool { return column.AutoIncrement })
-	if c.Counter = a.AutoIncrement(); c.Counter == "" && i >= 0 && c.Sources[i] == "" && c.Before.Definition.AutoIncrement > 0 {
+	c.Counter = a.AutoIncrement()
+	if c.Counter == "" && i >= 0 && c.Sources[i] == "" && c.Before.Definition.AutoIncrement > 0 {
 		c.Counter = strconv.FormatUint(c.Before.Definition.AutoIncrement, 10)
 	}
 }

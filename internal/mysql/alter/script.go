@@ -323,7 +323,8 @@ func (l *loader) single(p part, ts syntax.Tokens) (unit, error) {
 			return u, errNoDatabase(u.alter.Table)
 		}
 		kind, made := l.made[l.db.Fold(u.alter.Table)]
-		if u.fresh = made; made && kind == syntax.Opaque {
+		u.fresh = made
+		if made && kind == syntax.Opaque {
 			u.alter, u.kind = nil, syntax.Opaque
 		}
 	}

@@ -152,7 +152,8 @@ func (s *session) copy(ctx context.Context, r rebuild.Range) (rows int64, parked
 		if err != nil {
 			return err
 		}
-		if rows, err = s.conn.Exec(ctx, s.insertSQL(condition, number)); err != nil {
+		rows, err = s.conn.Exec(ctx, s.insertSQL(condition, number))
+		if err != nil {
 			return err
 		}
 		return errors.Join(
@@ -177,7 +178,9 @@ func (s *session) replayRange(ctx context.Context, r rebuild.Range) (rows int64,
 		if err != nil {
 			return 0, nil, err
 		}
-		rows, parked, rest.After = rows+int64(len(keys)), append(parked, more...), keys[len(keys)-1]
+		rows = rows + int64(len(keys))
+		parked = append(parked, more...)
+		rest.After = keys[len(keys)-1]
 	}
 }
 
@@ -224,7 +227,8 @@ func (s *session) replay(ctx context.Context, keys []rebuild.Key, r rebuild.Rang
 		if err != nil {
 			return err
 		}
-		if collisions, err = nil, mysql.Run(ctx, s.conn, insert); mysql.Is(err, mysql.ErDuplicate) {
+		collisions, err = nil, mysql.Run(ctx, s.conn, insert)
+		if mysql.Is(err, mysql.ErDuplicate) {
 			collisions, err = s.insertAround(ctx, insert)
 		}
 		if err != nil {

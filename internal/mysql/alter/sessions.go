@@ -178,7 +178,8 @@ func (ss sessions) Collect(ctx context.Context, thorough bool) (all rebuild.Chan
 		if err != nil {
 			return all, err
 		}
-		if all.More = all.More || more; d.doubt != "" {
+		all.More = all.More || more
+		if d.doubt != "" {
 			all.Doubt = d.doubt
 		}
 		if d.bytes > 0 || d.sweep {

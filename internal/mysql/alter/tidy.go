@@ -117,7 +117,8 @@ func (h *shadow) afterRename() leftovers {
 }
 
 func (h *shadow) readLeftovers(ctx context.Context) (l leftovers, err error) {
-	if l.oldKeys, err = h.db.ForeignKeys(ctx, h.Old); err != nil {
+	l.oldKeys, err = h.db.ForeignKeys(ctx, h.Old)
+	if err != nil {
 		return l, err
 	}
 	keys, err := h.db.ForeignKeys(ctx, h.table())
@@ -129,11 +130,13 @@ func (h *shadow) readLeftovers(ctx context.Context) (l leftovers, err error) {
 			l.keys = append(l.keys, fk.Name)
 		}
 	}
-	if l.oldTriggers, err = h.db.TriggerNames(ctx, h.Old); err != nil {
+	l.oldTriggers, err = h.db.TriggerNames(ctx, h.Old)
+	if err != nil {
 		return l, err
 	}
 	l.oldTriggers = slices.DeleteFunc(l.oldTriggers, h.isOurs)
-	if l.triggers, err = h.db.TriggerNames(ctx, h.table()); err != nil {
+	l.triggers, err = h.db.TriggerNames(ctx, h.table())
+	if err != nil {
 		return l, err
 	}
 	now, err := h.db.Definition(ctx, h.table())

@@ -40,7 +40,8 @@ func (p *planner) rehearseNext(ctx context.Context, units []unit) ([]*rehearsal,
 		} else if !joined {
 			break
 		}
-		if missing, err = p.missingAlters(ctx, g); err != nil {
+		missing, err = p.missingAlters(ctx, g)
+		if err != nil {
 			return nil, err
 		} else if missing == nil {
 			return g.rehearsals, p.rehearseTogether(ctx, g)
@@ -83,7 +84,9 @@ func (p *planner) gather(ctx context.Context, g *retyping, u unit) (joined bool,
 	for _, old := range r.Before.Columns {
 		now, kept := r.target(old.Name)
 		if e := (end{r.Before.Name, strings.ToLower(old.Name)}); kept && !compatible(old, now) && keepsValues(old, now) && len(across(r.Before.ForeignKeys(), e)) > 0 {
-			g.ends, g.types[e], joined = append(g.ends, e), now, true
+			g.ends = append(g.ends, e)
+			g.types[e] = now
+			joined = true
 		}
 	}
 	if joined {
@@ -136,11 +139,14 @@ func across(keys []mysql.ForeignKey, e end) (others []end) {
 // missingAlters follows the foreign keys from the changed ends, over any number of tables, and
 // gives the statements that the other ends need.
 func (p *planner) missingAlters(ctx context.Context, g *retyping) (missing []string, err error) {
-	tables, clauses, wanted := map[syntax.Name]*mysql.Table{}, map[syntax.Name][]string{}, map[end]mysql.Column{}
+	tables := map[syntax.Name]*mysql.Table{}
+	clauses := map[syntax.Name][]string{}
+	wanted := map[end]mysql.Column{}
 	var order []syntax.Name
 	read := func(name syntax.Name) *mysql.Table {
 		if tables[name] == nil && err == nil {
-			if err = p.link(ctx, name); err == nil {
+			err = p.link(ctx, name)
+			if err == nil {
 				tables[name], err = p.box.table(ctx, name)
 			}
 		}
@@ -180,8 +186,12 @@ func (p *planner) rehearseTogether(ctx context.Context, g *retyping) error {
 			changed := slices.ContainsFunc(g.ends, func(e end) bool { return len(across([]mysql.ForeignKey{fk}, e)) > 0 })
 			if changed && !slices.ContainsFunc(keys, func(k mysql.ForeignKey) bool { return k.Name == fk.Name && k.Child == p.box.inside(fk.Child) }) {
 				now := fk
-				now.Columns, now.ParentColumns, now.Indexes = g.newNames(fk.Child, fk.Columns), g.newNames(fk.Parent, fk.ParentColumns), nil
-				now.Child, now.Parent, fk.Child = p.box.inside(fk.Child), p.box.inside(fk.Parent), p.box.inside(fk.Child)
+				now.Columns = g.newNames(fk.Child, fk.Columns)
+				now.ParentColumns = g.newNames(fk.Parent, fk.ParentColumns)
+				now.Indexes = nil
+				now.Child = p.box.inside(fk.Child)
+				now.Parent = p.box.inside(fk.Parent)
+				fk.Child = p.box.inside(fk.Child)
 				keys, renamed = append(keys, fk), append(renamed, now)
 			}
 		}
@@ -204,7 +214,8 @@ func (p *planner) rehearseTogether(ctx context.Context, g *retyping) error {
 		return fmt.Errorf("the server refuses this change to %s and the tables that go with it: %w", g.units[0].alter.Table, err)
 	}
 	for i, r := range g.rehearsals {
-		if r.NewKeys = nil; err == nil {
+		r.NewKeys = nil
+		if err == nil {
 			err = p.readResult(ctx, g.units[i].alter, r)
 		}
 	}

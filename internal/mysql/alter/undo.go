@@ -23,7 +23,8 @@ func (c *crew) recover(ctx context.Context) (completed bool, found []*shadow, er
 	} else if swapped {
 		return true, nil, c.complete(ctx)
 	}
-	if found, err = c.locate(ctx); err == nil {
+	found, err = c.locate(ctx)
+	if err == nil {
 		err = c.disarm(ctx, found, false)
 	}
 	return false, found, err
@@ -141,7 +142,8 @@ func (h *shadow) restoreChecks(ctx context.Context) error {
 			continue
 		}
 		sql, wasOff := strings.CutSuffix(check.Constraint(), " NOT ENFORCED")
-		if adds = append(adds, "ADD "+sql+" NOT ENFORCED"); !wasOff {
+		adds = append(adds, "ADD "+sql+" NOT ENFORCED")
+		if !wasOff {
 			enforce = append(enforce, "ALTER CHECK "+syntax.Ident(check.Name)+" ENFORCED")
 		}
 	}
@@ -170,7 +172,8 @@ func (c *crew) locate(ctx context.Context) (found []*shadow, err error) {
 func (h *shadow) find(ctx context.Context) (found bool, err error) {
 	if h.Private != "" {
 		h.at.Schema = h.Private
-		if found, err = h.db.Exists(ctx, h.at); found || err != nil || !h.Armed {
+		found, err = h.db.Exists(ctx, h.at)
+		if found || err != nil || !h.Armed {
 			return found, err
 		}
 	}

@@ -40,7 +40,8 @@ func (v variables) capture(ctx context.Context, conn *mysql.Conn, names map[stri
 		if err != nil {
 			return nil, err
 		}
-		if now[name] = literalOf(row); syntax.MayHoldPassword(row.Text(0)) {
+		now[name] = literalOf(row)
+		if syntax.MayHoldPassword(row.Text(0)) {
 			delete(now, name) // a resume runs its SET again instead
 		}
 	}

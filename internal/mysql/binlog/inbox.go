@@ -27,7 +27,8 @@ func (in *inbox) Write(p []byte) (int, error) {
 	in.packet = append(in.packet, p...)
 	if !in.sized && len(in.packet) > telltaleSize && in.packet[0] == protocol.OK_HEADER {
 		event := in.packet[1:]
-		if in.sized, in.skipping = true, in.decoder.unwanted(event); !in.skipping {
+		in.sized, in.skipping = true, in.decoder.unwanted(event)
+		if !in.skipping {
 			in.packet = slices.Grow(in.packet, max(0, int(binary.LittleEndian.Uint32(event[sizeAt:]))-len(event)))
 		}
 	}
@@ -35,7 +36,9 @@ func (in *inbox) Write(p []byte) (int, error) {
 }
 
 func (in *inbox) empty() {
-	in.packet, in.sized, in.skipping = in.packet[:0], false, false
+	in.packet = in.packet[:0]
+	in.sized = false
+	in.skipping = false
 	if cap(in.packet) > keptBuffer {
 		in.packet = nil
 		debug.FreeOSMemory() // or a run of large rows would pile up between collections

@@ -67,7 +67,8 @@ func (d *decoder) decompress(body []byte) (io.Reader, error) {
 	}
 	if d.zstd == nil {
 		var err error
-		if d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true)); err != nil {
+		d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true))
+		if err != nil {
 			return nil, err
 		}
 	}

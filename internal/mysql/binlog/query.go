@@ -93,7 +93,8 @@ func (q Query) Session(mariaDB bool) (s Session) {
 		case charsetCode:
 			s.Collation, s.Literals = int(binary.LittleEndian.Uint16(value)), int(binary.LittleEndian.Uint16(value[2:]))
 		case timeZoneCode, catalogCode:
-			if size = 1 + int(value[0]); code == timeZoneCode {
+			size = 1 + int(value[0])
+			if code == timeZoneCode {
 				s.TimeZone = string(value[1:size])
 			}
 		case invokerCode:
@@ -110,7 +111,8 @@ func (q Query) Session(mariaDB bool) (s Session) {
 		case plainTimestampsCode:
 			s.PlainTimestamps = value[0] != 0
 		default:
-			if s.TwoPhase = code == mariaAlterCode; !known {
+			s.TwoPhase = code == mariaAlterCode
+			if !known {
 				return s
 			}
 		}
@@ -125,6 +127,8 @@ func (s *Session) setMode(mode uint64, mariaDB bool) {
 		noBackslashEscapes, strict             = 1 << 20, 1<<21 | 1<<22
 		padsChars, emptyIsNull                 = 1 << 31, 1 << 32
 	)
-	s.ANSIQuotes, s.NoBackslashEscapes, s.Strict = mode&ansiQuotes != 0, mode&noBackslashEscapes != 0, mode&strict != 0
+	s.ANSIQuotes = mode&ansiQuotes != 0
+	s.NoBackslashEscapes = mode&noBackslashEscapes != 0
+	s.Strict = mode&strict != 0
 	s.Exotic = mode&(realAsFloat|padsChars) != 0 || mariaDB && mode&(oracle|maxDB|emptyIsNull) != 0
 }

@@ -50,7 +50,8 @@ func ParseRows(t replication.EventType, body []byte) (r Rows, err error) {
 	const flagsAt, noForeignKeyChecks = 6, 2
 	r = Rows{Kind: RowsKind(t), Unchecked: body[flagsAt]&noForeignKeyChecks != 0, Whole: t != replication.PARTIAL_UPDATE_ROWS_EVENT}
 	compressed := t >= replication.MARIADB_WRITE_ROWS_COMPRESSED_EVENT_V1
-	if body = body[flagsAt+2:]; t >= replication.WRITE_ROWS_EVENTv2 && !compressed {
+	body = body[flagsAt+2:]
+	if t >= replication.WRITE_ROWS_EVENTv2 && !compressed {
 		body = body[binary.LittleEndian.Uint16(body):]
 	}
 	columns, _, n := protocol.LengthEncodedInt(body)
@@ -62,7 +63,8 @@ func ParseRows(t replication.EventType, body []byte) (r Rows, err error) {
 		left := int(columns) - 8*(i%(int(columns+7)/8))
 		r.Whole = r.Whole && bits.TrailingZeros8(^present) >= min(left, 8)
 	}
-	if r.Images = body[n+bitmaps:]; compressed {
+	r.Images = body[n+bitmaps:]
+	if compressed {
 		r.Images, err = protocol.DecompressMariadbData(r.Images)
 	}
 	return r, err

@@ -59,7 +59,8 @@ func (a *alteration) options(ts syntax.Tokens) bool {
 	if !converts && !ts.At(0).IsAny(tableOptions...) {
 		return false
 	}
-	if a.Table.setOptions(ts); converts {
+	a.Table.setOptions(ts)
+	if converts {
 		a.convert = a.Table.Charset
 	}
 	if ts.Contains("CHARSET", "CHARACTER", "COLLATE") {
@@ -111,7 +112,8 @@ func (a *alteration) clause(c syntax.Clause) {
 }
 
 func (a *alteration) addIndex(ts syntax.Tokens) {
-	if a.mayGainKey = a.mayGainKey || ts.Find("UNIQUE") >= 0; ts.Find("PRIMARY") >= 0 {
+	a.mayGainKey = a.mayGainKey || ts.Find("UNIQUE") >= 0
+	if ts.Find("PRIMARY") >= 0 {
 		a.unsure("its key changed")
 	} else if ts.Find("REFERENCES") >= 0 {
 		a.keys = append(a.keys, ParseForeignKey(ts, a.database))
@@ -181,7 +183,8 @@ func (a *alteration) change(verb syntax.Token, ts syntax.Tokens) {
 		}
 		c := a.define(ts)
 		c.ID = a.Table.Columns[at].ID
-		if a.Table.Columns[at] = c.Column; c.first || c.after != "" {
+		a.Table.Columns[at] = c.Column
+		if c.first || c.after != "" {
 			a.placed = append(a.placed, c)
 		}
 	}
@@ -210,7 +213,8 @@ func (a *alteration) finish() {
 				a.unsure("the labels of column %s were given another character set", c.Name)
 			}
 			chars := c.Room() / c.CharBytes()
-			if c.Charset = a.convert; c.LengthBytes() > 0 {
+			c.Charset = a.convert
+			if c.LengthBytes() > 0 {
 				c.Base = longFor(texts, chars*c.CharBytes())
 			}
 		}

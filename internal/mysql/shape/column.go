@@ -88,7 +88,9 @@ func (c *definition) parseType(ts syntax.Tokens, d Dialect) syntax.Tokens {
 		c.Base, ts = "varchar", ts[1:]
 	}
 	if word == "serial" {
-		c.Unsigned, c.NotNull, c.AutoIncrement = true, true, true
+		c.Unsigned = true
+		c.NotNull = true
+		c.AutoIncrement = true
 	}
 	var arguments []syntax.Tokens
 	if ts.HasPrefix("(") {
@@ -127,7 +129,8 @@ func (c *definition) setSizes(given, first, second int) {
 	case Date, Time:
 		c.Scale = first
 	case Bit, Text, Bytes:
-		if c.Size = first; given == 0 && c.LengthBytes() == 0 {
+		c.Size = first
+		if given == 0 && c.LengthBytes() == 0 {
 			c.Size = 1
 		}
 	case Year:
@@ -228,7 +231,8 @@ func (c *definition) resolve(charset string) {
 
 // Charset gives a character set's name in one spelling.
 func Charset(name string) string {
-	if name = strings.ToLower(name); name == "utf8" {
+	name = strings.ToLower(name)
+	if name == "utf8" {
 		return "utf8mb3"
 	}
 	return name

@@ -71,7 +71,8 @@ func (t *Table) Rebuilt(after *Table, sources []string, recomputed bool) Outcome
 		return Outcome{Table: t.Clone(), Unsure: "another table took its name"}
 	}
 	o := Outcome{Table: after.Succeed(t, func(place int) string { return sources[place] })}
-	if o.Table.Links = slices.Clone(t.Links); recomputed {
+	o.Table.Links = slices.Clone(t.Links)
+	if recomputed {
 		o.doubt("its generated columns may have other values")
 	}
 	o.judge(t, true)

@@ -47,7 +47,8 @@ func Parse(sql, database string, mariaDB bool) *Table {
 			c := parseColumn(item, t.Charset, d)
 			t.LastID++
 			c.ID, t.defaults[t.LastID] = t.LastID, c.fallback
-			if t.Columns = append(t.Columns, c.Column); c.compressed {
+			t.Columns = append(t.Columns, c.Column)
+			if c.compressed {
 				t.Unfit = "column " + c.Name + " is COMPRESSED, which instep cannot read from the log; store it uncompressed, or leave the table out"
 			} else if c.Family() == Unknown {
 				t.Unfit = "column " + c.Name + " has the type " + c.Base + ", which instep does not know; change it, or leave the table out"
@@ -55,7 +56,8 @@ func Parse(sql, database string, mariaDB bool) *Table {
 		case item.HasPrefix("PRIMARY"):
 			t.Key, t.KeyIndex = t.identifying(item), primaryIndex
 		case item.HasPrefix("UNIQUE") && t.Key == nil && item.Find("USING", "HASH") < 0:
-			if t.Key = t.identifying(item); t.Key != nil {
+			t.Key = t.identifying(item)
+			if t.Key != nil {
 				t.KeyIndex = item.At(2).Value()
 			}
 		case item.Find("FOREIGN", "KEY") >= 0:
@@ -112,7 +114,9 @@ func (t *Table) Index(id schema.ColumnID) int {
 // Clone returns a table whose columns, key and list of links may be modified.
 func (t *Table) Clone() *Table {
 	next := *t
-	next.Columns, next.Key, next.Links = slices.Clone(t.Columns), slices.Clone(t.Key), slices.Clone(t.Links)
+	next.Columns = slices.Clone(t.Columns)
+	next.Key = slices.Clone(t.Key)
+	next.Links = slices.Clone(t.Links)
 	return &next
 }
 

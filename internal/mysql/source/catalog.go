@@ -126,7 +126,8 @@ func (s *Source) addIndirectLinks(ctx context.Context, c catalog) error {
 			between, read := others[near.Parent]
 			if !read {
 				var err error
-				if between, err = s.describe(ctx, s.db, near.Parent); err != nil {
+				between, err = s.describe(ctx, s.db, near.Parent)
+				if err != nil {
 					return err
 				}
 				others[near.Parent] = between

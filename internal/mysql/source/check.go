@@ -35,7 +35,8 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 			needed = append(needed, "LOCK TABLES")
 		}
 		f := grants.Finding("reading "+database, database, syntax.Ident(database)+".*", needed...)
-		if f.Optional = f.Problem != ""; f.Optional {
+		f.Optional = f.Problem != ""
+		if f.Optional {
 			f.Problem += ", which leaves out the tables that it cannot see, and may hold up the load of one without a key"
 		}
 		findings = append(findings, f)
@@ -91,7 +92,9 @@ func (s *Source) readiness(ctx context.Context) ([]check.Finding, *mysql.Grants,
 		findings = append(findings, s.setting(values, "binlog_row_value_options", "", "JSON is logged in part"))
 		gtids := check.Finding{Name: "gtid_mode is ON"}
 		if values["gtid_mode"] != "ON" {
-			gtids.Problem, gtids.Advice, gtids.Optional = "gtid_mode is "+values["gtid_mode"]+", so a copy cannot follow a failover", "turn GTIDs on", true
+			gtids.Problem = "gtid_mode is " + values["gtid_mode"] + ", so a copy cannot follow a failover"
+			gtids.Advice = "turn GTIDs on"
+			gtids.Optional = true
 		}
 		findings = append(findings, gtids)
 	}
@@ -148,11 +151,15 @@ func (s *Source) retention(ctx context.Context) ([]check.Finding, error) {
 	row, err := mysql.QueryRow(ctx, s.db, query)
 	switch {
 	case mysql.IsRefusal(err):
-		f.Problem, f.Advice, f.Optional = "instep cannot tell for how long the binary log is kept", "if it is short: "+mend, true
+		f.Problem = "instep cannot tell for how long the binary log is kept"
+		f.Advice = "if it is short: " + mend
+		f.Optional = true
 	case err != nil:
 		return nil, err
 	case !row.IsNull(0) && row.Int(0) < day:
-		f.Problem, f.Advice, f.Optional = fmt.Sprintf("the binary log is kept for %d seconds, and a copy that falls further behind is loaded again", row.Int(0)), mend, true
+		f.Problem = fmt.Sprintf("the binary log is kept for %d seconds, and a copy that falls further behind is loaded again", row.Int(0))
+		f.Advice = mend
+		f.Optional = true
 	}
 	return []check.Finding{f}, nil
 }

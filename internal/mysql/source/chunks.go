@@ -89,7 +89,8 @@ func (sn *snapshot) Next(ctx context.Context, after replicate.Chunk, rows int) (
 	for i := range sn.live.Key {
 		c := sn.keyColumn(i)
 		name := syntax.Ident(c.Name)
-		if order = append(order, name); sortsAsNumber(c) {
+		order = append(order, name)
+		if sortsAsNumber(c) {
 			name = "CAST(" + name + " AS UNSIGNED)"
 		} else if c.Family() == shape.Float {
 			name += " * 1e0"

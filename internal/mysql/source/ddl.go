@@ -28,7 +28,8 @@ func plain(ts syntax.Tokens) (_ syntax.Tokens, ignore bool) {
 	ts = slices.Concat(ts[:1], rest[:1])
 	for len(body) > 0 {
 		_, n := body.Name("")
-		if ts, body = append(ts, body[:n]...), body[n:].Skip("NOWAIT"); body.HasPrefix("WAIT") {
+		ts, body = append(ts, body[:n]...), body[n:].Skip("NOWAIT")
+		if body.HasPrefix("WAIT") {
 			body = body.From(2)
 		}
 		if ts[0].Is("ALTER") || len(body) == 0 {
@@ -54,7 +55,8 @@ func (st *stream) ddl(s *statement, h change.Handler) error {
 		}
 	}
 	for _, name := range names {
-		if st.tables.changedAt[name] = st.tx.name.end; st.source.wanted(name) || len(st.tables.childrenOf(name)) > 0 {
+		st.tables.changedAt[name] = st.tx.name.end
+		if st.source.wanted(name) || len(st.tables.childrenOf(name)) > 0 {
 			signal(st.nudges)
 		}
 	}

@@ -37,17 +37,21 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (replicate
 func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *replicate.Start) (st *stream, from binlog.Start, err error) {
 	st = &stream{source: s, order: orderStride, layouts: map[uint64]*layout{}, inbox: newInbox(), nudges: make(chan struct{}, 1)}
 	st.row.encoder.Charsets = s.charsets
-	if st.collations, err = s.collations(ctx); err != nil {
+	st.collations, err = s.collations(ctx)
+	if err != nil {
 		return nil, from, err
 	}
-	if st.now, err = s.clock(ctx, s.db); err != nil {
+	st.now, err = s.clock(ctx, s.db)
+	if err != nil {
 		return nil, from, err
 	}
 	if p := resume.Position; p != nil {
-		if st.place, err = decodePlace(*p); err == nil {
+		st.place, err = decodePlace(*p)
+		if err == nil {
 			from, start.Gap, err = s.resumeAt(ctx, st.place)
 		}
-		if st.order, st.complete = p.Order, p.Time; err != nil {
+		st.order, st.complete = p.Order, p.Time
+		if err != nil {
 			return nil, from, err
 		}
 	}
@@ -58,10 +62,12 @@ func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *
 	}
 	switch {
 	case resume.Position == nil || start.Gap != "":
-		if st.place, err = s.present(ctx); err != nil {
+		st.place, err = s.present(ctx)
+		if err != nil {
 			return nil, from, err
 		}
-		if from, st.complete = (binlog.Start{Position: st.place.Position}), st.now; start.Gap != "" {
+		from, st.complete = (binlog.Start{Position: st.place.Position}), st.now
+		if start.Gap != "" {
 			st.order += gapStride
 		}
 	case from.After != nil:
@@ -69,9 +75,13 @@ func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *
 		if start.Failover {
 			resume.Tell("the source is another server now; going on by GTID")
 		}
-		st.place.Server, st.place.Position, st.place.Born, st.place.Seeking = s.server, binlog.Position{}, 0, true
+		st.place.Server = s.server
+		st.place.Position = binlog.Position{}
+		st.place.Born = 0
+		st.place.Seeking = true
 	}
-	if st.gtids, err = binlog.ParseGTIDs(s.db, st.place.GTIDs); err != nil {
+	st.gtids, err = binlog.ParseGTIDs(s.db, st.place.GTIDs)
+	if err != nil {
 		return nil, from, err
 	}
 	return st, from, st.tables.restore(resume.Tables, resume.Position == nil || start.Gap != "")

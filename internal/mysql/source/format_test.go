@@ -43,7 +43,8 @@ func TestTableAndSwapOfFormat1(t *testing.T) {
 	m.exec("INSERT INTO t VALUES (1, 'é', 1.5, 'y')")
 	m.must(m.follow(resume))
 	m.catchUp()
-	if m.compare("resuming"); m.rows["1"][4] != "é" || m.rows["1"][3] != "1.5" {
+	m.compare("resuming")
+	if m.rows["1"][4] != "é" || m.rows["1"][3] != "1.5" {
 		t.Errorf("its columns have other ids: %v", m.rows)
 	}
 	m.exec("CREATE TABLE shadow (id bigint PRIMARY KEY, title varchar(20) CHARSET latin1, at datetime DEFAULT CURRENT_TIMESTAMP); " +

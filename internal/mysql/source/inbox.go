@@ -45,7 +45,8 @@ func (b *block) add(e event) {
 
 func (b *block) reset() {
 	clear(b.events)
-	if b.events, b.bodies, b.size = b.events[:0], b.bodies[:0], 0; cap(b.bodies) > 2*blockSize {
+	b.events, b.bodies, b.size = b.events[:0], b.bodies[:0], 0
+	if cap(b.bodies) > 2*blockSize {
 		b.bodies = nil
 	}
 }
@@ -83,7 +84,8 @@ func (p *mapParser) convert(e binlog.Event) (event, error) {
 		p.format = binlog.Event{Type: e.Type, Raw: bytes.Clone(e.Raw)}
 		return converted, p.forget()
 	case replication.TABLE_MAP_EVENT:
-		if converted.table = p.known[string(e.Body)]; converted.table == nil {
+		converted.table = p.known[string(e.Body)]
+		if converted.table == nil {
 			if len(p.known) == mostMaps {
 				if err := p.forget(); err != nil {
 					return converted, err
@@ -191,7 +193,10 @@ func (in *inbox) take(spent *block) *block {
 	for _, e := range b.events[in.ready:] {
 		spent.add(e)
 	}
-	if b.events, in.filling, in.ready = b.events[:in.ready], spent, 0; b.size >= blockSize {
+	b.events = b.events[:in.ready]
+	in.filling = spent
+	in.ready = 0
+	if b.size >= blockSize {
 		signal(in.taken)
 	}
 	return b

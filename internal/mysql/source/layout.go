@@ -48,7 +48,8 @@ func (st *stream) mapTable(m *replication.TableMapEvent) {
 	l := &layout{logged: m, name: st.nameIn(m), version: -1, fields: make([]value.Field, len(m.ColumnType))}
 	for i := range l.fields {
 		var err error
-		if l.fields[i], err = value.NewField(m.ColumnType[i], m.ColumnMeta[i]); err != nil {
+		l.fields[i], err = value.NewField(m.ColumnType[i], m.ColumnMeta[i])
+		if err != nil {
 			l.unreadable = err
 		}
 	}
@@ -61,7 +62,10 @@ func (l *layout) place(column string) int {
 
 // bind ties a layout to the tables as they now are. It says why if the rows are not those of its table.
 func (st *stream) bind(l *layout) (mismatch string) {
-	l.version, l.table, l.target, l.children = st.tables.version, nil, nil, nil
+	l.version = st.tables.version
+	l.table = nil
+	l.target = nil
+	l.children = nil
 	for _, c := range st.tables.childrenOf(l.name) {
 		l.children = append(l.children, l.refer(c))
 	}
@@ -81,7 +85,8 @@ func (st *stream) bind(l *layout) (mismatch string) {
 func (l *layout) refer(c child) reference {
 	r := reference{child: c}
 	for _, column := range c.link.Referenced {
-		if r.places = append(r.places, l.place(column)); l.place(column) < 0 || l.unreadable != nil {
+		r.places = append(r.places, l.place(column))
+		if l.place(column) < 0 || l.unreadable != nil {
 			return reference{child: c}
 		}
 	}
@@ -135,7 +140,10 @@ func (d *rowDecoder) aim(l *layout, target *schema.Table) error {
 	if l.unreadable != nil {
 		return l.unreadable
 	}
-	l.target, l.places, l.codecs, l.keys = nil, nil, nil, nil
+	l.target = nil
+	l.places = nil
+	l.codecs = nil
+	l.keys = nil
 	enums, sets := l.logged.EnumStrValueMap(), l.logged.SetStrValueMap()
 	for i, c := range target.Columns {
 		at := l.table.shape.Index(c.ID)

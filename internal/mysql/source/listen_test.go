@@ -23,7 +23,8 @@ func TestListenFromTop(t *testing.T) {
 			m.exec("INSERT INTO t VALUES (2); FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")
 			var events []string
 			note := func(e binlog.Event) error {
-				if events = append(events, fmt.Sprint(e.Type, e.End)); e.Type == replication.XID_EVENT && e.End.File != from.File {
+				events = append(events, fmt.Sprint(e.Type, e.End))
+				if e.Type == replication.XID_EVENT && e.End.File != from.File {
 					return errEnough
 				}
 				return nil

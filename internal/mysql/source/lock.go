@@ -30,7 +30,8 @@ func (s *Source) lockName() string {
 
 // Lock implements replicate.Source.
 func (s *Source) Lock(ctx context.Context) (err error) {
-	if s.lock, err = s.db.Conn(ctx); err != nil {
+	s.lock, err = s.db.Conn(ctx)
+	if err != nil {
 		return err
 	}
 	row, err := mysql.QueryRow(ctx, s.lock, fmt.Sprintf("SELECT GET_LOCK(%s, %.0f)", s.lockName(), lockPatience.Seconds()))
@@ -69,7 +70,8 @@ func (s *Source) holder(ctx context.Context) (string, error) {
 
 // Inspect implements replicate.Source. The server keeps its log by age, and none for the copy's sake.
 func (s *Source) Inspect(ctx context.Context, position *change.Position) (found replicate.Inspection, err error) {
-	if found.Holder, err = s.holder(ctx); err != nil || position == nil {
+	found.Holder, err = s.holder(ctx)
+	if err != nil || position == nil {
 		return found, err
 	}
 	at, err := decodePlace(*position)
@@ -88,7 +90,8 @@ func (s *Source) Inspect(ctx context.Context, position *change.Position) (found 
 	kept := slices.IndexFunc(files, func(f binlog.Position) bool { return f.File == at.File })
 	if at.Server != s.server || kept < 0 {
 		_, gap, err := s.resumeAt(ctx, at)
-		if found.Attached = gap == "" && err == nil; isRewind(err) {
+		found.Attached = gap == "" && err == nil
+		if isRewind(err) {
 			err = nil
 		}
 		return found, err
@@ -97,7 +100,8 @@ func (s *Source) Inspect(ctx context.Context, position *change.Position) (found 
 	for _, file := range files[kept:] {
 		found.Behind += int64(file.Offset)
 	}
-	if found.Behind = max(found.Behind, 0); found.Behind == 0 {
+	found.Behind = max(found.Behind, 0)
+	if found.Behind == 0 {
 		found.Now.Order = position.Order
 	}
 	return found, nil

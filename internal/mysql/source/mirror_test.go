@@ -31,7 +31,8 @@ func TestMain(m *testing.M) {
 	starting.Go(func() { my, errs[0] = testdb.StartMySQL(context.Background(), options...) })
 	starting.Go(func() { maria, errs[1] = testdb.StartMariaDB(context.Background(), options...) })
 	starting.Wait()
-	if servers["mysql"], servers["mariadb"] = my, maria; errs == [2]error{} {
+	servers["mysql"], servers["mariadb"] = my, maria
+	if errs == [2]error{} {
 		m.Run()
 	}
 	for _, server := range servers {
@@ -211,7 +212,8 @@ func (m *mirror) Truncate(schema.TableID) error {
 
 func (m *mirror) Define(d change.Definition, evidence schema.Evidence) error {
 	before := m.definition.Table
-	if m.definition = d; before == nil {
+	m.definition = d
+	if before == nil {
 		m.Doubt("", "first load")
 	} else if meaning := schema.Mean(before, d.Table, evidence); meaning.Effect == schema.Reload {
 		m.Doubt("", meaning.Why)
@@ -231,7 +233,8 @@ func (m *mirror) Row(id schema.TableID, decoder change.Decoder) error {
 	rows, err := decoder.Decode(m.definition.Table)
 	for i := 0; err == nil && i < len(rows); i++ {
 		key, row := m.printed(rows[i].Values)
-		if m.rows[key] = row; rows[i].Op == change.Delete {
+		m.rows[key] = row
+		if rows[i].Op == change.Delete {
 			delete(m.rows, key)
 		}
 	}

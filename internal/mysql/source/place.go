@@ -59,7 +59,8 @@ func isRewind(err error) bool {
 // present is the place after all that readers see now.
 func (s *Source) present(ctx context.Context) (at place, err error) {
 	at.Format, at.Server = noteFormat, s.server
-	if at.Position, err = s.settle(ctx, nil); err != nil {
+	at.Position, err = s.settle(ctx, nil)
+	if err != nil {
 		return at, err
 	}
 	// The set may have a few transactions more. Loads will see those, so it is no loss to skip them.
@@ -68,7 +69,8 @@ func (s *Source) present(ctx context.Context) (at place, err error) {
 		return at, err
 	}
 	at.GTIDs = executed.String()
-	if at.Named, err = s.namesTransactions(ctx); err == nil {
+	at.Named, err = s.namesTransactions(ctx)
+	if err == nil {
 		at.Born, err = s.peek(ctx, binlog.Start{Position: at.Position})
 	}
 	return at, err
@@ -99,7 +101,8 @@ func (s *Source) resumeAt(ctx context.Context, at place) (start binlog.Start, ga
 	case !named || !at.Named:
 		return start, "", replicate.Rewind{Why: fmt.Sprintf("its position is in the log of %s, the source is %s now, and without GTIDs one cannot be found in the other", at.Server, s.server)}
 	}
-	if start.After, err = binlog.ParseGTIDs(s.db, at.GTIDs); err != nil {
+	start.After, err = binlog.ParseGTIDs(s.db, at.GTIDs)
+	if err != nil {
 		return start, "", replicate.Rewind{Why: "its GTIDs, " + at.GTIDs + ", are those of another kind of server"}
 	}
 	if within, err := start.After.Within(ctx, s.db); err != nil {
@@ -107,7 +110,8 @@ func (s *Source) resumeAt(ctx context.Context, at place) (start binlog.Start, ga
 	} else if !within {
 		return start, "", replicate.Rewind{Why: "the source lacks some of the transactions " + at.GTIDs + ", which the copy has had"}
 	}
-	if _, err = s.peek(ctx, start); binlog.Refusal(err) != "" {
+	_, err = s.peek(ctx, start)
+	if binlog.Refusal(err) != "" {
 		return start, gone, nil
 	}
 	return start, "", err

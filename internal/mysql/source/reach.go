@@ -74,7 +74,8 @@ func (st *stream) ddlAhead() (binlog.Position, error) {
 // write handles a write that was logged as a statement, without its rows.
 func (st *stream) write(s *statement, h change.Handler) (err error) {
 	if st.reach == nil {
-		if st.reach, err = st.readReach(); err != nil {
+		st.reach, err = st.readReach()
+		if err != nil {
 			return err
 		}
 	}

@@ -47,7 +47,8 @@ func (st *stream) rows(e *event, h change.Handler) error {
 	}
 	var id schema.TableID
 	if l.table != nil {
-		if id = l.table.id; !slices.Contains(st.tx.written, l.table) {
+		id = l.table.id
+		if !slices.Contains(st.tx.written, l.table) {
 			st.tx.written = append(st.tx.written, l.table)
 		}
 	}
@@ -58,7 +59,8 @@ func (st *stream) rows(e *event, h change.Handler) error {
 	}
 	// Those of tables that are not copied are counted too, since a replay may copy them.
 	for images := rows.Images; len(images) > 0 && d.lost == nil; {
-		if images, err = d.split(images); err != nil {
+		images, err = d.split(images)
+		if err != nil {
 			return fmt.Errorf("cannot read the rows of %s at %s: %w", l.name, e.end, err)
 		}
 		if err := h.Row(id, d); err != nil {
@@ -90,7 +92,8 @@ func (d *rowDecoder) split(images []byte) (rest []byte, err error) {
 	for i := range d.images {
 		d.images[i] = slices.Grow(d.images[i][:0], len(fields))[:len(fields)]
 	}
-	if rest, err = value.Split(fields, images, d.images[0]); err == nil && d.kind == binlog.Updates {
+	rest, err = value.Split(fields, images, d.images[0])
+	if err == nil && d.kind == binlog.Updates {
 		rest, err = value.Split(fields, rest, d.images[1])
 	}
 	return rest, err
@@ -115,7 +118,8 @@ func (d *rowDecoder) Decode(target *schema.Table) (rows []change.Row, err error)
 	d.encoder.Reset()
 	rows = d.rows[:0]
 	add := func(op change.Op, image [][]byte) {
-		if rows = rows[:len(rows)+1]; err == nil {
+		rows = rows[:len(rows)+1]
+		if err == nil {
 			row := &rows[len(rows)-1]
 			row.Op = op
 			row.Values, err = d.encoder.Stored(d.ctx, row.Values[:0], image, l.places, l.codecs)

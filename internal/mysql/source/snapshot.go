@@ -48,7 +48,8 @@ func (s *Source) Open(ctx context.Context, table *schema.Table) (replicate.Snaps
 		err = sn.begin(ctx)
 	}
 	if err == nil {
-		if sn.live, err = s.describe(ctx, conn, table.Name); err == nil && sn.live == nil {
+		sn.live, err = s.describe(ctx, conn, table.Name)
+		if err == nil && sn.live == nil {
 			err = replicate.ErrChanged
 		}
 	}
@@ -86,7 +87,8 @@ func (sn *snapshot) beginExactly(ctx context.Context) (err error) {
 			sn.seen, err = snapshotPosition(ctx, sn.conn)
 			return err
 		}
-		if sn.seen, err = binlog.End(ctx, s.db); err != nil || sn.seen == before {
+		sn.seen, err = binlog.End(ctx, s.db)
+		if err != nil || sn.seen == before {
 			return err
 		}
 	}
@@ -108,7 +110,8 @@ func (sn *snapshot) beginExactly(ctx context.Context) (err error) {
 	if err := locker.Try(ctx, sn.conn, begin, nil); err != nil {
 		return err
 	}
-	if sn.seen, err = binlog.End(ctx, s.db); err != nil {
+	sn.seen, err = binlog.End(ctx, s.db)
+	if err != nil {
 		return err
 	}
 	return mysql.Run(ctx, holder, "UNLOCK TABLES") // fails if the lock has lapsed
@@ -196,7 +199,8 @@ func (sn *snapshot) Lookup(ctx context.Context, keys *change.Batch, emit replica
 		var list []string
 		for row := first; row < min(first+keysPerLookup, keys.Len()); row++ {
 			for i, at := range places {
-				if literals[i] = codecs[i].Literal(keys.Columns[at].At(row)); len(places) > 1 {
+				literals[i] = codecs[i].Literal(keys.Columns[at].At(row))
+				if len(places) > 1 {
 					literals[i] = syntax.Ident(names[i]) + " = " + literals[i]
 				}
 			}
@@ -238,7 +242,9 @@ func (sn *snapshot) read(ctx context.Context, where string, emit replicate.Emit)
 	if stopped != nil {
 		sn.broken = true
 		return stopped
-	} else if err = sn.blame(err); errors.Is(err, replicate.ErrBusy) {
+	}
+	err = sn.blame(err)
+	if errors.Is(err, replicate.ErrBusy) {
 		return fmt.Errorf("cannot read %s: it is locked", sn.table.Name)
 	}
 	return err

@@ -28,7 +28,8 @@ func (st *stream) read(q binlog.Query, began uint32) (*statement, error) {
 	s := &statement{sql: string(q.SQL), database: string(q.Schema), session: session, began: time.Unix(int64(began), int64(session.Fraction))}
 	if charset := st.collations[session.Collation]; charset != "" {
 		text, err := st.source.charsets.Append(st.ctx, nil, q.SQL, charset)
-		if s.sql = string(text); err != nil {
+		s.sql = string(text)
+		if err != nil {
 			return nil, err
 		}
 	}

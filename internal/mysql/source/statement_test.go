@@ -42,7 +42,8 @@ func TestMisleadingStatements(t *testing.T) {
 				m.catchUp()
 				m.stale = ""
 				m.exec("INSERT INTO t VALUES (1, 1, 'a'); " + c.sql + "; SET NAMES utf8mb4, binlog_format = ROW, sql_mode = DEFAULT")
-				if m.catchUp(); m.stale == "" || c.inPlace {
+				m.catchUp()
+				if m.stale == "" || c.inPlace {
 					m.compare(c.sql)
 				}
 			})
@@ -58,7 +59,8 @@ func TestBinaryInJSON(t *testing.T) {
 	m.stale = ""
 	m.exec("INSERT INTO t VALUES (1, JSON_ARRAY(CAST(REPEAT('x', 200) AS BINARY), 'a\\nb'))")
 	m.catchUp()
-	if m.compare("the insert"); !json.Valid([]byte(m.rows["1"][2])) {
+	m.compare("the insert")
+	if !json.Valid([]byte(m.rows["1"][2])) {
 		t.Errorf("%q is no JSON", m.rows["1"][2])
 	}
 }

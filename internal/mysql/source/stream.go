@@ -96,7 +96,8 @@ func (st *stream) keepProbing() error {
 	for {
 		var p probe
 		var err error
-		if p.time, err = st.source.clock(st.ctx, st.source.lock); err == nil {
+		p.time, err = st.source.clock(st.ctx, st.source.lock)
+		if err == nil {
 			p.end, err = binlog.End(st.ctx, st.source.db)
 		}
 		if err != nil {
@@ -160,7 +161,8 @@ func (st *stream) Release(change.Position) {}
 
 // Next implements replicate.Stream.
 func (st *stream) Next(ctx context.Context, wake <-chan struct{}, h change.Handler) error {
-	if st.block = st.inbox.take(st.block); len(st.block.events) == 0 {
+	st.block = st.inbox.take(st.block)
+	if len(st.block.events) == 0 {
 		select {
 		case <-st.inbox.arrived:
 			st.block = st.inbox.take(st.block)

@@ -29,7 +29,8 @@ func TestRandomChanges(t *testing.T) {
 					inPlace++
 				}
 			}
-			if t.Logf("%d of %d were followed in place", inPlace, steps); inPlace < steps/4 {
+			t.Logf("%d of %d were followed in place", inPlace, steps)
+			if inPlace < steps/4 {
 				t.Fail()
 			}
 		})
@@ -46,7 +47,8 @@ func (m *mirror) step(g generator) (inPlace bool) {
 	writes := g.writes(table)
 	m.exec("SET sql_mode = 'NO_ZERO_IN_DATE'; " + writes)
 	m.catchUp()
-	if m.compare(m.altered + "; " + writes); m.stale != "" {
+	m.compare(m.altered + "; " + writes)
+	if m.stale != "" {
 		return false
 	}
 
@@ -55,7 +57,8 @@ func (m *mirror) step(g generator) (inPlace bool) {
 		return false
 	}
 	m.catchUp()
-	if inPlace = m.stale == ""; inPlace {
+	inPlace = m.stale == ""
+	if inPlace {
 		m.compare(alter)
 	}
 	why := m.stale

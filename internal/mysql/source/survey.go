@@ -34,10 +34,12 @@ type survey struct {
 func (s *Source) survey(ctx context.Context, known []schema.Name) (v *survey, err error) {
 	began := time.Now()
 	v = &survey{applied: make(chan []schema.Name, 1)}
-	if v.from, err = s.settle(ctx, nil); err != nil {
+	v.from, err = s.settle(ctx, nil)
+	if err != nil {
 		return nil, err
 	}
-	if v.catalog, err = s.readCatalog(ctx, known); err != nil {
+	v.catalog, err = s.readCatalog(ctx, known)
+	if err != nil {
 		return nil, err
 	}
 	v.to, err = binlog.End(ctx, s.db)
@@ -68,7 +70,8 @@ func (st *stream) keepSurveying(v *survey) (err error) {
 		if err := st.source.requireLogged(st.ctx); err != nil {
 			return err
 		}
-		if v, err = st.source.survey(st.ctx, known); err != nil {
+		v, err = st.source.survey(st.ctx, known)
+		if err != nil {
 			return err
 		}
 	}
@@ -111,7 +114,8 @@ func (st *stream) applySurvey(v *survey, h change.Handler) error {
 		if err := st.reconcile(h, t, found); err != nil {
 			return err
 		}
-		if whole = whole && !t.disputed; wasUnsure && found != nil {
+		whole = whole && !t.disputed
+		if wasUnsure && found != nil {
 			adopted = append(adopted, t)
 		}
 	}
@@ -151,7 +155,8 @@ func (st *stream) reconcile(h change.Handler, t *table, found *shape.Table) erro
 		return ts.drop(h, t)
 	}
 	why := t.unsure
-	if t.shape, t.unsure = found, ""; why == "" {
+	t.shape, t.unsure = found, ""
+	if why == "" {
 		why = "its definition changed without a trace in the log"
 	}
 	return ts.define(h, t, schema.Evidence{Doubt: why})
@@ -160,11 +165,14 @@ func (st *stream) reconcile(h change.Handler, t *table, found *shape.Table) erro
 // relink takes what does not show in the columns from the survey: links, the default character set, the name of its key.
 func (st *stream) relink(h change.Handler, t *table, found *shape.Table) error {
 	was := t.shape
-	if t.disputed = false; slices.EqualFunc(was.Links, found.Links, change.Link.Equal) && was.Charset == found.Charset && was.KeyIndex == found.KeyIndex {
+	t.disputed = false
+	if slices.EqualFunc(was.Links, found.Links, change.Link.Equal) && was.Charset == found.Charset && was.KeyIndex == found.KeyIndex {
 		return nil
 	}
 	t.shape = was.Clone()
-	t.shape.Links, t.shape.Charset, t.shape.KeyIndex = found.Links, found.Charset, found.KeyIndex
+	t.shape.Links = found.Links
+	t.shape.Charset = found.Charset
+	t.shape.KeyIndex = found.KeyIndex
 	if err := st.tables.define(h, t, schema.Evidence{}); err != nil {
 		return err
 	}

@@ -65,7 +65,8 @@ func (ts *tables) restore(stored []change.Definition, gap bool) error {
 		} else if err != nil || n.Shape == nil {
 			return replicate.Fatalf("its record of %s is damaged", d.Table.Name)
 		}
-		if n.Shape.Links = d.Links; gap {
+		n.Shape.Links = d.Links
+		if gap {
 			n.Unsure = cmp.Or(n.Unsure, "part of the log was missed")
 		}
 		ts.byName[d.Table.Name] = &table{id: d.Table.ID, name: d.Table.Name, shape: n.Shape, unsure: n.Unsure}
@@ -91,7 +92,9 @@ func newTable(name schema.Name, s *shape.Table) *table {
 
 // define announces a table as it now is.
 func (ts *tables) define(h change.Handler, t *table, evidence schema.Evidence) error {
-	ts.byName[t.name], ts.children, t.disputed = t, nil, false
+	ts.byName[t.name] = t
+	ts.children = nil
+	t.disputed = false
 	ts.version++
 	text, _ := json.Marshal(note{noteFormat, t.shape, t.unsure}) // numbers and strings
 	evidence.Doubt = cmp.Or(t.unsure, evidence.Doubt)

@@ -56,7 +56,8 @@ func (st *stream) handle(e *event, h change.Handler) error {
 	if e.unknown() {
 		st.doubtAll(h, binlog.Opaque(e.kind))
 	}
-	if st.moveTo(e.end); e.kind == replication.FORMAT_DESCRIPTION_EVENT {
+	st.moveTo(e.end)
+	if e.kind == replication.FORMAT_DESCRIPTION_EVENT {
 		st.place.Born = e.time
 	}
 	return nil
@@ -90,7 +91,8 @@ func (st *stream) moveTo(end binlog.Position) {
 	if end.File != st.place.File {
 		st.place.Born = 0
 	}
-	if st.place.Position = end; st.place.Seeking && !end.Before(st.seekUntil) {
+	st.place.Position = end
+	if st.place.Seeking && !end.Before(st.seekUntil) {
 		st.place.Seeking = false
 	}
 }
@@ -110,7 +112,8 @@ func (st *stream) begin(e *event, h change.Handler) error {
 	tx.Tx = change.Tx{ID: e.end.Rank(), Order: st.order/orderStride*orderStride + orderStride - 1, Time: time.Unix(int64(e.time), 0)}
 	const commitTimeAt, commitTimeBits, mariaFlagsAt, preparedXA = 42, 55, 12, 64
 	if e.kind == replication.MARIADB_GTID_EVENT {
-		if tx.lasting = e.body[mariaFlagsAt]&replication.BINLOG_MARIADB_FL_STANDALONE == 0; e.body[mariaFlagsAt]&preparedXA != 0 {
+		tx.lasting = e.body[mariaFlagsAt]&replication.BINLOG_MARIADB_FL_STANDALONE == 0
+		if e.body[mariaFlagsAt]&preparedXA != 0 {
 			st.beginXA(e.end)
 		}
 	} else if e.kind != replication.GTID_TAGGED_LOG_EVENT && len(e.body) >= commitTimeAt+7 {
@@ -130,7 +133,8 @@ func (st *stream) commit(e *event, h change.Handler) error {
 		return err
 	}
 	tx.open, st.place.Named, st.order = false, tx.name.kind != replication.ANONYMOUS_GTID_EVENT, tx.Order+1
-	if st.moveTo(e.end); tx.Time.Before(st.now) { // a session can set its own clock
+	st.moveTo(e.end)
+	if tx.Time.Before(st.now) { // a session can set its own clock
 		st.completeAt(tx.Time)
 	}
 	return h.Commit(st.order)
@@ -166,7 +170,8 @@ func (st *stream) query(e *event, h change.Handler) error {
 	} else if string(q.SQL) == "ROLLBACK" {
 		st.doubtWritten(h, rolledBack)
 	} else if string(q.SQL) != "COMMIT" {
-		if err = st.content(e, h); st.tx.lasting {
+		err = st.content(e, h)
+		if st.tx.lasting {
 			return err
 		}
 	}

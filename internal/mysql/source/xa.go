@@ -42,7 +42,8 @@ func (st *stream) hold(e *event) {
 			p.Tables = append(p.Tables, name)
 		}
 	}
-	if p.Statements = p.Statements || binlog.IsQuery(e.kind) || e.unknown(); !p.held {
+	p.Statements = p.Statements || binlog.IsQuery(e.kind) || e.unknown()
+	if !p.held {
 		return
 	}
 	kept := *e
@@ -55,7 +56,9 @@ func (st *stream) hold(e *event) {
 
 func (st *stream) letGo(p *prepared) {
 	st.heldBytes -= p.size
-	p.held, p.events, p.size = false, nil, 0
+	p.held = false
+	p.events = nil
+	p.size = 0
 }
 
 func (st *stream) nameIn(m *replication.TableMapEvent) schema.Name {
@@ -64,13 +67,15 @@ func (st *stream) nameIn(m *replication.TableMapEvent) schema.Name {
 
 func (st *stream) prepare(committed bool, h change.Handler) error {
 	p := st.tx.xa
-	if st.tx.xa = nil; p == nil {
+	st.tx.xa = nil
+	if p == nil {
 		return nil
 	}
 	if st.place.Prepared == nil {
 		st.place.Prepared = map[string]*prepared{}
 	}
-	if st.place.Prepared[st.tx.xid] = p; committed {
+	st.place.Prepared[st.tx.xid] = p
+	if committed {
 		return st.commitXA(st.tx.xid, h)
 	}
 	return nil

@@ -55,7 +55,8 @@ func ParseAlter(ts Tokens, schema string, mode Mode) *Alter {
 	body := ts[at+1:].Skip("IF", "EXISTS")
 	table, n := body.Name(schema)
 	a := &Alter{Table: table, schema: schema}
-	if body = body[n:].Skip("NOWAIT"); body.HasPrefix("WAIT") {
+	body = body[n:].Skip("NOWAIT")
+	if body.HasPrefix("WAIT") {
 		body = body.From(2)
 	}
 	// Partitioning follows the other clauses without a comma.
@@ -111,10 +112,14 @@ func parseClause(ts Tokens) Clause {
 		c.Action = Maintenance
 	case first.Is("CHANGE"):
 		names := ts[1:].Skip("COLUMN").Skip("IF", "EXISTS")
-		c.Action, c.Name, c.NewName = RenameColumn, names.At(0).Value(), names.At(1).Value()
+		c.Action = RenameColumn
+		c.Name = names.At(0).Value()
+		c.NewName = names.At(1).Value()
 	case ts.HasPrefix("RENAME", "COLUMN"):
 		names := ts[2:].Skip("IF", "EXISTS")
-		c.Action, c.Name, c.NewName = RenameColumn, names.At(0).Value(), names.At(2).Value()
+		c.Action = RenameColumn
+		c.Name = names.At(0).Value()
+		c.NewName = names.At(2).Value()
 	case renameTarget(ts) != nil:
 		c.Action = RenameTable
 	case ts.HasPrefix("DROP", "FOREIGN", "KEY"):

@@ -89,7 +89,8 @@ func (t Token) Unescaped(mode Mode) string {
 			i++
 		case '\\':
 			i++
-			if c = t.Text[i]; c == '%' || c == '_' {
+			c = t.Text[i]
+			if c == '%' || c == '_' {
 				b.WriteByte('\\')
 			} else if at := strings.IndexByte("0bnrtZ", c); at >= 0 {
 				c = "\x00\b\n\r\t\x1a"[at]

@@ -59,7 +59,8 @@ func (cs *Charsets) Append(ctx context.Context, to, text []byte, charset string)
 		n := min(charLength(charset, text), len(text))
 		if last == nil || string(lead) != string(text[:n-1]) {
 			var err error
-			if last, err = cs.page(ctx, charset, text[:n-1]); err != nil {
+			last, err = cs.page(ctx, charset, text[:n-1])
+			if err != nil {
 				return to, Unreachable{err}
 			}
 			lead = text[:n-1]
@@ -132,7 +133,8 @@ func (cs *Charsets) page(ctx context.Context, charset string, lead []byte) (*pag
 		return nil, fmt.Errorf("cannot read the character set %s: %w", charset, err)
 	}
 	for last := range p {
-		if p[last] = row.Text(last); p[last] == "" {
+		p[last] = row.Text(last)
+		if p[last] == "" {
 			p[last] = "?"
 		}
 	}

@@ -51,7 +51,8 @@ type Encoder struct {
 // Reset frees the values for reuse.
 func (e *Encoder) Reset() {
 	const kept = 1 << 20
-	if e.buffer = e.buffer[:0]; cap(e.buffer) > kept || e.buffer == nil {
+	e.buffer = e.buffer[:0]
+	if cap(e.buffer) > kept || e.buffer == nil {
 		e.buffer = make([]byte, 0, 256)
 	}
 }
@@ -59,7 +60,8 @@ func (e *Encoder) Reset() {
 // keep takes the buffer with a value appended, and returns the value.
 func (e *Encoder) keep(longer []byte) schema.Value {
 	v := longer[len(e.buffer):len(longer):len(longer)]
-	if e.buffer = longer; v == nil {
+	e.buffer = longer
+	if v == nil {
 		return schema.Value{}
 	}
 	return v

@@ -53,7 +53,8 @@ func appendStoredDecimal(to, stored []byte, precision, scale, width int) []byte 
 		if first {
 			value, first = value^0x80<<(8*(n-1)), false
 		}
-		if stored = stored[n:]; negative {
+		stored = stored[n:]
+		if negative {
 			value ^= 1<<(8*n) - 1
 		}
 		w.push(digits, value)

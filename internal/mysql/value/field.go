@@ -29,19 +29,24 @@ var fixedWidths = map[byte]int{
 
 // NewField interprets a column's type and metadata in a table's map.
 func NewField(code byte, meta uint16) (Field, error) {
-	f, high, low := Field{code: code, width: fixedWidths[code]}, int(meta>>8), int(meta&0xff)
+	f := Field{code: code, width: fixedWidths[code]}
+	high := int(meta >> 8)
+	low := int(meta & 0xff)
 	switch code {
 	case protocol.MYSQL_TYPE_TIME2, protocol.MYSQL_TYPE_TIMESTAMP2, protocol.MYSQL_TYPE_DATETIME2:
 		f.scale, f.width = low, f.width+(low+1)/2
 	case protocol.MYSQL_TYPE_NEWDECIMAL:
-		f.size, f.scale, f.width = high, low, decimalBytes(high-low)+decimalBytes(low)
+		f.size = high
+		f.scale = low
+		f.width = decimalBytes(high-low) + decimalBytes(low)
 	case protocol.MYSQL_TYPE_BIT:
 		f.size = 8*high + low
 		f.width = (f.size + 7) / 8
 	case protocol.MYSQL_TYPE_BLOB, protocol.MYSQL_TYPE_JSON, protocol.MYSQL_TYPE_GEOMETRY, protocol.MYSQL_TYPE_VECTOR:
 		f.prefix = low
 	case protocol.MYSQL_TYPE_VARCHAR, protocol.MYSQL_TYPE_STRING:
-		if f.size = int(meta); code == protocol.MYSQL_TYPE_STRING {
+		f.size = int(meta)
+		if code == protocol.MYSQL_TYPE_STRING {
 			const borrowed = 0x30 // the bits of the real type that hold the top of the length, inverted
 			f.code, f.size = byte(high|borrowed), (^high&borrowed)<<4|low
 		}
@@ -110,12 +115,14 @@ func Split(fields []Field, images []byte, row [][]byte) ([]byte, error) {
 		}
 		width := fields[i].width
 		if prefix := fields[i].prefix; prefix > 0 {
-			if at += prefix; at > len(images) {
+			at += prefix
+			if at > len(images) {
 				return nil, errShort
 			}
 			width = int(littleEndian(images[at-prefix : at]))
 		}
-		if at += width; at > len(images) {
+		at += width
+		if at > len(images) {
 			return nil, errShort
 		}
 		row[i] = images[at-width : at : at]

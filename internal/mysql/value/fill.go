@@ -140,7 +140,8 @@ func (f *filler) quoted(ctx context.Context, text string) (v schema.Value, known
 		}
 		return schema.Value(text), f.holds(text) && (c.Size == 0 || utf8.RuneCountInString(text) <= c.Size), nil
 	case shape.Bytes:
-		if v = schema.Value(text); c.Base == "binary" {
+		v = schema.Value(text)
+		if c.Base == "binary" {
 			v = f.padded(v, c.Size)
 		}
 		return v, f.holds(text) && (text == "" || !f.MariaDB), nil // MariaDB may put it in the table's character set
@@ -153,7 +154,8 @@ func (f *filler) quoted(ctx context.Context, text string) (v schema.Value, known
 		return m.appendTime(nil, c.Scale), ok, nil
 	case shape.Date:
 		m, ok := parseMoment([]byte(text), c.Scale)
-		if ok = ok && (c.Base != "date" || len(text) == len(time.DateOnly)); ok && c.Base == "timestamp" && m != (moment{}) {
+		ok = ok && (c.Base != "date" || len(text) == len(time.DateOnly))
+		if ok && c.Base == "timestamp" && m != (moment{}) {
 			m, ok, err = f.shift(ctx, m, f.LiteralZone, utc)
 		}
 		v, invalid := f.date(c, m)
@@ -174,7 +176,8 @@ func (f *filler) now(ctx context.Context) (v schema.Value, known bool, err error
 		return nil, false, nil
 	}
 	m := momentOf(f.Now.UTC().Truncate(time.Duration(powers[9-c.Scale])))
-	if known = true; c.Base == "datetime" {
+	known = true
+	if c.Base == "datetime" {
 		m, known, err = f.shift(ctx, m, utc, f.TimeZone)
 	}
 	v, invalid := f.date(c, m)

@@ -83,7 +83,10 @@ func counted(data []byte) []byte {
 // appendJSONContainer prints an object or an array whose counts and offsets have so many bytes.
 func appendJSONContainer(to, data []byte, object bool, width, limit int) []byte {
 	at := func(offset int) int { return int(littleEndian(data[offset : offset+width])) }
-	count, keys, values, brackets := at(0), 2*width, 2*width, "[]"
+	count := at(0)
+	keys := 2 * width
+	values := 2 * width
+	brackets := "[]"
 	if object {
 		values, brackets = keys+count*(width+2), "{}"
 	}
@@ -132,7 +135,8 @@ func appendJSONDouble(to []byte, f float64) []byte {
 	if exponent < -mostPlaces || exponent >= mostPlaces && len(fraction) <= exponent {
 		return strconv.AppendInt(append(append(to, mantissa...), 'e'), int64(exponent), 10)
 	}
-	if to = strconv.AppendFloat(to, f, 'f', -1, 64); len(fraction) <= exponent {
+	to = strconv.AppendFloat(to, f, 'f', -1, 64)
+	if len(fraction) <= exponent {
 		to = append(to, ".0"...)
 	}
 	return to
@@ -147,7 +151,8 @@ func appendJSONOpaque(to []byte, code byte, data []byte) []byte {
 	case protocol.MYSQL_TYPE_VAR_STRING:
 		return appendJSONString(to, data)
 	}
-	switch to = append(to, '"'); code {
+	to = append(to, '"')
+	switch code {
 	case protocol.MYSQL_TYPE_DATE:
 		to = unpack(schema.Value(data).Int64(), true).appendDate(to)
 	case protocol.MYSQL_TYPE_TIME:

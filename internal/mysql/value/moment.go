@@ -17,13 +17,20 @@ const fractionBits = 24
 
 // unpack takes apart the number that the server makes of a DATETIME or, with only hours, a TIME.
 func unpack(packed int64, hasDate bool) (m moment) {
-	if m.negative = packed < 0; m.negative {
+	m.negative = packed < 0
+	if m.negative {
 		packed = -packed
 	}
 	whole := int(packed >> fractionBits)
-	m.micros, m.second, m.minute, m.hour = int(packed&(1<<fractionBits-1)), whole&63, whole>>6&63, whole>>12
+	m.micros = int(packed & (1<<fractionBits - 1))
+	m.second = whole & 63
+	m.minute = whole >> 6 & 63
+	m.hour = whole >> 12
 	if hasDate {
-		m.hour, m.day, m.month, m.year = m.hour&31, whole>>17&31, whole>>22%13, whole>>22/13
+		m.hour = m.hour & 31
+		m.day = whole >> 17 & 31
+		m.month = whole >> 22 % 13
+		m.year = whole >> 22 / 13
 	}
 	return m
 }
@@ -52,7 +59,10 @@ func storedTimestamp(stored []byte) int64 {
 
 func momentOf(t time.Time) (m moment) {
 	year, month, day := t.Date()
-	m.year, m.month, m.day, m.micros = year, int(month), day, t.Nanosecond()/1000
+	m.year = year
+	m.month = int(month)
+	m.day = day
+	m.micros = t.Nanosecond() / 1000
 	m.hour, m.minute, m.second = t.Clock()
 	return m
 }
@@ -70,7 +80,8 @@ func parseMoment(text []byte, scale int) (m moment, ok bool) {
 		}
 	}
 	micros, digits := number(fraction)
-	if ok = ok && digits; ok {
+	ok = ok && digits
+	if ok {
 		m.micros = micros * int(powers[6-len(fraction)])
 	}
 	return m, ok
@@ -90,7 +101,8 @@ func (m moment) appendTime(to []byte, scale int) []byte {
 	if m.negative {
 		to = append(to, '-')
 	}
-	if to = fmt.Appendf(to, "%02d:%02d:%02d", m.hour, m.minute, m.second); scale == 0 {
+	to = fmt.Appendf(to, "%02d:%02d:%02d", m.hour, m.minute, m.second)
+	if scale == 0 {
 		return to
 	}
 	return fmt.Appendf(to, ".%0*d", scale, m.micros/int(powers[6-scale]))

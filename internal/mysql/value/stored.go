@@ -18,7 +18,8 @@ func (e *Encoder) Stored(ctx context.Context, to []schema.Value, row [][]byte, p
 		if v != nil && !c.verbatim {
 			var err error
 			v, err = e.stored(ctx, c, v)
-			if v, err = e.finish(c, v, err); err != nil {
+			v, err = e.finish(c, v, err)
+			if err != nil {
 				return to, err
 			}
 		}

@@ -87,7 +87,8 @@ func (h *shadow) readNotice(ctx context.Context) error {
 		}
 		for _, name := range h.Meaning.Constant {
 			values, failure := postgres.Rows[struct{ Text *string }](ctx, tx, fmt.Sprintf("SELECT CASE num_nulls(%[1]s) WHEN 0 THEN format('%%s', %[1]s) END FROM %s LIMIT 1", postgres.Ident(name), h.shadow()))
-			if err = cmp.Or(err, failure); len(values) > 0 {
+			err = cmp.Or(err, failure)
+			if len(values) > 0 {
 				h.notice.Fill[name] = values[0].Text
 			}
 		}

@@ -84,7 +84,8 @@ func (p *planner) blueprint(ctx context.Context, live []relation, part part, bef
 	if err := b.chooseKey(ctx, p, before, after, converted); err != nil {
 		return nil, err
 	}
-	if b.Fingerprint, err = fingerprint(ctx, p, live[0].OID); err != nil {
+	b.Fingerprint, err = fingerprint(ctx, p, live[0].OID)
+	if err != nil {
 		return nil, err
 	}
 	items, err := readItems(ctx, p, live, nil)
@@ -143,7 +144,8 @@ func (b *blueprint) fill(p part, before, after contents) (converted []string, er
 		case now.Generated:
 			continue
 		case expression != nil:
-			if f.Value, err = syntax.Expression(expression); err != nil {
+			f.Value, err = syntax.Expression(expression)
+			if err != nil {
 				return nil, err
 			}
 			if existed && !syntax.IsColumn(expression, was.Name, postgres.TypeOf(was.OID, was.Modifier, false).Kind == schema.Int) {

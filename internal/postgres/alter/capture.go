@@ -71,7 +71,8 @@ func (h *shadow) capture(ctx context.Context) error {
 		if err := a.run(ctx, statements...); err != nil {
 			return err
 		}
-		if h.Triggers, err = h.triggerVersions(ctx, a); err != nil {
+		h.Triggers, err = h.triggerVersions(ctx, a)
+		if err != nil {
 			return err
 		}
 		return h.record(ctx, a, &h.Capturing)

@@ -62,7 +62,8 @@ func (p *planner) prepare(ctx context.Context, live []relation, part part, befor
 		return fmt.Sprintf("instep_%s_%d", p.script.statements[len(p.script.units)-1].Digest[:12], len(prep.Indexes)+len(prep.Constraints)+1)
 	}
 	if !isIndex {
-		if prep.Finish, err = remainder(part); err != nil {
+		prep.Finish, err = remainder(part)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -92,7 +93,8 @@ func (p *planner) prepare(ctx context.Context, live []relation, part part, befor
 			return nil, err
 		}
 	}
-	if prep.Finish = append(prep.Finish, helpers...); isIndex && partitioned {
+	prep.Finish = append(prep.Finish, helpers...)
+	if isIndex && partitioned {
 		prep.Finish = append(prep.Finish, part.SQL) // it takes over the partitions' indexes
 	}
 	return prep, nil
@@ -130,7 +132,9 @@ func (p *planner) prepareIndex(ctx context.Context, prep *preparation, part part
 		return fmt.Errorf("cannot read the server's definition of index %s: line %w", it.Name, err)
 	}
 	index := parsed[0].Node.GetIndexStmt()
-	index.Idxname, index.Concurrent, index.TableSpace = name, true, tablespace
+	index.Idxname = name
+	index.Concurrent = true
+	index.TableSpace = tablespace
 	create, err := syntax.Deparse(parsed[0].Node)
 	if err != nil {
 		return err

@@ -39,10 +39,12 @@ func (st *stage) contents(ctx context.Context, live []relation) (c contents, err
 	if err != nil {
 		return c, err
 	}
-	if c.tree, err = readTree(ctx, st, oid, ""); err != nil {
+	c.tree, err = readTree(ctx, st, oid, "")
+	if err != nil {
 		return c, err
 	}
-	if c.items, err = readItems(ctx, st, c.tree, nil); err != nil {
+	c.items, err = readItems(ctx, st, c.tree, nil)
+	if err != nil {
 		return c, err
 	}
 	return c, qualified(ctx, st, func() error {

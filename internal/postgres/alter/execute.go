@@ -194,7 +194,8 @@ func (sc *script) runParts(ctx context.Context, a *attempt, t transaction, s *st
 	opening := s.Spread.opening()
 	for i, p := range t.parts {
 		if p.Kind() != syntax.Setting { // SET TRANSACTION must come first
-			if err, opening = a.run(ctx, opening...), nil; err == nil && a.deadline.IsZero() {
+			err, opening = a.run(ctx, opening...), nil
+			if err == nil && a.deadline.IsZero() {
 				err = a.reserveFor(ctx, p)
 			}
 		}

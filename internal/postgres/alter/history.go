@@ -73,7 +73,8 @@ func (s *Server) Remember(ctx context.Context, records ...migrate.Record) error 
 			if len(name) > postgres.MaxName {
 				name = fmt.Sprintf("%s%.16x", prefix, sha256.Sum256([]byte(r.Version)))
 			}
-			if err = ensureDomain(ctx, tx, name); err == nil {
+			err = ensureDomain(ctx, tx, name)
+			if err == nil {
 				err = writeComment(ctx, tx, name, r)
 			}
 		}

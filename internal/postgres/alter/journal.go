@@ -136,7 +136,8 @@ func (s *Server) Unfinished(ctx context.Context) ([]*migrate.Run, error) {
 	}
 	runs := make([]*migrate.Run, len(entries))
 	for i, e := range entries {
-		if runs[i], err = s.runOf(ctx, s.pool, e); err != nil {
+		runs[i], err = s.runOf(ctx, s.pool, e)
+		if err != nil {
 			return nil, err
 		}
 	}

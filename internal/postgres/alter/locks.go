@@ -49,7 +49,8 @@ func (s *Server) try(ctx context.Context, conn *pgx.Conn, opts migrate.Options, 
 	watcher.Go(func() { a.watch(ctx, done) })
 	err := do(a)
 	close(done)
-	if watcher.Wait(); err == nil {
+	watcher.Wait()
+	if err == nil {
 		err = postgres.ExecAll(ctx, conn, "COMMIT")
 	}
 	if err == nil {
@@ -82,7 +83,8 @@ func (a *attempt) watch(ctx context.Context, done <-chan struct{}) {
 			  'for ' || date_trunc('second', clock_timestamp() - a.xact_start))
 			FROM unnest(pg_blocking_pids($1)) b (pid) LEFT JOIN pg_stat_activity a USING (pid) ORDER BY a.xact_start LIMIT 3`, pid) // the attempt finds out for itself
 		a.mu.Lock()
-		if late++; len(blockers) == 0 || a.deadline.IsZero() || time.Now().Before(a.deadline) {
+		late++
+		if len(blockers) == 0 || a.deadline.IsZero() || time.Now().Before(a.deadline) {
 			late = 0
 		}
 		if len(blockers) > 0 {

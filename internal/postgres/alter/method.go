@@ -37,7 +37,8 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 		d.step.Notes = []string{"it has no online form, and holds its locks for as long as it runs"}
 	}
 	var err error
-	if d.step.Changes, err = p.foresee(ctx, part); err != nil {
+	d.step.Changes, err = p.foresee(ctx, part)
+	if err != nil {
 		return d, err
 	}
 	table := part.Altered()
@@ -63,7 +64,9 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 		return d, err
 	}
 	if rename := part.Node.GetRenameStmt(); rename.GetRenameType() == pg.ObjectType_OBJECT_TABLE {
-		p.moved[table.Relname], p.moved[rename.Newname], p.inexact = true, true, true
+		p.moved[table.Relname] = true
+		p.moved[rename.Newname] = true
+		p.inexact = true
 		return d, nil
 	}
 	// ALTER TABLE also takes a view, an index, a sequence or a foreign table, of which a clone is no model.
@@ -75,7 +78,8 @@ func (p *planner) decidePart(ctx context.Context, part part) (decision, error) {
 	small := !d.large && !p.opts.Rebuild && !part.Concurrently()
 	err = errOffStage
 	if !part.Has(offStage...) {
-		if err = p.watch(ctx, oid); err == nil {
+		err = p.watch(ctx, oid)
+		if err == nil {
 			err = p.attempt(ctx, func() error { return p.choose(ctx, oid, part, small, &d) })
 		}
 		if w := p.watched[oid]; w != nil && err != nil {
@@ -101,7 +105,9 @@ func mayBeSlow(p part) bool { return p.Has(maybeSlow...) || p.Node.GetIndexStmt(
 
 func (p *planner) undecided(d decision, part part) decision {
 	if p.inexact && mayBeSlow(part) {
-		d.slow, d.step.Method, d.step.Why = true, migrate.Undecided, "what the table will look like depends on an earlier statement"
+		d.slow = true
+		d.step.Method = migrate.Undecided
+		d.step.Why = "what the table will look like depends on an earlier statement"
 	}
 	return d
 }
@@ -165,7 +171,8 @@ func (p *planner) choose(ctx context.Context, oid uint32, part part, small bool,
 	}
 	d.slow, d.step.Why = true, why
 	if !forced && why != rewrites {
-		if d.preparation, err = p.prepare(ctx, tree, part, before); err != nil || d.preparation != nil {
+		d.preparation, err = p.prepare(ctx, tree, part, before)
+		if err != nil || d.preparation != nil {
 			d.step.Method = migrate.Concurrent
 			d.step.Locks = fmt.Sprintf("none while it is built or validated; on %s for a moment; each attempt waits at most %s", d.step.Table, p.opts.LockTimeout)
 			return err

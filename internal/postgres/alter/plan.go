@@ -85,7 +85,9 @@ func (sc *script) plannerOn(st *stage, opts migrate.Options) *planner {
 // snapshot returns the planner as it is, apart from its stage.
 func (p *planner) snapshot() planner {
 	was := *p
-	was.fresh, was.moved, was.watched = maps.Clone(p.fresh), maps.Clone(p.moved), maps.Clone(p.watched)
+	was.fresh = maps.Clone(p.fresh)
+	was.moved = maps.Clone(p.moved)
+	was.watched = maps.Clone(p.watched)
 	return was
 }
 
@@ -114,7 +116,10 @@ func (sc *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Optio
 		return nil, err
 	} else if state != nil {
 		// The servers are between two definitions, so the rest is ordered across them only when its turn comes.
-		steps, from, p.inexact, p.spreader = state.shown(), state.To, true, nil
+		steps = state.shown()
+		from = state.To
+		p.inexact = true
+		p.spreader = nil
 	}
 	for from < len(sc.units) {
 		t := sc.transaction(from, opts.Split)
@@ -137,7 +142,8 @@ func (p *planner) plan(ctx context.Context, t transaction) (*state, error) {
 	if slow >= 0 {
 		s.Preparation = decisions[slow].preparation
 	}
-	if err = p.checkWritable(ctx); err == nil && p.spreader != nil {
+	err = p.checkWritable(ctx)
+	if err == nil && p.spreader != nil {
 		s.Spread, err = p.spreader.plan(ctx, t, s)
 	}
 	if err != nil {
@@ -182,7 +188,8 @@ func (p *planner) decide(ctx context.Context, t transaction) (decisions []decisi
 		decisions, locksLarge = append(decisions, d), locksLarge || d.large
 	}
 	decisions[len(decisions)-1].step.Commits = t.changes()
-	if slow = slices.IndexFunc(decisions, func(d decision) bool { return d.slow }); slow < 0 ||
+	slow = slices.IndexFunc(decisions, func(d decision) bool { return d.slow })
+	if slow < 0 ||
 		provisional && !slices.ContainsFunc(decisions, func(d decision) bool { return d.slow && d.step.Method != migrate.Undecided }) {
 		return decisions, slow, nil
 	}
@@ -230,7 +237,8 @@ func (p *planner) follow(ctx context.Context, part part) error {
 		if err != nil {
 			return err
 		}
-		if p.gone, p.moved[dropped.Relname] = append(p.gone, oid), true; n.GetDropStmt().RemoveType == pg.ObjectType_OBJECT_VIEW {
+		p.gone, p.moved[dropped.Relname] = append(p.gone, oid), true
+		if n.GetDropStmt().RemoveType == pg.ObjectType_OBJECT_VIEW {
 			sql = ""
 		} else if w := p.watched[oid]; w != nil {
 			w.unknown = true

@@ -101,7 +101,8 @@ func (sc *script) erect(ctx context.Context, conn *pgx.Conn, job *migrate.Job, t
 	if err != nil {
 		return err
 	}
-	if b.Readers, err = sc.node.Readers(ctx, oidsOf(tree)); err != nil {
+	b.Readers, err = sc.node.Readers(ctx, oidsOf(tree))
+	if err != nil {
 		return err
 	}
 	b.Rows = s.Steps[s.Slow].Rows

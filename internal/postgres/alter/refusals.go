@@ -85,7 +85,8 @@ func (p *planner) checkRebuildable(ctx context.Context, tree []relation, part pa
 	})
 	if err == nil {
 		var obstacle string
-		if obstacle, err = p.script.node.RebuildObstacle(ctx, oidsOf(tree)); obstacle != "" {
+		obstacle, err = p.script.node.RebuildObstacle(ctx, oidsOf(tree))
+		if obstacle != "" {
 			problems = append(problems, obstacle)
 		}
 	}

@@ -66,7 +66,9 @@ func (c *conductor) resend(ctx context.Context, r subscribers.Resend) error {
 		}
 		h := heaps[i]
 		if at.File != h.File {
-			at.File, at.Block, at.End = h.File, 0, h.Blocks
+			at.File = h.File
+			at.Block = 0
+			at.End = h.Blocks
 		}
 		if at.Block >= at.End {
 			at.Files = append(at.Files, h.File)
@@ -78,7 +80,8 @@ func (c *conductor) resend(ctx context.Context, r subscribers.Resend) error {
 		if err != nil {
 			return fmt.Errorf("cannot send the rows of %s again: %w", h.Name, err)
 		}
-		if at.Block += batchBlocks; time.Since(saved) > time.Second {
+		at.Block += batchBlocks
+		if time.Since(saved) > time.Second {
 			if err := cmp.Or(c.state.save(ctx, c.asHolder(), c.job), c.rest(ctx)); err != nil {
 				return err
 			}

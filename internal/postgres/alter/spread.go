@@ -114,7 +114,9 @@ func (sc *script) executeEverywhere(ctx context.Context, job *migrate.Job, t tra
 		if err := sc.executeHere(ctx, job, t, s, begun); err != nil {
 			return err
 		}
-		c.Committed, s.Rebuild, s.Preparation = true, nil, nil
+		c.Committed = true
+		s.Rebuild = nil
+		s.Preparation = nil
 	}
 	if err := c.follow(ctx); err != nil {
 		return migrate.Unfinished(fmt.Errorf("%w\n  the source has the change, and its subscribers have it only in part", err))

@@ -83,7 +83,10 @@ func (sp *spreader) plan(ctx context.Context, t transaction, source *state) (*sp
 
 func label(steps []migrate.Step, origin, server, when string) []migrate.Step {
 	for i := range steps {
-		steps[i].Origin, steps[i].Server, steps[i].When, steps[i].Commits = origin, server, when, false
+		steps[i].Origin = origin
+		steps[i].Server = server
+		steps[i].When = when
+		steps[i].Commits = false
 	}
 	return steps
 }
@@ -162,7 +165,8 @@ func (sp *spreader) planShare(ctx context.Context, s *spread, server string, whe
 	if err != nil {
 		return nil, err
 	}
-	if p.script, err = s.script(ctx, p.script.Server, when, statements); err != nil {
+	p.script, err = s.script(ctx, p.script.Server, when, statements)
+	if err != nil {
 		return nil, err
 	}
 	w := way{Rebuild: rebuild}

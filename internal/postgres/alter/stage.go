@@ -63,11 +63,16 @@ func (st *stage) attempt(ctx context.Context, do func() error) error {
 	if err := postgres.ExecAll(ctx, st, "SAVEPOINT stage"); err != nil {
 		return err
 	}
-	trees, linked, schemas := maps.Clone(st.trees), maps.Clone(st.linked), maps.Clone(st.schemas)
+	trees := maps.Clone(st.trees)
+	linked := maps.Clone(st.linked)
+	schemas := maps.Clone(st.schemas)
 	err := do()
 	end := "RELEASE stage"
 	if err != nil {
-		st.trees, st.linked, st.schemas, end = trees, linked, schemas, "ROLLBACK TO stage; RELEASE stage"
+		st.trees = trees
+		st.linked = linked
+		st.schemas = schemas
+		end = "ROLLBACK TO stage; RELEASE stage"
 	}
 	return cmp.Or(postgres.ExecAll(ctx, st, end), err)
 }
@@ -148,7 +153,8 @@ func (st *stage) link(ctx context.Context, tree []relation) error {
 		return it.Kind != foreignKeyItem && it.Kind != foreignKeyNoteItem || st.linked[it.OID]
 	})
 	for _, it := range fresh {
-		if st.linked[it.OID] = true; err == nil {
+		st.linked[it.OID] = true
+		if err == nil {
 			err = postgres.ExecAll(ctx, st, it.Make)
 		}
 	}
@@ -201,7 +207,8 @@ func (st *stage) rehearse(ctx context.Context, p part) (*effects, error) {
 		return nil, err
 	}
 	e := &effects{}
-	if e.before, err = st.observe(ctx); err != nil {
+	e.before, err = st.observe(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if err := postgres.ExecAll(ctx, st, sql); err != nil {

@@ -51,7 +51,9 @@ func (s *Server) arm(ctx context.Context, job *migrate.Job, state *state) error 
 			continue
 		}
 		slow := c.Ways[wayKey(share.Server, inStream)].Method != ""
-		node, stream, groups := s.fleet.Node(share.Server), &streamed{plain: !slow}, slices.Clone(share.At)
+		node := s.fleet.Node(share.Server)
+		stream := &streamed{plain: !slow}
+		groups := slices.Clone(share.At)
 		if err := node.CatchUp(ctx, patience(job)); err != nil {
 			return err
 		}
@@ -65,7 +67,8 @@ func (s *Server) arm(ctx context.Context, job *migrate.Job, state *state) error 
 		if slow {
 			groups[slices.IndexFunc(groups, func(group []string) bool { return group != nil })] = stream.statements
 		}
-		if err = nil; !node.Slony() {
+		err = nil
+		if !node.Slony() {
 			if err := c.Arm(ctx, node, groups, job.Options.LockTimeout); err != nil {
 				return err
 			}

@@ -48,12 +48,14 @@ func (p *planner) watch(ctx context.Context, oid uint32) error {
 				WHERE pubname !~ $4 AND NOT puballtables AND NOT starts_with(pubname, $3) AND (r.oid IS NOT NULL OR EXISTS (
 				  SELECT FROM pg_catalog.pg_publication_tables t WHERE t.pubname = p.pubname AND (schemaname, tablename) = ($6, $7)))`,
 				r.OID, r.clone(), p.prefix, postgres.CopyNames, oid, r.Schema, r.Name)
-			if err = cmp.Or(err, postgres.ExecAll(ctx, p, statements...)); err != nil {
+			err = cmp.Or(err, postgres.ExecAll(ctx, p, statements...))
+			if err != nil {
 				return err
 			}
 		}
 		w := &watched{name: tree[0].String()}
-		if w.staged, err = oidOf(ctx, p, tree[0].clone()); err != nil {
+		w.staged, err = oidOf(ctx, p, tree[0].clone())
+		if err != nil {
 			return err
 		}
 		refusal, err := p.refusalOfWrites(ctx, w.staged)
@@ -74,7 +76,8 @@ func (st *stage) refusalOfWrites(ctx context.Context, oid uint32) (refusal, err 
 	if err != nil {
 		return nil, err
 	}
-	switch err = st.attempt(ctx, func() error { return postgres.ExecAll(ctx, st, statements...) }); postgres.Code(err) {
+	err = st.attempt(ctx, func() error { return postgres.ExecAll(ctx, st, statements...) })
+	switch postgres.Code(err) {
 	case postgres.NotInState, postgres.InvalidColumnReference:
 		return err, nil
 	case "":
@@ -101,7 +104,8 @@ func (p *planner) checkWatched(ctx context.Context, born bool) error {
 			continue
 		}
 		refusal, err := p.refusalOfWrites(ctx, w.staged)
-		switch err = cmp.Or(err, p.countEntries(ctx, w)); {
+		err = cmp.Or(err, p.countEntries(ctx, w))
+		switch {
 		case err != nil:
 			return err
 		case refusal != nil:
@@ -214,7 +218,8 @@ func (p *planner) followPublication(ctx context.Context, part part) error {
 		}
 		return cmp.Or(err, errUndone)
 	})
-	if p.inexact = true; !errors.Is(err, errUndone) {
+	p.inexact = true
+	if !errors.Is(err, errUndone) {
 		return nil // it may need what the stage has missed
 	}
 	for t, refusal := range refusals {

@@ -55,7 +55,8 @@ func (s *Sink) Prepare(ctx context.Context, _ change.Position, tables []replicat
 			return p.faults, nil
 		}
 		if errors.Is(err, errAgain) {
-			if err = c.run("ROLLBACK"); err == nil {
+			err = c.run("ROLLBACK")
+			if err == nil {
 				err = wait.Sleep(ctx, lockPause)
 			}
 		}
@@ -86,7 +87,8 @@ func (c *commit) try(work func() error) error {
 func (c *commit) work() error {
 	for _, g := range c.unwanted {
 		fault, err := c.alone(func() error { return c.discard(g) }, g)
-		if g.undropped = fault; err != nil {
+		g.undropped = fault
+		if err != nil {
 			return err
 		}
 	}
@@ -168,7 +170,8 @@ func (c *commit) step(t *task, work func() error) error {
 
 // alone does work on some generations, so that a fault in it leaves the others be.
 func (c *commit) alone(work func() error, on ...*generation) (fault, err error) {
-	if err = c.try(work); err == nil {
+	err = c.try(work)
+	if err == nil {
 		return nil, nil
 	}
 	for _, g := range on {
@@ -187,7 +190,8 @@ func (c *commit) alone(work func() error, on ...*generation) (fault, err error) 
 		whom, err := blockers(c.ctx, c.writer, oids)
 		return replicate.Strain{Err: fmt.Errorf("the copy of %s is locked by %s; end that transaction", on[0].stored.Table.Name, whom)}, err
 	}
-	if err = blame(err); ofOneTable(err) {
+	err = blame(err)
+	if ofOneTable(err) {
 		return err, nil
 	}
 	return nil, err

@@ -72,7 +72,8 @@ func compare(r *relation, from, to *layout, refill bool) *difference {
 		if refill {
 			match(s, s.Name)
 		}
-		if appending = appending || s.old == nil || s.old.Number < last; !appending {
+		appending = appending || s.old == nil || s.old.Number < last
+		if !appending {
 			last = s.old.Number
 		}
 		s.moved = appending && s.old != nil

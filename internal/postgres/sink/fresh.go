@@ -70,7 +70,8 @@ func (c *commit) insertFresh(r *relation, d *difference, fresh *change.Batch) er
 		return err
 	}
 	const table = "pg_temp.instep_fresh"
-	if err = c.run("CREATE TEMPORARY TABLE " + table + d.to.changeColumns()); err == nil {
+	err = c.run("CREATE TEMPORARY TABLE " + table + d.to.changeColumns())
+	if err == nil {
 		err = copyIn(c.ctx, c.writer, table, &copyText{batch: fresh, wants: change.Op.HasRow, versioned: true})
 	}
 	if err == nil {

@@ -187,7 +187,8 @@ func (s *Sink) layOut(ctx context.Context, t *schema.Table, before *layout) (*la
 		if err != nil {
 			return nil, err
 		}
-		if l.Types[c.ID] = name; was.Type.Kind == schema.Printed && name != before.Types[c.ID] {
+		l.Types[c.ID] = name
+		if was.Type.Kind == schema.Printed && name != before.Types[c.ID] {
 			return nil, replicate.Reloadf("column %s goes from %s to %s in the copy", c.Name, before.Types[c.ID], name)
 		}
 	}
@@ -207,7 +208,8 @@ func (s *Sink) Evolve(ctx context.Context, _, to *replicate.Generation, fill map
 	if g == nil {
 		return errNoGeneration
 	}
-	if g.unchecked = true; g.next.Table.Equal(to.Table) {
+	g.unchecked = true
+	if g.next.Table.Equal(to.Table) {
 		return nil
 	}
 	if err := s.spill(ctx, g); err != nil {

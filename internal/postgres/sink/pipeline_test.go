@@ -109,7 +109,8 @@ func (p *pipeline) catchUp() {
 func (p *pipeline) follows(change string, loads bool) {
 	p.Helper()
 	p.source.sql(change)
-	if p.catchUp(); strings.Contains(p.told, "loading") != loads {
+	p.catchUp()
+	if strings.Contains(p.told, "loading") != loads {
 		p.Fatalf("%s\na load should be %v:\n%s", change, loads, p.told)
 	}
 }

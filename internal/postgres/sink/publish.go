@@ -42,7 +42,8 @@ func (c *commit) publish(t *task) error {
 	if err := c.putBack(aside); err != nil {
 		return err
 	}
-	if r, err = c.install(r, t); err != nil {
+	r, err = c.install(r, t)
+	if err != nil {
 		return err
 	}
 	if err := c.tighten(r, t.to); err != nil {
@@ -73,7 +74,8 @@ func (c *commit) update(r *relation, t *task) (aside []attachment, err error) {
 		d.steps, d.rekeyed = nil, false
 	}
 	if d.alters() {
-		if aside, err = (&reshaping{commit: c, difference: d, table: r, fills: g.fills}).reshape(); err != nil {
+		aside, err = (&reshaping{commit: c, difference: d, table: r, fills: g.fills}).reshape()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -241,12 +243,14 @@ func (c *commit) move(r *relation, g *generation, to schema.Name) error {
 		sql, r.keyName = append(sql, r.alter("RENAME CONSTRAINT "+postgres.Ident(r.keyName)+" TO "+postgres.Ident(name))), name
 	}
 	if r.name.Schema != to.Schema {
-		if rename(c.spareName(g.id)); keyCollides {
+		rename(c.spareName(g.id))
+		if keyCollides {
 			renameKey(c.spareName(g.id) + "_key")
 		}
 		sql, r.name.Schema = append(sql, r.alter("SET SCHEMA "+postgres.Ident(to.Schema))), to.Schema
 	}
-	if rename(to.Table); g.stored.Hidden && r.keyName != "" && !keyTaken && len(key) <= postgres.MaxName {
+	rename(to.Table)
+	if g.stored.Hidden && r.keyName != "" && !keyTaken && len(key) <= postgres.MaxName {
 		renameKey(key)
 	}
 	return c.run(sql...)

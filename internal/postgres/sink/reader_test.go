@@ -58,7 +58,8 @@ func encoded(f pgconn.FieldDescription, value any) schema.Value {
 	case []byte:
 		return append(schema.Value{}, v...)
 	case time.Time:
-		if value = v.UnixMicro(); f.DataTypeOID == pgtype.DateOID || f.DataTypeOID == pgtype.DateArrayOID {
+		value = v.UnixMicro()
+		if f.DataTypeOID == pgtype.DateOID || f.DataTypeOID == pgtype.DateArrayOID {
 			value = int32(v.Unix() / (24 * 60 * 60))
 		}
 	case pgtype.Numeric:

@@ -98,13 +98,16 @@ func (r *reshaping) columnStatements() (sql []string) {
 		case s.old == nil && (fill == "" || fill == "NULL"):
 			before = append(before, add)
 		case s.old == nil:
-			if add += " DEFAULT " + fill; s.required {
+			add += " DEFAULT " + fill
+			if s.required {
 				add += " NOT NULL" // here it costs no scan
 			}
 			before, after = append(before, add), append(after, "ALTER COLUMN "+name+" DROP DEFAULT")
 		case s.moved:
 			sql = append(sql, r.table.alter("RENAME COLUMN "+name+" TO "+spareColumn(s.old)))
-			before, rewrite, after = append(before, add), append(rewrite, convert(spareColumn(s.old))), append(after, "DROP COLUMN "+spareColumn(s.old))
+			before = append(before, add)
+			rewrite = append(rewrite, convert(spareColumn(s.old)))
+			after = append(after, "DROP COLUMN "+spareColumn(s.old))
 		default:
 			if s.loosened() || r.refill && s.retyped() && s.old.NotNull && (r.rekeyed || !r.to.Table.IsKey(s.ID)) {
 				before = append(before, "ALTER COLUMN "+name+" DROP NOT NULL")

@@ -58,7 +58,9 @@ func (c *commit) replaceRows(r *relation, d *difference, from *relation) error {
 // merge applies at most one change to each key. Rows are updated where the condition holds.
 func (c *commit) merge(r *relation, d *difference, changes, condition string) error {
 	l := d.to
-	same, names, values := r.sameKey(l, of("t", byName), of("s", byID)), l.each(byName), l.each(of("s", byID))
+	same := r.sameKey(l, of("t", byName), of("s", byID))
+	names := l.each(byName)
+	values := l.each(of("s", byID))
 	merge := fmt.Sprintf(`MERGE INTO ONLY %s t USING (%s) s ON %s
 		WHEN MATCHED AND s.deleted THEN DELETE
 		WHEN MATCHED AND %s THEN UPDATE SET (%s) = ROW(%s)

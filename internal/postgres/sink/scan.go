@@ -93,7 +93,8 @@ func (s *Sink) declare(ctx context.Context, want *replicate.Generation, keys *ch
 	}
 	s.stages++
 	cursor = fmt.Sprint("instep_scan_", s.stages)
-	if _, err = s.writer.PgConn().ExecParams(ctx, "DECLARE "+cursor+" NO SCROLL CURSOR WITH HOLD FOR "+sql, params, nil, nil, nil).Close(); err != nil {
+	_, err = s.writer.PgConn().ExecParams(ctx, "DECLARE "+cursor+" NO SCROLL CURSOR WITH HOLD FOR "+sql, params, nil, nil, nil).Close()
+	if err != nil {
 		return "", nil, err
 	}
 	return cursor, g.next, nil
@@ -190,10 +191,12 @@ func read(result *pgconn.ResultReader, l *layout, emit replicate.Emit) (err erro
 		parser.Reset()
 		for i, text := range texts[1:] {
 			c := &l.Table.Columns[i]
-			if values[i] = nil; text == nil {
+			values[i] = nil
+			if text == nil {
 				continue
 			}
-			if values[i], err = parser.Parse(&c.Type, text); err != nil {
+			values[i], err = parser.Parse(&c.Type, text)
+			if err != nil {
 				return replicate.Faultf("in the copy, column %s holds %s, %w", c.Name, schema.Type{Kind: schema.Text}.Show(text), err)
 			}
 			if c.Type.Kind == schema.Printed && l.Types[c.ID] == "interval" {

@@ -119,7 +119,9 @@ func (s *Sink) resign() {
 		defer cancel()
 		_ = s.writer.Close(ctx) // the server ends the session either way
 	}
-	s.writer, s.prepared, s.freshSize = nil, nil, 0
+	s.writer = nil
+	s.prepared = nil
+	s.freshSize = 0
 }
 
 // Traits implements replicate.Sink.

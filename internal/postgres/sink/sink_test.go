@@ -29,7 +29,8 @@ func TestMain(m *testing.M) {
 		version = other
 	}
 	var err error
-	if server, err = testdb.StartPostgres(context.Background(), version, testdb.HastyPostgres...); err != nil {
+	server, err = testdb.StartPostgres(context.Background(), version, testdb.HastyPostgres...)
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -35,7 +35,8 @@ var (
 // exists reports whether the copy has any state, and refuses a newer format.
 func (s *Sink) exists(ctx context.Context, q querier) (exists bool, err error) {
 	var stored int
-	if err = q.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", s.own("writer")).Scan(&exists); exists {
+	err = q.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", s.own("writer")).Scan(&exists)
+	if exists {
 		err = q.QueryRow(ctx, "SELECT max(format) FROM "+s.own("writer")).Scan(&stored)
 	}
 	if stored > format {
@@ -129,7 +130,8 @@ func (s *Sink) Claim(ctx context.Context) (uint32, replicate.Records, error) {
 	// The first is for a privileged role, and the second for some operating systems only.
 	s.replica = run(ctx, s.writer, "SET session_replication_role = replica") == nil
 	_ = run(ctx, s.writer, "SET client_connection_check_interval = '500ms'")
-	if err = run(ctx, s.writer, writerSettings); err == nil {
+	err = run(ctx, s.writer, writerSettings)
+	if err == nil {
 		err = s.writer.QueryRow(ctx, "UPDATE "+s.own("writer")+" SET epoch = epoch + 1 RETURNING epoch").Scan(&s.epoch)
 	}
 	if err == nil {
@@ -160,7 +162,8 @@ func (s *Sink) Commit(ctx context.Context, records replicate.Records) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	c := s.prepared
-	if s.prepared = nil; c == nil {
+	s.prepared = nil
+	if c == nil {
 		if err := s.begin(ctx); err != nil {
 			return err
 		}

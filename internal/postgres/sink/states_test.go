@@ -57,7 +57,8 @@ func TestReaderSeesOnlyStatesThatTheSourceHad(t *testing.T) {
 	close(seen)
 	distinct := map[string]bool{}
 	for text := range seen {
-		if distinct[text] = true; !had[text] {
+		distinct[text] = true
+		if !had[text] {
 			t.Fatalf("a reader saw %s\nand the source had %v", text, had)
 		}
 	}
@@ -100,7 +101,8 @@ func TestSchemaChangeWaitsForAReaderWithoutHoldingUpOthers(t *testing.T) {
 	p.copy.expect("SET lock_timeout = '5s'; TABLE t", "1")
 	must(t, reader.Close(t.Context()))
 	must(t, <-done)
-	if p.same("TABLE t"); strings.Contains(p.told, "loading") {
+	p.same("TABLE t")
+	if strings.Contains(p.told, "loading") {
 		t.Fatal(p.told)
 	}
 }

@@ -68,7 +68,8 @@ func (s *Sink) userType(ctx context.Context, oid uint32, modifier int32, past ma
 		WHERE nspname = $1 AND typname = $2`, name.Schema, name.Table).Scan(&has, &stored)
 	switch missing := errors.Is(err, pgx.ErrNoRows); {
 	case missing && kind == "e":
-		if err = ensureSchema(ctx, s.pool, name.Schema); err == nil {
+		err = ensureSchema(ctx, s.pool, name.Schema)
+		if err == nil {
 			err = run(ctx, s.pool, "CREATE TYPE "+quoted(name)+" AS ENUM ()")
 		}
 	case missing || err == nil && has != kind:

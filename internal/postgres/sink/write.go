@@ -49,7 +49,8 @@ func (s *Sink) Write(ctx context.Context, to *replicate.Generation, b *change.Ba
 		return err
 	}
 	defer conn.Release()
-	if err = load(ctx, conn.Conn(), g, b); err == nil {
+	err = load(ctx, conn.Conn(), g, b)
+	if err == nil {
 		err = copyIn(ctx, conn.Conn(), s.changesOf(g.id), &copyText{batch: b, wants: isChange, versioned: true})
 	}
 	return blame(err)

@@ -64,7 +64,9 @@ func (w *writer) commit() {
 func TestColumnsChangePlaces(t *testing.T) {
 	t.Parallel()
 	w := newWriter(newDatabase(t))
-	a, b, c := schema.Column{ID: 2, Name: "a", Type: textType, NotNull: true}, schema.Column{ID: 3, Name: "b", Type: textType}, schema.Column{ID: 4, Name: "c", Type: textType}
+	a := schema.Column{ID: 2, Name: "a", Type: textType, NotNull: true}
+	b := schema.Column{ID: 3, Name: "b", Type: textType}
+	c := schema.Column{ID: 4, Name: "c", Type: textType}
 	w.live = generationOf("1_1", idColumn, a, b)
 	must(t, w.sink.Create(t.Context(), w.live))
 	must(t, w.write(change.Load, number(1), []byte("a"), []byte("b")))

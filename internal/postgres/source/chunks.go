@@ -68,7 +68,8 @@ func (sn *snapshot) Estimate(ctx context.Context) (int64, error) {
 func (sn *snapshot) Next(ctx context.Context, after replicate.Chunk, rows int) (next replicate.Chunk, last bool, err error) {
 	var c chunk
 	if after != "" {
-		if c, err = sn.parseChunk(after); err != nil {
+		c, err = sn.parseChunk(after)
+		if err != nil {
 			return "", false, err
 		}
 	} else if n := len(sn.live.Leaves); n > 0 {

@@ -189,7 +189,8 @@ func (ds *definitions) surveyed(h change.Handler, c *catalog, refusals map[uint3
 	ds.adoptLineage(c)
 	overtaken := func(oid uint32) bool {
 		xid, ok := ds.announced[oid]
-		if ok = ok && !c.snapshot.Sees(xid); ok && ds.tables[oid] != nil && ds.tables[oid].Unsure {
+		ok = ok && !c.snapshot.Sees(xid)
+		if ok && ds.tables[oid] != nil && ds.tables[oid].Unsure {
 			whole = false
 		}
 		return ok
@@ -282,7 +283,8 @@ func (ds *definitions) define(h change.Handler, d *description, by sight) error 
 		delete(ds.rewrites, l.OID)
 	}
 	var err error
-	if k.note, err = json.Marshal(k); err != nil {
+	k.note, err = json.Marshal(k)
+	if err != nil {
 		return fmt.Errorf("cannot record %s: %w", d.name(), err)
 	}
 	pending := k.problem == "" && !d.published()

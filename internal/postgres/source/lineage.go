@@ -32,7 +32,8 @@ const revivedPrefix = "r"
 
 func readLineage(ctx context.Context, q querier) (l lineage, err error) {
 	var text []byte
-	if err = q.QueryRow(ctx, lineageSQL).Scan(&text); err == nil {
+	err = q.QueryRow(ctx, lineageSQL).Scan(&text)
+	if err == nil {
 		err = json.Unmarshal(text, &l)
 	}
 	return l, err

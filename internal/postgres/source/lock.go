@@ -24,7 +24,8 @@ func (s *Source) lockKey() int64 {
 // Lock implements replicate.Source. The lock is held by the session that streams, so that the
 // server frees it together with the slot when a process stops answering.
 func (s *Source) Lock(ctx context.Context) (err error) {
-	if s.walsender, err = s.Address.Replication(ctx); err != nil {
+	s.walsender, err = s.Address.Replication(ctx)
+	if err != nil {
 		return refused(err)
 	}
 	_, err = s.walsender.Exec(ctx, fmt.Sprintf("SET lock_timeout = %d; SELECT pg_advisory_lock(%d); SET lock_timeout = 0", lockPatience.Milliseconds(), s.lockKey())).ReadAll()

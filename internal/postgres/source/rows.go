@@ -96,7 +96,9 @@ func (st *stream) handleRow(kind byte, message *fields, h change.Handler) error 
 		}
 		return h.Row("", nil)
 	}
-	st.row.kind, st.row.message, st.row.relation = kind, *message, r
+	st.row.kind = kind
+	st.row.message = *message
+	st.row.relation = r
 	return h.Row(k.id, &st.row)
 }
 
@@ -135,7 +137,9 @@ func (d *rowDecoder) tuple(into []cell) []cell {
 func (d *rowDecoder) Decode(t *schema.Table) ([]change.Row, error) {
 	r := d.relation
 	if r.table != t {
-		r.table, r.keys, r.places = t, t.KeyIndexes(), make([]int, len(t.Columns))
+		r.table = t
+		r.keys = t.KeyIndexes()
+		r.places = make([]int, len(t.Columns))
 		for i, c := range t.Columns {
 			r.places[i] = slices.Index(r.ids, c.ID)
 		}
@@ -144,7 +148,8 @@ func (d *rowDecoder) Decode(t *schema.Table) ([]change.Row, error) {
 	d.old, d.new = d.old[:0], d.new[:0]
 	tag := d.message.byte()
 	if tag != 'N' {
-		if d.old = d.tuple(d.old); d.kind == 'U' {
+		d.old = d.tuple(d.old)
+		if d.kind == 'U' {
 			d.message.byte()
 		}
 	}
@@ -198,7 +203,8 @@ func (d *rowDecoder) parse(row *change.Row, op change.Op, cells []cell) error {
 			row.Unlogged = append(row.Unlogged, i)
 		case !missing && cells[at].kind == 't':
 			var err error
-			if value, err = d.parser.Parse(&t.Columns[i].Type, cells[at].text); err != nil {
+			value, err = d.parser.Parse(&t.Columns[i].Type, cells[at].text)
+			if err != nil {
 				return badValue(t, i, cells[at].text, err)
 			}
 		}

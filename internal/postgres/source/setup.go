@@ -82,7 +82,8 @@ func (s *Source) installation(ctx context.Context, q querier) (installation, err
 	}
 	// A newer format may have other parts. Any event trigger shows that a superuser has installed it.
 	var format int
-	if _, _ = fmt.Sscanf(comment, setupComment, &format); triggers > 0 && format > setupFormat { // 0 if it is not ours
+	_, _ = fmt.Sscanf(comment, setupComment, &format)
+	if triggers > 0 && format > setupFormat { // 0 if it is not ours
 		return in, replicate.Fatalf("the schema instep_stream has format %d, and this instep knows up to %d\n  nothing was changed; use a newer instep", format, setupFormat)
 	}
 	in.whole = in.whole && triggers == 3
@@ -106,13 +107,15 @@ func (s *Source) inSetupTurn(ctx context.Context, do func(pgx.Tx) error) error {
 // install sets up the event triggers if they are missing and the role may.
 func (s *Source) install(ctx context.Context) (in installation, notice string, err error) {
 	err = s.inSetupTurn(ctx, func(tx pgx.Tx) (err error) {
-		if in, err = s.installation(ctx, tx); err == nil && in.whole && in.owned && !in.swaps {
+		in, err = s.installation(ctx, tx)
+		if err == nil && in.whole && in.owned && !in.swaps {
 			_, err = tx.Exec(ctx, swapSQL())
 		}
 		if err != nil || in.whole {
 			return err
 		}
-		if _, err = tx.Exec(ctx, setupSQL()); err == nil {
+		_, err = tx.Exec(ctx, setupSQL())
+		if err == nil {
 			notice = "installed the event triggers, in the schema instep_stream"
 			in, err = s.installation(ctx, tx)
 		}
@@ -203,7 +206,8 @@ func (s *Source) Detach(ctx context.Context) (done []string, err error) {
 		if err != nil || !unused {
 			return err
 		}
-		if _, err = tx.Exec(ctx, uninstall); err == nil {
+		_, err = tx.Exec(ctx, uninstall)
+		if err == nil {
 			done = append(done, "dropped the event triggers and the schema instep_stream")
 		}
 		return err

@@ -85,12 +85,14 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (_ replica
 	if err != nil {
 		return nil, start, err
 	}
-	if start.Tables, err = s.Tables(ctx); err != nil {
+	start.Tables, err = s.Tables(ctx)
+	if err != nil {
 		return nil, start, err
 	}
 	var stored history
 	if resume.Position != nil {
-		if stored, err = s.checkHistory(ctx, now, resume.Position); err != nil {
+		stored, err = s.checkHistory(ctx, now, resume.Position)
+		if err != nil {
 			return nil, start, err
 		}
 		if err := checkColumns(resume.Tables, start.Tables); err != nil {
@@ -110,18 +112,21 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (_ replica
 	if notice != "" {
 		resume.Tell(notice)
 	}
-	if now.Publications, err = s.ensurePublications(ctx, in); err != nil {
+	now.Publications, err = s.ensurePublications(ctx, in)
+	if err != nil {
 		return nil, start, err
 	}
 	from := change.Position{}
 	if resume.Position != nil {
-		if start.Gap = s.gap(now, stored, resume.Position); start.Gap == "" {
+		start.Gap = s.gap(now, stored, resume.Position)
+		if start.Gap == "" {
 			from, now.Last = *resume.Position, stored.Last
 		}
 	}
 	fresh := from.Order == 0
 	if fresh {
-		if from, err = s.createSlot(ctx, resume.Tell); err != nil {
+		from, err = s.createSlot(ctx, resume.Tell)
+		if err != nil {
 			return nil, start, err
 		}
 		now.confirmed = from.Order
@@ -134,7 +139,8 @@ func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (_ replica
 	if err != nil {
 		return nil, start, err
 	}
-	if s.stream, err = s.openStream(ctx, now, from, definitions); err != nil {
+	s.stream, err = s.openStream(ctx, now, from, definitions)
+	if err != nil {
 		return nil, start, err
 	}
 	if err := s.stream.replay(ctx, now.confirmed); err != nil {

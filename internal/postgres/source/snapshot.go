@@ -75,7 +75,9 @@ func (sn *snapshot) begin(ctx context.Context) error {
 		return replicate.ErrBusy // we have locked another table
 	}
 	sn.taken = c.taken
-	sn.visibility, sn.live, sn.filter = c.snapshot, c.tables[0], "true"
+	sn.visibility = c.snapshot
+	sn.live = c.tables[0]
+	sn.filter = "true"
 	if !sn.live.published() || slices.ContainsFunc(sn.live.Publications, func(m membership) bool { return m.Filter == "" }) {
 		return nil
 	}
@@ -179,8 +181,10 @@ func (sn *snapshot) read(ctx context.Context, where string, params [][]byte, sta
 func (sn *snapshot) parse(parser *postgres.Parser, texts [][]byte, values []schema.Value) (err error) {
 	parser.Reset()
 	for i := range values {
-		if values[i] = nil; texts[i] != nil {
-			if values[i], err = parser.Parse(&sn.table.Columns[i].Type, texts[i]); err != nil {
+		values[i] = nil
+		if texts[i] != nil {
+			values[i], err = parser.Parse(&sn.table.Columns[i].Type, texts[i])
+			if err != nil {
 				return badValue(sn.table, i, texts[i], err)
 			}
 		}

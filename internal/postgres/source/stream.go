@@ -126,7 +126,8 @@ func (st *stream) Release(p change.Position) {
 func (st *stream) fill(ctx context.Context, wake <-chan struct{}) error {
 	for len(st.block) == 0 {
 		var err error
-		if st.block, err = st.wire.take(); err != nil {
+		st.block, err = st.wire.take()
+		if err != nil {
 			return fmt.Errorf("the stream from %s ended: %w", st.source.Address, err)
 		} else if st.block != nil {
 			break
@@ -154,7 +155,8 @@ func (st *stream) peek() (kind byte, message fields, err error) {
 	case 'd':
 		const header = 1 + 3*8
 		message = fields{data: body}
-		if kind = message.byte(); kind == 'w' {
+		kind = message.byte()
+		if kind == 'w' {
 			message.take(header - 1)
 			kind = message.byte()
 		}
@@ -219,7 +221,8 @@ func (st *stream) Next(ctx context.Context, wake <-chan struct{}, h change.Handl
 	}
 	for len(st.block) > 0 {
 		kind, message, err := st.peek()
-		if st.skip(); err == nil {
+		st.skip()
+		if err == nil {
 			err = st.handle(kind, &message, h)
 		}
 		if err != nil {

@@ -86,7 +86,8 @@ func (v *surveyor) round() error {
 	refusals, unfinished := map[uint32]string{}, false
 	if s.ownPublication() {
 		var changed bool
-		if changed, unfinished, err = v.publish(c, listed, refusals); err == nil && changed {
+		changed, unfinished, err = v.publish(c, listed, refusals)
+		if err == nil && changed {
 			c, err = s.survey(v.ctx)
 		}
 	}
@@ -114,7 +115,8 @@ func (v *surveyor) round() error {
 
 func (v *surveyor) send(c *catalog, refusals map[uint32]string) error {
 	text := c.text + fmt.Sprint(refusals)
-	if v.due = v.due || text != v.sent; !v.due {
+	v.due = v.due || text != v.sent
+	if !v.due {
 		return nil
 	}
 	survey := &pendingSurvey{rand.Text(), c, refusals}
@@ -125,7 +127,8 @@ func (v *surveyor) send(c *catalog, refusals map[uint32]string) error {
 	}
 	v.overdue = !free
 	v.mu.Unlock()
-	if v.due = false; !free {
+	v.due = false
+	if !free {
 		return nil
 	}
 	v.sent = text
@@ -138,7 +141,8 @@ func (v *surveyor) publish(c *catalog, listed []uint32, refusals map[uint32]stri
 	s := v.source
 	fit, actions := map[uint32]bool{}, map[uint32]publicationAction{}
 	for _, d := range c.tables {
-		if fit[d.OID] = d.Unfit == ""; fit[d.OID] && !slices.ContainsFunc(d.Publications, func(m membership) bool { return m.Listed }) {
+		fit[d.OID] = d.Unfit == ""
+		if fit[d.OID] && !slices.ContainsFunc(d.Publications, func(m membership) bool { return m.Listed }) {
 			actions[d.OID] = addTable
 		}
 	}

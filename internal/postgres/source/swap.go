@@ -49,7 +49,9 @@ func (ds *definitions) endSwap(h change.Handler, xid uint64, whole bool) error {
 	if sw == nil {
 		return nil
 	}
-	ds.swap, ds.lineage[sw.Retired], ds.announced[sw.Retired] = nil, sw.succession, xid
+	ds.swap = nil
+	ds.lineage[sw.Retired] = sw.succession
+	ds.announced[sw.Retired] = xid
 	old, by := ds.tables[sw.Retired], sight{watch: sw.news.Watch, xid: xid}
 	if !whole || old == nil || sw.heir == nil {
 		if err := ds.drop(h, sw.Retired); err != nil || sw.heir == nil {
@@ -59,7 +61,9 @@ func (ds *definitions) endSwap(h change.Handler, xid uint64, whole bool) error {
 	}
 	// The swap has kept the rows and the publications' settings, in other files and entries.
 	moved := *old
-	moved.OID, moved.Leaves, moved.Publications = sw.Heir, sw.heir.Leaves, slices.Clone(old.Publications)
+	moved.OID = sw.Heir
+	moved.Leaves = sw.heir.Leaves
+	moved.Publications = slices.Clone(old.Publications)
 	for i, m := range moved.Publications {
 		if at := slices.IndexFunc(sw.heir.Publications, func(now membership) bool { return now.Name == m.Name }); at >= 0 {
 			moved.Publications[i].Entry, moved.Publications[i].Filter = sw.heir.Publications[at].Entry, sw.heir.Publications[at].Filter

@@ -71,7 +71,8 @@ func (w *wire) send(message pgproto3.FrontendMessage) error {
 	}
 	w.writing.Lock()
 	defer w.writing.Unlock()
-	if err = w.conn.SetWriteDeadline(time.Now().Add(silence)); err == nil {
+	err = w.conn.SetWriteDeadline(time.Now().Add(silence))
+	if err == nil {
 		_, err = w.conn.Write(data)
 	}
 	return err
@@ -111,7 +112,8 @@ func (w *wire) receive(ctx context.Context) {
 			w.put(b, follows, nil)
 			follows = true
 		}
-		if buffer = buffer[whole:]; errors.Is(err, io.EOF) {
+		buffer = buffer[whole:]
+		if errors.Is(err, io.EOF) {
 			err = errors.New("the server closed the connection")
 		}
 		if err != nil {

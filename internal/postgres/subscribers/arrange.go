@@ -157,10 +157,12 @@ func (o *Orderer) route(ctx context.Context, n *Node, s *Share) error {
 			}
 		}
 	}
-	if s.Signal = link.Name; link.slony != nil {
+	s.Signal = link.Name
+	if link.slony != nil {
 		return nil
 	}
-	if s.Outlets = outlets; outlets == nil {
+	s.Outlets = outlets
+	if outlets == nil {
 		s.Outlets = link.Publications
 	}
 	if link.From.fed() && !slices.ContainsFunc(o.order.Shares, func(up Share) bool { return up.Server == link.From.Name && up.Signal != "" && !link.From.Slony() }) {

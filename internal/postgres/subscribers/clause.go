@@ -72,7 +72,8 @@ func (o *Orderer) clause(ctx context.Context, t *table, c *pg.AlterTableCmd) err
 		return nil
 	}
 	it, err := o.send(ctx, class, t, c)
-	if it.tolerable = c.Def.GetReplicaIdentityStmt().GetIdentityType() == "f"; c.Subtype == pg.AlterTableType_AT_ReplicaIdentity {
+	it.tolerable = c.Def.GetReplicaIdentityStmt().GetIdentityType() == "f"
+	if c.Subtype == pg.AlterTableType_AT_ReplicaIdentity {
 		t.Full, t.rekeyed = it.tolerable, t.rekeyed || !it.tolerable
 	}
 	return err
@@ -91,7 +92,8 @@ func (o *Orderer) send(ctx context.Context, class class, t *table, c *pg.AlterTa
 			break
 		}
 		var met bool
-		if met, err = o.meets(ctx, n, needs); met {
+		met, err = o.meets(ctx, n, needs)
+		if met {
 			it.on[n] = piece{clause: c}
 		}
 	}

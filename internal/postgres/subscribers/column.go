@@ -43,7 +43,8 @@ func (o *Orderer) probe(ctx context.Context, definition *pg.ColumnDef) (p probed
 	if err != nil {
 		return p, err
 	}
-	if p.known = postgres.ExecAll(ctx, o.stage, sql, "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3") == nil; p.known {
+	p.known = postgres.ExecAll(ctx, o.stage, sql, "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3") == nil
+	if p.known {
 		err = o.stage.QueryRow(ctx, `SELECT atttypid, atttypmod, CASE WHEN atthasmissing THEN array_to_string(attmissingval, '') END,
 			  relfilenode <> c.oid AND (atthasdef OR attidentity <> ''), typtype = 'd',
 			  coalesce(NOT starts_with(typdefaultbin::text, '{CONST'), false)
@@ -173,7 +174,8 @@ func constraining(c *pg.Constraint) *pg.AlterTableCmd {
 func (o *Orderer) keepForeignKeys(ctx context.Context, n *Node, tree *pg.Node) (err error) {
 	syntax.DropForeignKeys(tree, func(name *pg.RangeVar) bool {
 		parent, failure := o.find(ctx, name)
-		if err = cmp.Or(err, failure); parent != nil && (parent.replicas[n] == nil || parent.replicas[n].Partial) {
+		err = cmp.Or(err, failure)
+		if parent != nil && (parent.replicas[n] == nil || parent.replicas[n].Partial) {
 			o.note("%s does not get the foreign key to %s, since it does not get all of that table", n.Name, parent.Name)
 			return true
 		}
@@ -200,7 +202,8 @@ func (o *Orderer) addVarying(ctx context.Context, t *table, c *pg.AlterTableCmd,
 	clauses := []*pg.AlterTableCmd{restore}
 	if last != "" {
 		var err error
-		if clauses[0], err = syntax.Clause(last); err != nil {
+		clauses[0], err = syntax.Clause(last)
+		if err != nil {
 			return err
 		}
 	}
@@ -226,7 +229,8 @@ func (o *Orderer) addVarying(ctx context.Context, t *table, c *pg.AlterTableCmd,
 	}
 	if identity != nil {
 		sql, err := o.current.Alter(&pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_AddIdentity, Name: added.Name, Def: &pg.Node{Node: &pg.Node_Constraint{Constraint: identity}}})
-		if o.sendSQL(t, added.Name, sql); err != nil {
+		o.sendSQL(t, added.Name, sql)
+		if err != nil {
 			return err
 		}
 	}

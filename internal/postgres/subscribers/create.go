@@ -26,7 +26,8 @@ func (o *Orderer) createTable(ctx context.Context, st syntax.Statement) error {
 	var parent *table
 	if create := st.Node.GetCreateStmt(); create.GetPartbound() != nil {
 		var err error
-		if parent, err = o.find(ctx, create.InhRelations[0].GetRangeVar()); err != nil {
+		parent, err = o.find(ctx, create.InhRelations[0].GetRangeVar())
+		if err != nil {
 			return err
 		}
 	}
@@ -62,7 +63,8 @@ func (o *Orderer) createTable(ctx context.Context, st syntax.Statement) error {
 		o.writes = append(o.writes, o.place)
 	}
 	it := o.add(before, t)
-	if it.models, err = o.modelsOf(ctx, st); err != nil {
+	it.models, err = o.modelsOf(ctx, st)
+	if err != nil {
 		return err
 	}
 	if parent != nil {
@@ -141,7 +143,8 @@ func (o *Orderer) sendTable(ctx context.Context, it *item, t *table, st syntax.S
 // of the script, or because they list every other table of its schema and instep keeps them so.
 func (o *Orderer) destined(ctx context.Context, n *Node, t, parent *table, unasked map[string]bool) (ways []carriage, err error) {
 	if parent != nil && !parent.fresh {
-		if ways, err = carriages(ctx, n.Pool, parent.Name); err != nil {
+		ways, err = carriages(ctx, n.Pool, parent.Name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -177,7 +180,8 @@ func (o *Orderer) destined(ctx context.Context, n *Node, t, parent *table, unask
 func (o *Orderer) publishedByScript(tables ...*table) (publications []string, alters bool) {
 	for _, st := range o.script.Statements {
 		alter := st.Node.GetAlterPublicationStmt()
-		if alters = alters || alter != nil; alter == nil || alter.Action == pg.AlterPublicationAction_AP_DropObjects {
+		alters = alters || alter != nil
+		if alter == nil || alter.Action == pg.AlterPublicationAction_AP_DropObjects {
 			continue
 		}
 		for _, added := range alter.Pubobjects {

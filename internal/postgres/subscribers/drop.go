@@ -87,7 +87,8 @@ func (o *Orderer) dropTables(ctx context.Context, objects []*pg.Node, write func
 	it.models = parents
 	for n, objects := range shares {
 		sql, err := write(objects)
-		if it.on[n] = (piece{sql: sql}); err != nil {
+		it.on[n] = (piece{sql: sql})
+		if err != nil {
 			return err
 		}
 	}

@@ -92,7 +92,8 @@ func (o *Orderer) needsOf(ctx context.Context, tree proto.Message, named ...obje
 		var t *table
 		if what.kind == aRelation {
 			var err error
-			if t, err = o.find(ctx, what.name); err != nil {
+			t, err = o.find(ctx, what.name)
+			if err != nil {
 				return n, err
 			}
 		}
@@ -102,7 +103,8 @@ func (o *Orderer) needsOf(ctx context.Context, tree proto.Message, named ...obje
 			n.objects = append(n.objects, what)
 		}
 	}
-	if n.columns = syntax.Columns(tree); o.current.Node.GetCommentStmt().GetObjtype() == pg.ObjectType_OBJECT_COLUMN {
+	n.columns = syntax.Columns(tree)
+	if o.current.Node.GetCommentStmt().GetObjtype() == pg.ObjectType_OBJECT_COLUMN {
 		n.columns = append(n.columns, syntax.RelationOf(o.current.Node.GetCommentStmt().Object.GetList().GetItems()).Relname)
 	}
 	return n, nil
@@ -137,7 +139,8 @@ func (o *Orderer) has(ctx context.Context, n *Node, what object) (has bool, err 
 	}
 	names := []string{syntax.Written(what.name)}
 	if what.name.Schemaname == "" && (what.kind == aRelation || what.kind == aType) {
-		if names, err = postgres.Texts(ctx, o.stage, "SELECT format('%I.%I', unnest(current_schemas(false)), $1::text)", what.name.Relname); err != nil {
+		names, err = postgres.Texts(ctx, o.stage, "SELECT format('%I.%I', unnest(current_schemas(false)), $1::text)", what.name.Relname)
+		if err != nil {
 			return false, err
 		}
 	}

@@ -141,7 +141,11 @@ func NewOrderer(fleet *Fleet, stage postgres.Querier, script Script) *Orderer {
 
 func (o *Orderer) reset() {
 	o.order = &Order{ID: strings.ToLower(rand.Text()[:12]), Rewritten: map[int]string{}}
-	o.place, o.items, o.resends, o.writes, o.adopt = -1, nil, nil, nil, map[*Link]*Adoption{}
+	o.place = -1
+	o.items = nil
+	o.resends = nil
+	o.writes = nil
+	o.adopt = map[*Link]*Adoption{}
 	o.joining, o.doomed = nil, nil
 	for _, t := range slices.AppendSeq(slices.Clone(o.named), maps.Values(o.tables)) {
 		t.fresh, t.rekeyed = false, false
@@ -150,7 +154,10 @@ func (o *Orderer) reset() {
 
 // Add takes the transaction's next statement, before the stage has had it. It returns notes for the user.
 func (o *Orderer) Add(ctx context.Context, st syntax.Statement) ([]string, error) {
-	o.place, o.current, o.clauses, o.notes = o.place+1, st, nil, nil
+	o.place = o.place + 1
+	o.current = st
+	o.clauses = nil
+	o.notes = nil
 	known := len(o.items)
 	if err := o.classify(ctx, st); err != nil {
 		return nil, err

@@ -27,7 +27,8 @@ func (o *Orderer) parentOf(ctx context.Context, t *table) (parent *table, divert
 	if err != nil || len(names) == 0 {
 		return nil, false, postgres.Explained(err)
 	}
-	if parent, err = o.load(ctx, names[0]); err != nil {
+	parent, err = o.load(ctx, names[0])
+	if err != nil {
 		return nil, false, err
 	}
 	diverts, err = o.hasDefault(ctx, parent, t)

@@ -16,12 +16,14 @@ import (
 func (n *Node) RebuildObstacle(ctx context.Context, tables []uint32) (string, error) {
 	var known []string
 	for _, l := range n.In {
-		if known = append(known, l.Name); l.slony != nil {
+		known = append(known, l.Name)
+		if l.slony != nil {
 			continue
 		}
 		writes, err := postgres.Holds(ctx, n.Pool, "EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = ("+subscriptionSQL+") AND srrelid = ANY ($2))", l.Name, tables)
 		if err == nil && writes {
-			if _, err = l.outlet(ctx, l.Publications); err == nil {
+			_, err = l.outlet(ctx, l.Publications)
+			if err == nil {
 				err = l.checkRefresh(ctx)
 			}
 		}
@@ -117,7 +119,8 @@ func (n *Node) Enlist(ctx context.Context, twins []Twin) error {
 		if decoys == nil {
 			continue
 		}
-		if err = postgres.ExecAll(ctx, l.From.Pool, strings.Join(create, "; ")); err == nil {
+		err = postgres.ExecAll(ctx, l.From.Pool, strings.Join(create, "; "))
+		if err == nil {
 			err = l.register(ctx, l.Publications, decoys...)
 		}
 		if err != nil {

@@ -101,7 +101,8 @@ func (l *Link) slonyBarrier(ctx context.Context) (func() (bool, string, error), 
 	defer tx.Rollback(ctx) //nolint:errcheck // only after another error
 	var event int64
 	// The lock stops replication, so it must not outlast a frozen instep.
-	if err = postgres.ExecAll(ctx, tx, "SET LOCAL idle_in_transaction_session_timeout = '5s'; LOCK TABLE "+cluster+".sl_event_lock"); err == nil {
+	err = postgres.ExecAll(ctx, tx, "SET LOCAL idle_in_transaction_session_timeout = '5s'; LOCK TABLE "+cluster+".sl_event_lock")
+	if err == nil {
 		err = tx.QueryRow(ctx, "SELECT "+cluster+".createEvent(nspname, 'SYNC', NULL) FROM pg_namespace WHERE oid = $1::text::regnamespace", cluster).Scan(&event)
 	}
 	if err == nil {

@@ -143,11 +143,13 @@ func (o *Orderer) find(ctx context.Context, relation *pg.RangeVar) (*table, erro
 
 // load returns the table that had a name when the script began.
 func (o *Orderer) load(ctx context.Context, name schema.Name) (t *table, err error) {
-	if t = o.tables[name]; t != nil {
+	t = o.tables[name]
+	if t != nil {
 		return t, nil
 	}
 	t = &table{Name: name, replicas: map[*Node]*replica{}}
-	if t.shape, err = readShape(ctx, o.fleet.Source.Pool, name); err != nil {
+	t.shape, err = readShape(ctx, o.fleet.Source.Pool, name)
+	if err != nil {
 		return nil, err
 	}
 	if err := o.loadSlony(ctx, t); err != nil {
@@ -163,7 +165,8 @@ func (o *Orderer) load(ctx context.Context, name schema.Name) (t *table, err err
 		}
 		return ways, err
 	}, func(l *Link, r *replica) (has bool, err error) {
-		if r.shape, err = readShape(ctx, l.To.Pool, name); err != nil {
+		r.shape, err = readShape(ctx, l.To.Pool, name)
+		if err != nil {
 			return false, err
 		}
 		states, err := postgres.Texts(ctx, l.To.Pool, kinSQL+` SELECT srsubstate::text FROM pg_subscription_rel JOIN pg_subscription s ON s.oid = srsubid
@@ -199,7 +202,8 @@ func (o *Orderer) trace(t *table, published func(*Node) ([]carriage, error), rec
 	for _, n := range o.fleet.nodes() {
 		upstream := &replica{}
 		if n.fed() {
-			if upstream = t.replicas[n]; upstream == nil {
+			upstream = t.replicas[n]
+			if upstream == nil {
 				continue
 			}
 		}
@@ -241,7 +245,8 @@ func combine(upstream carriage, ways []carriage, publications []string) carriage
 }
 
 func (o *Orderer) loadSlony(ctx context.Context, t *table) (err error) {
-	if t.slony, err = o.fleet.slonyTables(ctx, t.Name); err != nil {
+	t.slony, err = o.fleet.slonyTables(ctx, t.Name)
+	if err != nil {
 		return err
 	}
 	source := o.fleet.Source
@@ -259,7 +264,8 @@ func (o *Orderer) loadSlony(ctx context.Context, t *table) (err error) {
 				continue
 			}
 			r := &replica{link: source.Out[i]}
-			if r.shape, err = readShape(ctx, r.link.To.Pool, t.Name); err != nil {
+			r.shape, err = readShape(ctx, r.link.To.Pool, t.Name)
+			if err != nil {
 				return err
 			}
 			t.replicas[r.link.To] = r

@@ -21,7 +21,9 @@ type Patience struct {
 // await polls until done, for as long as the progress keeps changing.
 func (p Patience) await(ctx context.Context, what string, poll func() (done bool, progress string, err error)) error {
 	defer p.Waiting("")
-	began, moved, last := time.Now(), time.Now(), ""
+	began := time.Now()
+	moved := time.Now()
+	last := ""
 	for pause := pollEvery / 4; ; pause = min(2*pause, max(pollEvery, time.Since(began)/50), time.Second) {
 		done, progress, err := poll()
 		if done || err != nil {

@@ -46,7 +46,8 @@ var useCache = sync.OnceFunc(func() {
 // privateCache refuses a folder that another user can write to, since it holds machine code.
 func privateCache() (dir string, ok bool) {
 	caches, err := os.UserCacheDir()
-	if dir = filepath.Join(caches, "instep", "grammar"); err != nil || os.MkdirAll(dir, 0o700) != nil {
+	dir = filepath.Join(caches, "instep", "grammar")
+	if err != nil || os.MkdirAll(dir, 0o700) != nil {
 		return "", false
 	}
 	for _, folder := range []string{caches, filepath.Dir(dir), dir} {
@@ -79,7 +80,11 @@ func loadGrammar(ctx context.Context, dir string) error {
 	}
 	root, err := runtime.InstantiateModule(ctx, grammar, wazero.NewModuleConfig().WithName("").WithSysNanotime().WithStartFunctions("_initialize"))
 	if err == nil {
-		libraryOnce.Do(func() { libraryRuntime, libraryGrammar, libraryRoot = runtime, grammar, root })
+		libraryOnce.Do(func() {
+			libraryRuntime = runtime
+			libraryGrammar = grammar
+			libraryRoot = root
+		})
 	}
 	return err
 }

@@ -61,7 +61,9 @@ func Parse(text string) ([]Statement, error) {
 		return nil, fmt.Errorf("1: %w", err)
 	}
 	var statements []Statement
-	tokens, line, counted := scan.Tokens, 1, int32(0)
+	tokens := scan.Tokens
+	line := 1
+	counted := int32(0)
 	for _, raw := range tree.Stmts {
 		end := raw.StmtLocation + raw.StmtLen
 		if raw.StmtLen == 0 {
@@ -89,7 +91,8 @@ func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (show
 	for i, t := range tokens {
 		stop := t.End
 		if stop <= t.Start { // the scanner gives no end for U&'' and U&""
-			if stop = end; i+1 < len(tokens) {
+			stop = end
+			if i+1 < len(tokens) {
 				stop = tokens[i+1].Start
 			}
 		}
@@ -105,7 +108,8 @@ func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (show
 		if i > 0 && t.Start > tokens[i-1].End {
 			line.WriteByte(' ')
 		}
-		if line.WriteString(visible); t.KeywordKind != pg.KeywordKind_NO_KEYWORD {
+		line.WriteString(visible)
+		if t.KeywordKind != pg.KeywordKind_NO_KEYWORD {
 			word = lower
 		}
 		words.WriteString(word + "\x00")

@@ -69,9 +69,14 @@ func evolveWidening(s *subject) {
 		{arrayOf(int32Type), arrayOf(int64Type), array("-1", null), array("5000000000")},
 	}
 	// Each type is there twice: with stored values, and with a fill.
-	t, narrow, wide, fill := table("t", 1, column("id", int32Type)), row{}, row{}, fills{}
+	t := table("t", 1, column("id", int32Type))
+	narrow := row{}
+	wide := row{}
+	fill := fills{}
 	for i, w := range widenings {
-		t, narrow, wide = added(t, column(numbered("stored", i), w.from)), append(narrow, w.narrow), append(wide, w.wide)
+		t = added(t, column(numbered("stored", i), w.from))
+		narrow = append(narrow, w.narrow)
+		wide = append(wide, w.wide)
 	}
 	g := s.create(t, joined("1", narrow))
 	for i, w := range widenings {
@@ -129,7 +134,9 @@ func evolveAgainFromOlderVersion(s *subject) {
 	second := at(first, added(retyped(first.Table, 2, int64Type), column("more", textType)))
 	third := at(first, added(dropped(second.Table, 3), column("note", int32Type)))
 	fourth := at(first, renamed(renamed(third.Table, 2, "more"), 4, "n"))
-	early, middle, late := s.next(change.Insert, "2", "2", "b"), s.next(change.Insert, "3", "5000000000", "c", "x"), s.next(change.Insert, "4", "4", "y", "44")
+	early := s.next(change.Insert, "2", "2", "b")
+	middle := s.next(change.Insert, "3", "5000000000", "c", "x")
+	late := s.next(change.Insert, "4", "4", "y", "44")
 	evolve := func() {
 		s.must(s.tryEvolve(first, second, fills{4: "fill"}))
 		s.write(second, middle)

@@ -106,7 +106,8 @@ func (h *history) changeRows() {
 			fresh = append(fresh, h.value(c.Type))
 		}
 		if i := slices.IndexFunc(h.rows, func(r row) bool { return r[0] == fresh[0] }); i >= 0 && h.random.IntN(3) == 0 {
-			if op, fresh = change.Delete, h.rows[i]; keyed {
+			op, fresh = change.Delete, h.rows[i]
+			if keyed {
 				fresh = fresh[:1]
 			}
 			h.rows = slices.Delete(h.rows, i, i+1)
@@ -141,7 +142,8 @@ func (h *history) changeTable() {
 	case n == 1 && c.Type.Kind == schema.Int:
 		t = retyped(t, c.ID, schema.Type{Kind: schema.Int, Size: min(64, 2*c.Type.Size)})
 	case n == 2 || namesake == 0:
-		if t = renamed(t, c.ID, name); namesake >= 0 {
+		t = renamed(t, c.ID, name)
+		if namesake >= 0 {
 			t = renamed(t, t.Columns[namesake].ID, c.Name)
 		}
 	default:

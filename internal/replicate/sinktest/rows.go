@@ -27,7 +27,8 @@ func highestVersionWins(s *subject) {
 				key := strconv.Itoa(keys)
 				for write, step := range order {
 					e := event{ops[step], versions[step], row{key, strconv.Itoa(step)}}
-					if e.version.Order += uint64(keys) * 100; e.op == change.Delete {
+					e.version.Order += uint64(keys) * 100
+					if e.op == change.Delete {
 						e.row = row{key}
 					}
 					if together {
@@ -84,7 +85,9 @@ func concurrentWrites(s *subject) {
 }
 
 func bagKeepsDuplicates(s *subject) {
-	twin, blank, empty := row{"1", "twin"}, row{null, null}, row{"0", ""}
+	twin := row{"1", "twin"}
+	blank := row{null, null}
+	empty := row{"0", ""}
 	g := s.create(table("bag", 0, column("n", int32Type), column("note", textType)), twin, twin, blank, blank, empty)
 	s.shows(g, twin, twin, blank, blank, empty)
 
@@ -93,7 +96,8 @@ func bagKeepsDuplicates(s *subject) {
 	for range 2 {
 		s.write(g, deletes...)
 		s.write(g, inserts...)
-		if s.expect(g, twin, twin, twin, blank, empty); s.traits.Atomic {
+		s.expect(g, twin, twin, twin, blank, empty)
+		if s.traits.Atomic {
 			break
 		}
 	}

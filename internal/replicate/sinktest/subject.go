@@ -143,7 +143,8 @@ func (s *subject) tryEvolve(from, to generation, fill fills) error {
 	}
 	err := s.sink.Evolve(s.Context(), from, to, encoded)
 	t := s.standing[to.Table.ID]
-	if t.Live = to; err != nil {
+	t.Live = to
+	if err != nil {
 		t.Live, t.Current = nil, false
 	}
 	s.standing[t.ID] = t

@@ -28,7 +28,8 @@ func column(name string, t schema.Type) schema.Column { return schema.Column{Nam
 func table(name string, keys int, columns ...schema.Column) *schema.Table {
 	t := &schema.Table{ID: schema.TableID("id of " + name), Name: schema.Name{Schema: "public", Table: name}}
 	for i, c := range columns {
-		if t = added(t, c); i < keys {
+		t = added(t, c)
+		if i < keys {
 			t.Key, t.Columns[i].NotNull = append(t.Key, t.LastID), true
 		}
 	}

@@ -75,7 +75,9 @@ func valuesRoundTrip(s *subject) {
 
 func fillsRoundTrip(s *subject) {
 	g := s.create(table("t", 1, column("id", int32Type)), row{"1"})
-	t, fill, want := g.Table, fills{}, row{"1"}
+	t := g.Table
+	fill := fills{}
+	want := row{"1"}
 	for _, sample := range samples() {
 		values := sample.values
 		if sample.t.Array && sample.t.Kind != schema.Text {
