@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
@@ -39,15 +38,10 @@ const (
 type fields map[string]string
 
 type storedRun struct {
-	Format     int            `json:"format"`
-	Schema     string         `json:"schema"`
-	Tables     []string       `json:"tables"`
-	Statements int            `json:"statements"`
-	Status     migrate.Status `json:"status"`
-	Holder     string         `json:"holder"`
-	Failure    string         `json:"failure,omitempty"`
-	Marks      migrate.Marks  `json:"marks,omitempty"`
-	Ended      time.Time      `json:"ended,omitzero"`
+	Format int            `json:"format"`
+	Schema string         `json:"schema"`
+	Status migrate.Status `json:"status"`
+	migrate.About
 }
 
 type storedPosition struct {
@@ -112,10 +106,10 @@ func (f fields) run(id string) (*migrate.Run, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("run %s in %s is damaged: %w", id, journalTable, err)
 	}
-	run := &migrate.Run{
-		ID: id, Schema: stored.Schema, Tables: stored.Tables, Statements: stored.Statements, Status: stored.Status, Holder: stored.Holder, Failure: stored.Failure, Marks: stored.Marks, Ended: stored.Ended,
-		Position: migrate.Position{Done: position.Done, Digest: position.Digest, Changed: position.Changed}, Controls: f.controls(), Progress: progress,
-	}
+	run := stored.Run(id, stored.Schema, stored.Status)
+	run.Position = migrate.Position{Done: position.Done, Digest: position.Digest, Changed: position.Changed}
+	run.Controls = f.controls()
+	run.Progress = progress
 	if f[inFlightField] != "" {
 		run.InFlight = []byte(f[inFlightField])
 	}
@@ -186,7 +180,7 @@ func (d *Database) Store(ctx context.Context, run *migrate.Run) error {
 		byID[run.Replaces] = forgotten()
 	}
 	byID[run.ID] = fields{
-		runField:      encode(storedRun{journalFormat, run.Schema, run.Tables, run.Statements, run.Status, run.Holder, run.Failure, run.Marks, run.Ended}),
+		runField:      encode(storedRun{journalFormat, run.Schema, run.Status, run.About()}),
 		positionField: encode(storedPosition{run.Done, run.Digest, run.Changed}), inFlightField: string(run.InFlight), progressField: encode(run.Progress),
 	}
 	controls := controlFields(run.ControlsOver(earlier))

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
@@ -66,13 +65,8 @@ func (j *journal) guarded(ctx context.Context, q mysql.Querier, sql string) erro
 
 // about is the part of a run that no SQL statement needs to look into.
 type about struct {
-	Schema     string        `json:"schema"`
-	Tables     []string      `json:"tables"`
-	Statements int           `json:"statements"`
-	Holder     string        `json:"holder"`
-	Failure    string        `json:"failure,omitempty"`
-	Marks      migrate.Marks `json:"marks,omitempty"`
-	Ended      time.Time     `json:"ended,omitzero"`
+	Schema string `json:"schema"`
+	migrate.About
 }
 
 // open reports whether the server has a journal, and refuses one that a newer instep wrote.
@@ -139,24 +133,24 @@ func (j *journal) read(ctx context.Context, condition string) ([]*migrate.Run, e
 	}
 	runs := make([]*migrate.Run, len(rows))
 	for i, row := range rows {
-		run := &migrate.Run{
-			ID: row.Text(0), Status: migrate.Status(row.Text(1)), Controls: controlsAt(row, 8), Alive: !row.IsNull(12),
-			Position: migrate.Position{Done: int(row.Int(3)), Digest: row.Text(4), Changed: row.Bool(5), Session: bytesAt(row, 6), InFlight: bytesAt(row, 7)},
-		}
 		var a about
-		if err := errors.Join(json.Unmarshal(bytesAt(row, 2), &a), json.Unmarshal(bytesAt(row, 11), &run.Progress)); err != nil {
-			return nil, fmt.Errorf("run %s in instep.apply_runs is damaged: %w", run.ID, err)
+		if err := json.Unmarshal(bytesAt(row, 2), &a); err != nil {
+			return nil, damaged(row.Text(0), err)
 		}
-		run.Schema = a.Schema
-		run.Tables = a.Tables
-		run.Statements = a.Statements
-		run.Holder = a.Holder
-		run.Failure = a.Failure
-		run.Marks = a.Marks
-		run.Ended = a.Ended
+		run := a.Run(row.Text(0), a.Schema, migrate.Status(row.Text(1)))
+		run.Position = migrate.Position{Done: int(row.Int(3)), Digest: row.Text(4), Changed: row.Bool(5), Session: bytesAt(row, 6), InFlight: bytesAt(row, 7)}
+		run.Controls = controlsAt(row, 8)
+		run.Alive = !row.IsNull(12)
+		if err := json.Unmarshal(bytesAt(row, 11), &run.Progress); err != nil {
+			return nil, damaged(run.ID, err)
+		}
 		runs[i] = run
 	}
 	return runs, nil
+}
+
+func damaged(id string, err error) error {
+	return fmt.Errorf("run %s in instep.apply_runs is damaged: %w", id, err)
 }
 
 func controlsAt(row mysql.Row, i int) migrate.Controls {
@@ -203,7 +197,7 @@ func (j *journal) Store(ctx context.Context, run *migrate.Run) error {
 
 func storeSQL(run *migrate.Run, controls migrate.Controls) string {
 	id := syntax.Literal(run.ID)
-	a := about{run.Schema, run.Tables, run.Statements, run.Holder, run.Failure, run.Marks, run.Ended}
+	a := about{run.Schema, run.About()}
 	values := fmt.Sprintf("status = '%s', about = %s, done = %d, digest = %s, changed = %t, session = %s, in_flight = %s, %s",
 		run.Status, blob(encode(a)), run.Done, syntax.Literal(run.Digest), run.Changed, blob(run.Session), blob(run.InFlight), controlsSQL(controls))
 	sql := "INSERT INTO instep.apply_runs SET id = " + id + ", " + values + " ON DUPLICATE KEY UPDATE " + values + "; "

@@ -13,13 +13,13 @@ import (
 
 // reportBlockers tells the user whenever a session of the run has waited a while for a lock, until stop is called.
 func (s *Server) reportBlockers(ctx context.Context, job *migrate.Job) (stop func()) {
-	const blockersSQL = `SELECT DISTINCT 'pid ' || unnest(pg_blocking_pids(pid)) FROM pg_locks
-		WHERE NOT granted AND waitstart < clock_timestamp() - interval '4 s' AND pid IN (SELECT l.pid ` + holdersSQL + `) ORDER BY 1`
+	blockersSQL := `SELECT DISTINCT 'pid ' || unnest(pg_blocking_pids(pid)) FROM pg_locks
+		WHERE NOT granted AND waitstart < clock_timestamp() - interval '4 s' AND pid IN (SELECT l.pid ` + s.claim.work.FromHoldersSQL() + `) ORDER BY 1`
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		for told := ""; wait.Sleep(ctx, time.Second) == nil; {
-			blockers, _ := postgres.Texts(ctx, s.pool, blockersSQL, s.claim.work) // the work finds out for itself
+			blockers, _ := postgres.Texts(ctx, s.pool, blockersSQL) // the work finds out for itself
 			now := strings.Join(blockers, ", ")
 			if now != "" && now != told {
 				job.Tell("waiting for a lock, because of " + now)

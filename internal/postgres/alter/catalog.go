@@ -2,7 +2,7 @@ package alter
 
 import (
 	"context"
-	"embed"
+	_ "embed"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -10,13 +10,16 @@ import (
 	"instep/internal/postgres"
 )
 
-//go:embed sql
-var files embed.FS
-
-func sqlFile(name string) string {
-	text, _ := files.ReadFile("sql/" + name + ".sql") // embedded
-	return string(text)
-}
+var (
+	//go:embed sql/definition.sql
+	definitionSQL string
+	//go:embed sql/narrow.sql
+	narrowSQL string
+	//go:embed sql/privileges.sql
+	privilegesSQL string
+	//go:embed sql/tree.sql
+	treeSQL string
+)
 
 // relation is a row of tree.sql.
 type relation struct {
@@ -71,7 +74,7 @@ func qualified(ctx context.Context, q postgres.Querier, read func() error) error
 
 func readTree(ctx context.Context, q postgres.Querier, oid uint32, prefix string) (tree []relation, err error) {
 	err = qualified(ctx, q, func() error {
-		rows, _ := q.Query(ctx, sqlFile("tree"), oid, prefix) // CollectRows has the error
+		rows, _ := q.Query(ctx, treeSQL, oid, prefix) // CollectRows has the error
 		tree, err = pgx.CollectRows(rows, pgx.RowToStructByPos[relation])
 		return err
 	})
@@ -83,7 +86,7 @@ func readTree(ctx context.Context, q postgres.Querier, oid uint32, prefix string
 func readItems(ctx context.Context, q postgres.Querier, tree []relation, prefix *string) (items []item, err error) {
 	err = qualified(ctx, q, func() error {
 		for i, r := range tree {
-			rows, _ := q.Query(ctx, sqlFile("definition"), r.OID, prefix, i > 0) // CollectRows has the error
+			rows, _ := q.Query(ctx, definitionSQL, r.OID, prefix, i > 0) // CollectRows has the error
 			own, err := pgx.CollectRows(rows, pgx.RowToStructByPos[item])
 			if err != nil {
 				return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"slices"
 	"time"
 
@@ -18,8 +17,8 @@ import (
 )
 
 const (
-	// claimPatience lets the session of a process that has just been killed come to its end.
-	claimPatience = time.Second
+	// claimPatience lets the session of a process that has just been killed come to its end, also on a busy server.
+	claimPatience = 3 * time.Second
 	// claimSilence is how long the server keeps the claim of a process that it no longer hears from.
 	claimSilence = 30 * time.Second
 )
@@ -30,7 +29,7 @@ var errClaimLost = errors.New("the connection that held this apply's claim was l
 // that works for it shares one more lock, so that others can wait for all its statements to end.
 type claim struct {
 	lease     lease
-	run, work int64
+	run, work postgres.AdvisoryLock
 	ctx       context.Context
 	stop      context.CancelCauseFunc
 }
@@ -66,18 +65,9 @@ func (p holderPool) Exec(ctx context.Context, sql string, args ...any) (pgconn.C
 	return p.Pool.Exec(ctx, p.claim.guardSQL()+"; "+sql, args...)
 }
 
-func lockKey(kind, name string) int64 {
-	h := fnv.New64a()
-	fmt.Fprint(h, "instep ", kind, " ", name)
-	return int64(h.Sum64() >> 1)
+func lockKey(kind, name string) postgres.AdvisoryLock {
+	return postgres.NamedLock("instep " + kind + " " + name)
 }
-
-// holderSQL names who holds the advisory lock $1 in this database.
-const holderSQL = `SELECT concat(coalesce(nullif(a.application_name, ''), 'a process'), ' (Postgres pid ', l.pid, ')') ` + holdersSQL
-
-const holdersSQL = `FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
-	WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 1 AND (l.classid::int8 << 32 | l.objid::int8) = $1
-	  AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 
 // Claim implements migrate.Database.
 func (s *Server) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
@@ -96,8 +86,8 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (cont
 		if i == 0 {
 			key, what = c.run, "this apply"
 		}
-		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock($1)", key); postgres.Code(err) == postgres.LockNotAvailable {
-			holders, _ := postgres.Texts(ctx, s.pool, holderSQL, key) // it may have just ended
+		if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock($1)", int64(key)); postgres.Code(err) == postgres.LockNotAvailable {
+			holders, _ := postgres.Texts(ctx, s.pool, key.HoldersSQL()) // it may have just ended
 			return ctx, fmt.Errorf("%s is being run by %s\n  %w", what, append(holders, "another process")[0], migrate.ErrClaimed)
 		} else if err != nil {
 			return ctx, err
@@ -111,9 +101,9 @@ func (s *Server) Claim(ctx context.Context, runID string, tables []string) (cont
 // would hold a snapshot, for which an index build waits in turn. An idle one is instep's own, left
 // by a process that is frozen or cut off, and is ended so that it can do nothing more.
 func (s *Server) awaitWork(ctx context.Context) error {
-	const workers = `SELECT CASE WHEN starts_with(a.state, 'idle') AND pg_has_role(a.usesysid, 'usage') THEN pg_terminate_backend(l.pid)::text ELSE 'busy' END ` + holdersSQL
+	workers := `SELECT CASE WHEN starts_with(a.state, 'idle') AND pg_has_role(a.usesysid, 'usage') THEN pg_terminate_backend(l.pid)::text ELSE 'busy' END ` + s.claim.work.FromHoldersSQL()
 	for {
-		if left, err := postgres.Texts(ctx, s.pool, workers, s.claim.work); err != nil || len(left) == 0 {
+		if left, err := postgres.Texts(ctx, s.pool, workers); err != nil || len(left) == 0 {
 			return err
 		}
 		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {

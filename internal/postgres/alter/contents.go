@@ -91,7 +91,7 @@ func (p *planner) remark(ctx context.Context, live []relation, before contents, 
 		}
 		var notes []string
 		err := qualified(ctx, p, func() (err error) {
-			notes, err = postgres.Texts(ctx, p, sqlFile("narrow"), live[0].OID, was.Name, now.OID)
+			notes, err = postgres.Texts(ctx, p, narrowSQL, live[0].OID, was.Name, now.OID)
 			return err
 		})
 		if err != nil {

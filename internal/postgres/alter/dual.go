@@ -23,7 +23,7 @@ const firstDualLimit = 4 * time.Second
 type dualPhase struct {
 	server *Server
 	shadow string
-	key    int64
+	key    postgres.AdvisoryLock
 
 	lease *lease // nil outside the phase
 	began time.Time
@@ -100,7 +100,7 @@ func (d *dualPhase) checkNoWriters(ctx context.Context) error {
 		return nil
 	}
 	// The lease comes first: once it has gone, nobody takes the shadow's lock for a write.
-	writers, err := postgres.Texts(ctx, d.server.pool, holderSQL+" AND l.mode = 'ExclusiveLock'", d.key)
+	writers, err := postgres.Texts(ctx, d.server.pool, d.key.HoldersSQL()+" AND l.mode = 'ExclusiveLock'")
 	if err == nil && len(writers) == 0 {
 		writers, err = postgres.Texts(ctx, d.server.pool, `SELECT coalesce('pid ' || pid, 'a prepared transaction') FROM pg_locks
 			WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, d.shadow)

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -28,19 +27,14 @@ const (
 
 // entry is a run as it is stored.
 type entry struct {
-	Format     int             `json:"format"`
-	ID         string          `json:"id"`
-	Tables     []string        `json:"tables"`
-	Statements int             `json:"statements"`
-	Status     migrate.Status  `json:"status"`
-	Holder     string          `json:"holder"`
-	Failure    string          `json:"failure,omitempty"`
-	Marks      migrate.Marks   `json:"marks,omitempty"`
-	Done       int             `json:"done"`
-	Digest     string          `json:"digest,omitempty"`
-	Changed    bool            `json:"changed,omitempty"`
-	InFlight   json.RawMessage `json:"in_flight,omitempty"`
-	Ended      time.Time       `json:"ended,omitzero"`
+	Format int            `json:"format"`
+	ID     string         `json:"id"`
+	Status migrate.Status `json:"status"`
+	migrate.About
+	Done     int             `json:"done"`
+	Digest   string          `json:"digest,omitempty"`
+	Changed  bool            `json:"changed,omitempty"`
+	InFlight json.RawMessage `json:"in_flight,omitempty"`
 }
 
 func shortID(id string) string { return id[:min(len(id), 40)] }
@@ -104,10 +98,10 @@ func amend(ctx context.Context, q postgres.Querier, id string, change func(*entr
 }
 
 func (s *Server) runOf(ctx context.Context, q postgres.Querier, e *entry) (*migrate.Run, error) {
-	run := &migrate.Run{ID: e.ID, Schema: s.database, Tables: e.Tables, Statements: e.Statements, Status: e.Status, Holder: e.Holder, Failure: e.Failure, Marks: e.Marks, Ended: e.Ended,
-		Position: migrate.Position{Done: e.Done, Digest: e.Digest, Changed: e.Changed, InFlight: e.InFlight}}
-	err := q.QueryRow(ctx, `SELECT EXISTS (`+holderSQL+`), coalesce((SELECT progress FROM instep.apply_progress WHERE id = $2), '{}')`,
-		lockKey("run", e.ID), e.ID).Scan(&run.Alive, &run.Progress)
+	run := e.Run(e.ID, s.database, e.Status)
+	run.Position = migrate.Position{Done: e.Done, Digest: e.Digest, Changed: e.Changed, InFlight: e.InFlight}
+	err := q.QueryRow(ctx, `SELECT EXISTS (`+lockKey("run", e.ID).HoldersSQL()+`), coalesce((SELECT progress FROM instep.apply_progress WHERE id = $1), '{}')`,
+		e.ID).Scan(&run.Alive, &run.Progress)
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +166,8 @@ func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
 		if err := ensureDomain(ctx, tx, entryName(run.ID)); err != nil {
 			return err
 		}
-		return (&entry{journalFormat, run.ID, run.Tables, run.Statements, run.Status, run.Holder, run.Failure, run.Marks, run.Done, run.Digest, run.Changed, run.InFlight, run.Ended}).write(ctx, tx)
+		e := entry{ID: run.ID, Status: run.Status, About: run.About(), Done: run.Done, Digest: run.Digest, Changed: run.Changed, InFlight: run.InFlight}
+		return e.write(ctx, tx)
 	})
 }
 
@@ -180,7 +175,10 @@ func (s *Server) Store(ctx context.Context, run *migrate.Run) error {
 func (s *Server) inJournal(ctx context.Context, write func(pgx.Tx) error) error {
 	err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		var ready bool
-		if err := postgres.ExecAll(ctx, tx, localSilenceLimit, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('journal'))"); err != nil {
+		if err := postgres.ExecAll(ctx, tx, localSilenceLimit); err != nil {
+			return err
+		}
+		if err := postgres.Serialize(ctx, tx, "journal"); err != nil {
 			return err
 		}
 		if err := s.claim.check(ctx, tx); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"instep/internal/postgres"
 	"instep/internal/wait"
 )
 
@@ -15,6 +16,8 @@ const (
 	// frozenAfter is how long the server lets a transaction of ours keep its locks without a word from us.
 	frozenAfter = 5 * time.Second
 	pingEvery   = 500 * time.Millisecond
+	// unlockPatience keeps a silent server from holding up the end of a command.
+	unlockPatience = 2 * time.Second
 )
 
 // silenceLimit is SQL after which the server ends the session, if it hears nothing from us for so long
@@ -29,34 +32,44 @@ var localSilenceLimit = fmt.Sprintf("SET LOCAL idle_in_transaction_session_timeo
 // lease is a session whose advisory locks last only while this process keeps talking to the server.
 // It is given an idle_session_timeout, so they end with a kill, a freeze or a silent network alike.
 type lease struct {
-	conn    *pgx.Conn
-	stop    context.CancelFunc
-	pinging sync.WaitGroup
+	conn *pgx.Conn
+	stop func(deadline context.Context) // ends the pings, and waits for the last
 }
 
 // keep talks to the server from now on, and calls lost if the session ends.
 func (l *lease) keep(ctx context.Context, lost func()) {
-	ctx, l.stop = context.WithCancel(ctx)
-	l.pinging.Go(func() {
+	// The driver gives up a connection whose ping is cut short, and close could then not unlock.
+	pingCtx, cutPing := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, stopPinging := context.WithCancel(ctx)
+	var pinging sync.WaitGroup
+	pinging.Go(func() {
 		for wait.Sleep(ctx, pingEvery) == nil {
-			if l.conn.Ping(ctx) != nil {
+			if l.conn.Ping(pingCtx) != nil {
 				lost()
 				return
 			}
 		}
 	})
+	l.stop = func(deadline context.Context) {
+		stopPinging()
+		context.AfterFunc(deadline, cutPing)
+		pinging.Wait()
+	}
 }
 
 // holdsSQL is the condition that the session has an advisory lock.
-func (l *lease) holdsSQL(key int64) string {
-	return fmt.Sprintf(`EXISTS (SELECT FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND granted AND pid = %d AND objsubid = 1 AND (classid::int8 << 32 | objid::int8) = %d)`,
-		l.conn.PgConn().PID(), key)
+func (l *lease) holdsSQL(lock postgres.AdvisoryLock) string {
+	return lock.HeldBySQL(l.conn.PgConn().PID())
 }
 
+// close returns once the locks are free, if the server answers. Merely closing the connection would
+// leave them held until the server's process has exited.
 func (l *lease) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), unlockPatience)
+	defer cancel()
 	if l.stop != nil {
-		l.stop()
+		l.stop(ctx)
 	}
-	l.pinging.Wait()
+	_, _ = l.conn.Exec(ctx, "SELECT pg_catalog.pg_advisory_unlock_all()") // the end of the session frees them too
 	closeConn(l.conn)
 }

@@ -127,11 +127,11 @@ func (h *shadow) replace(ctx context.Context, a *attempt) error {
 	}
 	var inherit []string
 	for _, r := range h.Tree {
-		inherit = append(inherit, read(sqlFile("privileges"), r.OID, r.live(), h.Gone)...)
+		inherit = append(inherit, read(privilegesSQL, r.OID, r.live(), h.Gone)...)
 	}
 	for _, identity := range identities {
 		oid, name, _ := strings.Cut(identity, " ")
-		inherit = slices.Concat(inherit, read(sqlFile("privileges"), oid, name, h.Gone),
+		inherit = slices.Concat(inherit, read(privilegesSQL, oid, name, h.Gone),
 			read("SELECT format('SELECT setval(%L, last_value, is_called) FROM %s', $2::text, $1::text::oid::regclass)", oid, name))
 	}
 	if err != nil {

@@ -58,7 +58,7 @@ func (s *Sink) stateError(err error) error {
 // install makes the copy's own schema, if that is missing.
 func (s *Sink) install(ctx context.Context) error {
 	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext($1))", s.schema); err != nil {
+		if err := postgres.Serialize(ctx, tx, s.schema); err != nil {
 			return err
 		}
 		if exists, err := s.exists(ctx, tx); exists || err != nil {

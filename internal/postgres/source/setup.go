@@ -2,7 +2,7 @@ package source
 
 import (
 	"context"
-	"embed"
+	_ "embed"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,21 +21,24 @@ const (
 	setupComment = "instep format %d: announces schema changes to the copies of this database"
 )
 
-//go:embed sql
-var files embed.FS
-
-func sqlFile(name string) string {
-	text, _ := files.ReadFile("sql/" + name + ".sql") // embedded
-	return string(text)
-}
-
-var describeSQL, watchSQL, publishSQL = sqlFile("describe"), sqlFile("watch"), sqlFile("publish")
+var (
+	//go:embed sql/describe.sql
+	describeSQL string
+	//go:embed sql/watch.sql
+	watchSQL string
+	//go:embed sql/publish.sql
+	publishSQL string
+	//go:embed sql/setup.sql
+	setupTemplate string
+	//go:embed sql/swap.sql
+	swapTemplate string
+)
 
 // setupSQL installs the event triggers, in place of any that are there.
-func setupSQL() string { return script(sqlFile("setup") + sqlFile("swap")) }
+func setupSQL() string { return script(setupTemplate + swapTemplate) }
 
 // swapSQL adds the function swap to a set-up that lacks it.
-func swapSQL() string { return script(sqlFile("swap")) }
+func swapSQL() string { return script(swapTemplate) }
 
 func script(source string) string {
 	var printing, text strings.Builder
@@ -97,7 +100,7 @@ func (s *Source) installation(ctx context.Context, q querier) (installation, err
 // inSetupTurn runs a transaction that no other instep's set-up runs beside.
 func (s *Source) inSetupTurn(ctx context.Context, do func(pgx.Tx) error) error {
 	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('instep'), hashtext('setup'))"); err != nil {
+		if err := postgres.Serialize(ctx, tx, "setup"); err != nil {
 			return err
 		}
 		return do(tx)
