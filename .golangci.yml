@@ -28,6 +28,12 @@ linters:
         - (*os.File).Close
         - (net.Conn).Close
         - os.RemoveAll
+    gocritic:
+      enabled-checks: [initClause, ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/scripts/lint/rules.go
     depguard:
       rules:
         cores-hold-no-sql:
