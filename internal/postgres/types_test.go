@@ -46,7 +46,7 @@ func TestTypeOf(t *testing.T) {
 	} {
 		for _, array := range []bool{false, true} {
 			if array {
-				test.native = test.native + "[]"
+				test.native += "[]"
 				test.value = "{}"
 				test.want.Array = true
 			}

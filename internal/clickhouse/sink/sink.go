@@ -94,9 +94,6 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 // Close implements replicate.Sink.
 func (s *Sink) Close() { s.db.Close() }
 
-// Traits implements replicate.Sink.
-func (s *Sink) Traits() replicate.Traits { return replicate.Traits{History: s.Log, NoNullArrays: true} }
-
 // passing are the codes of errors that concern the server or the moment, and not the table.
 var passing = []proto.Error{
 	proto.ErrTimeoutExceeded, proto.ErrQuotaExpired, proto.ErrTooManySimultaneousQueries, proto.ErrSocketTimeout, proto.ErrNetworkError,

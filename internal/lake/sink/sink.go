@@ -109,11 +109,6 @@ func (s *Sink) all() []*lake.Writer {
 	return slices.AppendSeq(slices.Collect(maps.Values(s.tables)), maps.Values(s.hidden))
 }
 
-// Traits implements replicate.Sink.
-func (s *Sink) Traits() replicate.Traits {
-	return replicate.Traits{Atomic: true, Versioned: true, CommitEvery: s.CommitEvery}
-}
-
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok

@@ -22,11 +22,12 @@ const (
 type throttle struct {
 	on          atomic.Bool
 	behindSince atomic.Pointer[time.Time] // nil while replay has caught up
+	stop        func()
 }
 
-func startThrottle(ctx context.Context, job *migrate.Job, shadow Shadow) (t *throttle, stop func()) {
+func startThrottle(ctx context.Context, job *migrate.Job, shadow Shadow) *throttle {
 	ctx, cancel := context.WithCancel(ctx)
-	t = &throttle{}
+	t := &throttle{}
 	measure := func() {
 		reason := "paused by instep pause"
 		if !job.Controls().Paused {
@@ -48,10 +49,11 @@ func startThrottle(ctx context.Context, job *migrate.Job, shadow Shadow) (t *thr
 			measure()
 		}
 	})
-	return t, func() {
+	t.stop = func() {
 		cancel()
 		poller.Wait()
 	}
+	return t
 }
 
 func (t *throttle) active() bool { return t.on.Load() }

@@ -22,12 +22,19 @@ type chunk struct {
 	done   bool
 }
 
-// walk does some work on every key range of the table, several ranges at a time.
-type walk struct {
-	*rebuilder
-	threads int
-	quiet   bool // its progress is not reported
-	work    func(context.Context, Session, Range) (rows int64, err error)
+// worker is one of a walk's connections, with what it does to each chunk.
+type worker struct {
+	chunker Chunker
+	work    func(context.Context, Range) (rows int64, err error)
+}
+
+// Walk does some work on every key range of the table, several ranges at a time.
+type Walk struct {
+	Threads int
+	Quiet   bool // its progress is not reported
+
+	phases  *Phases
+	connect func(context.Context) (worker, error)
 
 	cutting sync.Mutex // held while the next chunk's end is looked up
 
@@ -38,8 +45,13 @@ type walk struct {
 	landed   Checkpoint
 }
 
-func (r *rebuilder) newWalk(from Checkpoint, threads int, work func(context.Context, Session, Range) (int64, error)) *walk {
-	w := &walk{rebuilder: r, threads: threads, work: work, landed: from}
+// NewWalk returns a walk that begins after a checkpoint. Each thread has its own connection.
+func NewWalk[S Chunker](p *Phases, from Checkpoint, open func(context.Context) (S, error), work func(context.Context, S, Range) (rows int64, err error)) *Walk {
+	w := &Walk{Threads: p.job.Options.Threads, phases: p, landed: from}
+	w.connect = func(ctx context.Context) (worker, error) {
+		session, err := open(ctx)
+		return worker{session, func(ctx context.Context, r Range) (int64, error) { return work(ctx, session, r) }}, err
+	}
 	w.size = w.clamp(firstChunkRows)
 	if from.Through != "" {
 		w.last = &chunk{Range: Range{Through: from.Through}, landed: make(chan struct{})}
@@ -48,37 +60,37 @@ func (r *rebuilder) newWalk(from Checkpoint, threads int, work func(context.Cont
 	return w
 }
 
-func (w *walk) clamp(rows int) int {
-	if limit := w.job.Options.MaxChunkRows; limit > 0 {
+func (w *Walk) clamp(rows int) int {
+	if limit := w.phases.job.Options.MaxChunkRows; limit > 0 {
 		rows = min(rows, limit)
 	}
-	return max(1, min(rows, w.traits.MaxChunkRows))
+	return max(1, min(rows, w.phases.size.MaxChunkRows))
 }
 
-func (w *walk) run(ctx context.Context) error {
+func (w *Walk) run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for range w.threads {
-		group.Go(func() error { return w.worker(ctx) })
+	for range w.Threads {
+		group.Go(func() error { return w.thread(ctx) })
 	}
 	return group.Wait()
 }
 
-func (w *walk) worker(ctx context.Context) error {
-	s, err := w.shadow.Session(ctx)
+func (w *Walk) thread(ctx context.Context) error {
+	worker, err := w.connect(ctx)
 	if err != nil {
 		return err
 	}
-	defer s.Close()
+	defer worker.chunker.Close()
 	for {
-		if err := w.throttle.wait(ctx); err != nil {
+		if err := w.phases.throttle.wait(ctx); err != nil {
 			return err
 		}
-		c, size, err := w.next(ctx, s)
+		c, size, err := w.next(ctx, worker.chunker)
 		if err != nil || c == nil {
 			return err
 		}
 		began := time.Now()
-		rows, err := w.work(ctx, s, c.Range)
+		rows, err := worker.work(ctx, c.Range)
 		if err != nil {
 			return err
 		}
@@ -87,7 +99,7 @@ func (w *walk) worker(ctx context.Context) error {
 }
 
 // next starts a chunk of about size rows, or returns nil when the last has started.
-func (w *walk) next(ctx context.Context, s Session) (c *chunk, size int, err error) {
+func (w *Walk) next(ctx context.Context, s Chunker) (c *chunk, size int, err error) {
 	w.cutting.Lock()
 	defer w.cutting.Unlock()
 	w.mu.Lock()
@@ -110,7 +122,7 @@ func (w *walk) next(ctx context.Context, s Session) (c *chunk, size int, err err
 	return c, size, nil
 }
 
-func (w *walk) finish(c *chunk, rows int64, size int, took time.Duration) {
+func (w *Walk) finish(c *chunk, rows int64, size int, took time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// Growth is capped because one quick chunk may only mean that its pages were cached.
@@ -122,23 +134,24 @@ func (w *walk) finish(c *chunk, rows int64, size int, took time.Duration) {
 		w.landed = Checkpoint{Through: first.Through, Copied: first.Through == "", Rows: w.landed.Rows + first.rows}
 		close(first.landed)
 	}
-	total := w.traits.Rows
+	total := w.phases.size.Rows
 	if w.landed.Copied {
 		total = w.landed.Rows
 	}
-	if !w.quiet {
-		w.job.Advance(w.landed.Rows, total)
+	if !w.Quiet {
+		w.phases.job.Advance(w.landed.Rows, total)
 	}
 }
 
-func (w *walk) checkpoint() Checkpoint {
+func (w *Walk) checkpoint() Checkpoint {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.landed
 }
 
-// settle is a settler. Later chunks go on meanwhile.
-func (w *walk) settle(ctx context.Context) (Range, bool, error) {
+// AwaitStarted waits for the chunks in flight, and returns the range that is then done, if any is.
+// Later chunks go on meanwhile.
+func (w *Walk) AwaitStarted(ctx context.Context) (Range, bool, error) {
 	w.mu.Lock()
 	last := w.last
 	w.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"instep/internal/migrate"
-	"instep/internal/migrate/rebuild"
+	"instep/internal/migrate/rebuild/keyreplay"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
 	"instep/internal/wait"
@@ -44,7 +44,7 @@ const bridging = "(@instep_bridging <=> UTC_TIMESTAMP(6))"
 
 var events = []string{"DELETE", "UPDATE", "INSERT"} // in this order no prefix of them lets a stale row refuse a write
 
-func (c *crew) swapOverBridge(ctx context.Context, drain func(rebuild.Session) error) error {
+func (c *crew) swapOverBridge(ctx context.Context, drain func(keyreplay.Session) error) error {
 	if err := c.each(ctx, (*shadow).layPiers); err != nil {
 		return err
 	}
@@ -104,10 +104,10 @@ func (c *crew) tryToDismantle(ctx context.Context) {
 	}
 }
 
-// stale keeps an error's text and makes it a rebuild.ErrStale too.
+// stale keeps an error's text and makes it a keyreplay.ErrStale too.
 type stale struct{ error }
 
-func (s stale) Unwrap() []error { return []error{s.error, rebuild.ErrStale} }
+func (s stale) Unwrap() []error { return []error{s.error, keyreplay.ErrStale} }
 
 // layPiers makes triggers that only name the shadow. Without them, a statement that had given way
 // to LOCK TABLES would meet the real ones unprepared, and fail with error 1146.

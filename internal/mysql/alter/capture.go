@@ -17,7 +17,7 @@ import (
 
 // capture learns which rows of a table have changed, from the binary log or from triggers.
 type capture interface {
-	// collect takes what has been committed so far, as rebuild.Session.Collect does.
+	// collect takes what has been committed so far, as keyreplay.Session.Collect does.
 	collect(ctx context.Context, s *session, thorough bool) (_ *dirt, more bool, err error)
 	// confirm fails if something has happened that it cannot follow. It is called under the swap's locks too.
 	confirm(ctx context.Context) error

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"instep/internal/migrate/rebuild"
+	"instep/internal/migrate/rebuild/keyreplay"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
 )
@@ -65,19 +65,26 @@ func (c *binlogCapture) unlogged(ctx context.Context) (int64, error) {
 	return counted - c.rowsRead.Load(), err
 }
 
-// tallier implements rebuild.Counter.
+// tallier implements keyreplay.Log and keyreplay.Counter.
 type tallier struct{ crew *crew }
 
-func (t tallier) Locked(ctx context.Context, work func(rebuild.Session) error) error {
+func (t tallier) Counter() keyreplay.Counter {
+	if t.crew.counter == nil {
+		return nil
+	}
+	return t
+}
+
+func (t tallier) Locked(ctx context.Context, work func(keyreplay.Session) error) error {
 	return t.crew.locked(ctx, func(s sessions) error { return work(s) })
 }
 
-func (t tallier) Tally(ctx context.Context, locked rebuild.Session) (rebuild.Tally, error) {
+func (t tallier) Tally(ctx context.Context, locked keyreplay.Session) (keyreplay.Tally, error) {
 	ss := locked.(sessions)
 	if ss[0].lapsed {
 		return 0, t.crew.tooSlow()
 	}
-	tally := rebuild.Balanced
+	tally := keyreplay.Balanced
 	for _, s := range ss {
 		c, ok := s.capture.(*binlogCapture)
 		if !ok {
@@ -88,9 +95,9 @@ func (t tallier) Tally(ctx context.Context, locked rebuild.Session) (rebuild.Tal
 		case err != nil:
 			return 0, err
 		case c.tallied == nil:
-			tally = rebuild.FirstTally
+			tally = keyreplay.FirstTally
 		case *c.tallied != now:
-			tally = rebuild.Unbalanced
+			tally = keyreplay.Unbalanced
 		}
 		c.tallied = &now
 	}

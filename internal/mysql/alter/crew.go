@@ -10,6 +10,7 @@ import (
 
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
+	"instep/internal/migrate/rebuild/keyreplay"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
 	"instep/internal/wait"
@@ -19,7 +20,7 @@ import (
 var errStartOver = errors.New("start the rebuild over")
 
 // crew is the rebuilds that end in one swap: mostly one, but several for a key and its children.
-// It implements rebuild.Shadow, with their rows as one sequence. See place.
+// It implements keyreplay.Shadow, with their rows as one sequence. See place.
 type crew struct {
 	*Server
 	job     *migrate.Job
@@ -188,7 +189,7 @@ func (c *crew) run(ctx context.Context, from rebuild.Checkpoint) (err error) {
 	}
 	err = c.each(ctx, (*shadow).startCapture)
 	if err == nil {
-		err = rebuild.Run(ctx, c.job, c, from)
+		err = keyreplay.Run(ctx, c.job, c, c.startOfReplay(from))
 	}
 	for _, h := range c.members {
 		if h.capture != nil {
@@ -213,30 +214,36 @@ func (c *crew) trim(ctx context.Context, after rebuild.Key) error {
 	return s.across(ctx, rebuild.Range{After: after}, func(s *session, r rebuild.Range) error { return s.trim(ctx, r) })
 }
 
-// Traits implements rebuild.Shadow.
-func (c *crew) Traits() rebuild.Traits {
-	t := rebuild.Traits{MaxChunkRows: c.members[0].maxChunkRows(), Resumed: c.resumed}
+func (c *crew) startOfReplay(from rebuild.Checkpoint) keyreplay.Start {
+	start := keyreplay.Start{From: from, Resumed: c.resumed}
 	for _, h := range c.members {
-		t.Rows += h.Before.Rows
-		t.MaxChunkRows = min(t.MaxChunkRows, h.maxChunkRows())
-		t.Serial = t.Serial || h.numbered != ""
-		t.MissesUnlogged = t.MissesUnlogged || !h.byTriggers()
+		start.Numbered = start.Numbered || h.numbered != ""
+		if !h.byTriggers() {
+			start.Log = tallier{c}
+		}
 	}
-	if t.MissesUnlogged && c.counter != nil {
-		t.Counter = tallier{c}
-	}
-	return t
+	return start
 }
 
-// Save implements rebuild.Shadow.
+// Size implements keyreplay.Shadow.
+func (c *crew) Size() rebuild.Size {
+	size := rebuild.Size{MaxChunkRows: c.members[0].maxChunkRows()}
+	for _, h := range c.members {
+		size.Rows += h.Before.Rows
+		size.MaxChunkRows = min(size.MaxChunkRows, h.maxChunkRows())
+	}
+	return size
+}
+
+// Save implements keyreplay.Shadow.
 func (c *crew) Save(ctx context.Context, checkpoint rebuild.Checkpoint) error {
 	return c.saveCheckpoint(ctx, c.job.Run.ID, checkpoint)
 }
 
-// BuildIndexes implements rebuild.Shadow.
+// BuildIndexes implements keyreplay.Shadow.
 func (c *crew) BuildIndexes(ctx context.Context) error { return c.each(ctx, (*shadow).buildIndexes) }
 
-// Describe implements rebuild.Shadow.
+// Describe implements keyreplay.Shadow.
 func (c *crew) Describe(ctx context.Context, key rebuild.Key) string {
 	i, key := place(key)
 	if len(c.members) == 1 {

@@ -42,7 +42,7 @@ func (c *crew) closeReplicas() {
 	}
 }
 
-// Pressure implements rebuild.Shadow. What cannot be read counts as too high.
+// Pressure implements keyreplay.Shadow. What cannot be read counts as too high.
 func (c *crew) Pressure(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, pressureTimeout)
 	defer cancel()

@@ -178,7 +178,7 @@ func (s *session) replayRange(ctx context.Context, r rebuild.Range) (rows int64,
 		if err != nil {
 			return 0, nil, err
 		}
-		rows = rows + int64(len(keys))
+		rows += int64(len(keys))
 		parked = append(parked, more...)
 		rest.After = keys[len(keys)-1]
 	}

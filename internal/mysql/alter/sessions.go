@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"instep/internal/migrate/rebuild"
+	"instep/internal/migrate/rebuild/keyreplay"
 	"instep/internal/mysql"
 )
 
@@ -31,11 +32,11 @@ func place(key rebuild.Key) (int, rebuild.Key) {
 	return i, rebuild.Key(own)
 }
 
-// sessions are those of a crew's members, on one connection. They implement rebuild.Session.
+// sessions are those of a crew's members, on one connection. They implement keyreplay.Session.
 type sessions []*session
 
-// Session implements rebuild.Shadow.
-func (c *crew) Session(ctx context.Context) (rebuild.Session, error) { return c.openSessions(ctx) }
+// Session implements keyreplay.Shadow.
+func (c *crew) Session(ctx context.Context) (keyreplay.Session, error) { return c.openSessions(ctx) }
 
 func (c *crew) openSessions(ctx context.Context) (sessions, error) {
 	conn, err := c.db.Conn(ctx)
@@ -162,7 +163,7 @@ func (ss sessions) Recompare(ctx context.Context, keys []rebuild.Key) ([]rebuild
 	})
 }
 
-func (ss sessions) Collect(ctx context.Context, thorough bool) (all rebuild.Changes, err error) {
+func (ss sessions) Collect(ctx context.Context, thorough bool) (all keyreplay.Changes, err error) {
 	if ss[0].lapsed {
 		return all, ss[0].tooSlow()
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"instep/internal/migrate"
-	"instep/internal/migrate/rebuild"
+	"instep/internal/migrate/rebuild/keyreplay"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
 )
@@ -96,8 +96,8 @@ func (s *line) keepDeadline(ctx context.Context) error {
 	return mysql.Run(ctx, s.conn, "UNLOCK TABLES; SET "+mysql.LongTimeouts)
 }
 
-// Swap implements rebuild.Shadow.
-func (c *crew) Swap(ctx context.Context, drain func(rebuild.Session) error) error {
+// Swap implements keyreplay.Shadow.
+func (c *crew) Swap(ctx context.Context, drain func(keyreplay.Session) error) error {
 	for _, check := range []func(*shadow, context.Context) error{(*shadow).checkUnchanged, (*shadow).checkStorage, (*shadow).checkAncestry, (*shadow).checkShadow} {
 		if err := c.each(ctx, check); err != nil {
 			return err
@@ -133,7 +133,7 @@ func (c *crew) tooSlow() error {
 }
 
 // drainThen drains under the swap's locks, and sends the packets.
-func (c *crew) drainThen(ctx context.Context, s sessions, drain func(rebuild.Session) error, packets []string) error {
+func (c *crew) drainThen(ctx context.Context, s sessions, drain func(keyreplay.Session) error, packets []string) error {
 	if err := drain(s); err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func unpack(packed int64, hasDate bool) (m moment) {
 	m.minute = whole >> 6 & 63
 	m.hour = whole >> 12
 	if hasDate {
-		m.hour = m.hour & 31
+		m.hour &= 31
 		m.day = whole >> 17 & 31
 		m.month = whole >> 22 % 13
 		m.year = whole >> 22 / 13

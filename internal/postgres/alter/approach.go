@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"instep/internal/migrate"
-	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
 	"instep/internal/postgres/syntax"
 )
@@ -18,12 +17,12 @@ const mostUnderLock = 5000
 
 var errBacklog = fmt.Errorf("%w, because more than %d rows changed since the last replay, and the writers would have to wait for those", migrate.ErrBlocked, mostUnderLock)
 
-// Swap implements rebuild.Shadow.
+// Swap implements rebuild.LoggedShadow.
 //
 // A session takes its snapshot before it queues for a lock, and would not see rows that were
 // replayed under that lock. So the trigger first begins to write the shadow itself, and the swap
 // waits until every snapshot is later than that.
-func (h *shadow) Swap(ctx context.Context, _ func(rebuild.Session) error) error {
+func (h *shadow) Swap(ctx context.Context) error {
 	if err := h.prepareSubscriptions(ctx); err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func (sc *script) rebuild(ctx context.Context, conn *pgx.Conn, job *migrate.Job,
 		h.Swapped = true
 		err = s.save(ctx, sc.asHolder(), job)
 	case sc.stream != nil && h.Dual: // its trigger has kept it current
-		err = job.Retry(ctx, func() error { return h.Swap(ctx, nil) }, wait.Sleep)
+		err = job.Retry(ctx, func() error { return h.Swap(ctx) }, wait.Sleep)
 	default:
 		err = h.fillAndSwap(ctx)
 	}

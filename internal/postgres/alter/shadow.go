@@ -26,7 +26,7 @@ const (
 	slowReplay = 5 * time.Second
 )
 
-// shadow implements rebuild.Shadow.
+// shadow implements rebuild.LoggedShadow.
 //
 // The log of changed keys is written in the application's own transactions, so it survives anything
 // and needs no second look after a restart. All its keys are replayed in one snapshot, which leaves
@@ -70,10 +70,8 @@ func (h *shadow) trim(ctx context.Context) error {
 	return postgres.ExecAll(ctx, h.conn, "TRUNCATE "+h.shadow())
 }
 
-// Traits implements rebuild.Shadow.
-func (h *shadow) Traits() rebuild.Traits {
-	return rebuild.Traits{Rows: h.Rows, MaxChunkRows: mostChunkRows, LateReplay: true}
-}
+// Size implements rebuild.Shadow.
+func (h *shadow) Size() rebuild.Size { return rebuild.Size{Rows: h.Rows, MaxChunkRows: mostChunkRows} }
 
 // Save implements rebuild.Shadow.
 func (h *shadow) Save(ctx context.Context, c rebuild.Checkpoint) error {
@@ -81,8 +79,8 @@ func (h *shadow) Save(ctx context.Context, c rebuild.Checkpoint) error {
 	return h.state.save(ctx, h.script.asHolder(), h.job)
 }
 
-// Describe implements rebuild.Shadow.
-func (h *shadow) Describe(_ context.Context, key rebuild.Key) string {
+// describe names a row for people.
+func (h *shadow) describe(key rebuild.Key) string {
 	return "(" + h.key("%[1]s") + ")=" + string(key)
 }
 
@@ -172,7 +170,7 @@ func (h *shadow) within(r rebuild.Range) string {
 	return strings.Join(conditions, " AND ")
 }
 
-// Session implements rebuild.Shadow.
+// Session implements rebuild.LoggedShadow.
 func (h *shadow) Session(ctx context.Context) (rebuild.Session, error) {
 	conn, err := h.script.session(ctx, append(h.settings[:len(h.settings):len(h.settings)], "SET max_parallel_workers_per_gather = 0"))
 	return &worker{h, conn}, err
@@ -194,32 +192,32 @@ func (w *worker) Boundary(ctx context.Context, after rebuild.Key, n int) (rebuil
 	return rebuild.Key(append(keys, "")[0]), postgres.Explained(err)
 }
 
-func (w *worker) Copy(ctx context.Context, r rebuild.Range) (int64, []rebuild.Key, error) {
+func (w *worker) Copy(ctx context.Context, r rebuild.Range) (int64, error) {
 	tag, err := w.conn.Exec(ctx, w.insert(w.within(r)))
-	return tag.RowsAffected(), nil, postgres.Explained(err)
+	return tag.RowsAffected(), postgres.Explained(err)
 }
 
-// Collect replays the log itself. In the dual phase that would race with the trigger, and is left to the swap.
+// Replay implements rebuild.Session. In the dual phase that would race with the trigger, and is left to the swap.
 // It is called throughout any wait for the swap, and so is where a long dual phase ends.
-func (w *worker) Collect(ctx context.Context, _ bool) (rebuild.Changes, error) {
+func (w *worker) Replay(ctx context.Context) error {
 	w.dual.endIfLong()
 	if !w.Indexed || w.dual.active() || w.Dual && w.script.stream != nil {
-		return rebuild.Changes{}, nil
+		return nil
 	}
 	if err := w.dual.checkNoWriters(ctx); errors.Is(err, migrate.ErrBlocked) {
-		return rebuild.Changes{}, nil
+		return nil
 	} else if err != nil {
-		return rebuild.Changes{}, err
+		return err
 	}
 	slow := time.AfterFunc(slowReplay, func() {
 		w.job.Tell("replaying the rows that the application has changed; the swap waits until few are left")
 	})
 	defer slow.Stop()
-	return rebuild.Changes{}, pgx.BeginTxFunc(ctx, w.conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error { return w.replay(ctx, tx) })
+	return pgx.BeginTxFunc(ctx, w.conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error { return w.replay(ctx, tx) })
 }
 
 // Compare is exact in one statement: a row may differ only while its key is in the log.
-func (w *worker) Compare(ctx context.Context, r rebuild.Range) (rows int64, _ []rebuild.Key, err error) {
+func (w *worker) Compare(ctx context.Context, r rebuild.Range) (rows int64, err error) {
 	expected, stored := []string{"true"}, []string{"true"}
 	for _, c := range w.Columns {
 		if c.Compare != "" {
@@ -244,16 +242,7 @@ func (w *worker) Compare(ctx context.Context, r rebuild.Range) (rows int64, _ []
 	}
 	if err == nil && differing != nil {
 		err = fmt.Errorf("row %s differs between the table and its shadow, and no logged write explains it\n"+
-			"  something writes to the table with its triggers disabled; stop it and run the same command again", w.Describe(ctx, rebuild.Key(*differing)))
+			"  something writes to the table with its triggers disabled; stop it and run the same command again", w.describe(rebuild.Key(*differing)))
 	}
-	return rows, nil, postgres.Explained(err)
-}
-
-// Replay and Recompare are never given a key, since nothing above returns one.
-func (w *worker) Replay(context.Context, []rebuild.Key, rebuild.Range) ([]rebuild.Key, error) {
-	return nil, errors.ErrUnsupported
-}
-
-func (w *worker) Recompare(context.Context, []rebuild.Key) ([]rebuild.Key, error) {
-	return nil, errors.ErrUnsupported
+	return rows, postgres.Explained(err)
 }

@@ -124,11 +124,6 @@ func (s *Sink) resign() {
 	s.freshSize = 0
 }
 
-// Traits implements replicate.Sink.
-func (s *Sink) Traits() replicate.Traits {
-	return replicate.Traits{Atomic: true, CommitsWrites: true, Recalls: true}
-}
-
 // own names a table in the copy's own schema.
 func (s *Sink) own(table string) string { return postgres.Ident(s.schema, table) }
 

@@ -154,7 +154,7 @@ func (o *Orderer) reset() {
 
 // Add takes the transaction's next statement, before the stage has had it. It returns notes for the user.
 func (o *Orderer) Add(ctx context.Context, st syntax.Statement) ([]string, error) {
-	o.place = o.place + 1
+	o.place++
 	o.current = st
 	o.clauses = nil
 	o.notes = nil

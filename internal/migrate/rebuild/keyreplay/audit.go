@@ -1,4 +1,4 @@
-package rebuild
+package keyreplay
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/rebuild"
 )
 
 // briefComparison is the longest that is repeated without a word.
@@ -20,11 +21,19 @@ var errUnbalanced = errors.New("the server's count of writes does not match its 
 // includes writes that failed or were rolled back. So once a comparison has shown a surplus to be
 // harmless, the count is of no more use, and time decides as it does where there is no count.
 type audit struct {
-	traits  Traits
-	excused bool // a surplus has been followed by a comparison that found nothing
-	held    bool // there has been a hold since the last comparison
+	needed  bool    // a session can hide its writes from the capture
+	counter Counter // may be nil
+	excused bool    // a surplus has been followed by a comparison that found nothing
+	held    bool    // there has been a hold since the last comparison
 	ended   time.Time
 	took    time.Duration
+}
+
+func newAudit(log Log) *audit {
+	if log == nil {
+		return &audit{}
+	}
+	return &audit{needed: true, counter: log.Counter()}
 }
 
 func (a *audit) compared(began time.Time) {
@@ -33,25 +42,25 @@ func (a *audit) compared(began time.Time) {
 	a.held = false
 }
 
-func (a *audit) byCount() bool { return a.traits.Counter != nil && !a.excused }
+func (a *audit) byCount() bool { return a.counter != nil && !a.excused }
 
 // late reports whether another comparison would at least halve the time in which a write is missed.
 // A hold always calls for one, since it is when people are at work on the server.
 func (a *audit) late() bool {
-	return a.traits.MissesUnlogged && !a.byCount() && (a.held || time.Since(a.ended) > a.took)
+	return a.needed && !a.byCount() && (a.held || time.Since(a.ended) > a.took)
 }
 
 // startCount takes the first tally, before the first comparison. If it gets no lock, the swap takes
 // that tally, and the rows are compared once more.
-func (r *rebuilder) startCount(ctx context.Context) error {
-	counter := r.traits.Counter
+func (d *driver) startCount(ctx context.Context) error {
+	counter := d.audit.counter
 	if counter == nil {
 		return nil
 	}
-	err := r.approach(ctx)
-	if err == nil || errors.Is(err, errDoubt) {
+	err := d.phases.ShrinkBacklog(ctx)
+	if err == nil || errors.Is(err, rebuild.ErrDoubt) {
 		err = counter.Locked(ctx, func(s Session) error {
-			if err := r.replayer.replayLocked(ctx, s); err != nil {
+			if err := d.replayer.replayLocked(ctx, s); err != nil {
 				return err
 			}
 			_, err := counter.Tally(ctx, s)

@@ -1,8 +1,5 @@
-// Package rebuild changes a table by filling a shadow of it and swapping the two.
-//
-// Rows never pass through this process. The server copies key ranges into the shadow, a capture
-// reports the keys of rows that change, and each such key is replayed: its shadow row is deleted
-// and read again from the table. No read of the table takes a row lock.
+// Package keyreplay drives a rebuild whose capture hands the keys of changed rows to this process,
+// as the binary log does. They are replayed in batches, already while the rows are being copied.
 //
 // The invariant: a shadow row differs from the table's only while a replay of its key is still
 // to come, or while the rebuild is in doubt. It rests on three rules.
@@ -25,4 +22,4 @@
 //
 // A capture that reads a log misses the writes of a session that has logging off. So the rows are
 // compared again before a late swap, unless the server's count of writes shows that none was missed.
-package rebuild
+package keyreplay

@@ -1,10 +1,12 @@
-package rebuild
+package keyreplay
 
 import (
 	"context"
 	"maps"
 	"slices"
 	"sync"
+
+	"instep/internal/migrate/rebuild"
 )
 
 // batchKeys keeps one replay short, since the swap can let the writers go only between two.
@@ -13,20 +15,20 @@ const batchKeys = 250
 // replayer applies captured changes to the shadow. Only park may be called concurrently.
 type replayer struct {
 	mu     sync.Mutex
-	parked map[Key]struct{}
+	parked map[rebuild.Key]struct{}
 
 	// doubt describes a change that only a comparison of every row can find.
 	doubt string
 	// suspects maps keys that were seen to differ to the number of rounds that they have
 	// outlived. Replaying a key clears it.
-	suspects map[Key]int
+	suspects map[rebuild.Key]int
 }
 
 func newReplayer() *replayer {
-	return &replayer{parked: map[Key]struct{}{}, suspects: map[Key]int{}}
+	return &replayer{parked: map[rebuild.Key]struct{}{}, suspects: map[rebuild.Key]int{}}
 }
 
-func (p *replayer) park(keys []Key) {
+func (p *replayer) park(keys []rebuild.Key) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, key := range keys {
@@ -34,7 +36,7 @@ func (p *replayer) park(keys []Key) {
 	}
 }
 
-func (p *replayer) unpark() []Key {
+func (p *replayer) unpark() []rebuild.Key {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	keys := slices.Sorted(maps.Keys(p.parked))
@@ -42,13 +44,13 @@ func (p *replayer) unpark() []Key {
 	return keys
 }
 
-// settler waits for the chunks in flight and returns the range that has been copied, if any has.
-type settler func(ctx context.Context) (copied Range, ok bool, err error)
+// copiedRange waits for the chunks in flight and returns the range that has been copied, if any has.
+type copiedRange func(ctx context.Context) (copied rebuild.Range, ok bool, err error)
 
-func wholeTable(context.Context) (Range, bool, error) { return Range{}, true, nil }
+func wholeTable(context.Context) (rebuild.Range, bool, error) { return rebuild.Range{}, true, nil }
 
 // round replays what has changed, and reports whether the capture held some of it back.
-func (p *replayer) round(ctx context.Context, s Session, thorough bool, settle settler) (more bool, err error) {
+func (p *replayer) round(ctx context.Context, s Session, thorough bool, awaitCopied copiedRange) (more bool, err error) {
 	changes, err := s.Collect(ctx, thorough)
 	if err != nil {
 		return false, err
@@ -60,7 +62,7 @@ func (p *replayer) round(ctx context.Context, s Session, thorough bool, settle s
 	if changes.Keys == nil && len(parked) == 0 {
 		return changes.More, nil
 	}
-	copied, ok, err := settle(ctx)
+	copied, ok, err := awaitCopied(ctx)
 	if err != nil || !ok {
 		return changes.More, err
 	}
@@ -77,7 +79,7 @@ func (p *replayer) round(ctx context.Context, s Session, thorough bool, settle s
 	return changes.More, p.replay(ctx, s, parked, copied)
 }
 
-func (p *replayer) replay(ctx context.Context, s Session, keys []Key, within Range) error {
+func (p *replayer) replay(ctx context.Context, s Session, keys []rebuild.Key, within rebuild.Range) error {
 	for batch := range slices.Chunk(keys, batchKeys) {
 		parked, err := s.Replay(ctx, batch, within)
 		if err != nil {
@@ -109,7 +111,7 @@ func (p *replayer) drain(ctx context.Context, s Session) error {
 			return err
 		}
 		if p.doubt != "" {
-			return errDoubt
+			return rebuild.ErrDoubt
 		}
 		if len(p.parked) == 0 {
 			return nil

@@ -1,4 +1,4 @@
-package rebuild
+package keyreplay
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/rebuild"
 )
 
 // maxSuspicion is how many rounds a difference must outlive to be a fault. One would do, but for
@@ -24,34 +25,34 @@ type comparison struct {
 
 // verify compares the shadow with the table until a pass finds no difference that the captured
 // changes do not explain. It reports whether it had to repair a write that was not logged.
-func (r *rebuilder) verify(ctx context.Context, how comparison) (unlogged bool, err error) {
+func (d *driver) verify(ctx context.Context, how comparison) (unlogged bool, err error) {
 	for doubts := 0; ; how.forUnlogged = false {
 		began := time.Now()
 		if !how.quiet {
-			if err := r.job.Enter(ctx, migrate.Verifying, 0, r.traits.Rows); err != nil {
+			if err := d.phases.Announce(ctx, migrate.Verifying); err != nil {
 				return false, err
 			}
 		}
-		if err := r.catchUp(ctx, true); err != nil {
+		if err := d.phases.CatchUp(ctx, true); err != nil {
 			return false, err
 		}
-		v := &pass{rebuilder: r, comparison: how, repair: r.replayer.doubt != "", found: make(chan []Key, r.job.Options.Threads)}
+		v := &pass{driver: d, how: how, repair: d.replayer.doubt != "", found: make(chan []rebuild.Key, d.job.Options.Threads)}
 		if v.repair {
-			r.job.Tell("comparing every row to pick up " + r.replayer.doubt)
-			r.replayer.doubt = ""
+			d.job.Tell("comparing every row to pick up " + d.replayer.doubt)
+			d.replayer.doubt = ""
 		}
 		if err := v.run(ctx); err != nil {
 			return false, err
 		}
 		unlogged = unlogged || v.unlogged
 		switch {
-		case r.replayer.doubt != "":
+		case d.replayer.doubt != "":
 			doubts++
 			if doubts == maxDoubts {
-				return false, r.endlessDoubt()
+				return false, d.endlessDoubt()
 			}
 		case v.repaired == 0:
-			r.audit.compared(began)
+			d.audit.compared(began)
 			return unlogged, nil
 		}
 	}
@@ -59,16 +60,16 @@ func (r *rebuilder) verify(ctx context.Context, how comparison) (unlogged bool, 
 
 // pass is one comparison of every row.
 type pass struct {
-	*rebuilder
-	comparison
+	driver   *driver
+	how      comparison
 	repair   bool // differences are expected
 	repaired int
 	unlogged bool // it has found a write that was not logged
-	found    chan []Key
+	found    chan []rebuild.Key
 }
 
 func (v *pass) run(ctx context.Context) error {
-	w := v.newWalk(Checkpoint{}, v.job.Options.Threads, func(ctx context.Context, s Session, chunk Range) (int64, error) {
+	w := rebuild.NewWalk(v.driver.phases, rebuild.Checkpoint{}, v.driver.shadow.Session, func(ctx context.Context, s Session, chunk rebuild.Range) (int64, error) {
 		rows, differing, err := s.Compare(ctx, chunk)
 		if len(differing) > 0 {
 			select {
@@ -78,57 +79,52 @@ func (v *pass) run(ctx context.Context) error {
 		}
 		return rows, err
 	})
-	w.quiet = v.quiet
-	err := beside(ctx, w.run, v.round)
-	for more := true; err == nil && more; {
-		more, err = v.round(ctx)
-	}
-	v.traits.Rows = w.checkpoint().Rows
-	return err
+	w.Quiet = v.how.quiet
+	return v.driver.phases.Compare(ctx, w, v.round)
 }
 
-// round settles the differences found so far. One that is mere lag is cleared by the replay of
+// round looks again at the differences found so far. One that is mere lag is cleared by the replay of
 // the change that caused it, which the capture has delivered by the end of the next catch-up.
 func (v *pass) round(ctx context.Context) (more bool, err error) {
-	suspects := v.replayer.suspects
+	suspects := v.driver.replayer.suspects
 	for range len(v.found) {
 		for _, key := range <-v.found {
 			suspects[key] = 0
 		}
 	}
-	if err := v.catchUp(ctx, len(suspects) > 0); err != nil {
+	if err := v.driver.phases.CatchUp(ctx, len(suspects) > 0); err != nil {
 		return false, err
 	}
 	for batch := range slices.Chunk(slices.Sorted(maps.Keys(suspects)), batchKeys) {
-		if err := v.settle(ctx, batch); err != nil {
+		if err := v.recompare(ctx, batch); err != nil {
 			return false, err
 		}
 	}
 	return len(suspects) > 0 || len(v.found) > 0, nil
 }
 
-func (v *pass) settle(ctx context.Context, keys []Key) error {
-	differing, err := v.session.Recompare(ctx, keys)
+func (v *pass) recompare(ctx context.Context, keys []rebuild.Key) error {
+	differing, err := v.driver.session.Recompare(ctx, keys)
 	if err != nil {
 		return err
 	}
 	ages := make([]int, len(differing))
 	for i, key := range differing {
-		ages[i] = v.replayer.suspects[key] + 1
+		ages[i] = v.driver.replayer.suspects[key] + 1
 	}
 	for _, key := range keys {
-		delete(v.replayer.suspects, key)
+		delete(v.driver.replayer.suspects, key)
 	}
-	if v.repair || v.replayer.doubt != "" {
+	if v.repair || v.driver.replayer.doubt != "" {
 		v.repaired += len(differing)
-		return v.replayer.replay(ctx, v.session, differing, Range{})
+		return v.driver.replayer.replay(ctx, v.driver.session, differing, rebuild.Range{})
 	}
 	for i, key := range differing {
-		v.replayer.suspects[key] = ages[i]
+		v.driver.replayer.suspects[key] = ages[i]
 		switch {
 		case ages[i] < maxSuspicion || v.repair:
-		case v.forUnlogged:
-			v.job.Tell("row " + v.shadow.Describe(ctx, key) + " has had a write that was not logged; every row that differs is copied again")
+		case v.how.forUnlogged:
+			v.driver.job.Tell("row " + v.driver.shadow.Describe(ctx, key) + " has had a write that was not logged; every row that differs is copied again")
 			v.repair = true
 			v.unlogged = true
 		default:
@@ -138,14 +134,14 @@ func (v *pass) settle(ctx context.Context, keys []Key) error {
 	return nil
 }
 
-func (v *pass) fault(ctx context.Context, differing []Key, key Key) error {
+func (v *pass) fault(ctx context.Context, differing []rebuild.Key, key rebuild.Key) error {
 	// Replay gives the better message if a row cannot be stored as it is.
-	if _, err := v.session.Replay(ctx, differing, Range{}); err != nil {
+	if _, err := v.driver.session.Replay(ctx, differing, rebuild.Range{}); err != nil {
 		return err
 	}
 	advice := "something writes to the shadow, or to the table without firing its triggers; stop it, and run the same command again"
-	if v.traits.MissesUnlogged {
+	if v.driver.audit.needed {
 		advice = "something writes to one of them with logging switched off; stop it, or run the command again with --capture triggers"
 	}
-	return fmt.Errorf("row %s differs between the table and its shadow, and no logged write explains it\n  %s", v.shadow.Describe(ctx, key), advice)
+	return fmt.Errorf("row %s differs between the table and its shadow, and no logged write explains it\n  %s", v.driver.shadow.Describe(ctx, key), advice)
 }

@@ -1,0 +1,8 @@
+package sink
+
+import "instep/internal/replicate"
+
+// Traits implements replicate.Sink.
+func (s *Sink) Traits() replicate.Traits {
+	return replicate.Traits{Atomic: true, CommitsWrites: true, Recalls: true}
+}
