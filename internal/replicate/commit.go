@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/change"
 	"instep/internal/schema"
 	"instep/internal/wait"
@@ -59,7 +61,9 @@ func (f *follower) commit() error {
 	f.records = Records{}
 	f.touched = map[*table]bool{}
 	f.urgent = false
-	f.stream.Release(position)
+	if releaser, ok := f.stream.(contract.LogReleaser); ok {
+		releaser.Release(position)
+	}
 	for t := range touched {
 		if err := f.show(t); err != nil {
 			return err
@@ -68,8 +72,8 @@ func (f *follower) commit() error {
 	if err := f.showDropped(setAside); err != nil {
 		return err
 	}
-	f.commitAt = time.Now().Add(cmp.Or(f.traits.CommitEvery, commitEvery))
-	if superseded && !f.traits.Atomic {
+	f.commitAt = time.Now().Add(cmp.Or(contract.ScheduleOf(f.sink).Every, commitEvery))
+	if superseded && !contract.IsTransactional(f.sink) {
 		f.graceUntil = time.Now().Add(sweepDelay)
 	}
 	if reshaped {
@@ -80,11 +84,15 @@ func (f *follower) commit() error {
 }
 
 func (f *follower) current(t *table) bool {
-	return t.Live != nil && (t.Phase == Streaming || f.traits.History)
+	return t.Live != nil && (t.Phase == Streaming || contract.IsLog(f.sink))
 }
 
 // prepareCommit comes before the records are made, so that they tell of a table that the sink had to leave.
 func (f *follower) prepareCommit(position change.Position) (faults map[schema.TableID]error, err error) {
+	sink, ok := f.sink.(contract.Transactional)
+	if !ok {
+		return nil, nil
+	}
 	tables := make([]Standing, 0, len(f.tables))
 	for id, t := range f.tables {
 		tables = append(tables, Standing{ID: id, Shown: t.Shown, Live: t.Live, Current: f.current(t)})
@@ -92,7 +100,7 @@ func (f *follower) prepareCommit(position change.Position) (faults map[schema.Ta
 	for _, s := range f.successions {
 		s.standIn(tables)
 	}
-	faults, err = f.sink.Prepare(f.ctx, position, append(tables, f.dropped.standings()...))
+	faults, err = sink.Prepare(f.ctx, position, append(tables, f.dropped.standings()...))
 	for id, fault := range faults {
 		if t := f.tables[id]; t != nil && err == nil {
 			err = f.blame(t, fault)
@@ -102,8 +110,8 @@ func (f *follower) prepareCommit(position change.Position) (faults map[schema.Ta
 }
 
 func (f *follower) show(t *table) error {
-	if t.Shown != nil {
-		if err := f.sink.Show(f.ctx, t.Shown); err != nil {
+	if views, ok := f.sink.(contract.ViewSwitcher); ok && t.Shown != nil {
+		if err := views.Show(f.ctx, t.Shown); err != nil {
 			t.Shown = nil
 			return f.blame(t, err)
 		}
@@ -153,7 +161,7 @@ func (f *follower) sweep() error {
 		return nil // a table has failed since, so what is in memory is ahead of what is stored
 	}
 	var shown, hidden []*Generation
-	if f.traits.History {
+	if contract.IsLog(f.sink) {
 		hidden = f.dropped.generations()
 	} else {
 		shown = f.dropped.generations()

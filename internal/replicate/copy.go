@@ -158,5 +158,5 @@ func failures(tables []*tableState) error {
 	if errs == nil {
 		return nil
 	}
-	return Fatal{errors.Join(errs...)}
+	return Fatal{Err: errors.Join(errs...)}
 }

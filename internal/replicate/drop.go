@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/schema"
 )
 
@@ -68,7 +70,7 @@ func (f *follower) setAside(t *table) error {
 	if t.Phase != Streaming || f.tables[t.Source.Table.ID] != nil {
 		live = nil
 	}
-	if succeeded && live != nil && f.traits.Atomic {
+	if succeeded && live != nil && contract.IsTransactional(f.sink) {
 		f.successions = append(f.successions, succession{dropped: t, heir: heir})
 		return nil
 	}
@@ -76,15 +78,15 @@ func (f *follower) setAside(t *table) error {
 		live = nil
 	}
 	switch {
-	case f.traits.History && t.Shown != nil:
+	case contract.IsLog(f.sink) && t.Shown != nil:
 		// Nothing moves. The record lets a later exclusion reach the history.
 		f.say(t, Streaming, "was dropped; its history stays under its name")
 		_, err := f.dropped.add(f.ctx, f.sink, t.name(), t.Shown, nil)
 		return err
-	case f.traits.Versioned && succeeded:
+	case contract.KeepsVersions(f.sink) && succeeded:
 		f.say(t, Streaming, "was dropped; its history stays under its name")
 		return nil
-	case f.traits.History, live == nil && (shown == nil || f.dropped.holds(shown)):
+	case contract.IsLog(f.sink), live == nil && (shown == nil || f.dropped.holds(shown)):
 		f.say(t, Streaming, "is gone, or no longer wanted")
 		return nil
 	}
@@ -109,7 +111,7 @@ func (f *follower) heirOf(shown *Generation) *table {
 
 // expireDropped has the next commit, and the sweep after it, remove what has been kept for long enough.
 func (f *follower) expireDropped() {
-	if f.traits.History {
+	if contract.IsLog(f.sink) {
 		return
 	}
 	for _, g := range f.dropped.expire(f.copy.retention(), f.records) {
@@ -121,11 +123,12 @@ func (f *follower) expireDropped() {
 
 // showDropped lets readers see tables that are set aside. The sweep tries again, and reports a fault.
 func (f *follower) showDropped(generations []*Generation) error {
-	if f.traits.History {
+	views, ok := f.sink.(contract.ViewSwitcher)
+	if !ok || contract.IsLog(f.sink) {
 		return nil
 	}
 	for _, g := range generations {
-		if err := f.sink.Show(f.ctx, g); err != nil && !is[Fault](err) && !errors.Is(err, ErrReload) {
+		if err := views.Show(f.ctx, g); err != nil && !is[Fault](err) && !errors.Is(err, ErrReload) {
 			return err
 		}
 	}

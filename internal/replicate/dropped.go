@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/schema"
 )
 
@@ -49,7 +51,7 @@ func (ds droppedTables) add(ctx context.Context, sink Sink, name schema.Name, sh
 		}
 	}
 	ds[aside.Table] = d
-	if live == nil || !sink.Traits().Atomic {
+	if live == nil || !contract.IsTransactional(sink) {
 		return aside, nil
 	}
 	d.id = live.Table.ID

@@ -3,6 +3,8 @@ package replicate
 import (
 	"errors"
 	"time"
+
+	"instep/internal/replicate/contract"
 )
 
 // A table that has failed is tried again after a pause that doubles between these.
@@ -28,7 +30,7 @@ func (f *follower) invalidate(t *table, why string) {
 	t.Phase = Waiting
 	t.Load = loadState{}
 	f.stale[t] = true
-	if !f.traits.History {
+	if !contract.IsLog(f.sink) {
 		t.Live = nil
 	}
 }
@@ -80,3 +82,7 @@ func (f *follower) report(t *table, failure string) {
 		return nil
 	})
 }
+
+func isBusy(err error) bool { return errors.Is(err, ErrBusy) }
+
+func is[E error](err error) bool { return contract.Is[E](err) }

@@ -3,6 +3,8 @@ package replicate
 import (
 	"slices"
 
+	"instep/internal/replicate/contract"
+
 	"golang.org/x/sync/errgroup"
 
 	"instep/internal/change"
@@ -35,7 +37,7 @@ func (f *follower) flush() error {
 
 // beginFlush starts writing the pending rows, and lets the stream go on meanwhile.
 func (f *follower) beginFlush() error {
-	if f.unwritten != nil && !f.traits.Atomic { // while the last rows are still on their way
+	if f.unwritten != nil && !contract.IsTransactional(f.sink) { // while the last rows are still on their way
 		if err := f.frontier.advance(f.ctx, f.sink, f.checkpoint.Era, f.stream.Delivered()); err != nil {
 			return err
 		}
@@ -46,13 +48,14 @@ func (f *follower) beginFlush() error {
 	if err := f.trace(); err != nil || f.unwritten == nil {
 		return err
 	}
+	_, readsByKey := f.sink.(contract.KeyReader)
 	w := &writing{done: make(chan struct{})}
 	for _, t := range f.unwritten {
 		if f.inTx {
 			t.unfinishedTx = f.tx.ID
 		}
 		t.streamed = t.streamed && t.Phase == Streaming
-		w.shares = append(w.shares, share{table: t, pending: t.pending, recalls: f.traits.Recalls && t.Phase == Streaming})
+		w.shares = append(w.shares, share{table: t, pending: t.pending, recalls: readsByKey && t.Phase == Streaming})
 		t.pending = pending{}
 	}
 	f.writing = w
@@ -113,7 +116,7 @@ func (f *follower) write(s *share) error {
 	switch {
 	case s.partial == nil:
 		return f.writeWhole(s)
-	case f.traits.History:
+	case contract.IsLog(f.sink):
 		missed := f.completeHistory(&s.pending)
 		if err := f.writeWhole(s); err != nil {
 			return err

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"golang.org/x/sync/semaphore"
 
 	"instep/internal/change"
@@ -27,7 +29,6 @@ type follower struct {
 	source  Source
 	sink    Sink
 	stream  Stream
-	traits  Traits
 
 	ctx     context.Context // ends with the follower; the stream's events carry none
 	tasks   sync.WaitGroup
@@ -95,7 +96,9 @@ func (f *follower) run(ctx context.Context) error {
 	return f.copy.connected(ctx, func(source Source, sink Sink) error {
 		f.source = source
 		f.sink = sink
-		f.traits = sink.Traits()
+		if err := contract.CheckSink(sink); err != nil {
+			return err
+		}
 		// An interruption leaves a moment to finish the step in hand and save the progress.
 		work, stop := context.WithCancel(context.WithoutCancel(ctx))
 		defer f.tasks.Wait()
@@ -197,7 +200,7 @@ func (f *follower) between() error {
 		return err
 	}
 	writes := (f.unwritten != nil || len(f.suspected) > 0) && now.After(f.flushAt)
-	commits := f.urgent || now.After(f.commitAt) || writes && f.traits.CommitsWrites
+	commits := f.urgent || now.After(f.commitAt) || writes && contract.ScheduleOf(f.sink).AfterWrites
 	if commits && !f.urgent && now.Before(f.restUntil) {
 		_, sweep := f.needsMending()
 		commits = !sweep

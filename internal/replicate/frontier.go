@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/change"
 	"instep/internal/schema"
 )
@@ -39,7 +41,7 @@ func (fr *frontier) advance(ctx context.Context, sink Sink, era uint64, to chang
 
 // noteReread comes before a table gets rows that were read from the source.
 func (fr *frontier) noteReread(ctx context.Context, sink Sink, id schema.TableID) error {
-	if sink.Traits().Atomic || slices.Contains(fr.Reread, id) {
+	if contract.IsTransactional(sink) || slices.Contains(fr.Reread, id) {
 		return nil
 	}
 	fr.Reread = append(fr.Reread, id)

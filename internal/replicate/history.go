@@ -1,7 +1,6 @@
 package replicate
 
 import (
-	"context"
 	"errors"
 	"hash/maphash"
 	"slices"
@@ -20,25 +19,6 @@ import (
 //
 // Any other value is marked as unknown. If no later change is sure to bring it, the change is
 // followed by a Load row, so that a key's last row is still the whole row.
-
-// Archive is a Sink with History.
-type Archive interface {
-	// Earlier reads the last row before a version of each key that a batch's rows have. It leaves out
-	// what a Reload, Truncate or Drop has superseded.
-	Earlier(ctx context.Context, g *Generation, keys *change.Batch, before change.Version, emit EmitChange) error
-}
-
-// EmitChange receives a row of a log, which is valid until it returns.
-type EmitChange func(op change.Op, at time.Time, values []schema.Value) error
-
-// Witness is a Snapshot of a source whose log leaves values out.
-type Witness interface {
-	Snapshot
-	// Wrote reports whether a transaction is sure to have written the row that has a stamp.
-	Wrote(tx, stamp uint64) bool
-	// Taken is a moment on the source's clock after all the commits that the snapshot sees.
-	Taken() time.Time
-}
 
 // chain is partial rows that follow one another on one row of the table, even as its key changes.
 type chain struct {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/schema"
 )
 
@@ -118,7 +120,7 @@ func (f *follower) mask(t *table) {
 // restyled returns an earlier generation as it may be shown now: under the table's name, and
 // without excluded columns. It may return nil.
 func (f *follower) restyled(t *table, g *Generation) *Generation {
-	if g == nil || f.traits.History && g.Table.Name != t.name() {
+	if g == nil || contract.IsLog(f.sink) && g.Table.Name != t.name() {
 		return nil
 	}
 	excluded := marks{}.update(f.copy.Mask.Exclude, g.Table)

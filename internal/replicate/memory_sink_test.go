@@ -176,9 +176,4 @@ func (s *memorySink) Scan(ctx context.Context, g *replicate.Generation, keys *ch
 	return nil
 }
 
-func (*memorySink) Prepare(context.Context, change.Position, []replicate.Standing) (map[schema.TableID]error, error) {
-	return nil, nil
-}
-
-func (*memorySink) Traits() replicate.Traits { return replicate.Traits{} }
-func (*memorySink) Close()                   {}
+func (*memorySink) Close() {}

@@ -240,8 +240,6 @@ func (st *memoryStream) Delivered() change.Position {
 	return st.Position()
 }
 
-func (*memoryStream) Release(change.Position) {}
-
 // memorySnapshot has a chunk for each row, which is named by its key.
 type memorySnapshot rows
 

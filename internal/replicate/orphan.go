@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/change"
 	"instep/internal/schema"
 )
@@ -119,7 +121,7 @@ func (f *follower) checkOrphan(t *table) error {
 		f.suspend(t, errUnlisted)
 		return nil
 	}
-	if f.traits.History {
+	if contract.IsLog(f.sink) {
 		t.Live = t.Shown
 		if err := f.mark(t, change.Drop); err != nil {
 			return err
@@ -129,7 +131,7 @@ func (f *follower) checkOrphan(t *table) error {
 		}
 	}
 	f.remove(t)
-	if !exists || f.traits.History {
+	if !exists || contract.IsLog(f.sink) {
 		return f.setAside(t)
 	}
 	f.say(t, Streaming, "is no longer copied")

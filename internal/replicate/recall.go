@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/change"
 	"instep/internal/schema"
 )
@@ -47,7 +49,7 @@ func (f *follower) recall(p *pending) error {
 		wanted.Add(change.Load, change.Version{}, time.Time{}, p.partial.Row(u.rows[0], values))
 	}
 	var key []byte
-	err := f.sink.Scan(f.ctx, p.to, wanted, func(found []schema.Value, _ uint64) error {
+	err := f.sink.(contract.KeyReader).ReadByKey(f.ctx, p.to, wanted, func(found []schema.Value, _ uint64) error {
 		key = appendKey(key[:0], found, keys)
 		if u := inCopy[string(key)]; u != nil {
 			delete(inCopy, string(key))

@@ -3,6 +3,8 @@ package replicate
 import (
 	"context"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/change"
 )
 
@@ -74,7 +76,7 @@ func (f *follower) claim(ctx context.Context) (*state, error) {
 	if err != nil {
 		return nil, err
 	}
-	if stored.Format != 0 && stored.History != f.traits.History {
+	if stored.Format != 0 && stored.History != contract.IsLog(f.sink) {
 		return nil, Fatalf("its mode cannot be changed\n  set the mode back, or make a copy with another name in another database")
 	}
 	epoch, records, err := f.sink.Claim(ctx)
@@ -89,7 +91,7 @@ func (f *follower) claim(ctx context.Context) (*state, error) {
 	f.checkpoint = stored.checkpoint
 	f.legacies = stored.legacies
 	f.frontier = stored.frontier
-	f.checkpoint.Format, f.checkpoint.History = stateFormat, f.traits.History
+	f.checkpoint.Format, f.checkpoint.History = stateFormat, contract.IsLog(f.sink)
 	return stored, nil
 }
 

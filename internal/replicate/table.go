@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/change"
 	"instep/internal/schema"
 )
@@ -145,7 +147,7 @@ func (f *follower) Define(d change.Definition, evidence schema.Evidence) error {
 			return err
 		}
 	}
-	if t.Live == nil && f.traits.History && t.Failure == "" && !t.orphaned() {
+	if t.Live == nil && contract.IsLog(f.sink) && t.Failure == "" && !t.orphaned() {
 		return f.blame(t, f.create(t))
 	}
 	return nil
@@ -212,7 +214,7 @@ func (f *follower) Truncate(id schema.TableID) error {
 		f.invalidate(t, "it was truncated during its load")
 		return nil
 	}
-	if err := f.flush(); err != nil || f.traits.History || t.Phase != Streaming {
+	if err := f.flush(); err != nil || contract.IsLog(f.sink) || t.Phase != Streaming {
 		return err
 	}
 	return f.blame(t, f.create(t))

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"instep/internal/replicate/contract"
+
 	"instep/internal/schema"
 	"instep/internal/wait"
 )
@@ -182,7 +184,7 @@ func (v *verifier) table(ctx context.Context, name schema.Name, stored *state) (
 		case !v.fed && (v.live[name] == nil || !v.live[name].Describes(t.Source.Table)):
 			return Verdict{Result: Unverified, Why: otherDefinition}, stored, nil
 		}
-		c := &comparison{verifier: v, generation: t.Shown, emptyArrays: v.sink.Traits().NoNullArrays && !t.Shown.RefusesNullArrays}
+		c := &comparison{verifier: v, generation: t.Shown, emptyArrays: contract.EmptiesNullArrays(v.sink) && !t.Shown.RefusesNullArrays}
 		switch err := c.run(ctx); {
 		case err == nil && len(c.verdict.Differences) > 0:
 			c.verdict.Result = Different

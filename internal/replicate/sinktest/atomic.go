@@ -1,6 +1,9 @@
 package sinktest
 
-import "instep/internal/change"
+import (
+	"instep/internal/change"
+	"instep/internal/replicate/contract"
+)
 
 func nothingShowsBeforeTheCommit(s *subject) {
 	a, b := s.create(notes("a"), row{"1", "old"}), s.create(notes("b"), row{"1", "old"})
@@ -17,7 +20,7 @@ func nothingShowsBeforeTheCommit(s *subject) {
 	own, err := s.scan(wider, nil)
 	s.must(err)
 	s.compare("the writer's Scan", wider.Table, own, []row{{"1", "old", "fill"}, {"2", "new", "x"}})
-	if s.traits.Atomic {
+	if contract.IsTransactional(s.sink) {
 		s.expectRead(a, row{"1", "old"})
 		s.expectRead(b, row{"1", "old"})
 	}
@@ -27,7 +30,7 @@ func nothingShowsBeforeTheCommit(s *subject) {
 	s.same("the records after a crash", s.restart(), records{"position": "1"})
 	s.evolve(a, a.Table, nil)
 	s.evolve(b, b.Table, nil)
-	if s.traits.Atomic {
+	if contract.IsTransactional(s.sink) {
 		s.expect(a, row{"1", "old"})
 		s.expect(b, row{"1", "old"})
 	}

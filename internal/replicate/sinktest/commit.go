@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -17,7 +17,11 @@ func (s *subject) position() change.Position {
 
 func (s *subject) prepare() {
 	s.Helper()
-	faults, err := s.sink.Prepare(s.Context(), s.position(), slices.Collect(maps.Values(s.standing)))
+	sink, ok := s.sink.(contract.Transactional)
+	if !ok {
+		return
+	}
+	faults, err := sink.Prepare(s.Context(), s.position(), slices.Collect(maps.Values(s.standing)))
 	s.must(err)
 	for _, fault := range faults {
 		s.must(fault)
@@ -39,7 +43,7 @@ func (s *subject) commit(r records) {
 // publish lets readers see all that has been written.
 func (s *subject) publish() {
 	s.Helper()
-	if s.traits.Atomic {
+	if contract.IsTransactional(s.sink) {
 		s.commit(records{})
 	}
 }
@@ -55,11 +59,13 @@ func (s *subject) drop(g generation) {
 func (s *subject) show(all ...generation) {
 	s.Helper()
 	for _, g := range all {
-		s.standing[g.Table.ID] = replicate.Standing{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g, Current: true}
+		s.standing[g.Table.ID] = contract.TableAtCommit{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g, Current: true}
 	}
 	s.publish()
-	for _, g := range all {
-		s.must(s.sink.Show(s.Context(), g))
+	if views, ok := s.sink.(contract.ViewSwitcher); ok {
+		for _, g := range all {
+			s.must(views.Show(s.Context(), g))
+		}
 	}
 }
 
@@ -70,7 +76,7 @@ func (s *subject) sweep(shown ...generation) {
 
 func (s *subject) sweepExcept(shown, hidden []generation) {
 	s.Helper()
-	maps.DeleteFunc(s.standing, func(id schema.TableID, _ replicate.Standing) bool {
+	maps.DeleteFunc(s.standing, func(id schema.TableID, _ contract.TableAtCommit) bool {
 		return !slices.ContainsFunc(slices.Concat(shown, hidden), func(g generation) bool { return g.Table.ID == id })
 	})
 	s.publish()

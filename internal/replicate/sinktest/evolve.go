@@ -4,14 +4,14 @@ import (
 	"errors"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
 // follow evolves, twice if a crash could cause that, then shows and sweeps.
 func (s *subject) follow(g generation, t *schema.Table, fill fills) generation {
 	s.Helper()
-	if !s.traits.Atomic {
+	if !contract.IsTransactional(s.sink) {
 		s.evolve(g, t, fill)
 	}
 	g = s.evolve(g, t, fill)
@@ -88,12 +88,12 @@ func evolveWidening(s *subject) {
 		t = retyped(t, c.ID, widenings[i%len(widenings)].to)
 	}
 	early := s.next(change.Insert, joined("3", narrow, narrow)...)
-	if s.traits.Atomic {
+	if contract.IsTransactional(s.sink) {
 		s.write(old, early)
 	}
 	g = s.follow(old, t, nil)
 	s.write(g, s.next(change.Insert, joined("2", wide, wide)...))
-	if !s.traits.Atomic {
+	if !contract.IsTransactional(s.sink) {
 		s.write(old, early) // as in a replay
 	}
 	s.expect(g, joined("1", narrow, narrow), joined("2", wide, wide), joined("3", narrow, narrow))
@@ -110,7 +110,7 @@ func evolveKey(s *subject) {
 	old = s.create(table("priced", 1, column("price", decimal(5, 2)), column("note", textType)), row{"1.50", "old"})
 	s.show(old)
 	g = at(old, retyped(old.Table, 1, decimal(20, 4)))
-	if err := s.tryEvolve(old, g, nil); errors.Is(err, replicate.ErrReload) {
+	if err := s.tryEvolve(old, g, nil); errors.Is(err, contract.ErrReload) {
 		s.expect(old, row{"1.50", "old"})
 		g = s.create(g.Table, row{"1.5", "old"})
 	} else {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"instep/internal/change"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -82,7 +83,7 @@ func (s *subject) compare(who string, t *schema.Table, got []string, rows []row)
 	for _, r := range rows {
 		values := r.encode(t)
 		for i, c := range t.Columns {
-			if c.Type.Array && values[i] == nil && s.traits.NoNullArrays {
+			if c.Type.Array && values[i] == nil && contract.EmptiesNullArrays(s.sink) {
 				values[i] = schema.Value{}
 			}
 		}
@@ -109,7 +110,7 @@ func (s *subject) compare(who string, t *schema.Table, got []string, rows []row)
 // current returns the rows that a view stands for: its own, or those that its log leaves.
 func (s *subject) current(t *schema.Table, rows []Row) (lines []string) {
 	s.Helper()
-	if !s.traits.History {
+	if !contract.IsLog(s.sink) {
 		for _, r := range rows {
 			lines = append(lines, line(t, r.Values))
 		}

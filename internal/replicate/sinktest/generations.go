@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -15,7 +15,7 @@ func hiddenUntilShown(s *subject) {
 		s.must(s.tryCreate(first))
 	}
 	s.load(first, row{"1", "old"}, row{"2", "old"})
-	if !s.traits.History {
+	if !contract.IsLog(s.sink) {
 		s.expectNoTable(first.Table.Name)
 	}
 	s.show(first)
@@ -26,13 +26,13 @@ func hiddenUntilShown(s *subject) {
 	t = required(t, 2, true)
 	t.Key = append(t.Key[:0:0], 2)
 	second := s.create(t, row{"one", "new"})
-	if !s.traits.History {
+	if !contract.IsLog(s.sink) {
 		s.expect(first, row{"1", "old"}, row{"2", "old"})
 	}
 	s.shows(second, row{"one", "new"})
 
 	s.write(second, s.next(change.Truncate))
-	if !s.traits.History {
+	if !contract.IsLog(s.sink) {
 		second = s.create(t)
 	}
 	s.write(second, s.next(change.Insert, "two", "after"))
@@ -66,7 +66,7 @@ func renamedTable(s *subject) {
 		t := clone(g.Table)
 		t.Name = before[1-i].Table.Name
 		next := at(g, t)
-		if err := s.tryEvolve(g, next, nil); s.traits.History && errors.Is(err, replicate.ErrReload) {
+		if err := s.tryEvolve(g, next, nil); contract.IsLog(s.sink) && errors.Is(err, contract.ErrReload) {
 			next = s.create(t, rows[i])
 		} else {
 			s.must(err)
@@ -85,7 +85,7 @@ func renamedTable(s *subject) {
 func droppedTableIsSetAside(s *subject) {
 	g := s.create(notes("t"), row{"1", "first"})
 	s.show(g)
-	if s.traits.History { // which keeps it where it is
+	if contract.IsLog(s.sink) { // which keeps it where it is
 		s.drop(g)
 		s.sweep()
 		_, err := s.copy.Read(s.Context(), g.Table.Name)
@@ -98,16 +98,16 @@ func droppedTableIsSetAside(s *subject) {
 	t.Name = dropped.NewName()
 	aside := at(g, t)
 	aside.Dropped = &dropped
-	if s.traits.Atomic {
+	if contract.IsTransactional(s.sink) {
 		s.must(s.tryEvolve(g, aside, nil))
 	}
 	s.show(aside)
 
 	s.restart()
-	s.standing[t.ID] = replicate.Standing{ID: "set aside", Shown: aside}
+	s.standing[t.ID] = contract.TableAtCommit{ID: "set aside", Shown: aside}
 	s.sweepExcept([]generation{aside}, nil)
 	s.expectNoTable(g.Table.Name)
-	reader := &subject{T: s.T, sink: s.open(), traits: s.traits}
+	reader := &subject{T: s.T, sink: s.open()}
 	lines, err := reader.scan(aside, nil)
 	s.must(err)
 	s.compare("Scan", t, lines, []row{{"1", "first"}, {"2", "last"}})

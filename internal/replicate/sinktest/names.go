@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -69,7 +69,7 @@ func columnNamesLikeOurs(s *subject) {
 	// A log shows columns of its own beside the table's, so it may refuse these.
 	names := []string{"_instep_op", "_instep_position", "_instep_ordinal", "_instep_time"}
 	err := s.namedColumns("u", names)
-	if _, fault := errors.AsType[replicate.Fault](err); !s.traits.History || !fault ||
+	if _, fault := errors.AsType[contract.Fault](err); !contract.IsLog(s.sink) || !fault ||
 		!slices.ContainsFunc(names, func(name string) bool { return strings.Contains(err.Error(), name) }) {
 		s.must(err)
 	}
@@ -98,7 +98,7 @@ func oddTableNames(s *subject) {
 	}
 	s.sweep()
 	for _, g := range all {
-		if !s.traits.History {
+		if !contract.IsLog(s.sink) {
 			s.expectNoTable(g.Table.Name)
 		}
 	}

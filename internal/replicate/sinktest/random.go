@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"instep/internal/change"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -123,7 +124,7 @@ func (h *history) changeRows() {
 		h.random.Shuffle(len(events), func(i, j int) { events[i], events[j] = events[j], events[i] })
 		cut := 1 + h.random.IntN(len(events)-1)
 		h.write(g, events[:cut]...)
-		if !h.traits.Atomic {
+		if !contract.IsTransactional(h.sink) {
 			cut-- // one is written twice
 		}
 		h.write(g, events[cut:]...)

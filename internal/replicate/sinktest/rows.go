@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"instep/internal/change"
+	"instep/internal/replicate/contract"
 )
 
 func highestVersionWins(s *subject) {
@@ -46,7 +47,7 @@ func highestVersionWins(s *subject) {
 		s.write(g, events...)
 	}
 	s.expect(g, want...)
-	if s.traits.Atomic {
+	if contract.IsTransactional(s.sink) {
 		return // it is never sent a committed change again
 	}
 	s.restart()
@@ -97,7 +98,7 @@ func bagKeepsDuplicates(s *subject) {
 		s.write(g, deletes...)
 		s.write(g, inserts...)
 		s.expect(g, twin, twin, twin, blank, empty)
-		if s.traits.Atomic {
+		if contract.IsTransactional(s.sink) {
 			break
 		}
 	}

@@ -1,7 +1,19 @@
-// Package sinktest is the contract of replicate.Sink, as tests that every sink runs on a real server.
+// Package sinktest is the contract of a sink, as tests that every sink runs against its real store.
 //
-// It reaches a sink only through replicate.Sink and a Copy, and allows for no difference between
-// sinks but their Traits. Rows are checked twice: as Scan gives them, and as a reader sees them.
+// To run it for a new sink, write a type that implements Copy, and one test:
+//
+//	func TestContract(t *testing.T) {
+//		sinktest.Run(t, func(t *testing.T) sinktest.Copy { return newEmptyCopy(t) })
+//	}
+//
+// Copy.Open connects the sink under test. Copy.Read reads a table as a user would, and so must not go
+// through the sink. Return the sink itself from Open, since a wrapper would hide its optional interfaces.
+//
+// The tests drive the sink as package replicate does, and allow for no difference between sinks but
+// the optional interfaces of package contract. Rows are checked twice: as Scan gives them, and as a
+// reader sees them. A good order in which to make them pass is state, rows, generations, scan, evolve,
+// sweep and then the rest; `go test -run TestContract/state` runs one group. INSTEP_TEST_SEED chooses
+// another history for the group random.
 package sinktest
 
 import (
@@ -10,14 +22,14 @@ import (
 	"testing"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
 // Copy is one copy in the store under test.
 type Copy interface {
 	// Open returns a new connection, as another process would have.
-	Open(context.Context) (replicate.Sink, error)
+	Open(context.Context) (contract.Sink, error)
 	// Read returns what a reader sees under a table's name, without the help of a Sink.
 	Read(context.Context, schema.Name) (View, error)
 }
@@ -31,7 +43,7 @@ type View struct {
 	Rows    []Row
 }
 
-// Row is a row of a View. Only a sink with History gives an operation and a version.
+// Row is a row of a View. Only a change log gives an operation and a version.
 type Row struct {
 	Values  []schema.Value
 	Op      change.Op
@@ -81,9 +93,9 @@ func Run(t *testing.T, fresh func(*testing.T) Copy) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			s := &subject{T: t, copy: fresh(t), standing: map[schema.TableID]replicate.Standing{}}
+			s := &subject{T: t, copy: fresh(t), standing: map[schema.TableID]contract.TableAtCommit{}}
 			s.sink = s.open()
-			s.traits = s.sink.Traits()
+			s.must(contract.CheckSink(s.sink))
 			test.run(s)
 		})
 	}

@@ -8,10 +8,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
-type records = replicate.Records
+type records = contract.Records
 
 func (s *subject) same(what string, got, want records) {
 	s.Helper()
@@ -20,7 +20,7 @@ func (s *subject) same(what string, got, want records) {
 	}
 }
 
-func (s *subject) expectState(sink replicate.Sink, wantRecords, wantRequests records) {
+func (s *subject) expectState(sink contract.Sink, wantRecords, wantRequests records) {
 	s.Helper()
 	got, err := sink.Records(s.Context())
 	s.must(err)
@@ -74,8 +74,10 @@ func commitsAreAtomic(s *subject) {
 			for key := range keys {
 				all["key "+strconv.Itoa(key)] = strconv.Itoa(round)
 			}
-			if _, err := s.sink.Prepare(s.Context(), s.position(), nil); err != nil {
-				return err
+			if sink, ok := s.sink.(contract.Transactional); ok {
+				if _, err := sink.Prepare(s.Context(), s.position(), nil); err != nil {
+					return err
+				}
 			}
 			if err := s.sink.Commit(s.Context(), all); err != nil {
 				return err
@@ -125,10 +127,14 @@ func earlierWriterIsShutOut(s *subject) {
 	s.show(other)
 
 	// It may be told that these failed, or not.
-	_, _ = earlier.Prepare(ctx, s.position(), nil)
+	if sink, ok := earlier.(contract.Transactional); ok {
+		_, _ = sink.Prepare(ctx, s.position(), nil)
+	}
 	_ = earlier.Commit(ctx, records{"changed": "2", "added": "2", "gone": "2"})
 	_ = earlier.Commit(ctx, records{"removed": "", "request": ""})
-	_ = earlier.Show(ctx, at(old, renamed(old.Table, 2, "stale")))
+	if views, ok := earlier.(contract.ViewSwitcher); ok {
+		_ = views.Show(ctx, at(old, renamed(old.Table, 2, "stale")))
+	}
 	_ = earlier.Sweep(ctx, nil, nil)
 	excluding := at(old, dropped(old.Table, 2))
 	excluding.Excluded = append(excluding.Excluded, 2)

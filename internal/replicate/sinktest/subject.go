@@ -6,27 +6,26 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
 // subject drives a sink as package replicate does, and ends the test at any error.
 type subject struct {
 	*testing.T
-	copy   Copy
-	sink   replicate.Sink
-	traits replicate.Traits
+	copy Copy
+	sink contract.Sink
 
 	epoch       uint32 // 0 until the sink has claimed the copy
 	generations int
 	order       uint64 // of the last version given out
 
-	// standing is the tables as an Atomic sink is told of them.
-	standing map[schema.TableID]replicate.Standing
+	// standing is the tables as a transactional sink is told of them.
+	standing map[schema.TableID]contract.TableAtCommit
 }
 
 type (
-	generation = *replicate.Generation
+	generation = *contract.Generation
 	fills      = map[schema.ColumnID]string
 )
 
@@ -37,7 +36,7 @@ func (s *subject) must(err error) {
 	}
 }
 
-func (s *subject) open() replicate.Sink {
+func (s *subject) open() contract.Sink {
 	s.Helper()
 	sink, err := s.copy.Open(s.Context())
 	s.must(err)
@@ -45,7 +44,7 @@ func (s *subject) open() replicate.Sink {
 	return sink
 }
 
-func (s *subject) claim() replicate.Records {
+func (s *subject) claim() contract.Records {
 	s.Helper()
 	epoch, records, err := s.sink.Claim(s.Context())
 	s.must(err)
@@ -57,7 +56,7 @@ func (s *subject) claim() replicate.Records {
 }
 
 // restart has another connection take the copy over. The one before stays open.
-func (s *subject) restart() replicate.Records {
+func (s *subject) restart() contract.Records {
 	s.Helper()
 	s.sink = s.open()
 	return s.claim()
@@ -70,7 +69,7 @@ func (s *subject) name(t *schema.Table) generation {
 		s.claim()
 	}
 	s.generations++
-	return &replicate.Generation{ID: fmt.Sprintf("%d_%d", s.epoch, s.generations), Born: t.Name, Table: t}
+	return &contract.Generation{ID: fmt.Sprintf("%d_%d", s.epoch, s.generations), Born: t.Name, Table: t}
 }
 
 // create begins a generation, and loads rows into it.
@@ -85,7 +84,7 @@ func (s *subject) create(t *schema.Table, rows ...row) generation {
 func (s *subject) tryCreate(g generation) error {
 	err := s.sink.Create(s.Context(), g)
 	if err == nil {
-		s.standing[g.Table.ID] = replicate.Standing{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g}
+		s.standing[g.Table.ID] = contract.TableAtCommit{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g}
 	}
 	return err
 }

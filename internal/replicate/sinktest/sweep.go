@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"instep/internal/change"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -30,7 +31,7 @@ func sweepKeepsWhatIsNeeded(s *subject) {
 	for range 2 {
 		s.sweepExcept([]generation{old}, []generation{g, loading})
 	}
-	if s.traits.History {
+	if contract.IsLog(s.sink) {
 		s.expect(gone, row{"1", "a"})
 	} else {
 		s.expectNoTable(gone.Table.Name)

@@ -1,4 +1,4 @@
-package replicate
+package contract
 
 import (
 	"errors"
@@ -24,8 +24,6 @@ type reloadError string
 func (r reloadError) Error() string        { return string(r) }
 func (r reloadError) Is(target error) bool { return target == ErrReload }
 
-func isBusy(err error) bool { return errors.Is(err, ErrBusy) }
-
 // Fault stops one table, and lets the others go on.
 type Fault struct{ Err error }
 
@@ -35,11 +33,11 @@ func (f Fault) Unwrap() error { return f.Err }
 // Faultf makes a Fault.
 func Faultf(format string, args ...any) error { return Fault{fmt.Errorf(format, args...)} }
 
-// Strain is a sink's lack of memory, disk or time for one table. It is passing, unless it lasts.
-type Strain struct{ Err error }
+// ResourceError is a sink's lack of memory, disk or time for one table. It is passing, unless it lasts.
+type ResourceError struct{ Err error }
 
-func (s Strain) Error() string { return s.Err.Error() }
-func (s Strain) Unwrap() error { return s.Err }
+func (r ResourceError) Error() string { return r.Err.Error() }
+func (r ResourceError) Unwrap() error { return r.Err }
 
 // Fatal stops one copy, because trying again would not help.
 type Fatal struct{ Err error }
@@ -70,7 +68,11 @@ func (r Rewind) Error() string {
 		"\n  the copy is unchanged; to load it again from the source as it is now, run: instep resync PIPELINE '*'"
 }
 
-func is[E error](err error) bool {
+// Is reports whether an error is, or wraps, one of a type.
+func Is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
 }
+
+// ConcernsOneTable reports whether a sink's error is a Fault or an ErrReload.
+func ConcernsOneTable(err error) bool { return Is[Fault](err) || errors.Is(err, ErrReload) }

@@ -1,7 +1,8 @@
-package replicate
+package contract
 
 import (
 	"context"
+	"time"
 
 	"instep/internal/change"
 	"instep/internal/schema"
@@ -64,6 +65,10 @@ type Stream interface {
 	Position() change.Position
 	// Delivered is Position, but after the open transaction if there is one. No stream can resume there.
 	Delivered() change.Position
+}
+
+// LogReleaser is a Stream whose source keeps its log for the copy, as a replication slot does.
+type LogReleaser interface {
 	// Release lets the source forget its log up to a position that the copy has stored.
 	Release(change.Position)
 }
@@ -94,6 +99,15 @@ type Snapshot interface {
 	// the batch's table, which may be a link's columns.
 	Lookup(ctx context.Context, keys *change.Batch, emit Emit) error
 	Close()
+}
+
+// StampedSnapshot is a Snapshot of a source whose log leaves values out. A change log needs it.
+type StampedSnapshot interface {
+	Snapshot
+	// Wrote reports whether a transaction is sure to have written the row that has a stamp.
+	Wrote(tx, stamp uint64) bool
+	// Taken is a moment on the source's clock after all the commits that the snapshot sees.
+	Taken() time.Time
 }
 
 // Inspection is a source's view of a copy.
