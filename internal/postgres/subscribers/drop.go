@@ -9,146 +9,138 @@ import (
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/syntax"
-	"instep/internal/schema"
 )
 
 // drop takes a DROP of anything. A subscriber is given the objects that it has.
-func (o *Orderer) drop(ctx context.Context, st syntax.Statement) error {
-	drop := st.Node.GetDropStmt()
-	without := func(objects []*pg.Node) (string, error) {
-		node := st.Clone().Node
-		node.GetDropStmt().Objects, node.GetDropStmt().MissingOk = objects, true
-		return syntax.Deparse(node)
-	}
+func (s *statement) drop(ctx context.Context) error {
+	drop := s.parsed.Node.GetDropStmt()
 	if drop.RemoveType == pg.ObjectType_OBJECT_TABLE {
-		return o.dropTables(ctx, drop.Objects, without)
+		return s.dropTables(ctx, drop.Objects)
 	}
 	for _, dropped := range drop.Objects {
-		sql, err := without([]*pg.Node{dropped})
-		if err != nil {
-			return err
-		}
-		switch what := objectOf(drop.RemoveType, dropped); {
-		case drop.RemoveType == pg.ObjectType_OBJECT_INDEX:
-			err = o.dropIndex(ctx, what.name, sql)
-		case drop.Behavior == pg.DropBehavior_DROP_CASCADE && slices.Contains([]kind{aType, aSchema, anExtension}, what.kind):
-			err = o.alterContainer(ctx, at, sql, what)
-		case what.kind == aFunction:
-			parsed, _ := syntax.Parse(sql) // it has just been written
-			err = o.alterFunction(ctx, parsed[0], what.name, what)
-		case what.kind != "":
-			parsed, _ := syntax.Parse(sql) // it has just been written
-			err = o.forward(ctx, whenever, parsed[0], what)
-		}
-		if err != nil {
+		if err := s.dropObject(ctx, drop, dropped); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// dropTables keeps a statement's tables together, since they may refer to each other.
-func (o *Orderer) dropTables(ctx context.Context, objects []*pg.Node, write func([]*pg.Node) (string, error)) error {
-	var tables, parents []*table
-	class := after
-	shares := map[*Node][]*pg.Node{}
-	for _, dropped := range objects {
-		t, err := o.find(ctx, syntax.RelationOf(dropped.GetList().GetItems()))
-		if err != nil {
-			return err
-		} else if t == nil {
-			continue
-		}
-		if err := o.checkRowsLeave(ctx, t); err != nil {
-			return err
-		}
-		parent, diverts, err := o.parentOf(ctx, t)
-		if err != nil {
-			return err
-		} else if parent != nil {
-			parents = append(parents, parent)
-		}
-		if diverts {
-			class = at
-		}
-		tables, t.dropped = append(tables, t), true
-		for n := range t.replicas {
-			shares[n] = append(shares[n], dropped)
-		}
-		for _, entry := range t.slony {
-			if entry.Origin != o.fleet.Source.slonyID(entry.Schema) {
-				return fmt.Errorf("this change could stop a replica: %s", t.exposure)
-			}
-			o.order.Opening = append([]string{entry.leave()}, o.order.Opening...)
-			o.note("%s is first taken out of its Slony-I set", t.Name)
-		}
-	}
-	it := o.add(class, tables...)
-	it.models = parents
-	for n, objects := range shares {
-		sql, err := write(objects)
-		it.on[n] = (piece{sql: sql})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+// dropIfExists writes a DROP again, with IF EXISTS and for only some of its objects.
+func dropIfExists(drop syntax.Statement, objects ...*pg.Node) (string, error) {
+	node := drop.Clone().Node
+	node.GetDropStmt().Objects = objects
+	node.GetDropStmt().MissingOk = true
+	return syntax.Deparse(node)
 }
 
-type index struct {
-	table  *table // nil if it is no index
-	unique bool
-}
-
-func (o *Orderer) indexOf(ctx context.Context, name *pg.RangeVar) (i index, err error) {
-	type row struct {
-		schema.Name
-		Unique bool
-	}
-	rows, err := postgres.Rows[row](ctx, o.stage, `SELECT nspname::text, relname::text, indisunique FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indrelid
-		JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE indexrelid = to_regclass($1) AND relkind IN ('r', 'p')`, syntax.Written(name))
-	if err != nil || len(rows) == 0 {
-		return i, postgres.Explained(err)
-	}
-	i.unique = rows[0].Unique
-	i.table, err = o.load(ctx, rows[0].Name)
-	return i, err
-}
-
-func (o *Orderer) dropIndex(ctx context.Context, name *pg.RangeVar, sql string) error {
-	index, err := o.indexOf(ctx, name)
+func (s *statement) dropObject(ctx context.Context, drop *pg.DropStmt, dropped *pg.Node) error {
+	sql, err := dropIfExists(s.parsed, dropped)
 	if err != nil {
 		return err
 	}
-	t := index.table
-	if t == nil {
-		parsed, _ := syntax.Parse(sql) // it has just been written
-		return o.forward(ctx, whenever, parsed[0], object{aRelation, name})
+	what := objectOf(drop.RemoveType, dropped)
+	if what.kind == "" {
+		return nil
 	}
-	c := whenever
-	if t.anywhere(func(s *shape) bool { return s.Identity == name.Relname }) && !o.current.Concurrently() {
-		c = at
-	} else if index.unique {
-		c = before
+	if drop.Behavior == pg.DropBehavior_DROP_CASCADE && slices.Contains([]kind{aType, aSchema, anExtension}, what.kind) {
+		return s.alterDependency(ctx, inStream, sql, what)
 	}
-	it := o.add(c, t)
-	for n := range t.replicas {
-		p := piece{sql: sql}
-		definitions, err := postgres.Texts(ctx, n.Pool, "SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indexrelid = to_regclass($1)", postgres.Ident(t.Schema, name.Relname))
+	if drop.RemoveType == pg.ObjectType_OBJECT_INDEX {
+		t, unique, err := s.catalog.tableOfIndex(ctx, what.name)
 		if err != nil {
 			return err
 		}
-		for _, definition := range definitions {
-			p.undo = &Undo{definition, "to_regclass(" + postgres.EscapedLiteral(postgres.Ident(t.Schema, name.Relname)) + ") IS NULL"}
+		if t != nil {
+			return s.dropIndex(ctx, t, what.name.Relname, unique, sql)
 		}
-		it.on[n] = p
 	}
-	return checkSlonyKey(t, name.Relname)
+	parsed, err := syntax.Parse(sql)
+	if err != nil {
+		return err
+	}
+	if what.kind == aFunction {
+		return s.alterFunction(ctx, parsed[0], what.name, what)
+	}
+	return s.forward(ctx, anyTime, parsed[0], what)
 }
 
-func checkSlonyKey(t *table, name string) error {
-	if t != nil && slices.ContainsFunc(t.slony, func(entry slonyTable) bool { return entry.Key == name }) {
-		return fmt.Errorf("the rows of %s are found by the index %s in its Slony-I set\n  take the table out of the set first, and add it again with its new key", t.Name, name)
+// dropTables keeps a statement's tables together, since they may refer to each other.
+func (s *statement) dropTables(ctx context.Context, objects []*pg.Node) error {
+	var tables, parents []*table
+	when := afterSource
+	objectsOn := map[*Node][]*pg.Node{}
+	for _, dropped := range objects {
+		t, err := s.catalog.find(ctx, syntax.RelationOf(dropped.GetList().GetItems()))
+		if err != nil {
+			return err
+		}
+		if t == nil {
+			continue
+		}
+		if err := s.catalog.checkRowsLeave(ctx, t); err != nil {
+			return err
+		}
+		parent, hasDefault, err := s.catalog.parentOf(ctx, t)
+		if err != nil {
+			return err
+		}
+		if parent != nil {
+			parents = append(parents, parent)
+		}
+		if hasDefault {
+			when = inStream
+		}
+		t.dropped = true
+		tables = append(tables, t)
+		for n := range t.replicas {
+			objectsOn[n] = append(objectsOn[n], dropped)
+		}
+		if err := s.dropFromSlonySets(t); err != nil {
+			return err
+		}
+	}
+	it := s.add(when, tables...)
+	it.models = parents
+	for n, objects := range objectsOn {
+		sql, err := dropIfExists(s.parsed, objects...)
+		if err != nil {
+			return err
+		}
+		it.on[n] = ddl{sql: sql}
 	}
 	return nil
+}
+
+func (s *statement) dropFromSlonySets(t *table) error {
+	for _, entry := range t.slony {
+		if entry.Origin != s.topology.Source.slonyID(entry.Schema) {
+			return fmt.Errorf("this change could stop a replica: %s", t.unmanaged)
+		}
+		s.tx.plan.Opening = slices.Insert(s.tx.plan.Opening, 0, entry.dropFromSetSQL())
+		s.note("%s is first taken out of its Slony-I set", t.name)
+	}
+	return nil
+}
+
+func (s *statement) dropIndex(ctx context.Context, t *table, index string, unique bool, sql string) error {
+	when := anyTime
+	if t.isIdentity(index) && !s.parsed.Concurrently() {
+		when = inStream
+	} else if unique {
+		when = beforeSource
+	}
+	it := s.add(when, t)
+	quoted := postgres.Ident(t.name.Schema, index)
+	for n := range t.replicas {
+		definitions, err := postgres.Texts(ctx, n.Pool, "SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indexrelid = to_regclass($1)", quoted)
+		if err != nil {
+			return err
+		}
+		d := ddl{sql: sql}
+		if len(definitions) > 0 {
+			d.undo = &Undo{SQL: definitions[0], If: "to_regclass(" + postgres.EscapedLiteral(quoted) + ") IS NULL"}
+		}
+		it.on[n] = d
+	}
+	return checkSlonyKey(t, index)
 }

@@ -11,45 +11,35 @@ import (
 type Fingerprint struct {
 	Table   string
 	Columns string
-	// Identity says how its rows are found, and Guards are what refuses a row.
-	Identity string
-	Guards   []string
+	// Identity says how its rows are found, and Constraints are what refuses a row.
+	Identity    string
+	Constraints []string
 	// Only a rewrite by ALTER changes both its file and its columns' entries in the catalog.
 	File    uint32
 	Entries string
 }
 
-// Fingerprints describes each table that the source replicates.
-func (f *Fleet) Fingerprints(ctx context.Context, q postgres.Querier) ([]Fingerprint, error) {
-	return postgres.Rows[Fingerprint](ctx, q, `SELECT format('%s.%I', c.relnamespace::regnamespace, c.relname), string_agg(concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),
-		    CASE WHEN attnotnull THEN 'NOT NULL' END, (SELECT array_agg(enumlabel ORDER BY enumsortorder) FROM pg_catalog.pg_enum WHERE enumtypid IN (t.oid, t.typelem))), ', ' ORDER BY attnum),
-		  concat(c.relreplident, (SELECT indkey FROM pg_catalog.pg_index WHERE indrelid = c.oid AND CASE c.relreplident WHEN 'i' THEN indisreplident WHEN 'd' THEN indisprimary END)),
-		  ARRAY(SELECT regexp_replace(guard, ' :location -?\d+', '', 'g') FROM (SELECT concat(contype, conkey, conbin) FROM pg_catalog.pg_constraint WHERE conrelid = c.oid AND contype IN ('c', 'x')
-		    UNION ALL SELECT concat(indkey, indexprs, indpred) FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indisunique) guards (guard)),
-		  c.relfilenode, string_agg(a.xmin::text, ' ' ORDER BY attnum)
-		FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute a ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped JOIN pg_catalog.pg_type t ON t.oid = atttypid
-		WHERE c.oid IN (
-		  SELECT x.oid FROM pg_catalog.pg_publication_tables JOIN pg_catalog.pg_namespace n ON n.nspname = schemaname
-		  JOIN pg_catalog.pg_class x ON (x.relnamespace, x.relname) = (n.oid, tablename) WHERE pubname !~ $1
-		  UNION SELECT tgrelid FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_proc f ON f.oid = tgfoid WHERE f.proname = 'logtrigger')
-		GROUP BY c.oid, c.relnamespace, c.relname, c.relreplident, c.relfilenode ORDER BY 1`, postgres.CopyNames)
+// Fingerprints describes each table that the source replicates, as q sees it.
+func (top *Topology) Fingerprints(ctx context.Context, q postgres.Querier) ([]Fingerprint, error) {
+	return postgres.Rows[Fingerprint](ctx, q, fingerprintsSQL, postgres.CopyNames)
 }
 
-// Harm says what has happened to the table since some earlier fingerprints that would stop a
+// BreakingChange says what has happened to the table since some earlier fingerprints that would stop a
 // subscriber or leave it with other values. It returns "" if nothing has.
-func (now Fingerprint) Harm(earlier []Fingerprint) string {
-	i := slices.IndexFunc(earlier, func(was Fingerprint) bool { return was.Table == now.Table })
+func (f Fingerprint) BreakingChange(earlier []Fingerprint) string {
+	i := slices.IndexFunc(earlier, func(was Fingerprint) bool { return was.Table == f.Table })
 	if i < 0 {
 		return "is new"
 	}
-	switch was := earlier[i]; {
-	case was.Columns != now.Columns:
+	was := earlier[i]
+	switch {
+	case was.Columns != f.Columns:
 		return "has other columns"
-	case was.Identity != now.Identity:
+	case was.Identity != f.Identity:
 		return "has another key or replica identity"
-	case slices.ContainsFunc(was.Guards, func(guard string) bool { return !slices.Contains(now.Guards, guard) }):
+	case slices.ContainsFunc(was.Constraints, func(c string) bool { return !slices.Contains(f.Constraints, c) }):
 		return "has lost a constraint or a unique index"
-	case was.File != now.File && was.Entries != now.Entries:
+	case was.File != f.File && was.Entries != f.Entries:
 		return "has been rewritten"
 	}
 	return ""

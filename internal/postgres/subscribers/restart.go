@@ -14,21 +14,25 @@ import (
 // that the subscriber then adds is looked up past the end of a stale map, and silently takes another
 // column's values. So the worker is restarted once it has passed the swap.
 
-// Readers returns the slots that may carry some of the node's tables to a subscription.
-func (n *Node) Readers(ctx context.Context, tables []uint32) (slots []string, err error) {
-	publications, err := postgres.Texts(ctx, n.Pool, `SELECT DISTINCT pubname::text FROM pg_publication_tables p JOIN pg_namespace s ON s.nspname = p.schemaname
-		JOIN pg_class c ON (c.relnamespace, c.relname) = (s.oid, p.tablename) WHERE c.oid = ANY ($1) AND pubname !~ $2`, tables, postgres.CopyNames)
+// SlotsReading returns the slots that may carry some of the node's tables, given by their oids, to a subscription.
+func (n *Node) SlotsReading(ctx context.Context, tables []uint32) (slots []string, err error) {
+	publications, err := postgres.Texts(ctx, n.Pool, `SELECT DISTINCT pubname::text FROM pg_publication_tables p
+		JOIN pg_namespace s ON s.nspname = p.schemaname JOIN pg_class c ON (c.relnamespace, c.relname) = (s.oid, p.tablename)
+		WHERE c.oid = ANY ($1) AND pubname !~ $2`, tables, postgres.CopyNames)
+	if err != nil {
+		return nil, err
+	}
 	for _, l := range n.Out {
-		if slices.ContainsFunc(l.Publications, func(name string) bool { return slices.Contains(publications, name) }) {
-			slots = append(slots, l.Slot)
+		if slices.ContainsFunc(l.sub.Publications, func(name string) bool { return slices.Contains(publications, name) }) {
+			slots = append(slots, l.sub.Slot)
 		}
 	}
-	for _, s := range n.strangers {
+	for _, s := range n.unknownSlots {
 		if slices.ContainsFunc(publications, s.mayRead) {
 			slots = append(slots, s.Name)
 		}
 	}
-	return slots, err
+	return slots, nil
 }
 
 func (s slot) mayRead(publication string) bool {
@@ -37,7 +41,7 @@ func (s slot) mayRead(publication string) bool {
 
 // checkRestart refuses a rebuild of tables with a reader that instep cannot restart.
 func (n *Node) checkRestart(ctx context.Context, tables []uint32) error {
-	slots, err := n.Readers(ctx, tables)
+	slots, err := n.SlotsReading(ctx, tables)
 	if err != nil {
 		return err
 	}
@@ -45,9 +49,11 @@ func (n *Node) checkRestart(ctx context.Context, tables []uint32) error {
 		l := n.linkOf(name)
 		switch {
 		case l == nil:
-			return fmt.Errorf("the slot %[1]s may feed the table to a subscriber that is not listed or cannot be reached, and after a rebuild that could store wrong values until it is restarted\n"+
-				"  list it under subscribers in a pipeline file and apply to that, or pass --ignore-slot %[1]s if what reads it is no subscription", name)
-		case !l.Enabled:
+			return fmt.Errorf("the slot %[1]s may feed the table to a subscriber that is not listed or cannot be reached, "+
+				"and after a rebuild that could store wrong values until it is restarted\n"+
+				"  list it under subscribers in a pipeline file and apply to that, "+
+				"or pass --ignore-slot %[1]s if what reads it is no subscription", name)
+		case !l.sub.Enabled:
 			return fmt.Errorf("%s is disabled, and must be restarted once it has passed the rebuild\n  enable it, and let it catch up", l)
 		}
 		if err := l.checkOwner(ctx, "restarted after a rebuild"); err != nil {
@@ -59,19 +65,23 @@ func (n *Node) checkRestart(ctx context.Context, tables []uint32) error {
 
 // linkOf returns the link that reads a slot of the node's, or nil.
 func (n *Node) linkOf(slot string) *Link {
-	if i := slices.IndexFunc(n.Out, func(l *Link) bool { return l.Slot == slot }); i >= 0 {
+	if i := slices.IndexFunc(n.Out, func(l *Link) bool { return l.sub.Slot == slot }); i >= 0 {
 		return n.Out[i]
 	}
 	return nil
 }
 
-// Restart ends the apply workers that read some slots, once they have caught up. Their servers start new ones.
+// RestartWorkers ends the apply workers that read some slots, once they have caught up. Their servers start new ones.
 // It reports as a flaw any that has been disabled or left out of the pipeline since the rebuild began.
-func (n *Node) Restart(ctx context.Context, slots []string, p Patience, flaw func(error)) error {
+func (n *Node) RestartWorkers(ctx context.Context, slots []string, policy WaitPolicy, flaw func(error)) error {
 	for _, name := range slots {
-		if l := n.linkOf(name); l == nil || !l.Enabled {
-			flaw(fmt.Errorf("the subscription that reads the slot %s could not be restarted, so a column that is added there can get wrong values\n  disable and enable it once it has caught up", name))
-		} else if err := l.restart(ctx, p); err != nil {
+		l := n.linkOf(name)
+		if l == nil || !l.sub.Enabled {
+			flaw(fmt.Errorf("the subscription that reads the slot %s could not be restarted, so a column that is added there can get wrong values\n"+
+				"  disable and enable it once it has caught up", name))
+			continue
+		}
+		if err := l.restart(ctx, policy); err != nil {
 			return err
 		}
 	}
@@ -79,16 +89,16 @@ func (n *Node) Restart(ctx context.Context, slots []string, p Patience, flaw fun
 }
 
 // restart ends only the leader, which takes any parallel workers with it. That counts as no error of the subscription's.
-func (l *Link) restart(ctx context.Context, p Patience) error {
-	if err := l.CatchUp(ctx, p); err != nil {
+func (l *Link) restart(ctx context.Context, policy WaitPolicy) error {
+	if err := l.CatchUp(ctx, policy); err != nil {
 		return err
 	}
 	leaders, err := postgres.Texts(ctx, l.To.Pool, `SELECT pid::text FROM pg_stat_subscription s
-		WHERE subid = (`+subscriptionSQL+`) AND pid IS NOT NULL AND relid IS NULL AND to_jsonb(s) ->> 'leader_pid' IS NULL`, l.Name)
+		WHERE subid = (`+subscriptionSQL+`) AND pid IS NOT NULL AND relid IS NULL AND to_jsonb(s) ->> 'leader_pid' IS NULL`, l.sub.Name)
 	if err != nil {
 		return err
 	}
-	return p.await(ctx, l.String()+" to restart", func() (bool, string, error) {
+	return policy.await(ctx, l.String()+" to restart", func() (bool, string, error) {
 		left, err := postgres.Texts(ctx, l.To.Pool, "SELECT pg_terminate_backend(pid)::text FROM pg_stat_subscription WHERE pid::text = ANY ($1)", leaders)
 		return err == nil && len(left) == 0, "", err
 	})

@@ -1,7 +1,6 @@
 package subscribers
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,89 +11,97 @@ import (
 	"instep/internal/schema"
 )
 
-// pinned are the settings that decide what a statement means. A subscriber gets the source's.
-var pinned = []string{"search_path", "TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output", "check_function_bodies"}
+// pinnedSettings are the settings that decide what a statement means. A subscriber gets the source's.
+var pinnedSettings = []string{"search_path", "TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output", "check_function_bodies"}
 
-// signal is the table whose rows tell a subscriber where in the stream to change.
-func (o *Order) signal() schema.Name {
-	return schema.Name{Schema: postgres.WorkPrefix + o.ID + "_signal", Table: "signal"}
+// signalTable is the table whose rows tell a subscriber where in the stream to change.
+func (p *Plan) signalTable() schema.Name {
+	return schema.Name{Schema: postgres.WorkPrefix + p.ID + "_signal", Table: "signal"}
 }
 
-// InStream reports whether the subscribers change at the source's commit.
-func (o *Order) InStream() bool { return len(o.Signals) > 0 }
-
-// signalled returns the links that must carry the signal.
-func (o *Order) signalled(f *Fleet) (links []*Link, err error) {
-	for _, s := range o.Shares {
-		if s.Signal != "" {
-			l, err := f.Node(s.Server).link(s.Signal)
-			if err != nil {
-				return nil, err
-			}
+// signalLinks returns the subscriptions that must carry the signal.
+func (p *Plan) signalLinks(top *Topology) (links []*Link, err error) {
+	for _, s := range p.Shares {
+		if s.Signal == "" {
+			continue
+		}
+		l, err := top.Node(s.Server).link(s.Signal)
+		if err != nil {
+			return nil, err
+		}
+		if l.slony == nil {
 			links = append(links, l)
 		}
 	}
-	return slices.DeleteFunc(links, func(l *Link) bool { return l.slony != nil }), nil
+	return links, nil
 }
 
-// OpenSignal makes the signal's table everywhere, and proves that a row of it reaches each subscriber
-// that has a share. Any other has the table only so as not to stop at it.
-func (o *Order) OpenSignal(ctx context.Context, f *Fleet, p Patience) error {
-	links, err := o.signalled(f)
+// CreateSignalTable makes the signal table everywhere, and proves that a row of it reaches each subscriber
+// that changes in the stream. Any other has the table only so as not to stop at it.
+func (p *Plan) CreateSignalTable(ctx context.Context, top *Topology, policy WaitPolicy) error {
+	links, err := p.signalLinks(top)
 	if err != nil || len(links) == 0 {
 		return err
 	}
-	table := ident(o.signal())
-	for _, n := range slices.Backward(f.nodes()) {
-		if err := postgres.ExecAll(ctx, n.Pool, "CREATE SCHEMA IF NOT EXISTS "+o.signal().Schema+"; CREATE TABLE IF NOT EXISTS "+table+" (step int)"); err != nil {
+	table := p.signalTable()
+	create := "CREATE SCHEMA IF NOT EXISTS " + table.Schema + "; CREATE TABLE IF NOT EXISTS " + ident(table) + " (step int)"
+	for _, n := range slices.Backward(top.nodes()) {
+		if err := postgres.ExecAll(ctx, n.Pool, create); err != nil {
 			return fmt.Errorf("%s: %w", n.Name, err)
 		}
 	}
 	for _, l := range links {
-		share := o.Shares[slices.IndexFunc(o.Shares, func(s Share) bool { return s.Server == l.To.Name })]
-		if err := l.register(ctx, share.Outlets, o.signal()); err != nil {
+		i := slices.IndexFunc(p.Shares, func(s SubscriberPlan) bool { return s.Server == l.To.Name })
+		if err := l.register(ctx, p.Shares[i].Outlets, table); err != nil {
 			return err
 		}
 	}
-	if err := postgres.ExecAll(ctx, f.Source.Pool, "INSERT INTO "+table+" VALUES (0)"); err != nil {
+	if err := postgres.ExecAll(ctx, top.Source.Pool, "INSERT INTO "+ident(table)+" VALUES (0)"); err != nil {
 		return err
 	}
 	for _, l := range links {
-		if err := l.CatchUp(ctx, p); err != nil {
+		if err := l.CatchUp(ctx, policy); err != nil {
 			return err
 		}
-		if arrived, err := postgres.Holds(ctx, l.To.Pool, "EXISTS (TABLE "+table+")"); err != nil || !arrived {
-			return cmp.Or(err, fmt.Errorf("%s does not pass on a row that the source wrote, as with origin = none", l))
+		arrived, err := hasRows(ctx, l.To.Pool, table)
+		if err != nil {
+			return err
+		}
+		if !arrived {
+			return fmt.Errorf("%s does not pass on a row that the source wrote, as with origin = none", l)
 		}
 	}
 	return nil
 }
 
-// Arm has a subscriber run each group of statements when its signal comes.
-func (o *Order) Arm(ctx context.Context, n *Node, groups [][]string, lockTimeout time.Duration) error {
+// CreateSignalTrigger has a subscriber run each group of statements when its signal comes.
+func (p *Plan) CreateSignalTrigger(ctx context.Context, n *Node, groups [][]string, lockTimeout time.Duration) error {
 	var body strings.Builder
 	for i, group := range groups {
 		if len(group) > 0 {
-			fmt.Fprintf(&body, "IF NEW.step = %d THEN %s END IF;\n", i+1, block(group, lockTimeout))
+			fmt.Fprintf(&body, "IF NEW.step = %d THEN %s END IF;\n", i+1, retryBlock(group, lockTimeout))
 		}
 	}
-	table, function := ident(o.signal()), o.signal().Schema+".change()"
-	return postgres.ExecAll(ctx, n.Pool, fmt.Sprintf(`CREATE OR REPLACE FUNCTION %[2]s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %[3]s;
+	table := p.signalTable()
+	return postgres.ExecAll(ctx, n.Pool, fmt.Sprintf(`CREATE OR REPLACE FUNCTION %[2]s RETURNS trigger
+		  LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %[3]s;
 		REVOKE ALL ON FUNCTION %[2]s FROM PUBLIC;
-		CREATE OR REPLACE TRIGGER change BEFORE INSERT ON %[1]s FOR EACH ROW EXECUTE FUNCTION %[2]s; ALTER TABLE %[1]s ENABLE REPLICA TRIGGER change`,
-		table, function, postgres.EscapedLiteral("BEGIN\n"+body.String()+"RETURN NEW; END")))
+		CREATE OR REPLACE TRIGGER change BEFORE INSERT ON %[1]s FOR EACH ROW EXECUTE FUNCTION %[2]s;
+		ALTER TABLE %[1]s ENABLE REPLICA TRIGGER change`,
+		ident(table), table.Schema+".change()", postgres.EscapedLiteral("BEGIN\n"+body.String()+"RETURN NEW; END")))
 }
 
-// block is PL/pgSQL that repeats statements until they get their locks in time, and leaves the
+// retryBlock is PL/pgSQL that repeats statements until they get their locks in time, and leaves the
 // settings of the process that applies the stream as they were.
-func block(statements []string, lockTimeout time.Duration) string {
+func retryBlock(statements []string, lockTimeout time.Duration) string {
 	var saved, restore, run strings.Builder
-	for i, name := range append(slices.Clone(pinned), "lock_timeout", "row_security") {
+	for i, name := range append(slices.Clone(pinnedSettings), "lock_timeout", "row_security") {
 		fmt.Fprintf(&saved, "saved%d text := pg_catalog.current_setting('%s'); ", i, name)
 		fmt.Fprintf(&restore, "PERFORM pg_catalog.set_config('%s', saved%d, false);\n", name, i)
 	}
 	for _, sql := range statements {
-		fmt.Fprintf(&run, "PERFORM pg_catalog.set_config('lock_timeout', greatest(%d, pg_catalog.floor(1000 * extract(epoch FROM deadline - pg_catalog.clock_timestamp())))::text, true);\nEXECUTE %s;\n",
+		fmt.Fprintf(&run, "PERFORM pg_catalog.set_config('lock_timeout', greatest(%d, "+
+			"pg_catalog.floor(1000 * extract(epoch FROM deadline - pg_catalog.clock_timestamp())))::text, true);\nEXECUTE %s;\n",
 			max(lockTimeout.Milliseconds()/4, 1), postgres.EscapedLiteral(sql))
 	}
 	return fmt.Sprintf(`DECLARE %sdeadline timestamptz; BEGIN
@@ -109,50 +116,56 @@ END LOOP;
 %sEND;`, saved.String(), lockTimeout.Milliseconds(), run.String(), lockTimeout.Seconds(), restore.String())
 }
 
-// Following returns what the source runs after the statement at a place in its transaction.
-func (o *Order) Following(f *Fleet, place int, lockTimeout time.Duration) (statements []string) {
-	group := slices.Index(o.Signals, place)
+// SignalSQL returns what the source runs after the statement at a place in its transaction. That is nothing at most places.
+func (p *Plan) SignalSQL(top *Topology, place int, lockTimeout time.Duration) (statements []string) {
+	group := slices.Index(p.Signals, place)
 	if group < 0 {
 		return nil
 	}
 	native := false
-	for _, s := range o.Shares {
-		if n := f.Node(s.Server); s.Signal != "" && !n.Slony() {
+	for _, s := range p.Shares {
+		if s.Signal == "" {
+			continue
+		}
+		n := top.Node(s.Server)
+		if !n.FedBySlony() {
 			native = true
-		} else if s.Signal != "" && len(s.At[group]) > 0 {
-			statements = append(statements, n.slonyScript(block(s.At[group], lockTimeout))...)
+		} else if len(s.At[group]) > 0 {
+			statements = append(statements, n.slonyScript(retryBlock(s.At[group], lockTimeout))...)
 		}
 	}
 	if native {
-		statements = append(statements, fmt.Sprintf("INSERT INTO %s VALUES (%d)", ident(o.signal()), group+1))
+		statements = append(statements, fmt.Sprintf("INSERT INTO %s VALUES (%d)", ident(p.signalTable()), group+1))
 	}
 	return statements
 }
 
 // CheckSignalled fails unless a subscriber that has caught up has had the source's last signal.
-func (o *Order) CheckSignalled(ctx context.Context, n *Node) error {
-	if n.Slony() {
+func (p *Plan) CheckSignalled(ctx context.Context, n *Node) error {
+	if n.FedBySlony() {
 		return nil
 	}
-	had, err := postgres.Holds(ctx, n.Pool, "EXISTS (SELECT FROM "+ident(o.signal())+" WHERE step = $1)", len(o.Signals))
-	if err == nil && !had {
-		err = fmt.Errorf("%s has passed the source's change without making it, because its subscription was altered or the transaction skipped\n  change it by hand, and copy the table again", n.Name)
-	}
-	return err
-}
-
-// CloseSignal removes the signal's table, from each subscriber once no row of it is on its way.
-func (o *Order) CloseSignal(ctx context.Context, f *Fleet, p Patience) error {
-	if links, err := o.signalled(f); err != nil || len(links) == 0 {
+	had, err := postgres.Holds(ctx, n.Pool, "EXISTS (SELECT FROM "+ident(p.signalTable())+" WHERE step = $1)", len(p.Signals))
+	if err != nil || had {
 		return err
 	}
-	for _, n := range f.nodes() {
-		if n != f.Source {
-			if err := n.catchUpWhereEnabled(ctx, p); err != nil {
+	return fmt.Errorf("%s has passed the source's change without making it, because its subscription was altered or the transaction skipped\n"+
+		"  change it by hand, and copy the table again", n.Name)
+}
+
+// DropSignalTable removes the signal table, from each subscriber once no row of it is on its way.
+func (p *Plan) DropSignalTable(ctx context.Context, top *Topology, policy WaitPolicy) error {
+	links, err := p.signalLinks(top)
+	if err != nil || len(links) == 0 {
+		return err
+	}
+	for _, n := range top.nodes() {
+		if n != top.Source {
+			if err := n.catchUpWhereEnabled(ctx, policy); err != nil {
 				return err
 			}
 		}
-		if err := dropSchemas(ctx, n, []string{o.signal().Schema}); err != nil {
+		if err := dropSchemas(ctx, n, []string{p.signalTable().Schema}); err != nil {
 			return fmt.Errorf("%s: %w", n.Name, err)
 		}
 	}
