@@ -70,6 +70,6 @@ func (t *Table) tryFile(ctx context.Context, f *file) error {
 
 // Probe reports whether the lake's files can be listed. A folder that is still to be made has none.
 func (l Location) Probe(ctx context.Context) error {
-	_, err := l.store().List(ctx, "instep-probe")
+	_, err := l.files.Store().List(ctx, "instep-probe")
 	return err
 }

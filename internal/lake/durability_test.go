@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"instep/internal/blob"
 	"instep/internal/change"
-	"instep/internal/files"
 	"instep/internal/lake"
 	"instep/internal/lake/catalog"
 	"instep/internal/schema"
@@ -22,7 +22,7 @@ import (
 
 // fuse is a store that loses its power at some step, and with it all that has not been synced.
 type fuse struct {
-	files.Store
+	blob.Store
 	left     int
 	unsynced []string
 }
@@ -38,7 +38,7 @@ func (f *fuse) step(keys ...string) error {
 	return nil
 }
 
-func (f *fuse) Create(ctx context.Context, key string) (files.Upload, error) {
+func (f *fuse) Create(ctx context.Context, key string) (blob.Upload, error) {
 	if err := f.step(key); err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func TestPowerLossAtEveryStep(t *testing.T) {
 	} {
 		for steps := 0; ; steps++ {
 			f, doomed := &fuse{left: steps}, &subject{t, s.dir, s.open(lake.Open)}
-			doomed.lake.WrapStore(func(store files.Store) files.Store { f.Store = store; return f })
+			doomed.lake.WrapStore(func(store blob.Store) blob.Store { f.Store = store; return f })
 			err := step.do(doomed)
 			s.must(f.Store.Delete(t.Context(), f.unsynced))
 			if err == nil && steps > 3 {
@@ -107,7 +107,7 @@ func TestReadOnlyRefusesEveryWrite(t *testing.T) {
 		"append": s.tryAppend("3"), "evolve": evolved, "sweep": swept, "compact": s.writer().Compact(t.Context()),
 		"the catalog": s.lake.Catalog.Commit(t.Context(), func(tx *catalog.Tx) error { return tx.Swap(name, s.table().Location, "") }),
 	} {
-		if !errors.Is(err, files.ErrReadOnly) {
+		if !errors.Is(err, blob.ErrReadOnly) {
 			t.Errorf("%s: %v", what, err)
 		}
 	}
@@ -185,11 +185,11 @@ func TestDamageIsNamed(t *testing.T) {
 
 // hangUp is a store whose connection ends within each read of a data file.
 type hangUp struct {
-	files.Store
-	files.File
+	blob.Store
+	blob.File
 }
 
-func (h hangUp) Open(ctx context.Context, key string) (_ files.File, err error) {
+func (h hangUp) Open(ctx context.Context, key string) (_ blob.File, err error) {
 	h.File, err = h.Store.Open(ctx, key)
 	return h, err
 }
@@ -199,7 +199,7 @@ func (hangUp) ReadAt([]byte, int64) (int, error) { return 0, &fs.PathError{Op: "
 func TestLostConnectionIsNoDamage(t *testing.T) {
 	s := newSubject(t, "add id=int")
 	s.append("1")
-	s.lake.WrapStore(func(store files.Store) files.Store { return hangUp{Store: store} })
+	s.lake.WrapStore(func(store blob.Store) blob.Store { return hangUp{Store: store} })
 	table := s.table()
 	if err := table.Scan(t.Context(), table.Current(), func([]schema.Value, uint64) error { return nil }); err == nil || is[lake.Damage](err) {
 		t.Fatalf("a scan gave: %v", err)

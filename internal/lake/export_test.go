@@ -3,11 +3,11 @@ package lake
 import (
 	"time"
 
-	"instep/internal/files"
+	"instep/internal/blob"
 )
 
 // WrapStore puts another store between the lake and its own.
-func (l *Lake) WrapStore(wrap func(files.Store) files.Store) { l.store = wrap(l.store) }
+func (l *Lake) WrapStore(wrap func(blob.Store) blob.Store) { l.store = wrap(l.store) }
 
 // Surviving returns the snapshots that have not expired at a time.
 func Surviving(all []Snapshot, now time.Time, retention time.Duration) []Snapshot {

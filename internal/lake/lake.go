@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,9 +15,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"instep/internal/files"
+	"instep/internal/blob"
 	"instep/internal/lake/catalog"
-	"instep/internal/s3"
 	"instep/internal/schema"
 )
 
@@ -33,8 +31,7 @@ var Migrations atomic.Int64
 
 // Location says where a lake is.
 type Location struct {
-	folder string
-	bucket *s3.Bucket
+	files  blob.Address
 	server *catalog.Server
 }
 
@@ -47,60 +44,30 @@ func Locate(address, catalogURL, base string) (l Location, err error) {
 			return l, err
 		}
 	}
-	scheme, path, isURL := strings.Cut(address, "://")
-	scheme = strings.ToLower(scheme)
+	l.files, err = blob.Parse(address, blob.ParseOptions{Noun: "lake", Base: base, LooseFileURL: true})
 	switch {
-	case !isURL:
-		path = address
-	case scheme == "s3":
-		l.bucket, err = s3.Parse(address)
-		if err == nil && l.server == nil {
-			err = errors.New("a lake on S3 needs a catalog in Postgres\n  give its URL as catalog: in the pipeline file, or with --catalog")
-		}
+	case err != nil:
 		return l, err
-	case scheme != "file":
-		return l, errors.New("a lake is a folder, file:///folder or s3://bucket/prefix")
-	default:
-		if local, ok := strings.CutPrefix(path, "localhost/"); ok {
-			path = "/" + local
-		}
-		path, err = url.PathUnescape(path)
-		if err != nil {
-			return l, errors.New("the lake's URL has a % that begins no escape; write it as %25")
-		}
+	case l.Remote() && l.server == nil:
+		return l, errors.New("a lake on S3 needs a catalog in Postgres\n  give its URL as catalog: in the pipeline file, or with --catalog")
+	case filepath.Dir(l.files.Folder) == l.files.Folder:
+		return l, errors.New("the root folder cannot be a lake")
 	}
-	if path == "" {
-		return l, errors.New("the lake's folder is not named")
-	}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(base, path)
-	}
-	l.folder, err = filepath.Abs(path)
-	if err == nil && filepath.Dir(l.folder) == l.folder {
-		err = errors.New("the root folder cannot be a lake")
-	}
-	return l, err
-}
-
-func (l Location) store() files.Store {
-	if l.bucket != nil {
-		return &files.Bucket{Bucket: l.bucket}
-	}
-	return files.NewFolder(l.folder)
+	return l, nil
 }
 
 // String is the lake's URL.
-func (l Location) String() string { return l.store().URL() }
+func (l Location) String() string { return l.files.Store().URL() }
 
 // Remote reports whether the lake is on S3.
-func (l Location) Remote() bool { return l.bucket != nil }
+func (l Location) Remote() bool { return l.files.Bucket != nil }
 
 // Exists reports false for a folder in which no lake has been made.
 func (l Location) Exists() bool {
 	if l.server != nil {
 		return true
 	}
-	_, err := os.Stat(filepath.Join(l.folder, catalogFile))
+	_, err := os.Stat(filepath.Join(l.files.Folder, catalogFile))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
@@ -109,13 +76,13 @@ type Lake struct {
 	At Location
 	// Catalog gives a copy its records. Tables change only through Commit.
 	Catalog *catalog.Catalog
-	store   files.Store
+	store   blob.Store
 }
 
 // Open opens a lake for writing. It makes one that is missing, and migrates an older one.
 func Open(ctx context.Context, at Location) (*Lake, error) {
-	store := at.store()
-	folder, local := store.(*files.Folder)
+	store := at.files.Store()
+	folder, local := store.(*blob.Folder)
 	if local {
 		folder.Private = true
 		if err := at.makeFolder(ctx, folder); err != nil {
@@ -143,7 +110,7 @@ func Open(ctx context.Context, at Location) (*Lake, error) {
 }
 
 // makeFolder also makes the embedded catalog's file, which SQLite would let every user read.
-func (l Location) makeFolder(ctx context.Context, folder *files.Folder) error {
+func (l Location) makeFolder(ctx context.Context, folder *blob.Folder) error {
 	if err := folder.Make(); err != nil || l.Exists() {
 		return err
 	}
@@ -155,7 +122,7 @@ func (l Location) makeFolder(ctx context.Context, folder *files.Folder) error {
 }
 
 // modelEntry returns the key of something that the lake has in its folder, or "". New namespaces get its permissions.
-func (l *Lake) modelEntry(ctx context.Context, folder *files.Folder) (string, error) {
+func (l *Lake) modelEntry(ctx context.Context, folder *blob.Folder) (string, error) {
 	locations, err := l.Catalog.Tables(ctx)
 	for _, location := range slices.Sorted(maps.Values(locations)) {
 		key, _ := keyOf(location) // empty for another engine's table
@@ -171,15 +138,15 @@ func (l *Lake) modelEntry(ctx context.Context, folder *files.Folder) (string, er
 
 // OpenReadOnly opens a lake whose files and catalog refuse every write. One that is missing is empty.
 func OpenReadOnly(ctx context.Context, at Location) (*Lake, error) {
-	return open(ctx, at, files.ReadOnly(at.store()), true)
+	return open(ctx, at, blob.ReadOnly(at.files.Store()), true)
 }
 
-func open(ctx context.Context, at Location, store files.Store, readOnly bool) (_ *Lake, err error) {
+func open(ctx context.Context, at Location, store blob.Store, readOnly bool) (_ *Lake, err error) {
 	l := &Lake{At: at, store: store}
 	if at.server != nil {
 		l.Catalog, err = at.server.Open(ctx, store.URL(), readOnly)
 	} else {
-		l.Catalog, err = catalog.Embedded(ctx, filepath.Join(at.folder, catalogFile), readOnly)
+		l.Catalog, err = catalog.Embedded(ctx, filepath.Join(at.files.Folder, catalogFile), readOnly)
 	}
 	if err != nil {
 		return nil, err

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"instep/internal/blob"
 	"instep/internal/change"
-	"instep/internal/files"
 	"instep/internal/lake/columnar"
 	"instep/internal/schema"
 )
@@ -63,7 +63,7 @@ func (w *Writer) newKey(part, kind, extension string) string {
 type output struct {
 	*file
 	fields  []columnar.Field
-	upload  files.Upload
+	upload  blob.Upload
 	parquet *columnar.Writer
 }
 

@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"slices"
 
+	"instep/internal/blob"
 	"instep/internal/change"
-	"instep/internal/files"
 	"instep/internal/lake/columnar"
 	"instep/internal/lake/values"
 	"instep/internal/schema"
@@ -20,7 +20,7 @@ type Emit func(values []schema.Value, stamp uint64) error
 
 // watched remembers the failure of a read, which tells a store that is down from a damaged file.
 type watched struct {
-	files.File
+	blob.File
 	err error
 }
 

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 
+	"instep/internal/blob"
 	"instep/internal/change"
-	"instep/internal/files"
 )
 
 const (
@@ -36,7 +36,7 @@ func (l *versionLog) add(v change.Version) (err error) {
 		return nil
 	}
 	if l.file == nil {
-		l.file, err = files.Scratch()
+		l.file, err = blob.Scratch()
 		if err != nil {
 			return err
 		}

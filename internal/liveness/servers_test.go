@@ -16,15 +16,14 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
+	"instep/internal/blob"
 	"instep/internal/clickhouse"
-	"instep/internal/files"
 	"instep/internal/lake/catalog"
 	"instep/internal/liveness"
 	"instep/internal/mysql"
 	"instep/internal/mysql/binlog"
 	"instep/internal/mysql/syntax"
 	"instep/internal/postgres"
-	"instep/internal/s3"
 	"instep/internal/testdb"
 )
 
@@ -318,8 +317,9 @@ func TestS3(t *testing.T) {
 	server := must(testdb.StartS3(t.Context()))(t)
 	t.Cleanup(server.Close)
 	hostPort := strings.TrimPrefix(server.Endpoint, "http://")
-	open := func(t *testing.T, proxy *testdb.Proxy) *files.Bucket {
-		return &files.Bucket{Bucket: must(s3.Parse(strings.Replace(server.URL(t.Name()), hostPort, proxy.Addr, 1)))(t)}
+	open := func(t *testing.T, proxy *testdb.Proxy) blob.Store {
+		address := strings.Replace(server.URL(t.Name()), hostPort, proxy.Addr, 1)
+		return must(blob.Parse(address, blob.ParseOptions{Noun: "store"}))(t).Store()
 	}
 	slowProxy := func(t *testing.T) *testdb.Proxy {
 		proxy := must(testdb.StartProxy(t.Context(), hostPort, func() (requests, replies testdb.Relay) { return trickle, trickle }))(t)

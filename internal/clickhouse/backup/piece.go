@@ -19,7 +19,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"instep/internal/files"
+	"instep/internal/blob"
 )
 
 // A part is stored as its files end to end, cut into pieces. Each piece can be checked and unpacked alone:
@@ -61,7 +61,7 @@ func readPieceKey(key string) (slot, bool) {
 
 // readUploadKey also accepts what a killed upload has left.
 func readUploadKey(key string) (slot, bool) {
-	if strings.HasSuffix(key, files.Partial) {
+	if strings.HasSuffix(key, blob.Partial) {
 		key, _, _ = strings.Cut(key, ".")
 	}
 	return readPieceKey(key)

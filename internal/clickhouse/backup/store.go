@@ -10,12 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
-	"path/filepath"
 	"strings"
 
-	"instep/internal/files"
-	"instep/internal/s3"
+	"instep/internal/blob"
 )
 
 // format is the newest of the store's layout, its documents and its pieces.
@@ -29,40 +26,16 @@ const (
 	sweepsFolder  = "sweeps"
 )
 
-// medium is a folder or a bucket.
-type medium interface {
-	URL() string
-	Put(ctx context.Context, key string, fill func(io.Writer) error) error
-	Stream(ctx context.Context, key string) (io.ReadCloser, error)
-	Read(ctx context.Context, key string) ([]byte, error)
-	List(ctx context.Context, folder string) ([]files.Entry, error)
-	Delete(ctx context.Context, keys []string) error
-	Sync() error
-}
-
 // Store holds backups.
-type Store struct{ files medium }
+type Store struct{ files blob.Store }
 
 // OpenStore reads a folder's path, or a file:// or s3:// URL. It touches nothing.
 func OpenStore(address string) (*Store, error) {
-	path := address
-	switch scheme, _, isURL := strings.Cut(address, "://"); {
-	case !isURL:
-	case strings.EqualFold(scheme, "s3"):
-		bucket, err := s3.Parse(address)
-		return &Store{&files.Bucket{Bucket: bucket}}, err
-	default:
-		u, err := url.Parse(address)
-		if err != nil || u.Scheme != "file" || u.Host != "" && u.Host != "localhost" || u.RawQuery+u.Fragment != "" {
-			return nil, errors.New("a store is a folder, file:///folder or s3://bucket/prefix")
-		}
-		path = u.Path
+	at, err := blob.Parse(address, blob.ParseOptions{Noun: "store"})
+	if err != nil {
+		return nil, err
 	}
-	if path == "" {
-		return nil, errors.New("the store's folder is not named")
-	}
-	path, err := filepath.Abs(path)
-	return &Store{files.NewFolder(path)}, err
+	return &Store{at.Store()}, nil
 }
 
 func (s *Store) String() string { return s.files.URL() }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"instep/internal/blob"
 	"instep/internal/testdb"
 )
 
@@ -188,12 +189,12 @@ func TestDamage(t *testing.T) {
 
 // flaky breaks off the first reading of each file.
 type flaky struct {
-	medium
+	blob.Store
 	seen *sync.Map
 }
 
 func (f flaky) Stream(ctx context.Context, key string) (io.ReadCloser, error) {
-	stream, err := f.medium.Stream(ctx, key)
+	stream, err := f.Store.Stream(ctx, key)
 	if _, again := f.seen.LoadOrStore(key, true); again || err != nil {
 		return stream, err
 	}

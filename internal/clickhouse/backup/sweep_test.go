@@ -13,34 +13,34 @@ import (
 	"testing"
 	"time"
 
-	"instep/internal/files"
+	"instep/internal/blob"
 )
 
 // gated asks before each step on a store. Deleting a file is a step.
 type gated struct {
-	medium
+	blob.Store
 	gate func(step string) error
 }
 
 func (g gated) Put(ctx context.Context, key string, fill func(io.Writer) error) error {
 	if strings.HasSuffix(key, ".beat") {
-		return g.medium.Put(ctx, key, fill)
+		return g.Store.Put(ctx, key, fill)
 	}
-	return g.medium.Put(ctx, key, func(w io.Writer) error { return errors.Join(fill(w), g.gate("put "+key)) })
+	return g.Store.Put(ctx, key, func(w io.Writer) error { return errors.Join(fill(w), g.gate("put "+key)) })
 }
 
 func (g gated) Read(ctx context.Context, key string) ([]byte, error) {
 	if err := g.gate("read " + key); err != nil {
 		return nil, err
 	}
-	return g.medium.Read(ctx, key)
+	return g.Store.Read(ctx, key)
 }
 
-func (g gated) List(ctx context.Context, folder string) ([]files.Entry, error) {
+func (g gated) List(ctx context.Context, folder string) ([]blob.Entry, error) {
 	if err := g.gate("list " + folder); err != nil {
 		return nil, err
 	}
-	return g.medium.List(ctx, folder)
+	return g.Store.List(ctx, folder)
 }
 
 func (g gated) Delete(ctx context.Context, keys []string) error {
@@ -48,7 +48,7 @@ func (g gated) Delete(ctx context.Context, keys []string) error {
 		if err := g.gate("delete " + key); err != nil {
 			return err
 		}
-		if err := g.medium.Delete(ctx, []string{key}); err != nil {
+		if err := g.Store.Delete(ctx, []string{key}); err != nil {
 			return err
 		}
 	}
@@ -136,7 +136,7 @@ func TestSweepsBesideBackups(t *testing.T) {
 	}
 	for seed := range seeds {
 		w.dir = filepath.Join(dirs[0]+"-stores", "store")
-		w.store = &Store{files.NewFolder(w.dir)}
+		w.store = &Store{blob.NewFolder(w.dir)}
 		w.must(save(ctx, w.store, "old", dirs[0], dirs[1]))
 		failures, steps := interleave(w.store, rand.New(rand.NewPCG(uint64(seed), 1)), func(actor int) bool { return actor != 0 },
 			func(s *Store) error { return save(ctx, s, "new", dirs[0], dirs[2]) },

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"instep/internal/files"
+	"instep/internal/blob"
 	"instep/internal/schema"
 )
 
@@ -37,7 +37,7 @@ func (c *Catalog) Commit(ctx context.Context, change func(*Tx) error) error {
 
 func (c *Catalog) transaction(ctx context.Context, change func(*Tx) error) error {
 	if c.readOnly {
-		return files.ErrReadOnly
+		return blob.ErrReadOnly
 	}
 	tx, err := c.db.BeginTx(ctx, nil)
 	if err != nil {

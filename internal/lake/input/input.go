@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"instep/internal/files"
+	"instep/internal/blob"
 	"instep/internal/lake"
 	"instep/internal/schema"
 )
@@ -26,7 +26,7 @@ func Read(ctx context.Context, name string, from *os.File, s *lake.Schema, each 
 		return readParquet(ctx, name, from, s, each)
 	}
 	// Parquet is read from its end, which a pipe does not allow.
-	spool, err := files.Scratch()
+	spool, err := blob.Scratch()
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"sort"
 	"unsafe"
 
-	"instep/internal/files"
+	"instep/internal/blob"
 )
 
 const (
@@ -46,7 +46,7 @@ func (r *run) append(sorted []Entry) (err error) {
 		return nil
 	}
 	if r.file == nil {
-		r.file, err = files.Scratch()
+		r.file, err = blob.Scratch()
 		if err != nil {
 			return err
 		}

@@ -10,13 +10,14 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
 // feeder drives a sink as a run would. Its tables have columns of text, and a row is a letter in each.
 type feeder struct {
 	*testing.T
-	replicate.Sink
+	contract.Transactional
 	lake folder
 }
 
@@ -34,9 +35,9 @@ func (f *feeder) must(err error) {
 }
 
 func (f *feeder) restart() {
-	var err error
-	f.Sink, err = f.lake.Open(f.Context())
+	opened, err := f.lake.Open(f.Context())
 	f.must(err)
+	f.Transactional = opened.(contract.Transactional)
 	f.Cleanup(f.Close)
 	_, _, err = f.Claim(f.Context())
 	f.must(err)

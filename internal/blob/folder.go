@@ -1,8 +1,9 @@
-package files
+package blob
 
 import (
 	"bufio"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -39,22 +40,32 @@ func (f *Folder) Open(_ context.Context, key string) (File, error) { return os.O
 // Read implements Store.
 func (f *Folder) Read(_ context.Context, key string) ([]byte, error) { return os.ReadFile(f.path(key)) }
 
-// List implements Store.
+// Stream implements Store.
+func (f *Folder) Stream(_ context.Context, key string) (io.ReadCloser, error) {
+	return os.Open(f.path(key))
+}
+
+// List implements Store. It passes over what is removed meanwhile.
 func (f *Folder) List(_ context.Context, folder string) (entries []Entry, err error) {
 	err = fs.WalkDir(os.DirFS(f.root), folder, func(key string, d fs.DirEntry, err error) error {
-		if err == nil && !d.IsDir() {
-			var info fs.FileInfo
-			info, err = d.Info()
-			if err == nil {
-				entries = append(entries, Entry{key, info.Size(), info.ModTime()})
-			}
+		if err != nil || d.IsDir() {
+			return unlessMissing(err)
 		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
+		info, err := d.Info()
+		if err != nil {
+			return unlessMissing(err)
 		}
-		return err
+		entries = append(entries, Entry{key, info.Size(), info.ModTime()})
+		return nil
 	})
 	return entries, err
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // Make makes the store's own folder.
@@ -118,9 +129,9 @@ func (f *Folder) Has(key string) bool {
 	return err == nil
 }
 
-// finished notes the folders that lead to a file. All count, since a process that made one may have
+// noteUnsynced notes the folders that lead to a file. All count, since a process that made one may have
 // been killed before it synced.
-func (f *Folder) finished(path string) {
+func (f *Folder) noteUnsynced(path string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for path != f.root {
@@ -134,16 +145,22 @@ func (f *Folder) Sync() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for path := range f.unsynced {
-		folder, err := os.Open(path)
-		if err == nil {
-			err = errors.Join(folder.Sync(), folder.Close())
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := syncFolder(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		delete(f.unsynced, path)
 	}
 	return nil
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	syncErr := folder.Sync()
+	closeErr := folder.Close()
+	return errors.Join(syncErr, closeErr)
 }
 
 // Create implements Store.
@@ -179,14 +196,19 @@ func (f *Folder) createOnce(path string, most fs.FileMode) (*os.File, error) {
 }
 
 type folderUpload struct {
-	*bufio.Writer
+	buffer *bufio.Writer
 	file   *os.File
 	folder *Folder
 }
 
+func (u *folderUpload) Write(p []byte) (int, error) { return u.buffer.Write(p) }
+
 func (u *folderUpload) Finish(context.Context) error {
-	u.folder.finished(u.file.Name())
-	return errors.Join(u.Flush(), u.file.Sync(), u.file.Close())
+	u.folder.noteUnsynced(u.file.Name())
+	flushErr := u.buffer.Flush()
+	syncErr := u.file.Sync()
+	closeErr := u.file.Close()
+	return errors.Join(flushErr, syncErr, closeErr)
 }
 
 func (u *folderUpload) Abandon() {
@@ -202,6 +224,39 @@ func (f *Folder) Write(ctx context.Context, key string, data []byte) error {
 	}
 	_, _ = upload.Write(data) // Finish reports it
 	return upload.Finish(ctx)
+}
+
+// Partial ends the key of what a Put in a folder leaves if it is killed. That key begins with the file's own.
+const Partial = ".partial"
+
+// Put implements Store.
+func (f *Folder) Put(_ context.Context, key string, fill func(io.Writer) error) error {
+	path := f.path(key)
+	file, err := f.create(path+"."+rand.Text()[:8]+Partial, 0o660)
+	if err != nil {
+		return err
+	}
+	if err := fillAndRename(file, fill, path); err != nil {
+		_ = os.Remove(file.Name()) // else a sweep will
+		return err
+	}
+	f.noteUnsynced(path)
+	return nil
+}
+
+// fillAndRename closes the file in any case.
+func fillAndRename(file *os.File, fill func(io.Writer) error, path string) error {
+	defer file.Close()
+	if err := fill(file); err != nil {
+		return err
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
 }
 
 // Copy implements Store.
@@ -230,12 +285,15 @@ func (f *Folder) Delete(_ context.Context, keys []string) error {
 			return err
 		}
 		folders[filepath.Dir(f.path(key))] = true
-		f.finished(f.path(key))
+		f.noteUnsynced(f.path(key))
 	}
 	for path := range folders {
 		// A namespace's folder stays, since another process may be about to make a table in it.
 		// os.Remove would also take a link to a folder that is not empty.
-		for filepath.Dir(path) != f.root && path != f.root && syscall.Rmdir(path) == nil {
+		for filepath.Dir(path) != f.root && path != f.root {
+			if err := syscall.Rmdir(path); err != nil {
+				break
+			}
 			path = filepath.Dir(path)
 		}
 	}

@@ -1,10 +1,9 @@
-// Package files stores files in a folder or on S3. A file is written once, under a name that is
-// never used again. Keys are relative to the store, with / between their parts.
-package files
+// Package blob stores files in a folder or on S3, for the lake and for backups. Parse reads the
+// address of either. Keys are relative to the store, with / between their parts.
+package blob
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -15,14 +14,19 @@ import (
 type Store interface {
 	// URL is what other engines put before a key.
 	URL() string
+	// Open is for reading at any offset, and Stream for reading once from the start.
 	Open(ctx context.Context, key string) (File, error)
+	Stream(ctx context.Context, key string) (io.ReadCloser, error)
 	Read(ctx context.Context, key string) ([]byte, error)
 	// List returns the files in a folder, at any depth.
 	List(ctx context.Context, folder string) ([]Entry, error)
 
+	// Create, Write and Copy need a key that was never used. A kill may leave a part of the file under it.
 	Create(ctx context.Context, key string) (Upload, error)
 	Write(ctx context.Context, key string, data []byte) error
 	Copy(ctx context.Context, from, to string) error
+	// Put stores what fill writes, in place of any file of that key. The file appears whole or not at all.
+	Put(ctx context.Context, key string, fill func(io.Writer) error) error
 	// Sync returns once every finished file would outlast a loss of power.
 	Sync() error
 	// Delete passes over files that are not there.
@@ -58,26 +62,3 @@ func Scratch() (*os.File, error) {
 	}
 	return file, os.Remove(file.Name())
 }
-
-// ErrReadOnly is the answer to any write to a lake that was opened for reading.
-var ErrReadOnly = errors.New("the lake is open read-only")
-
-// ReadOnly returns a store that refuses every write.
-func ReadOnly(s Store) Store { return readOnly{s} }
-
-// It does not embed the store, so that a new method cannot slip through.
-type readOnly struct{ store Store }
-
-func (r readOnly) URL() string                                        { return r.store.URL() }
-func (r readOnly) Open(ctx context.Context, key string) (File, error) { return r.store.Open(ctx, key) }
-func (r readOnly) Read(ctx context.Context, key string) ([]byte, error) {
-	return r.store.Read(ctx, key)
-}
-func (r readOnly) List(ctx context.Context, folder string) ([]Entry, error) {
-	return r.store.List(ctx, folder)
-}
-func (readOnly) Create(context.Context, string) (Upload, error) { return nil, ErrReadOnly }
-func (readOnly) Write(context.Context, string, []byte) error    { return ErrReadOnly }
-func (readOnly) Copy(context.Context, string, string) error     { return ErrReadOnly }
-func (readOnly) Sync() error                                    { return ErrReadOnly }
-func (readOnly) Delete(context.Context, []string) error         { return ErrReadOnly }

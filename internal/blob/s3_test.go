@@ -1,4 +1,4 @@
-package s3
+package blob
 
 import (
 	"errors"
@@ -17,18 +17,18 @@ import (
 	"instep/internal/testdb"
 )
 
-func TestParse(t *testing.T) {
+func TestBucketAddresses(t *testing.T) {
 	t.Setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:1")
 	for address, want := range map[string]string{
 		"s3://lake":       "s3://lake k http://127.0.0.1:1",
 		"S3://lake//a/b/": "s3://lake/a/b a/b/k http://127.0.0.1:1",
 		"s3://lake/a?endpoint=https://localhost:2/&region=x": "s3://lake/a a/k https://localhost:2",
 	} {
-		b, err := Parse(address)
+		b, err := parseBucket(address)
 		if err != nil {
 			t.Fatalf("%s: %v", address, err)
 		}
-		if got := b.URL() + " " + b.Object("k") + " " + b.Client.EndpointURL().String(); got != want || b.Key(b.Object("k")) != "k" {
+		if got := b.URL() + " " + b.object("k") + " " + b.client.EndpointURL().String(); got != want || b.key(b.object("k")) != "k" {
 			t.Errorf("%s is read as %s, not %s", address, got, want)
 		}
 	}
@@ -36,7 +36,7 @@ func TestParse(t *testing.T) {
 		"s3:///a", "s3://key:s3cret@lake", "s3://localhost:9000/lake", "s3://lake?secret=s3cret", "s3://lake?endpoint=localhost:1",
 		"s3://lake?endpoint=http://key:s3cret@localhost", "s3://lake?endpoint=http://localhost/lake",
 	} {
-		if _, err := Parse(address); err == nil || strings.Contains(err.Error(), "s3cret") {
+		if _, err := parseBucket(address); err == nil || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: %v", address, err)
 		}
 	}
@@ -73,13 +73,13 @@ func TestProviderThatIsAway(t *testing.T) {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}
-	b, err := Parse("s3://lake?endpoint=" + server.URL)
+	b, err := parseBucket("s3://lake?endpoint=" + server.URL)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, down := range []bool{false, true, false} {
 		away.Store(down)
-		err := b.Failure("delete", "k", b.Client.RemoveObject(t.Context(), b.Name, "k", minio.RemoveObjectOptions{}))
+		err := b.failure("delete", "k", b.client.RemoveObject(t.Context(), b.name, "k", minio.RemoveObjectOptions{}))
 		if (err != nil) != down || errors.Is(err, fs.ErrPermission) {
 			t.Fatalf("with the provider away=%t: got %v", down, err)
 		}
