@@ -34,7 +34,7 @@ copies:
 
   history:
     url: clickhouse://default@${CLICKHOUSE_ADDR}/shop_history
-    # log keeps every change, with its operation and position.
+    # log makes a change log, which keeps every change, with its operation and position.
     mode: log
     exclude_columns: ["public.customers.password_hash"]
     text_columns: ["public.customers.member_until"]
