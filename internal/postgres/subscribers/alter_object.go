@@ -7,6 +7,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
 
@@ -95,7 +96,7 @@ func (s *statement) alterPublication(ctx context.Context, alter *pg.AlterPublica
 	if len(alter.Pubobjects) == 0 {
 		return nil
 	}
-	for _, l := range s.topology.Source.subscriptionsTo(alter.Pubname) {
+	for _, l := range s.topology.Source.SubscriptionsTo(alter.Pubname) {
 		s.tx.refresh(l)
 		if alter.Action == pg.AlterPublicationAction_AP_DropObjects {
 			continue
@@ -112,7 +113,7 @@ func (s *statement) alterPublication(ctx context.Context, alter *pg.AlterPublica
 			if t == nil { // the source refuses it
 				continue
 			}
-			if err := l.checkCanCopy(ctx, t, published); err != nil {
+			if err := checkCanCopy(ctx, l, t, published); err != nil {
 				return err
 			}
 		}
@@ -121,7 +122,7 @@ func (s *statement) alterPublication(ctx context.Context, alter *pg.AlterPublica
 }
 
 // checkCanCopy refuses to publish a table of which the subscription would not end up with an exact copy.
-func (l *Link) checkCanCopy(ctx context.Context, t *table, published *pg.PublicationTable) error {
+func checkCanCopy(ctx context.Context, l *topology.Link, t *table, published *pg.PublicationTable) error {
 	if r := t.replicas[l.To]; r != nil {
 		if !t.isNew && (r.delivery.Listed || r.delivery.Partial) {
 			return fmt.Errorf("%s has a column list or a row filter for %s, and a change of those sends it no existing rows\n"+

@@ -36,7 +36,7 @@ func classifyAlterTable(ctx context.Context, s *statement) error {
 	case t == nil: // a view, a sequence or an index
 		return s.forward(ctx, anyTime, s.parsed)
 	case !t.replicated() && s.parsed.Has(pg.AlterTableType_AT_SetLogged):
-		return s.topology.checkArrival(ctx, t, t.name.Schema, true)
+		return s.catalog.checkArrival(ctx, t, t.name.Schema, true)
 	case !t.replicated():
 		return nil
 	}

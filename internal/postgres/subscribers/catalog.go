@@ -9,6 +9,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 	"instep/internal/schema"
 )
@@ -16,18 +17,18 @@ import (
 // catalog knows the source's tables and the subscribers' objects, as the script has left them so far.
 // It reads each table from the servers once, and the statements then edit it in memory.
 type catalog struct {
-	topology  *Topology
+	topology  *topology.Topology
 	rehearsal rehearsal
 	script    Script
 
 	loaded map[schema.Name]*table // by the names that they had when the script began
 	named  []*table               // those that the script has created or renamed, in that order
 	// created are the names of the other objects that the script has created on each subscriber.
-	created map[*Node][]string
+	created map[*topology.Node][]string
 }
 
-func newCatalog(topology *Topology, r rehearsal, script Script) *catalog {
-	return &catalog{topology: topology, rehearsal: r, script: script, loaded: map[schema.Name]*table{}, created: map[*Node][]string{}}
+func newCatalog(top *topology.Topology, r rehearsal, script Script) *catalog {
+	return &catalog{topology: top, rehearsal: r, script: script, loaded: map[schema.Name]*table{}, created: map[*topology.Node][]string{}}
 }
 
 // commit forgets what holds only within a transaction.
@@ -42,7 +43,7 @@ func (c *catalog) commit() {
 func (c *catalog) addTable(t *table) { c.named = append(c.named, t) }
 
 // addObject records that a subscriber gets an object from the script.
-func (c *catalog) addObject(n *Node, name string) { c.created[n] = append(c.created[n], name) }
+func (c *catalog) addObject(n *topology.Node, name string) { c.created[n] = append(c.created[n], name) }
 
 // find returns the table that a name stands for at this point of the script, or nil.
 func (c *catalog) find(ctx context.Context, relation *pg.RangeVar) (*table, error) {
@@ -71,13 +72,13 @@ func (c *catalog) load(ctx context.Context, name schema.Name) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &table{name: name, source: source, replicas: map[*Node]*replica{}}
-	if err := c.topology.findSlonyReplicas(ctx, t); err != nil {
+	t := &table{name: name, source: source, replicas: map[*topology.Node]*replica{}}
+	if err := c.findSlonyReplicas(ctx, t); err != nil {
 		return nil, err
 	}
-	published := func(n *Node) ([]delivery, error) {
+	published := func(n *topology.Node) ([]delivery, error) {
 		ways, err := readDeliveries(ctx, n.Pool, name)
-		if !n.isSubscriber() && c.script.creates(name.Table) { // an earlier transaction has made it, and a later one will publish it
+		if !n.IsSubscriber() && c.script.creates(name.Table) { // an earlier transaction has made it, and a later one will publish it
 			for _, publication := range c.script.publicationsOf(t) {
 				ways = append(ways, wholeTable(publication))
 			}
@@ -85,7 +86,7 @@ func (c *catalog) load(ctx context.Context, name schema.Name) (*table, error) {
 		return ways, err
 	}
 	received := func(r *replica) (bool, error) { return readReplica(ctx, t, r) }
-	if err := c.topology.findReplicas(t, published, received); err != nil {
+	if err := c.findReplicas(t, published, received); err != nil {
 		return nil, err
 	}
 	c.loaded[name] = t
@@ -101,7 +102,7 @@ func readReplica(ctx context.Context, t *table, r *replica) (exists bool, err er
 		return false, err
 	}
 	states, err := postgres.Texts(ctx, l.To.Pool, kinSQL+`SELECT srsubstate::text FROM pg_subscription_rel
-		JOIN pg_subscription s ON s.oid = srsubid WHERE subname = $2 AND srrelid IN (TABLE kin)`, ident(t.name), l.sub.Name)
+		JOIN pg_subscription s ON s.oid = srsubid WHERE subname = $2 AND srrelid IN (TABLE kin)`, ident(t.name), l.Subscription.Name)
 	if err != nil {
 		return false, err
 	}
@@ -130,7 +131,7 @@ func (c *catalog) replicated(ctx context.Context, names []schema.Name) (tables [
 }
 
 // has reports whether a subscriber has an object, or gets it from the script.
-func (c *catalog) has(ctx context.Context, n *Node, what object) (has bool, err error) {
+func (c *catalog) has(ctx context.Context, n *topology.Node, what object) (has bool, err error) {
 	if what.kind == "" {
 		return false, nil
 	}

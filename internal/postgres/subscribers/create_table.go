@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 	"instep/internal/schema"
 )
@@ -23,7 +24,7 @@ type createTable struct {
 }
 
 type nodePublication struct {
-	node *Node
+	node *topology.Node
 	name string
 }
 
@@ -42,7 +43,7 @@ func classifyCreateTable(ctx context.Context, s *statement) error {
 	if err != nil {
 		return err
 	}
-	t := &table{name: schema.Name{Schema: schemaName, Table: relation.Relname}, isNew: true, replicas: map[*Node]*replica{}}
+	t := &table{name: schema.Name{Schema: schemaName, Table: relation.Relname}, isNew: true, replicas: map[*topology.Node]*replica{}}
 	for _, definition := range syntax.Find[*pg.ColumnDef](s.parsed.Node) {
 		t.source.Columns = append(t.source.Columns, column{Name: definition.Colname})
 	}
@@ -65,19 +66,18 @@ func classifyCreateTable(ctx context.Context, s *statement) error {
 
 // findReplicas works out which subscribers will get the table.
 func (c *createTable) findReplicas(ctx context.Context) error {
-	topology := c.stmt.topology
-	published := func(n *Node) ([]delivery, error) { return c.deliveries(ctx, n) }
+	published := func(n *topology.Node) ([]delivery, error) { return c.deliveries(ctx, n) }
 	received := func(r *replica) (bool, error) { return c.subscribe(r), nil }
-	if err := topology.findReplicas(c.table, published, received); err != nil {
+	if err := c.stmt.catalog.findReplicas(c.table, published, received); err != nil {
 		return err
 	}
-	for _, l := range topology.Source.Out {
-		if l.slony != nil && (c.parent == nil || c.parent.replicas[l.To] != nil) {
+	for _, l := range c.stmt.topology.Source.Out {
+		if l.IsSlony() && (c.parent == nil || c.parent.replicas[l.To] != nil) {
 			c.table.replicas[l.To] = &replica{link: l, shape: shape{Columns: slices.Clone(c.table.source.Columns)}}
 			c.stmt.note("Slony-I sends none of its rows until it is added to a set")
 		}
 	}
-	if len(c.table.replicas) == 0 && len(topology.Subscribers) > 0 {
+	if len(c.table.replicas) == 0 && len(c.stmt.topology.Subscribers) > 0 {
 		c.stmt.note("no publication will have it, so the subscribers do not get it")
 	}
 	return nil
@@ -85,7 +85,7 @@ func (c *createTable) findReplicas(ctx context.Context) error {
 
 // deliveries says which of a server's publications will have the table: by themselves, by a statement
 // of the script, or because they list every other table of its schema and instep keeps them so.
-func (c *createTable) deliveries(ctx context.Context, n *Node) (ways []delivery, err error) {
+func (c *createTable) deliveries(ctx context.Context, n *topology.Node) (ways []delivery, err error) {
 	if c.parent != nil && !c.parent.isNew {
 		ways, err = readDeliveries(ctx, n.Pool, c.parent.name)
 		if err != nil {
@@ -106,7 +106,7 @@ func (c *createTable) deliveries(ctx context.Context, n *Node) (ways []delivery,
 		switch {
 		case slices.ContainsFunc(ways, func(w delivery) bool { return w.Publications[0] == p.Name }):
 			// It has the table through the parent.
-		case p.Automatic, c.hasNewParent(n, p.Name), !n.isSubscriber() && slices.Contains(scripted, p.Name):
+		case p.Automatic, c.hasNewParent(n, p.Name), !n.IsSubscriber() && slices.Contains(scripted, p.Name):
 			ways = append(ways, wholeTable(p.Name))
 		case p.ListsAll && c.mayExtend(n, p.Name):
 			c.extended[nodePublication{n, p.Name}] = true
@@ -123,18 +123,18 @@ const listsSchemaSQL = `pg_has_role(pubowner, 'usage') AND coalesce((
 	WHERE relnamespace = to_regnamespace($1) AND relkind IN ('r', 'p') AND NOT relispartition AND relpersistence = 'p'), false)`
 
 // hasNewParent reports whether the table is a partition of a new one that a publication will have.
-func (c *createTable) hasNewParent(n *Node, publication string) bool {
+func (c *createTable) hasNewParent(n *topology.Node, publication string) bool {
 	return c.parent != nil && c.parent.isNew && c.parent.anyReplica(func(r *replica) bool {
 		return r.link.From == n && slices.Contains(r.delivery.Publications, publication)
 	})
 }
 
 // mayExtend reports whether instep may add the table to a publication, though the script does not.
-func (c *createTable) mayExtend(n *Node, publication string) bool {
-	if c.parent != nil || len(n.unknownSlots) > 0 || len(n.subscriptionsTo(publication)) == 0 {
+func (c *createTable) mayExtend(n *topology.Node, publication string) bool {
+	if c.parent != nil || len(n.UnknownSlots) > 0 || len(n.SubscriptionsTo(publication)) == 0 {
 		return false
 	}
-	return n.isSubscriber() || !c.script.altersPublication() && c.script.Wanted(c.table.name) && c.script.givesKey(c.table.name.Table)
+	return n.IsSubscriber() || !c.script.altersPublication() && c.script.Wanted(c.table.name) && c.script.givesKey(c.table.name.Table)
 }
 
 // subscribe has a subscription take the table in, and reports whether its subscriber needs a table for that.
@@ -195,7 +195,7 @@ func (c *createTable) models(ctx context.Context) (models []*table, err error) {
 }
 
 // ddlFor returns the statement that makes the table, empty, on a subscriber.
-func (c *createTable) ddlFor(ctx context.Context, n *Node) (ddl, error) {
+func (c *createTable) ddlFor(ctx context.Context, n *topology.Node) (ddl, error) {
 	name := c.table.name
 	node := c.stmt.parsed.Clone().Node
 	if as := node.GetCreateTableAsStmt(); as != nil {

@@ -14,13 +14,13 @@
 // A transaction that has anything of the third kind, or whose statements cannot be reordered into the
 // first two, is done in the stream as a whole.
 //
-// [Discover] finds the [Topology]: the nodes, and the links between them. A [Planner] then makes a
-// [Plan] for each transaction, and changes nothing. It has these parts:
+// Package topology finds the nodes and the links between them. A [Planner] then makes a [Plan] for
+// each transaction, and changes nothing. It has these parts:
 //
 //   - The catalog knows each table on every node, as the script has left it so far.
 //   - A statement is classified into items, each with its timing and its SQL for each subscriber.
 //     ALTER TABLE and CREATE TABLE have the most rules, in alterTable and createTable.
 //   - The transaction collects the items, gives each its final timing, and writes the plan.
 //
-// Package alter carries a plan out, with the operations on plans, nodes and links that are here.
+// Package alter carries a plan out, with the signal's operations that are here and those of package topology.
 package subscribers

@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
 
@@ -68,7 +69,7 @@ func (s *statement) dropObject(ctx context.Context, drop *pg.DropStmt, dropped *
 func (s *statement) dropTables(ctx context.Context, objects []*pg.Node) error {
 	var tables, parents []*table
 	when := afterSource
-	objectsOn := map[*Node][]*pg.Node{}
+	objectsOn := map[*topology.Node][]*pg.Node{}
 	for _, dropped := range objects {
 		t, err := s.catalog.find(ctx, syntax.RelationOf(dropped.GetList().GetItems()))
 		if err != nil {
@@ -113,7 +114,7 @@ func (s *statement) dropTables(ctx context.Context, objects []*pg.Node) error {
 
 func (s *statement) dropFromSlonySets(t *table) error {
 	for _, entry := range t.slony {
-		if entry.Origin != s.topology.Source.slonyID(entry.Schema) {
+		if entry.Origin != s.topology.Source.SlonyID(entry.Schema) {
 			return fmt.Errorf("this change could stop a replica: %s", t.unmanaged)
 		}
 		s.tx.plan.Opening = slices.Insert(s.tx.plan.Opening, 0, entry.dropFromSetSQL())
@@ -132,7 +133,8 @@ func (s *statement) dropIndex(ctx context.Context, t *table, index string, uniqu
 	it := s.add(when, t)
 	quoted := postgres.Ident(t.name.Schema, index)
 	for n := range t.replicas {
-		definitions, err := postgres.Texts(ctx, n.Pool, "SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indexrelid = to_regclass($1)", quoted)
+		definitions, err := postgres.Texts(ctx, n.Pool,
+			"SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indexrelid = to_regclass($1)", quoted)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
 
@@ -31,7 +32,7 @@ type item struct {
 	models []*table
 	// statement is the source's, and on is what it becomes on each subscriber that is concerned.
 	statement syntax.Statement
-	on        map[*Node]ddl
+	on        map[*topology.Node]ddl
 	settings  []string // the source's values of pinnedSettings
 	// tolerable says that a replica goes on working without it, whatever its timing.
 	tolerable bool
@@ -77,7 +78,7 @@ func (it *item) mayPass(earlier *item) bool {
 
 // render turns items into a subscriber's statements, under the source's settings. The clauses of one
 // statement stay together, so that the table is rewritten once. Local settings end with the transaction.
-func render(n *Node, items []*item, local bool) ([]string, error) {
+func render(n *topology.Node, items []*item, local bool) ([]string, error) {
 	var statements []string
 	settings := make([]string, len(pinnedSettings))
 	for len(items) > 0 {

@@ -8,6 +8,7 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 	"google.golang.org/protobuf/proto"
 
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
 
@@ -59,7 +60,7 @@ func (s *statement) needsOf(ctx context.Context, tree proto.Message, named ...ob
 }
 
 // meets reports whether a subscriber has all that is needed. If not, it may leave a note.
-func (s *statement) meets(ctx context.Context, n *Node, needs needs) (bool, error) {
+func (s *statement) meets(ctx context.Context, n *topology.Node, needs needs) (bool, error) {
 	for _, t := range needs.tables {
 		r := t.replicas[n]
 		if r == nil {
@@ -88,7 +89,7 @@ func (s *statement) meets(ctx context.Context, n *Node, needs needs) (bool, erro
 }
 
 // dropPartialForeignKeys leaves in a definition only the foreign keys to tables that the subscriber gets whole.
-func (s *statement) dropPartialForeignKeys(ctx context.Context, n *Node, tree *pg.Node) (err error) {
+func (s *statement) dropPartialForeignKeys(ctx context.Context, n *topology.Node, tree *pg.Node) (err error) {
 	syntax.DropForeignKeys(tree, func(name *pg.RangeVar) bool {
 		parent, findErr := s.catalog.find(ctx, name)
 		err = cmp.Or(err, findErr)

@@ -35,17 +35,17 @@ func (a *alterTable) detach(ctx context.Context, c *pg.AlterTableCmd) error {
 	if hasDefault {
 		when = inStream
 	}
-	publications, err := s.topology.Source.schemaPublications(ctx, partition.name.Schema)
+	publications, err := schemaPublications(ctx, s.topology.Source, partition.name.Schema)
 	if err != nil {
 		return err
 	}
 	for _, p := range publications {
-		if p.ViaRoot && len(s.topology.Source.subscriptionsTo(p.Name)) > 0 {
+		if p.ViaRoot && len(s.topology.Source.SubscriptionsTo(p.Name)) > 0 {
 			s.tx.detached = append(s.tx.detached, detachedPartition{partition, p.Name})
 		}
 	}
 	for _, r := range a.table.replicas {
-		if r.link.slony == nil {
+		if !r.link.IsSlony() {
 			s.tx.refresh(r.link)
 		}
 	}

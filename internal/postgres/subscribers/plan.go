@@ -1,6 +1,9 @@
 package subscribers
 
-import "instep/internal/schema"
+import (
+	"instep/internal/postgres/subscribers/topology"
+	"instep/internal/schema"
+)
 
 // Plan is what one of the source's transactions takes on its subscribers. It is stored in the journal.
 // A place is a statement's index in that transaction.
@@ -36,8 +39,8 @@ type SubscriberPlan struct {
 	Signal  string   `json:"signal,omitempty"`
 	Outlets []string `json:"outlets,omitempty"`
 	// Adopt are the subscriptions to refresh, once the subscriber has caught up and before it runs After.
-	Adopt []Refresh `json:"adopt,omitempty"`
-	After []string  `json:"after,omitempty"`
+	Adopt []topology.Refresh `json:"adopt,omitempty"`
+	After []string           `json:"after,omitempty"`
 }
 
 func (s SubscriberPlan) empty() bool {
@@ -55,17 +58,4 @@ type Undo struct {
 type Resend struct {
 	Table  schema.Name `json:"table"`
 	Column string      `json:"column"`
-}
-
-// Refresh brings a subscription in line with the tables that a transaction has published or withdrawn.
-type Refresh struct {
-	Subscription string `json:"subscription"`
-	// Publish are added first, each to a publication that had every other table of its schema.
-	Publish []PublishedTable `json:"publish,omitempty"`
-}
-
-// PublishedTable is a new table's place in a publication.
-type PublishedTable struct {
-	Publication string      `json:"publication"`
-	Table       schema.Name `json:"table"`
 }

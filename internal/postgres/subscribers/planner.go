@@ -5,30 +5,31 @@ import (
 	"time"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
 
 // Planner follows a script, and works out the Plan of each of its transactions.
 type Planner struct {
-	topology  *Topology
+	topology  *topology.Topology
 	rehearsal rehearsal
 	catalog   *catalog
 	tx        *transaction // the one that is being added
 	maxLag    time.Duration
 	// lagChecked are the links that have been seen to lag by less than maxLag.
-	lagChecked map[*Link]bool
+	lagChecked map[*topology.Link]bool
 }
 
 // NewPlanner starts at the present state of the servers. The querier is a transaction on the source in
 // which the caller rehearses the script: it gets the script's settings and makes its types.
-func NewPlanner(topology *Topology, q postgres.Querier, script Script) *Planner {
+func NewPlanner(top *topology.Topology, q postgres.Querier, script Script) *Planner {
 	return &Planner{
-		topology:   topology,
+		topology:   top,
 		rehearsal:  rehearsal{q},
-		catalog:    newCatalog(topology, rehearsal{q}, script),
+		catalog:    newCatalog(top, rehearsal{q}, script),
 		tx:         newTransaction(),
 		maxLag:     script.MaxLag,
-		lagChecked: map[*Link]bool{},
+		lagChecked: map[*topology.Link]bool{},
 	}
 }
 
@@ -75,7 +76,7 @@ func (p *Planner) checkLags(ctx context.Context, plan *Plan) error {
 			if p.lagChecked[l] {
 				continue
 			}
-			if err := l.checkLag(ctx, p.maxLag); err != nil {
+			if err := l.CheckLag(ctx, p.maxLag); err != nil {
 				return err
 			}
 			p.lagChecked[l] = true

@@ -2,11 +2,11 @@ package subscribers
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/schema"
 )
 
@@ -43,27 +43,23 @@ type schemaPublication struct {
 	AllTables, ViaRoot bool
 }
 
-// schemaPublications returns the node's publications that are FOR ALL TABLES, or FOR TABLES IN a schema.
-func (n *Node) schemaPublications(ctx context.Context, schemaName string) ([]schemaPublication, error) {
+// schemaPublications returns a node's publications that are FOR ALL TABLES, or FOR TABLES IN a schema.
+func schemaPublications(ctx context.Context, n *topology.Node, schemaName string) ([]schemaPublication, error) {
 	return postgres.Rows[schemaPublication](ctx, n.Pool, `SELECT pubname::text, puballtables, pubviaroot FROM pg_publication p
 		WHERE pubname !~ $2 AND (puballtables OR `+coversSchemaSQL+") ORDER BY 1", postgres.Ident(schemaName), postgres.CopyNames)
 }
 
-// subscriptionsTo returns the links that read one of the node's publications.
-func (n *Node) subscriptionsTo(publication string) []*Link {
-	return slices.DeleteFunc(slices.Clone(n.Out), func(l *Link) bool { return !slices.Contains(l.sub.Publications, publication) })
-}
-
 // checkArrival refuses to bring a table within reach of a publication whose subscribers do not have
 // it: by moving it to a schema, or by making it logged there.
-func (top *Topology) checkArrival(ctx context.Context, t *table, schemaName string, logged bool) error {
-	publications, err := top.Source.schemaPublications(ctx, schemaName)
+func (c *catalog) checkArrival(ctx context.Context, t *table, schemaName string, logged bool) error {
+	publications, err := schemaPublications(ctx, c.topology.Source, schemaName)
 	if err != nil {
 		return err
 	}
 	for _, p := range publications {
-		listedLacks := slices.ContainsFunc(top.Source.subscriptionsTo(p.Name), func(l *Link) bool { return t.replicas[l.To] == nil })
-		unknownLacks := t.unmanaged == "" && top.unknownReader(top.Source, t.name, []delivery{wholeTable(p.Name)}) != ""
+		subscriptions := c.topology.Source.SubscriptionsTo(p.Name)
+		listedLacks := slices.ContainsFunc(subscriptions, func(l *topology.Link) bool { return t.replicas[l.To] == nil })
+		unknownLacks := t.unmanaged == "" && c.topology.UnknownReader(c.topology.Source, t.name, p.Name) != ""
 		if (listedLacks || unknownLacks) && (logged || !p.AllTables) {
 			return fmt.Errorf("publication %s would begin to send %s, and a subscriber would stop at it or lack its rows\n"+
 				"  create a new table where it is to be, and insert the rows", p.Name, t.name)
@@ -72,34 +68,12 @@ func (top *Topology) checkArrival(ctx context.Context, t *table, schemaName stri
 	return nil
 }
 
-// unknownReader describes an unknown slot of the node's that may read a table, or returns "".
-func (top *Topology) unknownReader(n *Node, table schema.Name, ways []delivery) string {
-	for _, s := range n.unknownSlots {
-		for _, w := range ways {
-			if publication := w.Publications[0]; s.mayRead(publication) {
-				why := top.whyMissing(", or pass --ignore-slot " + s.Name + " if what reads it needs no schema change")
-				return fmt.Sprintf("publication %s on %s has %s, and the slot %s may feed a subscriber from it that %s",
-					publication, n.Name, table, s.Name, why)
-			}
-		}
-	}
-	return ""
-}
-
-// whyMissing ends a sentence about a replica that instep has no connection to.
-func (top *Topology) whyMissing(otherWay string) string {
-	if unreachable := errors.Join(top.Unreachable...); unreachable != nil {
-		return "is not listed, or cannot be reached: " + unreachable.Error()
-	}
-	return "is not listed; list it under subscribers in a pipeline file and apply to that" + otherWay
-}
-
 // findReplicas follows a table from the source through the subscriptions. Published says how a server
 // publishes it, and received fills in a subscriber's side and says whether that takes it.
-func (top *Topology) findReplicas(t *table, published func(*Node) ([]delivery, error), received func(*replica) (bool, error)) error {
-	for _, n := range top.nodes() {
+func (c *catalog) findReplicas(t *table, published func(*topology.Node) ([]delivery, error), received func(*replica) (bool, error)) error {
+	for _, n := range c.topology.Nodes() {
 		var upstream delivery
-		if n.isSubscriber() {
+		if n.IsSubscriber() {
 			if t.replicas[n] == nil {
 				continue
 			}
@@ -110,10 +84,14 @@ func (top *Topology) findReplicas(t *table, published func(*Node) ([]delivery, e
 			return err
 		}
 		if t.unmanaged == "" {
-			t.unmanaged = top.unknownReader(n, t.name, ways)
+			var publications []string
+			for _, w := range ways {
+				publications = append(publications, w.Publications...)
+			}
+			t.unmanaged = c.topology.UnknownReader(n, t.name, publications...)
 		}
 		for _, l := range n.Out {
-			r := &replica{link: l, delivery: combine(upstream, ways, l.sub.Publications)}
+			r := &replica{link: l, delivery: combine(upstream, ways, l.Subscription.Publications)}
 			if r.delivery.Publications == nil {
 				continue
 			}
@@ -123,8 +101,9 @@ func (top *Topology) findReplicas(t *table, published func(*Node) ([]delivery, e
 				return err
 			case !has:
 				continue
-			case !l.To.isSubscriber():
-				return fmt.Errorf("%s is replicated back to the source by %s, and instep orders changes only from one source outward", t.name, l)
+			case !l.To.IsSubscriber():
+				return fmt.Errorf("%s is replicated back to the source by %s, "+
+					"and instep orders changes only from one source outward", t.name, l)
 			case t.replicas[l.To] != nil:
 				return fmt.Errorf("%s reaches %s in two ways, which have no order between them", t.name, l.To.Name)
 			}

@@ -138,7 +138,8 @@ func (r rehearsal) repeatable(ctx context.Context, expression *pg.Node) (bool, e
 	for _, call := range syntax.Find[*pg.FuncCall](expression) {
 		names = append(names, syntax.RelationOf(call.Funcname).Relname)
 	}
-	return postgres.Holds(ctx, r.q, `SELECT coalesce(bool_and(coalesce(provolatile = 'i' OR provolatile = 's' AND pronamespace = 'pg_catalog'::regnamespace
+	return postgres.Holds(ctx, r.q, `SELECT coalesce(bool_and(coalesce(provolatile = 'i'
+		  OR provolatile = 's' AND pronamespace = 'pg_catalog'::regnamespace
 		  AND proname !~ '^(now|age|version|(transaction|statement)_timestamp|(current|pg|txid|inet|has|to_reg).*)$', false)), true)
 		FROM unnest($1::text[]) name LEFT JOIN pg_catalog.pg_proc ON proname = name`, names)
 }

@@ -12,9 +12,13 @@ import (
 func (s *statement) rename(ctx context.Context) error {
 	rename := s.parsed.Node.GetRenameStmt()
 	move := s.parsed.Node.GetAlterObjectSchemaStmt()
-	objectType, relation, other := rename.GetRenameType(), rename.GetRelation(), rename.GetObject()
+	objectType := rename.GetRenameType()
+	relation := rename.GetRelation()
+	other := rename.GetObject() // if it is no relation
 	if move != nil {
-		objectType, relation, other = move.ObjectType, move.Relation, move.Object
+		objectType = move.ObjectType
+		relation = move.Relation
+		other = move.Object
 	}
 	switch {
 	case objectType == pg.ObjectType_OBJECT_SCHEMA:
@@ -47,7 +51,7 @@ func (s *statement) rename(ctx context.Context) error {
 		s.renameTable(t, schema.Name{Schema: t.name.Schema, Table: rename.Newname})
 		return nil
 	}
-	if err := s.topology.checkArrival(ctx, t, move.Newschema, false); err != nil {
+	if err := s.catalog.checkArrival(ctx, t, move.Newschema, false); err != nil {
 		return err
 	}
 	s.renameTable(t, schema.Name{Schema: move.Newschema, Table: t.name.Table})

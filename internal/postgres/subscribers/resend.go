@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 )
 
 // resend has the source send a column's values again after its commit, or refuses if it cannot.
@@ -28,7 +29,7 @@ func (a *alterTable) resend(ctx context.Context, name, why string) error {
 }
 
 // resendObstacle says why an UPDATE of every row would not bring a column's values to the subscribers, or returns "".
-func resendObstacle(ctx context.Context, source *Node, t *table, name string) (string, error) {
+func resendObstacle(ctx context.Context, source *topology.Node, t *table, name string) (string, error) {
 	obstacles, err := postgres.Texts(ctx, source.Pool, familySQL+resendObstaclesSQL, ident(t.name))
 	switch {
 	case err != nil:

@@ -21,7 +21,7 @@ func (a *alterTable) retype(ctx context.Context, c *pg.AlterTableCmd) error {
 	when := inStream
 	if from := t.source.column(c.Name); from != nil && to.known {
 		plainCast := using == nil || syntax.IsColumn(using, c.Name, from.logical().Kind == schema.Int)
-		sentAsText := !t.anyReplica(func(r *replica) bool { return r.link.sub.Binary })
+		sentAsText := !t.anyReplica(func(r *replica) bool { return r.link.Subscription.Binary })
 		if plainCast && sentAsText && !t.needsSameColumns() {
 			when = castTiming(*from, to.column)
 		}

@@ -56,6 +56,7 @@ func (s Script) givesKey(table string) bool {
 		if relation == nil {
 			relation = st.Altered()
 		}
-		return relation.GetRelname() == table && (st.Has(pg.AlterTableType_AT_ReplicaIdentity) || slices.ContainsFunc(st.Constraints(), primary))
+		keys := st.Has(pg.AlterTableType_AT_ReplicaIdentity) || slices.ContainsFunc(st.Constraints(), primary)
+		return keys && relation.GetRelname() == table
 	})
 }

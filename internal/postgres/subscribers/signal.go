@@ -8,11 +8,14 @@ import (
 	"time"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/schema"
 )
 
 // pinnedSettings are the settings that decide what a statement means. A subscriber gets the source's.
-var pinnedSettings = []string{"search_path", "TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output", "check_function_bodies"}
+var pinnedSettings = []string{
+	"search_path", "TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output", "check_function_bodies",
+}
 
 // signalTable is the table whose rows tell a subscriber where in the stream to change.
 func (p *Plan) signalTable() schema.Name {
@@ -20,16 +23,16 @@ func (p *Plan) signalTable() schema.Name {
 }
 
 // signalLinks returns the subscriptions that must carry the signal.
-func (p *Plan) signalLinks(top *Topology) (links []*Link, err error) {
+func (p *Plan) signalLinks(top *topology.Topology) (links []*topology.Link, err error) {
 	for _, s := range p.Shares {
 		if s.Signal == "" {
 			continue
 		}
-		l, err := top.Node(s.Server).link(s.Signal)
+		l, err := top.Node(s.Server).Link(s.Signal)
 		if err != nil {
 			return nil, err
 		}
-		if l.slony == nil {
+		if !l.IsSlony() {
 			links = append(links, l)
 		}
 	}
@@ -38,21 +41,21 @@ func (p *Plan) signalLinks(top *Topology) (links []*Link, err error) {
 
 // CreateSignalTable makes the signal table everywhere, and proves that a row of it reaches each subscriber
 // that changes in the stream. Any other has the table only so as not to stop at it.
-func (p *Plan) CreateSignalTable(ctx context.Context, top *Topology, policy WaitPolicy) error {
+func (p *Plan) CreateSignalTable(ctx context.Context, top *topology.Topology, policy topology.WaitPolicy) error {
 	links, err := p.signalLinks(top)
 	if err != nil || len(links) == 0 {
 		return err
 	}
 	table := p.signalTable()
 	create := "CREATE SCHEMA IF NOT EXISTS " + table.Schema + "; CREATE TABLE IF NOT EXISTS " + ident(table) + " (step int)"
-	for _, n := range slices.Backward(top.nodes()) {
+	for _, n := range slices.Backward(top.Nodes()) {
 		if err := postgres.ExecAll(ctx, n.Pool, create); err != nil {
 			return fmt.Errorf("%s: %w", n.Name, err)
 		}
 	}
 	for _, l := range links {
 		i := slices.IndexFunc(p.Shares, func(s SubscriberPlan) bool { return s.Server == l.To.Name })
-		if err := l.register(ctx, p.Shares[i].Outlets, table); err != nil {
+		if err := l.SubscribeWithoutCopy(ctx, p.Shares[i].Outlets, table); err != nil {
 			return err
 		}
 	}
@@ -75,7 +78,7 @@ func (p *Plan) CreateSignalTable(ctx context.Context, top *Topology, policy Wait
 }
 
 // CreateSignalTrigger has a subscriber run each group of statements when its signal comes.
-func (p *Plan) CreateSignalTrigger(ctx context.Context, n *Node, groups [][]string, lockTimeout time.Duration) error {
+func (p *Plan) CreateSignalTrigger(ctx context.Context, n *topology.Node, groups [][]string, lockTimeout time.Duration) error {
 	var body strings.Builder
 	for i, group := range groups {
 		if len(group) > 0 {
@@ -117,7 +120,7 @@ END LOOP;
 }
 
 // SignalSQL returns what the source runs after the statement at a place in its transaction. That is nothing at most places.
-func (p *Plan) SignalSQL(top *Topology, place int, lockTimeout time.Duration) (statements []string) {
+func (p *Plan) SignalSQL(top *topology.Topology, place int, lockTimeout time.Duration) (statements []string) {
 	group := slices.Index(p.Signals, place)
 	if group < 0 {
 		return nil
@@ -131,7 +134,7 @@ func (p *Plan) SignalSQL(top *Topology, place int, lockTimeout time.Duration) (s
 		if !n.FedBySlony() {
 			native = true
 		} else if len(s.At[group]) > 0 {
-			statements = append(statements, n.slonyScript(retryBlock(s.At[group], lockTimeout))...)
+			statements = append(statements, n.SlonyScript(retryBlock(s.At[group], lockTimeout))...)
 		}
 	}
 	if native {
@@ -141,7 +144,7 @@ func (p *Plan) SignalSQL(top *Topology, place int, lockTimeout time.Duration) (s
 }
 
 // CheckSignalled fails unless a subscriber that has caught up has had the source's last signal.
-func (p *Plan) CheckSignalled(ctx context.Context, n *Node) error {
+func (p *Plan) CheckSignalled(ctx context.Context, n *topology.Node) error {
 	if n.FedBySlony() {
 		return nil
 	}
@@ -154,18 +157,18 @@ func (p *Plan) CheckSignalled(ctx context.Context, n *Node) error {
 }
 
 // DropSignalTable removes the signal table, from each subscriber once no row of it is on its way.
-func (p *Plan) DropSignalTable(ctx context.Context, top *Topology, policy WaitPolicy) error {
+func (p *Plan) DropSignalTable(ctx context.Context, top *topology.Topology, policy topology.WaitPolicy) error {
 	links, err := p.signalLinks(top)
 	if err != nil || len(links) == 0 {
 		return err
 	}
-	for _, n := range top.nodes() {
+	for _, n := range top.Nodes() {
 		if n != top.Source {
-			if err := n.catchUpWhereEnabled(ctx, policy); err != nil {
+			if err := n.CatchUpWhereEnabled(ctx, policy); err != nil {
 				return err
 			}
 		}
-		if err := dropSchemas(ctx, n, []string{p.signalTable().Schema}); err != nil {
+		if err := n.DropSchemas(ctx, p.signalTable().Schema); err != nil {
 			return fmt.Errorf("%s: %w", n.Name, err)
 		}
 	}

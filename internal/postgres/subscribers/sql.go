@@ -14,10 +14,6 @@ const familySQL = `WITH RECURSIVE family (oid) AS (SELECT to_regclass($1)::oid
 // kinSQL also defines kin, which adds the tables that it is a partition of, under any of whose names it may be published.
 const kinSQL = familySQL + `, kin AS (TABLE family UNION SELECT relid::oid FROM pg_partition_ancestors(to_regclass($1))) `
 
-// subscriptionSQL selects the oid of the subscription $1.
-const subscriptionSQL = `SELECT oid FROM pg_subscription
-	WHERE subname = $1 AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())`
-
 // coversSchemaSQL holds if the publication p has TABLES IN SCHEMA $1. It reads no catalog that Postgres 14 lacks.
 const coversSchemaSQL = `EXISTS (SELECT FROM pg_depend own JOIN pg_depend other USING (classid, objid)
 	WHERE (own.refclassid, own.refobjid) = (p.tableoid, p.oid)
@@ -42,10 +38,6 @@ var (
 	functionCallersSQL string
 	//go:embed sql/probed_column.sql
 	probedColumnSQL string
-	//go:embed sql/rebuild_obstacles.sql
-	rebuildObstaclesSQL string
-	//go:embed sql/fingerprints.sql
-	fingerprintsSQL string
 )
 
 func ident(name schema.Name) string { return postgres.Ident(name.Schema, name.Table) }

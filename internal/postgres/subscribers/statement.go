@@ -7,6 +7,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
 
@@ -17,7 +18,7 @@ type statement struct {
 	items  []*item
 	notes  []string // for the user
 
-	topology  *Topology
+	topology  *topology.Topology
 	rehearsal rehearsal
 	catalog   *catalog
 	tx        *transaction
@@ -87,7 +88,7 @@ func (s *statement) add(when timing, tables ...*table) *item {
 	if len(tables) > 0 && allNew(tables) && (!removesName || len(s.tx.writes) == 0) {
 		when = beforeSource
 	}
-	it := &item{place: s.place, timing: when, tables: tables, statement: s.parsed, on: map[*Node]ddl{}}
+	it := &item{place: s.place, timing: when, tables: tables, statement: s.parsed, on: map[*topology.Node]ddl{}}
 	s.items = append(s.items, it)
 	return it
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/schema"
 )
 
@@ -13,7 +14,7 @@ import (
 type table struct {
 	name     schema.Name
 	source   shape
-	replicas map[*Node]*replica
+	replicas map[*topology.Node]*replica
 	// unmanaged describes a replica of it that instep cannot change, if there is one.
 	unmanaged string
 	slony     []slonyTable
@@ -47,7 +48,7 @@ func (c column) logical() schema.Type { return postgres.TypeOf(c.Type, c.Modifie
 // replica is a table on a subscriber.
 type replica struct {
 	shape    shape
-	link     *Link
+	link     *topology.Link
 	delivery delivery
 }
 

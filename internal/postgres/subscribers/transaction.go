@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"instep/internal/postgres/subscribers/topology"
 )
 
 // transaction collects what the statements of one of the source's transactions need, and makes its plan.
@@ -15,7 +17,7 @@ type transaction struct {
 	items  []*item
 	writes []int // the places of its DML
 
-	refreshes map[*Link]*Refresh
+	refreshes map[*topology.Link]*topology.Refresh
 	// These hold tables and not names, since a later statement may still rename or drop one.
 	resends   []pendingResend
 	publishes []pendingPublish
@@ -30,7 +32,7 @@ type pendingResend struct {
 
 // pendingPublish is a new table that instep will add to a publication, for a subscription.
 type pendingPublish struct {
-	link        *Link
+	link        *topology.Link
 	publication string
 	table       *table
 }
@@ -44,20 +46,20 @@ type detachedPartition struct {
 func newTransaction() *transaction {
 	return &transaction{
 		plan:      &Plan{ID: strings.ToLower(rand.Text()[:12]), Rewritten: map[int]string{}},
-		refreshes: map[*Link]*Refresh{},
+		refreshes: map[*topology.Link]*topology.Refresh{},
 	}
 }
 
 // refresh has a subscription refreshed after the commit.
-func (tx *transaction) refresh(l *Link) *Refresh {
+func (tx *transaction) refresh(l *topology.Link) *topology.Refresh {
 	if tx.refreshes[l] == nil {
-		tx.refreshes[l] = &Refresh{Subscription: l.sub.Name}
+		tx.refreshes[l] = &topology.Refresh{Subscription: l.Subscription.Name}
 	}
 	return tx.refreshes[l]
 }
 
 // finish completes the plan.
-func (tx *transaction) finish(ctx context.Context, subscribers []*Node) (*Plan, error) {
+func (tx *transaction) finish(ctx context.Context, subscribers []*topology.Node) (*Plan, error) {
 	tx.items = slices.DeleteFunc(tx.items, func(it *item) bool { return len(it.on) == 0 })
 	tx.plan.Writes = len(tx.writes) > 0
 	if !tx.divide() {
@@ -114,13 +116,13 @@ func (tx *transaction) planPublishes() {
 	for _, p := range tx.publishes {
 		refresh := tx.refresh(p.link)
 		if !p.table.dropped {
-			refresh.Publish = append(refresh.Publish, PublishedTable{p.publication, p.table.name})
+			refresh.Publish = append(refresh.Publish, topology.PublishedTable{Publication: p.publication, Table: p.table.name})
 		}
 	}
 }
 
 // planSubscriber collects a subscriber's statements, once every item has its final timing.
-func (tx *transaction) planSubscriber(ctx context.Context, n *Node) (s SubscriberPlan, err error) {
+func (tx *transaction) planSubscriber(ctx context.Context, n *topology.Node) (s SubscriberPlan, err error) {
 	s.Server = n.Name
 	s.Before, err = render(n, tx.itemsOf(n, beforeSource, 0, tx.length-1), false)
 	if err != nil {
@@ -148,7 +150,7 @@ func (tx *transaction) planSubscriber(ctx context.Context, n *Node) (s Subscribe
 	}
 	for _, l := range n.In {
 		if refresh := tx.refreshes[l]; refresh != nil {
-			if err := l.checkRefresh(ctx); err != nil {
+			if err := l.CheckRefresh(ctx); err != nil {
 				return s, err
 			}
 			s.Adopt = append(s.Adopt, *refresh)
@@ -161,7 +163,7 @@ func (tx *transaction) planSubscriber(ctx context.Context, n *Node) (s Subscribe
 }
 
 // itemsOf returns a subscriber's items of one timing, in a range of places.
-func (tx *transaction) itemsOf(n *Node, when timing, from, through int) (items []*item) {
+func (tx *transaction) itemsOf(n *topology.Node, when timing, from, through int) (items []*item) {
 	for _, it := range tx.items {
 		_, concerned := it.on[n]
 		if concerned && it.timing == when && from <= it.place && it.place <= through {
@@ -172,8 +174,8 @@ func (tx *transaction) itemsOf(n *Node, when timing, from, through int) (items [
 }
 
 // routeSignal has the signals come by the link that brings a subscriber the rows of the changed tables.
-func (tx *transaction) routeSignal(ctx context.Context, n *Node, s *SubscriberPlan) error {
-	var link *Link
+func (tx *transaction) routeSignal(ctx context.Context, n *topology.Node, s *SubscriberPlan) error {
+	var link *topology.Link
 	var publications []string
 	for _, it := range tx.items {
 		for _, t := range it.tables {
@@ -191,23 +193,23 @@ func (tx *transaction) routeSignal(ctx context.Context, n *Node, s *SubscriberPl
 	}
 	if link == nil {
 		link = n.In[0]
-		publications = link.sub.Publications
+		publications = link.Subscription.Publications
 	}
-	s.Signal = link.sub.Name
-	if link.slony != nil {
+	s.Signal = link.Subscription.Name
+	if link.IsSlony() {
 		return nil
 	}
 	s.Outlets = publications
-	if link.From.isSubscriber() && !tx.relaysSignal(link.From) {
+	if link.From.IsSubscriber() && !tx.relaysSignal(link.From) {
 		return fmt.Errorf("%s must change at one position of the source's stream, and %s cannot pass that position on", n.Name, link.From.Name)
 	}
-	if _, err := link.pickPublication(ctx, publications); err != nil {
+	if _, err := link.PickPublication(ctx, publications); err != nil {
 		return err
 	}
-	return link.checkRefresh(ctx)
+	return link.CheckRefresh(ctx)
 }
 
 // relaysSignal reports whether a subscriber that is already planned gets the signals as rows, which it publishes in turn.
-func (tx *transaction) relaysSignal(n *Node) bool {
+func (tx *transaction) relaysSignal(n *topology.Node) bool {
 	return !n.FedBySlony() && slices.ContainsFunc(tx.plan.Shares, func(s SubscriberPlan) bool { return s.Server == n.Name && s.Signal != "" })
 }

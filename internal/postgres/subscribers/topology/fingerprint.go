@@ -1,11 +1,15 @@
-package subscribers
+package topology
 
 import (
 	"context"
+	_ "embed"
 	"slices"
 
 	"instep/internal/postgres"
 )
+
+//go:embed sql/fingerprints.sql
+var fingerprintsSQL string
 
 // Fingerprint describes a table that the source replicates, as far as a subscriber depends on it.
 type Fingerprint struct {

@@ -1,4 +1,4 @@
-package subscribers
+package topology
 
 import (
 	"context"
@@ -51,7 +51,7 @@ func (p WaitPolicy) await(ctx context.Context, what string, check poll) error {
 // CatchUp returns once the node has all that was committed upstream, on the source too, before the call.
 func (n *Node) CatchUp(ctx context.Context, policy WaitPolicy) error {
 	for _, l := range n.In {
-		if l.From.isSubscriber() {
+		if l.From.IsSubscriber() {
 			if err := l.From.CatchUp(ctx, policy); err != nil {
 				return err
 			}
@@ -63,10 +63,10 @@ func (n *Node) CatchUp(ctx context.Context, policy WaitPolicy) error {
 	return nil
 }
 
-// catchUpWhereEnabled waits for the node's own links, but not for one that has been turned off.
-func (n *Node) catchUpWhereEnabled(ctx context.Context, policy WaitPolicy) error {
+// CatchUpWhereEnabled waits for the node's own links, but not for one that has been turned off.
+func (n *Node) CatchUpWhereEnabled(ctx context.Context, policy WaitPolicy) error {
 	for _, l := range n.In {
-		if l.sub.Enabled && l.slony == nil {
+		if l.Subscription.Enabled && !l.IsSlony() {
 			if err := l.CatchUp(ctx, policy); err != nil {
 				return err
 			}
@@ -88,7 +88,7 @@ func (l *Link) CatchUp(ctx context.Context, policy WaitPolicy) error {
 // The slot learns of that only when the subscriber has flushed. A keepalive that the apply worker has
 // reached proves it sooner, but is seldom sent while there is a backlog.
 func (l *Link) barrier(ctx context.Context) (poll, error) {
-	if l.slony != nil {
+	if l.IsSlony() {
 		return l.slonyBarrier(ctx)
 	}
 	var mark string
@@ -98,23 +98,23 @@ func (l *Link) barrier(ctx context.Context) (poll, error) {
 	return func() (done bool, progress string, err error) {
 		err = l.From.Pool.QueryRow(ctx, `SELECT coalesce(max(confirmed_flush_lsn) >= $2::text::pg_lsn, false),
 			  coalesce(max(confirmed_flush_lsn)::text, '')
-			FROM pg_replication_slots WHERE slot_name = $1`, l.sub.Slot, mark).Scan(&done, &progress)
+			FROM pg_replication_slots WHERE slot_name = $1`, l.Subscription.Slot, mark).Scan(&done, &progress)
 		if err != nil || done {
 			return done, progress, err
 		}
 		done, err = postgres.Holds(ctx, l.To.Pool, `SELECT max(latest_end_lsn) >= $2::text::pg_lsn FROM pg_stat_subscription
-			WHERE relid IS NULL AND subid = (`+subscriptionSQL+`)`, l.sub.Name, mark)
+			WHERE relid IS NULL AND subid = (`+subscriptionSQL+`)`, l.Subscription.Name, mark)
 		return done, progress, err
 	}, nil
 }
 
-// checkLag refuses a subscriber that does not reach the present within the limit.
-func (l *Link) checkLag(ctx context.Context, limit time.Duration) error {
+// CheckLag refuses a subscriber that does not reach the present within the limit.
+func (l *Link) CheckLag(ctx context.Context, limit time.Duration) error {
 	// An idle publisher takes up to this long to flush a commit and report it.
 	grace := time.Second
-	if l.slony != nil {
+	if l.IsSlony() {
 		grace = slonyGrace
-	} else if !l.sub.Enabled {
+	} else if !l.Subscription.Enabled {
 		return fmt.Errorf("%s is disabled, so it lags past --max-lag\n  enable it, and let it catch up", l)
 	}
 	passed, err := l.barrier(ctx)

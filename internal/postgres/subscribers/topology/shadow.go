@@ -1,8 +1,9 @@
-package subscribers
+package topology
 
 import (
 	"cmp"
 	"context"
+	_ "embed"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,13 +12,16 @@ import (
 	"instep/internal/schema"
 )
 
+//go:embed sql/rebuild_obstacles.sql
+var rebuildObstaclesSQL string
+
 // RebuildObstacle says why replication keeps some of the node's tables, given by their oids, from being
 // replaced by a shadow, or returns "".
 func (n *Node) RebuildObstacle(ctx context.Context, tables []uint32) (string, error) {
 	var subscriptions []string
 	for _, l := range n.In {
-		subscriptions = append(subscriptions, l.sub.Name)
-		if l.slony != nil {
+		subscriptions = append(subscriptions, l.Subscription.Name)
+		if l.IsSlony() {
 			continue
 		}
 		if err := l.checkCanSubscribeShadows(ctx, tables); err != nil {
@@ -28,7 +32,7 @@ func (n *Node) RebuildObstacle(ctx context.Context, tables []uint32) (string, er
 		return "", err
 	}
 	var unknownSlots []string
-	for _, s := range n.unknownSlots {
+	for _, s := range n.UnknownSlots {
 		unknownSlots = append(unknownSlots, s.Name)
 	}
 	obstacles, err := postgres.Texts(ctx, n.Pool, rebuildObstaclesSQL, tables, subscriptions, unknownSlots)
@@ -41,20 +45,21 @@ func (n *Node) RebuildObstacle(ctx context.Context, tables []uint32) (string, er
 // checkCanSubscribeShadows refuses a subscription that writes to some tables, and cannot be told of their shadows.
 func (l *Link) checkCanSubscribeShadows(ctx context.Context, tables []uint32) error {
 	const writesSQL = "EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = (" + subscriptionSQL + ") AND srrelid = ANY ($2))"
-	writes, err := postgres.Holds(ctx, l.To.Pool, writesSQL, l.sub.Name, tables)
+	writes, err := postgres.Holds(ctx, l.To.Pool, writesSQL, l.Subscription.Name, tables)
 	if err != nil || !writes {
 		return err
 	}
-	if _, err := l.pickPublication(ctx, l.sub.Publications); err != nil {
+	if _, err := l.PickPublication(ctx, l.Subscription.Publications); err != nil {
 		return err
 	}
-	return l.checkRefresh(ctx)
+	return l.CheckRefresh(ctx)
 }
 
 // allTablesLinks returns the node's links that carry every table, shadows too.
 func (n *Node) allTablesLinks(ctx context.Context) (links []*Link, err error) {
 	for _, l := range n.Out {
-		all, err := postgres.Holds(ctx, n.Pool, "SELECT bool_or(puballtables) FROM pg_publication WHERE pubname = ANY ($1)", l.sub.Publications)
+		all, err := postgres.Holds(ctx, n.Pool,
+			"SELECT bool_or(puballtables) FROM pg_publication WHERE pubname = ANY ($1)", l.Subscription.Publications)
 		if err != nil {
 			return nil, err
 		}
@@ -100,15 +105,11 @@ func (n *Node) DropSubscriberStubs(ctx context.Context, schemas []string, policy
 		}
 	}
 	for _, l := range links {
-		if err := dropSchemas(ctx, l.To, schemas); err != nil {
+		if err := l.To.DropSchemas(ctx, schemas...); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func dropSchemas(ctx context.Context, n *Node, schemas []string) error {
-	return postgres.ExecAll(ctx, n.Pool, "DROP SCHEMA IF EXISTS "+strings.Join(schemas, ", ")+" CASCADE")
 }
 
 // ShadowPair is a table and its shadow.
@@ -139,7 +140,7 @@ func (n *Node) SubscribeShadows(ctx context.Context, pairs []ShadowPair) error {
 		if err := postgres.ExecAll(ctx, l.From.Pool, strings.Join(create, "; ")); err != nil {
 			return err
 		}
-		if err := l.register(ctx, l.sub.Publications, stubs...); err != nil {
+		if err := l.SubscribeWithoutCopy(ctx, l.Subscription.Publications, stubs...); err != nil {
 			return err
 		}
 		if err := n.DropPublisherStubs(ctx, pairs); err != nil {
@@ -156,8 +157,8 @@ func (n *Node) DropPublisherStubs(ctx context.Context, pairs []ShadowPair) (err 
 		schemas = append(schemas, postgres.Ident(pair.Shadow.Schema))
 	}
 	for _, l := range n.In {
-		if l.slony == nil {
-			dropErr := dropSchemas(ctx, l.From, schemas)
+		if !l.IsSlony() {
+			dropErr := l.From.DropSchemas(ctx, schemas...)
 			err = cmp.Or(err, dropErr)
 		}
 	}

@@ -1,13 +1,16 @@
-package subscribers
+package topology
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"instep/internal/postgres"
+	"instep/internal/schema"
 )
 
 // Topology is a source and the servers that it feeds, directly or through each other.
@@ -25,14 +28,15 @@ type Node struct {
 	Address postgres.Address
 	Pool    *pgxpool.Pool
 	In, Out []*Link
+	// UnknownSlots are its slots that feed no listed subscriber.
+	UnknownSlots  []Slot
+	SlonyClusters []SlonyNode
 
 	source bool
-	// unknownSlots are its slots that feed no listed subscriber.
-	unknownSlots []slot
-	slony        []slonyNode
 }
 
-type slot struct {
+// Slot is a logical replication slot of the plugin pgoutput.
+type Slot struct {
 	Name string
 	// Command is the one that started its stream, if the role may see that.
 	Command string
@@ -41,12 +45,17 @@ type slot struct {
 // Link is a subscription, or all that a Slony-I node gets from the source.
 type Link struct {
 	From, To *Node
+	// Subscription has only a name, the cluster's schema, if the link is Slony-I's.
+	Subscription Subscription
 
-	sub   subscription
-	slony *slonyNode // From's, if the link is Slony-I's
+	slony *SlonyNode // From's, if the link is Slony-I's
 }
 
-type subscription struct {
+// IsSlony reports whether the link is Slony-I's and not a subscription.
+func (l *Link) IsSlony() bool { return l.slony != nil }
+
+// Subscription is a row of pg_subscription.
+type Subscription struct {
 	Name         string
 	Slot         string
 	Publications []string
@@ -55,10 +64,10 @@ type subscription struct {
 }
 
 func (l *Link) String() string {
-	if l.slony != nil {
+	if l.IsSlony() {
 		return fmt.Sprintf("Slony-I node %s", l.To.Name)
 	}
-	return fmt.Sprintf("subscription %s on %s", l.sub.Name, l.To.Name)
+	return fmt.Sprintf("subscription %s on %s", l.Subscription.Name, l.To.Name)
 }
 
 // Discover connects to the listed subscribers, and finds who feeds each. Ignored slots count for nothing.
@@ -82,7 +91,7 @@ func Discover(ctx context.Context, source *Node, listed []postgres.Address, igno
 		}
 		top.Subscribers = append(top.Subscribers, &Node{Name: address.Name(), Address: address, Pool: pool})
 	}
-	for _, n := range top.nodes() {
+	for _, n := range top.Nodes() {
 		if err := n.readReplication(ctx); err != nil {
 			return nil, fmt.Errorf("cannot read the replication of %s: %w", n.Name, err)
 		}
@@ -90,8 +99,8 @@ func Discover(ctx context.Context, source *Node, listed []postgres.Address, igno
 	if err := top.linkSubscriptions(ctx); err != nil {
 		return nil, err
 	}
-	for _, n := range top.nodes() {
-		n.unknownSlots = slices.DeleteFunc(n.unknownSlots, func(s slot) bool { return slices.Contains(ignored, s.Name) })
+	for _, n := range top.Nodes() {
+		n.UnknownSlots = slices.DeleteFunc(n.UnknownSlots, func(s Slot) bool { return slices.Contains(ignored, s.Name) })
 	}
 	top.linkSlony()
 	return top, top.sort()
@@ -99,29 +108,31 @@ func Discover(ctx context.Context, source *Node, listed []postgres.Address, igno
 
 // readReplication reads the node's slots, which all start as unknown, and its Slony-I clusters.
 func (n *Node) readReplication(ctx context.Context) (err error) {
-	n.unknownSlots, err = postgres.Rows[slot](ctx, n.Pool, `SELECT slot_name::text, coalesce(a.query, '') FROM pg_replication_slots s
+	n.UnknownSlots, err = postgres.Rows[Slot](ctx, n.Pool, `SELECT slot_name::text, coalesce(a.query, '') FROM pg_replication_slots s
 		LEFT JOIN pg_stat_activity a ON a.pid = s.active_pid AND a.query LIKE 'START_REPLICATION%publication_names%)'
-		WHERE plugin = 'pgoutput' AND database = current_database() AND slot_name !~ $1 AND slot_name !~ '^pg_\d+_sync_\d+_'`, postgres.CopyNames)
+		WHERE plugin = 'pgoutput' AND database = current_database() AND slot_name !~ $1 AND slot_name !~ '^pg_\d+_sync_\d+_'`,
+		postgres.CopyNames)
 	if err != nil {
 		return err
 	}
-	n.slony, err = readSlony(ctx, n.Pool)
+	n.SlonyClusters, err = readSlony(ctx, n.Pool)
 	return err
 }
 
-func (top *Topology) nodes() []*Node { return append([]*Node{top.Source}, top.Subscribers...) }
+// Nodes returns the source and then the subscribers, in a new slice.
+func (top *Topology) Nodes() []*Node { return append([]*Node{top.Source}, top.Subscribers...) }
 
 // Node returns the node of a name, or nil.
 func (top *Topology) Node(name string) *Node {
-	if i := slices.IndexFunc(top.nodes(), func(n *Node) bool { return n.Name == name }); i >= 0 {
-		return top.nodes()[i]
+	if i := slices.IndexFunc(top.Nodes(), func(n *Node) bool { return n.Name == name }); i >= 0 {
+		return top.Nodes()[i]
 	}
 	return nil
 }
 
 // Alone reports whether nothing but instep's own copies follows the source.
 func (top *Topology) Alone() bool {
-	return len(top.Subscribers)+len(top.Unreachable)+len(top.Source.unknownSlots)+len(top.Source.slony) == 0
+	return len(top.Subscribers)+len(top.Unreachable)+len(top.Source.UnknownSlots)+len(top.Source.SlonyClusters) == 0
 }
 
 // Close disconnects from the subscribers.
@@ -141,15 +152,15 @@ func join(l *Link) {
 // several servers use is decided by elimination.
 func (top *Topology) linkSubscriptions(ctx context.Context) error {
 	var open []*Link
-	for _, n := range top.nodes() {
-		found, err := postgres.Rows[subscription](ctx, n.Pool, `
+	for _, n := range top.Nodes() {
+		found, err := postgres.Rows[Subscription](ctx, n.Pool, `
 			SELECT subname::text, coalesce(subslotname::text, ''), subpublications, subenabled, subbinary
 			FROM pg_subscription WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database()) ORDER BY 1`)
 		if err != nil {
 			return fmt.Errorf("cannot read the subscriptions of %s: %w", n.Name, err)
 		}
 		for _, s := range found {
-			open = append(open, &Link{To: n, sub: s})
+			open = append(open, &Link{To: n, Subscription: s})
 		}
 	}
 	// The source's own subscriptions come last, since they are most likely to servers that are not listed.
@@ -157,12 +168,14 @@ func (top *Topology) linkSubscriptions(ctx context.Context) error {
 	for len(open) > 0 {
 		var ambiguous []*Link
 		for _, l := range open {
-			isItsSlot := func(s slot) bool { return s.Name == l.sub.Slot }
-			feeders := slices.DeleteFunc(top.nodes(), func(n *Node) bool { return n == l.To || !slices.ContainsFunc(n.unknownSlots, isItsSlot) })
+			isItsSlot := func(s Slot) bool { return s.Name == l.Subscription.Slot }
+			feeders := slices.DeleteFunc(top.Nodes(), func(n *Node) bool {
+				return n == l.To || !slices.ContainsFunc(n.UnknownSlots, isItsSlot)
+			})
 			switch {
 			case len(feeders) == 1:
 				l.From = feeders[0]
-				l.From.unknownSlots = slices.DeleteFunc(l.From.unknownSlots, isItsSlot)
+				l.From.UnknownSlots = slices.DeleteFunc(l.From.UnknownSlots, isItsSlot)
 				join(l)
 			case len(feeders) > 1:
 				ambiguous = append(ambiguous, l)
@@ -170,7 +183,7 @@ func (top *Topology) linkSubscriptions(ctx context.Context) error {
 		}
 		if len(ambiguous) == len(open) {
 			return fmt.Errorf("several of the pipeline's servers have a slot named %s, so instep cannot tell which feeds %s\n"+
-				"  give each subscription a slot name of its own", open[0].sub.Slot, open[0])
+				"  give each subscription a slot name of its own", open[0].Subscription.Slot, open[0])
 		}
 		open = ambiguous
 	}
@@ -205,13 +218,43 @@ func (top *Topology) sort() error {
 	return nil
 }
 
-// link returns the node's link of a name.
-func (n *Node) link(name string) (*Link, error) {
-	if i := slices.IndexFunc(n.In, func(l *Link) bool { return l.sub.Name == name }); i >= 0 {
+// Link returns the node's link of a name.
+func (n *Node) Link(name string) (*Link, error) {
+	if i := slices.IndexFunc(n.In, func(l *Link) bool { return l.Subscription.Name == name }); i >= 0 {
 		return n.In[i], nil
 	}
 	return nil, fmt.Errorf("%s no longer has the subscription %s to a server of the pipeline", n.Name, name)
 }
 
-// isSubscriber reports whether the node is a subscriber. The source is none, even if it subscribes to one.
-func (n *Node) isSubscriber() bool { return !n.source }
+// IsSubscriber reports whether the node is a subscriber. The source is none, even if it subscribes to one.
+func (n *Node) IsSubscriber() bool { return !n.source }
+
+// SubscriptionsTo returns the links that read one of the node's publications.
+func (n *Node) SubscriptionsTo(publication string) []*Link {
+	return slices.DeleteFunc(slices.Clone(n.Out), func(l *Link) bool { return !slices.Contains(l.Subscription.Publications, publication) })
+}
+
+// UnknownReader describes an unknown slot of a node's that may read a table through one of some publications, or returns "".
+func (top *Topology) UnknownReader(n *Node, table schema.Name, publications ...string) string {
+	for _, s := range n.UnknownSlots {
+		if i := slices.IndexFunc(publications, s.MayRead); i >= 0 {
+			why := top.WhyMissing(", or pass --ignore-slot " + s.Name + " if what reads it needs no schema change")
+			return fmt.Sprintf("publication %s on %s has %s, and the slot %s may feed a subscriber from it that %s",
+				publications[i], n.Name, table, s.Name, why)
+		}
+	}
+	return ""
+}
+
+// WhyMissing ends a sentence about a replica that instep has no connection to.
+func (top *Topology) WhyMissing(otherWay string) string {
+	if unreachable := errors.Join(top.Unreachable...); unreachable != nil {
+		return "is not listed, or cannot be reached: " + unreachable.Error()
+	}
+	return "is not listed; list it under subscribers in a pipeline file and apply to that" + otherWay
+}
+
+// DropSchemas drops schemas, whose names are quoted, with all that is in them.
+func (n *Node) DropSchemas(ctx context.Context, schemas ...string) error {
+	return postgres.ExecAll(ctx, n.Pool, "DROP SCHEMA IF EXISTS "+strings.Join(schemas, ", ")+" CASCADE")
+}

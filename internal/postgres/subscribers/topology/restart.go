@@ -1,4 +1,4 @@
-package subscribers
+package topology
 
 import (
 	"context"
@@ -23,19 +23,20 @@ func (n *Node) SlotsReading(ctx context.Context, tables []uint32) (slots []strin
 		return nil, err
 	}
 	for _, l := range n.Out {
-		if slices.ContainsFunc(l.sub.Publications, func(name string) bool { return slices.Contains(publications, name) }) {
-			slots = append(slots, l.sub.Slot)
+		if slices.ContainsFunc(l.Subscription.Publications, func(name string) bool { return slices.Contains(publications, name) }) {
+			slots = append(slots, l.Subscription.Slot)
 		}
 	}
-	for _, s := range n.unknownSlots {
-		if slices.ContainsFunc(publications, s.mayRead) {
+	for _, s := range n.UnknownSlots {
+		if slices.ContainsFunc(publications, s.MayRead) {
 			slots = append(slots, s.Name)
 		}
 	}
 	return slots, nil
 }
 
-func (s slot) mayRead(publication string) bool {
+// MayRead is false only if the slot is known not to read a publication.
+func (s Slot) MayRead(publication string) bool {
 	return s.Command == "" || strings.Contains(strings.ToLower(s.Command), strings.ToLower(publication))
 }
 
@@ -53,7 +54,7 @@ func (n *Node) checkRestart(ctx context.Context, tables []uint32) error {
 				"and after a rebuild that could store wrong values until it is restarted\n"+
 				"  list it under subscribers in a pipeline file and apply to that, "+
 				"or pass --ignore-slot %[1]s if what reads it is no subscription", name)
-		case !l.sub.Enabled:
+		case !l.Subscription.Enabled:
 			return fmt.Errorf("%s is disabled, and must be restarted once it has passed the rebuild\n  enable it, and let it catch up", l)
 		}
 		if err := l.checkOwner(ctx, "restarted after a rebuild"); err != nil {
@@ -65,7 +66,7 @@ func (n *Node) checkRestart(ctx context.Context, tables []uint32) error {
 
 // linkOf returns the link that reads a slot of the node's, or nil.
 func (n *Node) linkOf(slot string) *Link {
-	if i := slices.IndexFunc(n.Out, func(l *Link) bool { return l.sub.Slot == slot }); i >= 0 {
+	if i := slices.IndexFunc(n.Out, func(l *Link) bool { return l.Subscription.Slot == slot }); i >= 0 {
 		return n.Out[i]
 	}
 	return nil
@@ -76,7 +77,7 @@ func (n *Node) linkOf(slot string) *Link {
 func (n *Node) RestartWorkers(ctx context.Context, slots []string, policy WaitPolicy, flaw func(error)) error {
 	for _, name := range slots {
 		l := n.linkOf(name)
-		if l == nil || !l.sub.Enabled {
+		if l == nil || !l.Subscription.Enabled {
 			flaw(fmt.Errorf("the subscription that reads the slot %s could not be restarted, so a column that is added there can get wrong values\n"+
 				"  disable and enable it once it has caught up", name))
 			continue
@@ -94,12 +95,13 @@ func (l *Link) restart(ctx context.Context, policy WaitPolicy) error {
 		return err
 	}
 	leaders, err := postgres.Texts(ctx, l.To.Pool, `SELECT pid::text FROM pg_stat_subscription s
-		WHERE subid = (`+subscriptionSQL+`) AND pid IS NOT NULL AND relid IS NULL AND to_jsonb(s) ->> 'leader_pid' IS NULL`, l.sub.Name)
+		WHERE subid = (`+subscriptionSQL+`) AND pid IS NOT NULL AND relid IS NULL AND to_jsonb(s) ->> 'leader_pid' IS NULL`, l.Subscription.Name)
 	if err != nil {
 		return err
 	}
 	return policy.await(ctx, l.String()+" to restart", func() (bool, string, error) {
-		left, err := postgres.Texts(ctx, l.To.Pool, "SELECT pg_terminate_backend(pid)::text FROM pg_stat_subscription WHERE pid::text = ANY ($1)", leaders)
+		left, err := postgres.Texts(ctx, l.To.Pool,
+			"SELECT pg_terminate_backend(pid)::text FROM pg_stat_subscription WHERE pid::text = ANY ($1)", leaders)
 		return err == nil && len(left) == 0, "", err
 	})
 }
