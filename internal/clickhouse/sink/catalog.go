@@ -10,7 +10,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -74,12 +74,12 @@ func (s *Sink) viewName(name schema.Name) string {
 
 func (s *Sink) changesName(name schema.Name) string { return s.viewName(name) + "_instep_changes" }
 
-func (s *Sink) generationName(g *replicate.Generation) string {
+func (s *Sink) generationName(g *contract.Generation) string {
 	return s.viewName(g.Born) + "_instep_" + g.ID
 }
 
 // storageName names the table that holds a generation's rows.
-func (s *Sink) storageName(g *replicate.Generation) string {
+func (s *Sink) storageName(g *contract.Generation) string {
 	if s.Log {
 		return s.changesName(g.Table.Name)
 	}
@@ -175,13 +175,13 @@ func (s *Sink) owns(o *object, want label) error {
 	switch full := s.Address.Database + "." + o.name; {
 	case !o.exists:
 	case o.name == stateTable:
-		return replicate.Faultf("%s is where instep keeps its state; rename the table in the source, or leave it out", full)
+		return contract.Faultf("%s is where instep keeps its state; rename the table in the source, or leave it out", full)
 	case o.Owner == "":
-		return replicate.Faultf("%s exists in ClickHouse, and instep did not make it; rename or drop it, or leave the table out", full)
+		return contract.Faultf("%s exists in ClickHouse, and instep did not make it; rename or drop it, or leave the table out", full)
 	case o.Owner != s.Owner:
-		return replicate.Faultf("%s belongs to the copy %s; give each copy a database of its own", full, o.Owner)
+		return contract.Faultf("%s belongs to the copy %s; give each copy a database of its own", full, o.Owner)
 	case o.Role != want.Role || o.Of != want.Of:
-		return replicate.Faultf("the name %s is in use for %s; rename one of the two tables, or leave one out", full, o.Of)
+		return contract.Faultf("the name %s is in use for %s; rename one of the two tables, or leave one out", full, o.Of)
 	}
 	return nil
 }
@@ -200,13 +200,13 @@ func (o *object) holder(t *schema.Table, c schema.Column) int {
 // storedNames returns the stored names of the table's columns.
 func (o *object) storedNames(t *schema.Table) ([]string, error) {
 	if !o.exists {
-		return nil, replicate.Reloadf("%s is missing from ClickHouse", o.name)
+		return nil, contract.Reloadf("%s is missing from ClickHouse", o.name)
 	}
 	names := make([]string, len(t.Columns))
 	for i, c := range t.Columns {
 		at := o.holder(t, c)
 		if at < 0 {
-			return nil, replicate.Reloadf("%s has lost the column that held %s", o.name, c.Name)
+			return nil, contract.Reloadf("%s has lost the column that held %s", o.name, c.Name)
 		}
 		names[i] = o.columns[at].name
 	}

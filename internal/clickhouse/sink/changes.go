@@ -6,17 +6,17 @@ import (
 	"strings"
 
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
 // ensureChanges makes the table of changes accept a generation's rows. It refuses if a user's
 // materialized view reads a column that would get no more values.
-func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *schema.Table, g *replicate.Generation, fill fills) error {
+func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *schema.Table, g *contract.Generation, fill fills) error {
 	t := g.Table
 	for _, c := range t.Columns {
 		if s.Log && slices.Contains([]string{opColumn, positionColumn, ordinalColumn, timeColumn, unknownColumn}, c.Name) {
-			return replicate.Faultf("a log has a column %s of its own; rename the table's, or list %s.%s in exclude_columns", c.Name, t.Name, c.Name)
+			return contract.Faultf("a log has a column %s of its own; rename the table's, or list %s.%s in exclude_columns", c.Name, t.Name, c.Name)
 		}
 	}
 	name, want := s.changesName(t.Name), label{Owner: s.Owner, Role: changesRole, Of: t.Name}
@@ -94,7 +94,7 @@ func (s *Sink) checkReader(ctx context.Context, r reader, table string, plan *co
 		return err
 	}
 	if len(rows) == 0 {
-		return replicate.Faultf("materialized view %s.%s reads %s, and the account may not see what it needs of it; grant SHOW TABLES on the view", r.database, r.name, table)
+		return contract.Faultf("materialized view %s.%s reads %s, and the account may not see what it needs of it; grant SHOW TABLES on the view", r.database, r.name, table)
 	}
 	tree, err := s.db.Strings(ctx, "EXPLAIN AST "+rows[0][0])
 	if err != nil {
@@ -102,7 +102,7 @@ func (s *Sink) checkReader(ctx context.Context, r reader, table string, plan *co
 	}
 	for _, c := range unused {
 		if reads(tree, c.name) {
-			return replicate.Faultf("materialized view %s.%s reads column %s of %s, which has been dropped, excluded or given another type; "+
+			return contract.Faultf("materialized view %s.%s reads column %s of %s, which has been dropped, excluded or given another type; "+
 				"drop the view, or change it to do without that column", r.database, r.name, c.name, table)
 		}
 	}
@@ -112,7 +112,7 @@ func (s *Sink) checkReader(ctx context.Context, r reader, table string, plan *co
 		for _, output := range outputs {
 			another := output[0] != c.name && slices.Contains(plan.after.names, output[0])
 			if narrow := output[1] == typeName(c.Type, true) || output[1] == typeName(c.Type, false); narrow && !another && reads(tree, c.name) {
-				return replicate.Faultf("materialized view %s.%s reads column %s of %s, which has been widened, and stores %s as %s; widen that column of %s.%s, or drop the view",
+				return contract.Faultf("materialized view %s.%s reads column %s of %s, which has been widened, and stores %s as %s; widen that column of %s.%s, or drop the view",
 					r.database, r.name, c.name, table, output[0], output[1], target[0], target[1])
 			}
 		}

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 func TestInsertsAreWaitedFor(t *testing.T) {
@@ -38,7 +38,7 @@ func TestWrongPassword(t *testing.T) {
 	for _, account := range []string{"guarded:hunter2", "nobody:hunter2", "guarded"} {
 		c.connectTo("clickhouse://" + account + place)
 		_, err := c.Open(t.Context())
-		if _, fatal := errors.AsType[replicate.Fatal](err); !fatal || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), server.Addr) {
+		if _, fatal := errors.AsType[contract.Fatal](err); !fatal || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), server.Addr) {
 			t.Errorf("%s gives %v, want a Fatal that names the server and not the password", account, err)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"instep/internal/change"
 	"instep/internal/clickhouse"
 	"instep/internal/clickhouse/sink"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -47,7 +47,7 @@ func (c *testCopy) connectTo(url string) {
 }
 
 // Open implements sinktest.Copy.
-func (c *testCopy) Open(ctx context.Context) (replicate.Sink, error) {
+func (c *testCopy) Open(ctx context.Context) (contract.Sink, error) {
 	s, err := sink.Open(ctx, c.Config)
 	if err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (c *testCopy) Open(ctx context.Context) (replicate.Sink, error) {
 	return s, nil
 }
 
-func (c *testCopy) writer() replicate.Sink {
+func (c *testCopy) writer() contract.Sink {
 	c.t.Helper()
 	s, err := c.Open(c.t.Context())
 	c.must(err)
@@ -82,7 +82,7 @@ func (c *testCopy) expect(sql, want string) {
 
 func (c *testCopy) expectFault(err error, words ...string) {
 	c.t.Helper()
-	if _, ok := errors.AsType[replicate.Fault](err); !ok {
+	if _, ok := errors.AsType[contract.Fault](err); !ok {
 		c.t.Fatalf("got %v, want a Fault", err)
 	}
 	for _, word := range words {
@@ -98,18 +98,18 @@ var (
 )
 
 // orders is a generation of a table with the key id, and the columns a, b and so on.
-func orders(types ...schema.Type) *replicate.Generation {
+func orders(types ...schema.Type) *contract.Generation {
 	t := &schema.Table{ID: "1", Name: schema.Name{Schema: "public", Table: "orders"}, Key: []schema.ColumnID{1}, LastID: 1,
 		Columns: []schema.Column{{ID: 1, Name: "id", Type: int32Type, NotNull: true}}}
 	for i, columnType := range types {
 		t.LastID++
 		t.Columns = append(t.Columns, schema.Column{ID: t.LastID, Name: string(rune('a' + i)), Type: columnType})
 	}
-	return &replicate.Generation{ID: "1_1", Born: t.Name, Table: t}
+	return &contract.Generation{ID: "1_1", Born: t.Name, Table: t}
 }
 
 // shown creates and shows a generation, as the copy's new writer.
-func (c *testCopy) shown(g *replicate.Generation) replicate.Sink {
+func (c *testCopy) shown(g *contract.Generation) contract.Sink {
 	c.t.Helper()
 	s := c.writer()
 	c.must(s.Create(c.t.Context(), g))
@@ -126,7 +126,7 @@ func number(t schema.Type, n int64) schema.Value {
 }
 
 // batch holds rows of numbers. Those that a row lacks at its end are NULL.
-func (c *testCopy) batch(g *replicate.Generation, op change.Op, rows ...[]int64) *change.Batch {
+func (c *testCopy) batch(g *contract.Generation, op change.Op, rows ...[]int64) *change.Batch {
 	b := change.NewBatch(g.Table)
 	for _, row := range rows {
 		values := make([]schema.Value, len(g.Table.Columns))
@@ -139,7 +139,7 @@ func (c *testCopy) batch(g *replicate.Generation, op change.Op, rows ...[]int64)
 	return b
 }
 
-func (c *testCopy) write(s replicate.Sink, g *replicate.Generation, op change.Op, rows ...[]int64) {
+func (c *testCopy) write(s contract.Sink, g *contract.Generation, op change.Op, rows ...[]int64) {
 	c.t.Helper()
 	c.must(s.Write(c.t.Context(), g, c.batch(g, op, rows...)))
 }

@@ -10,7 +10,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -21,8 +21,8 @@ const codeAlterForbidden proto.Error = 524
 
 type fills = map[schema.ColumnID]schema.Value
 
-// Create implements replicate.Sink.
-func (s *Sink) Create(ctx context.Context, g *replicate.Generation) error {
+// Create implements contract.Sink.
+func (s *Sink) Create(ctx context.Context, g *contract.Generation) error {
 	if err := s.mayMake(ctx, s.viewName(g.Table.Name), label{Role: viewRole, Of: g.Table.Name}); err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func storage(partition string) string {
 func blamePartition(err error, partition string) error {
 	err = blame(err)
 	if partition != "" && clickhouse.Code(err) != 0 && !slices.Contains(passing, clickhouse.Code(err)) {
-		return replicate.Faultf("cannot make its table with partition_by %s: %w", partition, err)
+		return contract.Faultf("cannot make its table with partition_by %s: %w", partition, err)
 	}
 	return err
 }
@@ -85,15 +85,15 @@ func newColumns(t *schema.Table, isKey func(schema.ColumnID) bool) (definitions 
 	return strings.Join(parts, ", "), names
 }
 
-// Evolve implements replicate.Sink.
-func (s *Sink) Evolve(ctx context.Context, from, to *replicate.Generation, fill fills) error {
+// Evolve implements contract.Sink.
+func (s *Sink) Evolve(ctx context.Context, from, to *contract.Generation, fill fills) error {
 	if err := s.evolveStorage(ctx, from, to, fill); err != nil {
 		return err
 	}
 	return s.widenView(ctx, from, to)
 }
 
-func (s *Sink) evolveStorage(ctx context.Context, from, to *replicate.Generation, fill fills) error {
+func (s *Sink) evolveStorage(ctx context.Context, from, to *contract.Generation, fill fills) error {
 	describe := s.readObject
 	if from.Table == to.Table {
 		describe = s.object // a start checks every table, and has just read them all
@@ -107,10 +107,10 @@ func (s *Sink) evolveStorage(ctx context.Context, from, to *replicate.Generation
 	}
 	for _, c := range to.Table.Columns {
 		if r, bounded := s.ranges[c.Type.Kind]; bounded && r.outside(c.Type, fill[c.ID]) != nil {
-			return replicate.Reloadf("the default of %s is out of ClickHouse's range", c.Name)
+			return contract.Reloadf("the default of %s is out of ClickHouse's range", c.Name)
 		}
 		if to.RefusesNullArrays && c.Type.Array && from.Table.Index(c.ID) < 0 && fill[c.ID] == nil {
-			return replicate.Reloadf("any rows that it has hold a NULL array in the new column %s", c.Name)
+			return contract.Reloadf("any rows that it has hold a NULL array in the new column %s", c.Name)
 		}
 	}
 	if from.Table.Name != to.Table.Name {
@@ -118,24 +118,24 @@ func (s *Sink) evolveStorage(ctx context.Context, from, to *replicate.Generation
 		if readers, err := s.readers(ctx, s.changesName(to.Table.Name)); err != nil {
 			return blame(err)
 		} else if s.Log || len(readers) > 0 {
-			return replicate.Reloadf("its changes begin anew under the name %s", to.Table.Name)
+			return contract.Reloadf("its changes begin anew under the name %s", to.Table.Name)
 		}
 	}
 	if err := s.ensureChanges(ctx, describe, from.Table, to, fill); err != nil || s.Log {
 		return blame(err)
 	}
 	if o.Shape != s.partitionKey(to.Table.Name) {
-		return replicate.Reloadf("its partition_by has changed")
+		return contract.Reloadf("its partition_by has changed")
 	}
 	plan := planColumns(o, from.Table, to.Table, fill, change.Version{})
 	for _, c := range plan.unused() {
 		if c.inPartitionKey {
-			return replicate.Reloadf("column %s of its partition_by is no longer copied", c.name)
+			return contract.Reloadf("column %s of its partition_by is no longer copied", c.name)
 		}
 	}
 	err = s.alter(ctx, o.name, plan.clauses, mutationPatience)
 	if clickhouse.Code(err) == codeAlterForbidden {
-		return replicate.Reloadf("ClickHouse cannot widen a column of its key or its partition_by in place")
+		return contract.Reloadf("ClickHouse cannot widen a column of its key or its partition_by in place")
 	}
 	return blame(err)
 }

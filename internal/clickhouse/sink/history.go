@@ -13,7 +13,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -83,9 +83,9 @@ func (sel *selection) lacks(i int, _ schema.Column) string {
 	return fmt.Sprintf("%s OR %s < 'reload' AND (%s, %s) <= (%d, %d)", marked, opColumn, positionColumn, ordinalColumn, stored.After.Order, stored.After.Ordinal)
 }
 
-// Earlier implements replicate.Archive. It finds the rows by their keys first, so that it reads no
+// Earlier implements contract.ChangeLog. It finds the rows by their keys first, so that it reads no
 // large value of any other.
-func (s *Sink) Earlier(ctx context.Context, g *replicate.Generation, keys *change.Batch, before change.Version, emit replicate.EmitChange) error {
+func (s *Sink) Earlier(ctx context.Context, g *contract.Generation, keys *change.Batch, before change.Version, emit contract.EmitChange) error {
 	o, err := s.object(ctx, s.storageName(g))
 	if err != nil {
 		return blame(err)

@@ -10,16 +10,16 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
-// Scan implements replicate.Sink.
-func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
+// Scan implements contract.Sink.
+func (s *Sink) Scan(ctx context.Context, g *contract.Generation, keys *change.Batch, emit contract.Emit) error {
 	if view, err := s.readObject(ctx, s.viewName(g.Table.Name)); err != nil {
 		return blame(err)
 	} else if view.Owner != s.Owner && !s.claimed() {
-		return replicate.Faultf("its view %s is missing from ClickHouse; instep run makes it again within a minute", view.name)
+		return contract.Faultf("its view %s is missing from ClickHouse; instep run makes it again within a minute", view.name)
 	}
 	o, err := s.readObject(ctx, s.storageName(g))
 	if err != nil {

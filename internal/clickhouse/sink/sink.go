@@ -24,7 +24,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/wait"
 )
 
@@ -61,7 +61,7 @@ var settings = map[string]string{
 	"max_query_size":                             "67108864",
 }
 
-// Sink implements replicate.Sink.
+// Sink implements contract.Sink.
 type Sink struct {
 	Config
 	db *clickhouse.DB
@@ -78,7 +78,7 @@ type Sink struct {
 func Open(ctx context.Context, config Config) (*Sink, error) {
 	db, err := clickhouse.Open(ctx, config.Address, settings, config.Trace)
 	if code := clickhouse.Code(err); code == proto.ErrAuthenticationFailed || code == proto.ErrUnknownUser || code == proto.ErrRequiredPassword {
-		return nil, replicate.Fatal{Err: err}
+		return nil, contract.Fatal{Err: err}
 	} else if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 	return s, nil
 }
 
-// Close implements replicate.Sink.
+// Close implements contract.Sink.
 func (s *Sink) Close() { s.db.Close() }
 
 // passing are the codes of errors that concern the server or the moment, and not the table.
@@ -116,9 +116,9 @@ const (
 func blame(err error) error {
 	_, unfinished := errors.AsType[clickhouse.UnfinishedError](err)
 	if code := clickhouse.Code(err); unfinished || code != 0 && !slices.Contains(passing, code) {
-		return replicate.Fault{Err: err}
+		return contract.Fault{Err: err}
 	} else if code != 0 {
-		return replicate.Strain{Err: err}
+		return contract.ResourceError{Err: err}
 	}
 	return err
 }

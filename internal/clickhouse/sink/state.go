@@ -14,7 +14,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -36,14 +36,14 @@ func (s *Sink) selectState(ctx context.Context, columns, rest string) ([][]strin
 	case proto.ErrUnknownTable, proto.ErrUnknownDatabase:
 		return nil, nil
 	case codeAccessDenied:
-		return nil, replicate.Fatal{Err: err}
+		return nil, contract.Fatal{Err: err}
 	}
 	return rows, err
 }
 
-func (s *Sink) read(ctx context.Context) (epoch uint64, records replicate.Records, err error) {
+func (s *Sink) read(ctx context.Context) (epoch uint64, records contract.Records, err error) {
 	rows, err := s.selectState(ctx, "key, value, toString(version)", " AND version > 0 ORDER BY version DESC")
-	records = replicate.Records{}
+	records = contract.Records{}
 	for _, row := range rows {
 		version, _ := strconv.ParseUint(row[2], 10, 64) // it is a UInt64
 		epoch = max(epoch, version>>epochShift)
@@ -54,14 +54,14 @@ func (s *Sink) read(ctx context.Context) (epoch uint64, records replicate.Record
 	return epoch, records, err
 }
 
-// Records implements replicate.Sink.
-func (s *Sink) Records(ctx context.Context) (replicate.Records, error) {
+// Records implements contract.Sink.
+func (s *Sink) Records(ctx context.Context) (contract.Records, error) {
 	_, records, err := s.read(ctx)
 	return records, err
 }
 
-// Claim implements replicate.Sink.
-func (s *Sink) Claim(ctx context.Context) (uint32, replicate.Records, error) {
+// Claim implements contract.Sink.
+func (s *Sink) Claim(ctx context.Context) (uint32, contract.Records, error) {
 	if err := s.inTurn(ctx, "SELECT 'claim' WHERE 0"); err != nil {
 		return 0, nil, err
 	}
@@ -79,11 +79,11 @@ func (s *Sink) Claim(ctx context.Context) (uint32, replicate.Records, error) {
 		return 0, nil, err
 	}
 	if records[restoreKey] != "" {
-		return 0, nil, replicate.Fatalf("a restore of %s is unfinished\n  let instep backup restore finish, or run it again; or drop %[1]s.%s to load every table anew", s.Address.Database, stateTable)
+		return 0, nil, contract.Fatalf("a restore of %s is unfinished\n  let instep backup restore finish, or run it again; or drop %[1]s.%s to load every table anew", s.Address.Database, stateTable)
 	}
 	epoch++
 	if epoch > math.MaxUint32 {
-		return 0, nil, replicate.Fatalf("%s.%s is damaged: it has no epoch left", s.Address.Database, stateTable)
+		return 0, nil, contract.Fatalf("%s.%s is damaged: it has no epoch left", s.Address.Database, stateTable)
 	}
 	s.mu.Lock()
 	s.version, s.objects = epoch<<epochShift, map[string]*object{}
@@ -109,18 +109,18 @@ func (s *Sink) prepare(ctx context.Context) error {
 			"COMMENT 'The positions and schemas of the copies that instep keeps here'")
 	}
 	if clickhouse.Code(err) == codeAccessDenied {
-		return replicate.Fatalf("%w\n  instep check --sql prints the grants that are needed", err)
+		return contract.Fatalf("%w\n  instep check --sql prints the grants that are needed", err)
 	}
 	return err
 }
 
-// Prepare implements replicate.Sink. Without transactions there is nothing to ready.
-func (s *Sink) Prepare(context.Context, change.Position, []replicate.Standing) (map[schema.TableID]error, error) {
+// Prepare implements contract.Sink. Without transactions there is nothing to ready.
+func (s *Sink) Prepare(context.Context, change.Position, []contract.TableAtCommit) (map[schema.TableID]error, error) {
 	return nil, nil
 }
 
-// Commit implements replicate.Sink.
-func (s *Sink) Commit(ctx context.Context, records replicate.Records) error {
+// Commit implements contract.Sink.
+func (s *Sink) Commit(ctx context.Context, records contract.Records) error {
 	// A request has no epoch, so an earlier writer's removal of one would count.
 	if slices.Contains(slices.Collect(maps.Values(records)), "") {
 		if err := s.fence(ctx); err != nil {
@@ -134,7 +134,7 @@ func (s *Sink) Commit(ctx context.Context, records replicate.Records) error {
 	return s.store(ctx, records, version)
 }
 
-func (s *Sink) store(ctx context.Context, records replicate.Records, version uint64) error {
+func (s *Sink) store(ctx context.Context, records contract.Records, version uint64) error {
 	var copies, keys, values proto.ColStr
 	var versions proto.ColUInt64
 	for key, value := range records {
@@ -150,21 +150,21 @@ func (s *Sink) store(ctx context.Context, records replicate.Records, version uin
 	return nil
 }
 
-// Request implements replicate.Sink.
+// Request implements contract.Sink.
 func (s *Sink) Request(ctx context.Context, key, value string) error {
 	if err := s.prepare(ctx); err != nil {
 		return err
 	}
-	return s.store(ctx, replicate.Records{key: value}, 0)
+	return s.store(ctx, contract.Records{key: value}, 0)
 }
 
-// Requests implements replicate.Sink. A writer that asks also learns if it has been deposed.
-func (s *Sink) Requests(ctx context.Context) (replicate.Records, error) {
+// Requests implements contract.Sink. A writer that asks also learns if it has been deposed.
+func (s *Sink) Requests(ctx context.Context) (contract.Records, error) {
 	rows, err := s.selectState(ctx, fmt.Sprintf("key, value, toString(bitShiftRight(version, %d))", epochShift), " AND (version = 0 OR key = "+clickhouse.Literal(claimKey)+")")
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the copy's state: %s", err.Error()) // whatever its code, it is not one table's fault
 	}
-	requests, claimed := replicate.Records{}, ""
+	requests, claimed := contract.Records{}, ""
 	for _, row := range rows {
 		if row[0] == claimKey {
 			claimed = row[2]

@@ -7,21 +7,21 @@ import (
 	"time"
 
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
 // sweepPatience is how long a sweep waits for a mutation, before it leaves a column to the next one.
 const sweepPatience = 2 * time.Second
 
-// Sweep implements replicate.Sink. A log is never dropped, nor are its view and its columns, except
+// Sweep implements contract.Sink. A log is never dropped, nor are its view and its columns, except
 // those that are excluded.
-func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation) error {
+func (s *Sink) Sweep(ctx context.Context, shown, hidden []*contract.Generation) error {
 	objects, err := s.readObjects(ctx, "")
 	if err != nil {
 		return blame(err)
 	}
-	users := map[string][]*replicate.Generation{}
+	users := map[string][]*contract.Generation{}
 	excluded := map[origin]bool{} // without types
 	for _, g := range slices.Concat(shown, hidden) {
 		for _, id := range g.Excluded {
@@ -43,7 +43,7 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation)
 			continue
 		}
 		err := blame(s.sweep(ctx, o, users[o.name], excluded))
-		if _, fault := errors.AsType[replicate.Fault](err); fault {
+		if _, fault := errors.AsType[contract.Fault](err); fault {
 			faults = append(faults, err)
 		} else if err != nil {
 			return err
@@ -64,8 +64,8 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*replicate.Generation)
 }
 
 // showAgain gives the log of a dropped table its view back, after that has had to go for an excluded column.
-func (s *Sink) showAgain(ctx context.Context, name schema.Name, generations []*replicate.Generation) error {
-	var last *replicate.Generation
+func (s *Sink) showAgain(ctx context.Context, name schema.Name, generations []*contract.Generation) error {
+	var last *contract.Generation
 	for _, g := range generations {
 		if g.Dropped != nil && g.Dropped.Name == name && (last == nil || g.Dropped.At.After(last.Dropped.At)) {
 			last = g
@@ -78,7 +78,7 @@ func (s *Sink) showAgain(ctx context.Context, name schema.Name, generations []*r
 	return s.Show(ctx, last.Renamed(name))
 }
 
-func (s *Sink) sweep(ctx context.Context, o *object, users []*replicate.Generation, excluded map[origin]bool) error {
+func (s *Sink) sweep(ctx context.Context, o *object, users []*contract.Generation, excluded map[origin]bool) error {
 	if len(users) > 0 || s.Log {
 		return s.dropColumns(ctx, o, users, excluded)
 	}
@@ -94,10 +94,10 @@ func (s *Sink) drop(ctx context.Context, name string) error {
 	return s.ddl(ctx, name, "DROP TABLE IF EXISTS "+s.db.Table(name))
 }
 
-func (s *Sink) dropColumns(ctx context.Context, o *object, users []*replicate.Generation, excluded map[origin]bool) error {
+func (s *Sink) dropColumns(ctx context.Context, o *object, users []*contract.Generation, excluded map[origin]bool) error {
 	var clauses []string
 	for _, c := range o.columns {
-		needed := o.Role != generationRole || slices.ContainsFunc(users, func(g *replicate.Generation) bool {
+		needed := o.Role != generationRole || slices.ContainsFunc(users, func(g *contract.Generation) bool {
 			return g.Table.Index(c.Column) >= 0 || c.Column > g.Table.LastID
 		})
 		if !needed || s.Log && excluded[origin{Table: c.Table, Column: c.Column}] {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -30,7 +30,7 @@ func TestDatesOutOfRange(t *testing.T) {
 			"1900-01-01\t1900-01-01\t0001-01-01 00:00:00.000000\n2299-12-31\t2299-12-31\t9999-12-31 23:59:59.999999")
 
 		err := s.Evolve(t.Context(), g, orders(date, dates, moment, date), map[schema.ColumnID]schema.Value{5: number(date, day(9999))})
-		if !errors.Is(err, replicate.ErrReload) {
+		if !errors.Is(err, contract.ErrReload) {
 			t.Errorf("a fill that is out of range gives %v, want a reload", err)
 		}
 	})

@@ -9,12 +9,12 @@ import (
 	"strings"
 
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
-// Show implements replicate.Sink.
-func (s *Sink) Show(ctx context.Context, g *replicate.Generation) error {
+// Show implements contract.Sink.
+func (s *Sink) Show(ctx context.Context, g *contract.Generation) error {
 	evolved := s.shown.show(g)
 	view, err := s.object(ctx, s.viewName(g.Table.Name))
 	if err != nil {
@@ -27,7 +27,7 @@ func (s *Sink) Show(ctx context.Context, g *replicate.Generation) error {
 }
 
 // makeView shows a generation in the columns of a table. See label for widens.
-func (s *Sink) makeView(ctx context.Context, g *replicate.Generation, t *schema.Table, widens string) error {
+func (s *Sink) makeView(ctx context.Context, g *contract.Generation, t *schema.Table, widens string) error {
 	name := s.viewName(g.Table.Name)
 	o, err := s.object(ctx, s.storageName(g))
 	if err != nil {

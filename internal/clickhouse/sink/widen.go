@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -21,13 +21,13 @@ type shownViews struct {
 }
 
 type shownView struct {
-	generation *replicate.Generation
+	generation *contract.Generation
 	// wide is the generation's table in the types that the view has, and evolved its latest version, or nil.
 	wide, evolved *schema.Table
 }
 
 // show notes a generation, and reports whether this process has brought it to its version.
-func (v *shownViews) show(g *replicate.Generation) (evolved bool) {
+func (v *shownViews) show(g *contract.Generation) (evolved bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.tables == nil {
@@ -39,7 +39,7 @@ func (v *shownViews) show(g *replicate.Generation) (evolved bool) {
 }
 
 // widen returns the view that a generation needs for rows of a later version, if it has not got it.
-func (v *shownViews) widen(to *replicate.Generation, log bool) (_ shownView, needed bool) {
+func (v *shownViews) widen(to *contract.Generation, log bool) (_ shownView, needed bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	view, shown := v.tables[to.Table.ID]
@@ -70,13 +70,13 @@ func (v *shownViews) widen(to *replicate.Generation, log bool) (_ shownView, nee
 }
 
 // versionMark tells a generation at one version of its table from any other.
-func versionMark(g *replicate.Generation) string {
+func versionMark(g *contract.Generation) string {
 	text, _ := json.Marshal(g.Table) // strings and numbers only
 	return fingerprint(g.ID + string(text))
 }
 
 // widenView lets the view of a generation show rows of its next version.
-func (s *Sink) widenView(ctx context.Context, from, to *replicate.Generation) error {
+func (s *Sink) widenView(ctx context.Context, from, to *contract.Generation) error {
 	if from.Table == to.Table {
 		return nil
 	}

@@ -13,7 +13,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/clickhouse"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -39,8 +39,8 @@ const (
 	timeType = "DateTime64(6, 'UTC')"
 )
 
-// Write implements replicate.Sink.
-func (s *Sink) Write(ctx context.Context, g *replicate.Generation, b *change.Batch) error {
+// Write implements contract.Sink.
+func (s *Sink) Write(ctx context.Context, g *contract.Generation, b *change.Batch) error {
 	if err := s.checkRanges(b); err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func checkArrays(b *change.Batch) error {
 	for i, c := range b.Table.Columns {
 		for row := 0; c.Type.Array && row < b.Len(); row++ {
 			if b.Columns[i].At(row) == nil && b.Ops[row].HasRow() && b.Ops[row] != change.Delete && !slices.Contains(b.Unknown[row], i) {
-				return replicate.Faultf("column %s holds a NULL array, which ClickHouse does not have; change the value, "+
+				return contract.Faultf("column %s holds a NULL array, which ClickHouse does not have; change the value, "+
 					"give the copy null_arrays: empty to let it read as [], or list %s.%[1]s in text_columns", c.Name, b.Table.Name)
 			}
 		}
@@ -89,7 +89,7 @@ func checkArrays(b *change.Batch) error {
 }
 
 func outOfRange(t *schema.Table, c schema.Column, v schema.Value, r timeRange) error {
-	return replicate.Faultf("column %s holds %s, and ClickHouse's %s has only the years %s; change the value, or list %s.%s in text_columns",
+	return contract.Faultf("column %s holds %s, and ClickHouse's %s has only the years %s; change the value, or list %s.%s in text_columns",
 		c.Name, c.Type.Element().Format(v), scalarType(c.Type), r.years, t.Name, c.Name)
 }
 

@@ -1,151 +1,118 @@
 package sink
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"instep/internal/change"
-	"instep/internal/replicate"
-	"instep/internal/schema"
-	"instep/internal/wait"
+	"instep/internal/replicate/contract"
 )
 
 const (
-	// lockPatience is how long a commit is tried again for a table that others have locked.
-	lockPatience = 10 * time.Second
-	// lockPause lets the readers that have queued behind an attempt go ahead.
+	// lockRetryFor is how long a commit is tried again for a table that others have locked.
+	lockRetryFor = 10 * time.Second
+	// lockPause is the time between two attempts.
 	lockPause = 300 * time.Millisecond
 )
 
 var errAgain = errors.New("the transaction must be begun again")
 
-// commit is one attempt at the writer's transaction. Nothing in memory changes until it has committed.
+// commit is one attempt at carrying a plan out. Nothing in memory changes until it has committed.
 type commit struct {
-	*Sink
-	*plan
-	ctx context.Context
-	// patient says that a wait for a lock is worth another attempt.
-	patient bool
+	tx    transaction
+	state stateStore
+	names naming
+	plan  *plan
+	// retriesLocks says that a wait for a lock is worth another attempt.
+	retriesLocks bool
 	// parked are the generations whose tables are under a spare name, since others want theirs.
 	parked map[*generation]bool
 	// outcomes gives what a generation's row has become, or nil if it is gone.
 	outcomes map[*generation]*generation
-	stages   map[*generation][]*stage
+	// stages are the emptied ones that each generation keeps.
+	stages map[*generation][]*stage
 }
 
-// Prepare implements replicate.Sink.
-func (s *Sink) Prepare(ctx context.Context, _ change.Position, tables []replicate.Standing) (map[schema.TableID]error, error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	p := s.plan(tables)
-	for deadline := time.Now().Add(lockPatience); ; {
-		if err := s.begin(ctx); err != nil {
-			return nil, err
-		}
-		c := &commit{
-			Sink: s, plan: p, ctx: ctx, patient: time.Now().Before(deadline),
-			parked: map[*generation]bool{}, outcomes: map[*generation]*generation{}, stages: map[*generation][]*stage{},
-		}
-		err := c.work()
-		if err == nil {
-			s.prepared = c
-			return p.faults, nil
-		}
-		if errors.Is(err, errAgain) {
-			err = c.run("ROLLBACK")
-			if err == nil {
-				err = wait.Sleep(ctx, lockPause)
-			}
-		}
-		if err != nil {
-			s.resign()
-			return nil, fmt.Errorf("cannot write to %s: %w", s.Address, err)
-		}
+func newCommit(tx transaction, state stateStore, p *plan, retriesLocks bool) *commit {
+	return &commit{
+		tx: tx, state: state, names: state.names, plan: p, retriesLocks: retriesLocks,
+		parked:   map[*generation]bool{},
+		outcomes: map[*generation]*generation{},
+		stages:   map[*generation][]*stage{},
 	}
 }
 
-func (c *commit) run(statements ...string) error { return run(c.ctx, c.writer, statements...) }
-
-// try undoes the work if it fails, and leaves the transaction usable.
-func (c *commit) try(work func() error) error {
-	if err := c.run("SAVEPOINT instep"); err != nil {
-		return err
-	}
-	err := work()
-	if err == nil {
-		return c.run("RELEASE instep")
-	}
-	if lost := c.run("ROLLBACK TO instep", "RELEASE instep"); lost != nil {
-		return errors.New(err.Error()) // whatever its code, it is no longer one table's
-	}
-	return err
-}
-
+// work does all but commit. It records the fault of a single table in the plan, and goes on with the others.
 func (c *commit) work() error {
-	for _, g := range c.unwanted {
-		fault, err := c.alone(func() error { return c.discard(g) }, g)
+	for _, g := range c.plan.unwanted {
+		fault, err := c.isolate(func() error { return c.discard(g) }, g)
 		g.undropped = fault
 		if err != nil {
 			return err
 		}
 	}
-	for _, t := range c.tasks {
-		if err := c.inherit(t); err != nil {
+	for _, t := range c.plan.tasks {
+		if err := c.keepAdditionsWithName(t); err != nil {
 			return err
 		}
 	}
-	depended, err := c.keepDepended()
+	kept, err := c.keepIfDependedOn()
 	if err != nil {
 		return err
 	}
-	for _, t := range c.tasks {
-		if t.setsAside() {
-			if err := c.step(t, func() error { return c.untie(t) }); err != nil {
-				return err
-			}
-		}
-		if own := t.own(); own != nil && own.stored.At != t.to.At && slices.ContainsFunc(c.tasks, func(o *task) bool { return o.to.At == own.stored.At }) {
-			if err := c.step(t, func() error { return c.park(own) }); err != nil {
-				return err
-			}
+	for _, t := range c.plan.tasks {
+		if err := c.makeWay(t); err != nil {
+			return err
 		}
 	}
-	for _, t := range c.tasks {
+	for _, t := range c.plan.tasks {
 		if err := c.step(t, func() error { return c.publish(t) }); err != nil {
 			return err
 		}
 	}
-	for g, why := range depended {
+	for g, why := range kept {
 		g.stuck = why
 	}
-	var clearing []string
-	for _, g := range c.all {
-		version := g.stored
-		if outcome, changed := c.outcomes[g]; changed && outcome == nil {
-			version = nil
-		} else if changed {
-			version = outcome.stored
-		}
-		var sql []string
-		sql, c.stages[g] = g.clearStages(version)
-		clearing = append(clearing, sql...)
-	}
-	return c.run(clearing...)
+	return c.clearStages()
 }
 
-// own is the generation whose table has been the task's under its earlier name.
-func (t *task) own() *generation {
-	if t.rows.stored.Hidden {
-		return t.over
+// makeWay readies a table that is to leave its name, and parks it if another wants that name.
+func (c *commit) makeWay(t *task) error {
+	if t.movesDropped() {
+		if err := c.step(t, func() error { return c.prepareDropped(t) }); err != nil {
+			return err
+		}
 	}
-	return t.rows
+	own := t.own()
+	if own == nil || own.stored.At == t.to.At {
+		return nil
+	}
+	if !slices.ContainsFunc(c.plan.tasks, func(other *task) bool { return other.to.At == own.stored.At }) {
+		return nil
+	}
+	return c.step(t, func() error { return c.park(own) })
+}
+
+func (c *commit) clearStages() error {
+	var statements []string
+	for _, g := range c.plan.all {
+		outcome, changed := c.outcomes[g]
+		var version *layout // nil if the generation is gone
+		if !changed {
+			version = g.stored
+		} else if outcome != nil {
+			version = outcome.stored
+		}
+		sql, kept := g.clearStages(version)
+		statements = append(statements, sql...)
+		c.stages[g] = kept
+	}
+	return c.tx.run(statements...)
 }
 
 func (c *commit) failed(t *task) bool {
-	return c.faults[t.table] != nil || !t.current && t.rows.stuck != nil
+	return c.plan.faults[t.table] != nil || !t.current && t.rows.stuck != nil
 }
 
 // step does part of a task, unless that has failed. A table that fails must not stay parked.
@@ -153,12 +120,12 @@ func (c *commit) step(t *task, work func() error) error {
 	if c.failed(t) {
 		return nil
 	}
-	fault, err := c.alone(work, t.rows, t.over)
+	fault, err := c.isolate(work, t.rows, t.over)
 	if fault == nil {
 		return err
 	}
 	if t.current {
-		c.faults[t.table] = fault
+		c.plan.faults[t.table] = fault
 	} else {
 		t.rows.stuck = fault
 	}
@@ -168,9 +135,9 @@ func (c *commit) step(t *task, work func() error) error {
 	return nil
 }
 
-// alone does work on some generations, so that a fault in it leaves the others be.
-func (c *commit) alone(work func() error, on ...*generation) (fault, err error) {
-	err = c.try(work)
+// isolate does work on some generations, so that a fault in it leaves the others be.
+func (c *commit) isolate(work func() error, on ...*generation) (fault, err error) {
+	err = c.tx.try(work)
 	if err == nil {
 		return nil, nil
 	}
@@ -178,7 +145,7 @@ func (c *commit) alone(work func() error, on ...*generation) (fault, err error) 
 		delete(c.outcomes, g)
 	}
 	if blocked(err) {
-		if c.patient {
+		if c.retriesLocks {
 			return nil, errAgain
 		}
 		var oids []uint32
@@ -187,10 +154,11 @@ func (c *commit) alone(work func() error, on ...*generation) (fault, err error) 
 				oids = append(oids, g.oid)
 			}
 		}
-		whom, err := blockers(c.ctx, c.writer, oids)
-		return replicate.Strain{Err: fmt.Errorf("the copy of %s is locked by %s; end that transaction", on[0].stored.Table.Name, whom)}, err
+		whom, err := blockers(c.tx.ctx, c.tx.conn, oids)
+		locked := fmt.Errorf("the copy of %s is locked by %s; end that transaction", on[0].stored.Table.Name, whom)
+		return contract.ResourceError{Err: locked}, err
 	}
-	err = blame(err)
+	err = classify(err)
 	if ofOneTable(err) {
 		return err, nil
 	}
@@ -198,19 +166,18 @@ func (c *commit) alone(work func() error, on ...*generation) (fault, err error) 
 }
 
 // committed brings memory in line with the transaction. What was pending is applied by now, or void.
-func (c *commit) committed() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.freshSize = 0
-	for _, g := range c.all {
-		switch outcome, changed := c.outcomes[g]; {
-		case changed && outcome == nil:
-			delete(c.generations, g.id)
-		case changed:
-			outcome.stages, c.generations[g.id] = c.stages[g], outcome
-		default:
-			g.next, g.stages, g.fresh, g.unchecked = g.stored, c.stages[g], nil, false
+func (c *commit) committed(known *generations) {
+	for _, g := range c.plan.all {
+		outcome, changed := c.outcomes[g]
+		if !changed {
+			g.next = g.stored
+			g.stages = c.stages[g]
+			g.direct = nil
+			g.unchecked = false
 			clear(g.fills)
+		} else if outcome != nil {
+			outcome.stages = c.stages[g]
 		}
 	}
+	known.replace(c.outcomes)
 }

@@ -9,18 +9,19 @@ import (
 // difference is the way from a table as it is to a version of its source.
 type difference struct {
 	from, to *layout
-	steps    []step // one for each column of to
+	columns  []columnChange // one for each column of to
 	dropped  []attribute
-	// extra are the users' own columns.
-	extra []attribute
+	// userColumns are the users' own columns.
+	userColumns []attribute
 	// damaged says that the table is not as we left it, and rekeyed that its primary key must go.
 	damaged, rekeyed bool
 	// recast says that it must go only because a column of it gets a type that may not hold its values.
 	recast bool
 }
 
-type step struct {
-	schema.Column
+// columnChange is the way to one column of the new version.
+type columnChange struct {
+	column   schema.Column
 	typeName string
 	required bool
 	// old is the column that becomes it, if there is one, and was what that stood for.
@@ -30,10 +31,13 @@ type step struct {
 	moved bool
 }
 
-func (s step) renamed() bool { return s.old != nil && s.old.Name != s.Name }
-func (s step) retyped() bool { return s.old != nil && s.old.Type != s.typeName }
-func (s step) recast() bool  { return s.retyped() && !s.was.Type.FitsIn(s.Type) }
-func (s step) loosened() bool {
+func (s columnChange) renamed() bool { return s.old != nil && s.old.Name != s.column.Name }
+
+func (s columnChange) retyped() bool { return s.old != nil && s.old.Type != s.typeName }
+
+func (s columnChange) recast() bool { return s.retyped() && !s.was.Type.FitsIn(s.column.Type) }
+
+func (s columnChange) loosened() bool {
 	return s.old != nil && s.old.NotNull && s.was.NotNull && !s.required
 }
 
@@ -50,27 +54,29 @@ func compare(r *relation, from, to *layout, refill bool) *difference {
 	}
 	for _, a := range r.columns {
 		if _, ours := left[a.Name]; !ours {
-			d.extra = append(d.extra, a)
+			d.userColumns = append(d.userColumns, a)
 		}
 	}
-	match := func(s *step, name string) {
+	match := func(s *columnChange, name string) {
 		if was, ok := left[name]; ok && s.old == nil {
-			s.old, s.was = r.column(name), was
+			s.old = r.column(name)
+			s.was = was
 			delete(left, name)
 		}
 	}
 	for _, c := range to.Table.Columns {
-		s := step{Column: c, typeName: to.Types[c.ID], required: c.NotNull || to.Table.IsKey(c.ID)}
+		s := columnChange{column: c, typeName: to.Types[c.ID], required: c.NotNull || to.Table.IsKey(c.ID)}
 		if i := from.Table.Index(c.ID); i >= 0 && from.Table.ID == to.Table.ID {
 			match(&s, from.Table.Columns[i].Name)
 		}
-		d.steps = append(d.steps, s)
+		d.columns = append(d.columns, s)
 	}
-	last, appending := int16(0), false
-	for i := range d.steps {
-		s := &d.steps[i]
+	var last int16
+	appending := false
+	for i := range d.columns {
+		s := &d.columns[i]
 		if refill {
-			match(s, s.Name)
+			match(s, s.column.Name)
 		}
 		appending = appending || s.old == nil || s.old.Number < last
 		if !appending {
@@ -86,26 +92,27 @@ func compare(r *relation, from, to *layout, refill bool) *difference {
 	// The key of a table that has none in the source is the users' own.
 	key := to.Table.KeyIndexes()
 	d.rekeyed = len(from.Table.Key)+len(key) > 0 && !slices.EqualFunc(r.key, key, func(k keyPart, i int) bool {
-		s := d.steps[i]
+		s := d.columns[i]
 		return s.old != nil && s.old.Number == k.Number && (!s.retyped() || !d.damaged)
 	})
-	d.recast = !d.rekeyed && slices.ContainsFunc(key, func(i int) bool { return d.steps[i].recast() })
+	d.recast = !d.rekeyed && slices.ContainsFunc(key, func(i int) bool { return d.columns[i].recast() })
 	d.rekeyed = d.rekeyed || d.recast
 	return d
 }
 
 // alters reports whether the table's definition must change before its rows can.
 func (d *difference) alters() bool {
-	return d.rewrites() || d.dropped != nil || slices.ContainsFunc(d.steps, func(s step) bool { return s.renamed() || s.loosened() })
+	return d.rewrites() || d.dropped != nil ||
+		slices.ContainsFunc(d.columns, func(s columnChange) bool { return s.renamed() || s.loosened() })
 }
 
 // rewrites reports whether a reload would have to change every row.
 func (d *difference) rewrites() bool {
-	return d.rekeyed || slices.ContainsFunc(d.steps, func(s step) bool { return s.old == nil || s.retyped() || s.moved })
+	return d.rekeyed || slices.ContainsFunc(d.columns, func(s columnChange) bool { return s.old == nil || s.retyped() || s.moved })
 }
 
-func (d *difference) numbers(of func(step) bool) (numbers []int16) {
-	for _, s := range d.steps {
+func (d *difference) numbers(of func(columnChange) bool) (numbers []int16) {
+	for _, s := range d.columns {
 		if of(s) {
 			numbers = append(numbers, s.old.Number)
 		}

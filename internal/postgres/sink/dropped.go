@@ -4,7 +4,7 @@ import (
 	_ "embed"
 	"slices"
 
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -14,18 +14,18 @@ import (
 var (
 	//go:embed sql/dependents.sql
 	dependentsSQL string
-	//go:embed sql/untie.sql
-	untieSQL string
+	//go:embed sql/prepare_dropped.sql
+	prepareDroppedSQL string
 )
 
-// setsAside reports whether the task takes a dropped table away from its name.
-func (t *task) setsAside() bool {
+// movesDropped reports whether the task takes a dropped table away from its name.
+func (t *task) movesDropped() bool {
 	own := t.own()
 	return t.to.Table.Name.Schema == schema.DroppedSchema && own != nil && own.stored.At != t.to.At
 }
 
-// succeedLeaving lets a loaded table take over a dropped one that has had to stay under its name.
-func (p *plan) succeedLeaving() {
+// assignSuccessors lets a loaded table take over a dropped one that has had to stay under its name.
+func (p *plan) assignSuccessors() {
 	for g := range p.leaving {
 		i := slices.IndexFunc(p.tasks, func(t *task) bool { return t.rows.stored.Hidden && t.over == nil && t.to.At == g.stored.At })
 		if i >= 0 {
@@ -35,59 +35,59 @@ func (p *plan) succeedLeaving() {
 	}
 }
 
-// keepDepended leaves a dropped table under its name while a view or a foreign key depends on it. Those
+// keepIfDependedOn leaves a dropped table under its name while a view or a foreign key depends on it. Those
 // would follow it to its new name, and go on reading it unnoticed. It returns why each has stayed.
-func (c *commit) keepDepended() (map[*generation]error, error) {
+func (c *commit) keepIfDependedOn() (map[*generation]error, error) {
 	var leavers []uint32
-	for g := range c.leaving {
+	for g := range c.plan.leaving {
 		leavers = append(leavers, g.oid)
 	}
 	kept := map[*generation]error{}
-	for _, t := range c.tasks {
-		if !t.setsAside() || c.failed(t) {
+	for _, t := range c.plan.tasks {
+		if !t.movesDropped() || c.failed(t) {
 			continue
 		}
 		own := t.own()
 		var dependents string
-		if err := c.writer.QueryRow(c.ctx, dependentsSQL, own.oid, leavers).Scan(&dependents); err != nil {
+		if err := c.tx.conn.QueryRow(c.tx.ctx, dependentsSQL, own.oid, leavers).Scan(&dependents); err != nil {
 			return nil, err
 		}
 		if dependents != "" {
 			t.to = &layout{Table: t.to.Table, Types: t.to.Types, At: own.stored.At}
-			kept[own] = replicate.Faultf("%s depends on table %s, which the source has dropped; drop or change that in the copy", dependents, own.stored.At)
+			kept[own] = contract.Faultf("%s depends on table %s, which the source has dropped; "+
+				"drop or change that in the copy", dependents, own.stored.At)
 		}
 	}
 	return kept, nil
 }
 
-// untie readies a dropped table for the copy's own schema.
-func (c *commit) untie(t *task) error {
+// prepareDropped readies a dropped table for the copy's own schema.
+func (c *commit) prepareDropped(t *task) error {
 	r, err := c.open(t.own())
 	if r == nil || err != nil {
 		return err
 	}
-	if err := r.seize(c.ctx, c.writer); err != nil {
+	if err := r.lockOutReaders(c.tx); err != nil {
 		return err
 	}
-	sql, err := statements(c.ctx, c.writer, untieSQL, r.oid, c.schema)
-	if err != nil {
-		return err
-	}
-	return c.run(sql...)
+	return c.tx.runPrinted(prepareDroppedSQL, r.oid, c.names.schema)
 }
 
 // keepRows makes a new table of a dropped one's rows, before another generation takes that over.
 func (c *commit) keepRows(g *generation, r *relation, name schema.Name) error {
 	table := *g.stored.Table
 	table.Name = name
-	l := c.shownAs(&table, g.stored)
-	if err := c.run("CREATE TABLE " + quoted(l.At) + " AS TABLE ONLY " + r.String()); err != nil {
+	l := c.names.shownAs(&table, g.stored)
+	if err := c.tx.run("CREATE TABLE " + quoted(l.At) + " AS TABLE ONLY " + r.String()); err != nil {
 		return err
 	}
-	if err := hideRowsLike(c.ctx, c.writer, r.name, quoted(l.At)); err != nil {
+	if err := hideRowsLike(c.tx.ctx, c.tx.conn, r.name, quoted(l.At)); err != nil {
 		return err
 	}
-	oid, err := c.register(c.ctx, c.writer, g.id, l)
-	c.outcomes[g] = newGeneration(g.id, oid, l)
-	return err
+	kept, err := c.state.addGeneration(c.tx.ctx, c.tx.conn, g.id, l)
+	if err != nil {
+		return err
+	}
+	c.outcomes[g] = kept
+	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 // restore fills a database from a dump in testdata. Never regenerate those: every release must open them.
@@ -52,7 +52,7 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	must(t, err)
 	defer s.Close()
 	_, _, err = s.Claim(t.Context())
-	if _, fatal := errors.AsType[replicate.Fatal](err); !fatal || !strings.Contains(err.Error(), "has format 2, and this instep knows up to 1") {
+	if _, fatal := errors.AsType[contract.Fatal](err); !fatal || !strings.Contains(err.Error(), "has format 2, and this instep knows up to 1") {
 		t.Fatalf("Claim gives %v", err)
 	}
 	d.expect("TABLE "+writer, "2 1")

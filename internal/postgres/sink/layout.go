@@ -27,19 +27,6 @@ func (l *layout) sameTable(o *layout) bool {
 	return l.Table == o.Table || l.Table.Equal(o.Table) && maps.Equal(l.Types, o.Types)
 }
 
-func quoted(n schema.Name) string { return postgres.Ident(n.Schema, n.Table) }
-
-// home is where readers find a table.
-func (s *Sink) home(n schema.Name) schema.Name {
-	switch n.Schema {
-	case s.Home:
-		n.Schema = "public"
-	case schema.DroppedSchema:
-		n.Schema = s.schema
-	}
-	return n
-}
-
 // each joins a text for each column.
 func (l *layout) each(text func(schema.Column) string) string {
 	parts := make([]string, len(l.Table.Columns))
@@ -60,7 +47,8 @@ func (l *layout) key(text func(schema.Column) string) []string {
 // byName is a column in a table that readers see or will see, and byID the same in a table of
 // changes or in a subquery, where no name of the user's can collide with ours.
 func byName(c schema.Column) string { return postgres.Ident(c.Name) }
-func byID(c schema.Column) string   { return fmt.Sprint("c", c.ID) }
+
+func byID(c schema.Column) string { return fmt.Sprint("c", c.ID) }
 
 func of(alias string, name func(schema.Column) string) func(schema.Column) string {
 	return func(c schema.Column) string { return alias + "." + name(c) }
@@ -82,4 +70,17 @@ func (l *layout) from(earlier *layout, name func(schema.Column) string, added fi
 		}
 		return value + " AS " + byID(c)
 	})
+}
+
+// identity is the clauses that tell rows apart, also to a publication in the copy's database.
+func (l *layout) identity() string {
+	if len(l.Table.Key) == 0 {
+		return "REPLICA IDENTITY FULL"
+	}
+	return "ADD PRIMARY KEY (" + strings.Join(l.key(byName), ", ") + "), REPLICA IDENTITY DEFAULT"
+}
+
+// changeColumns defines a table of changes. Major and minor are the two halves of a version.
+func (l *layout) changeColumns() string {
+	return " (major bigint, minor bigint, deleted boolean, " + l.definitions(byID) + ")"
 }

@@ -10,6 +10,7 @@ import (
 	"instep/internal/postgres/sink"
 	"instep/internal/postgres/source"
 	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 // query runs statements, and prints the last one's rows.
@@ -58,14 +59,14 @@ type pipeline struct {
 	source, copy *database
 	mask         replicate.Mask
 	typing       replicate.Typing
-	wrap         func(replicate.Sink) replicate.Sink
+	wrap         func(*sink.Sink) contract.Sink
 	// told is the messages of the last run.
 	told string
 }
 
 func newPipeline(t *testing.T, setup string) *pipeline {
 	t.Parallel()
-	p := &pipeline{T: t, source: newDatabase(t), copy: newDatabase(t), wrap: func(s replicate.Sink) replicate.Sink { return s }}
+	p := &pipeline{T: t, source: newDatabase(t), copy: newDatabase(t), wrap: func(s *sink.Sink) contract.Sink { return s }}
 	p.typing.Verbatim = true
 	p.source.sql(setup)
 	return p
@@ -75,10 +76,10 @@ func (p *pipeline) ends() *replicate.Copy {
 	tables := replicate.Patterns{"*.*"}
 	return &replicate.Copy{
 		Name: "reporting", Tables: tables, Mask: p.mask, Typing: p.typing,
-		Source: func(ctx context.Context) (replicate.Source, error) {
+		Source: func(ctx context.Context) (contract.Source, error) {
 			return source.Open(ctx, source.Config{Address: p.source.address, Pipeline: "shop", Copy: "reporting", Patterns: tables, Threads: 2})
 		},
-		Sink: func(ctx context.Context) (replicate.Sink, error) {
+		Sink: func(ctx context.Context) (contract.Sink, error) {
 			s, err := sink.Open(ctx, sink.Config{Address: p.copy.address, Owner: "shop/reporting", Origin: &p.source.address})
 			if err != nil {
 				return nil, err

@@ -85,36 +85,41 @@ func (r *relation) equals(l *layout, id schema.ColumnID) string {
 }
 
 func (r *relation) sameKey(l *layout, left, right func(schema.Column) string) string {
-	return strings.Join(l.key(func(c schema.Column) string { return left(c) + " " + r.equals(l, c.ID) + " " + right(c) }), " AND ")
+	equal := func(c schema.Column) string { return left(c) + " " + r.equals(l, c.ID) + " " + right(c) }
+	return strings.Join(l.key(equal), " AND ")
 }
 
 // lock also makes sure that the name, which statements must use, still stands for this table.
 func (r *relation) lock(ctx context.Context, q querier, mode string) error {
-	tag, err := q.Exec(ctx, fmt.Sprintf("LOCK TABLE ONLY %s IN %s MODE; SELECT WHERE %s::regclass::oid = %d", r, mode, postgres.Literal(r.String()), r.oid))
+	tag, err := q.Exec(ctx, fmt.Sprintf("LOCK TABLE ONLY %s IN %s MODE; SELECT WHERE %s::regclass::oid = %d",
+		r, mode, postgres.Literal(r.String()), r.oid))
 	if err == nil && tag.RowsAffected() == 0 {
 		return fmt.Errorf("%s has just been replaced in the copy", r.name)
 	}
 	return err
 }
 
-// seize locks readers out. It first waits for autovacuum, in a mode that lets them in.
-func (r *relation) seize(ctx context.Context, q querier) error {
-	if err := run(ctx, q, vacuumWaits, "LOCK TABLE ONLY "+r.String()+" IN SHARE UPDATE EXCLUSIVE MODE", briefWaits); err != nil {
+// lockOutReaders takes ACCESS EXCLUSIVE. It first waits for autovacuum, in a mode that lets them in.
+func (r *relation) lockOutReaders(tx transaction) error {
+	if err := tx.run(vacuumWaits, "LOCK TABLE ONLY "+r.String()+" IN SHARE UPDATE EXCLUSIVE MODE", briefWaits); err != nil {
 		return err
 	}
-	return r.lock(ctx, q, "ACCESS EXCLUSIVE")
+	return r.lock(tx.ctx, tx.conn, "ACCESS EXCLUSIVE")
 }
 
 // referenced reports whether a foreign key points at the table.
-func (r *relation) referenced(ctx context.Context, q querier) (is bool, err error) {
-	err = q.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_constraint WHERE confrelid = $1)", r.oid).Scan(&is)
+func (r *relation) referenced(tx transaction) (is bool, err error) {
+	err = tx.conn.QueryRow(tx.ctx, "SELECT EXISTS (SELECT FROM pg_constraint WHERE confrelid = $1)", r.oid).Scan(&is)
 	return is, err
 }
 
 // blockers names the other sessions that have a lock on any of some tables.
 func blockers(ctx context.Context, q querier, oids []uint32) (whom string, err error) {
-	err = q.QueryRow(ctx, `SELECT coalesce(string_agg(DISTINCT concat('pid ', pid, ' (', concat_ws(', ', usename, nullif(application_name, '')), ')'), ', '), 'a session that has gone since')
+	err = q.QueryRow(ctx, `SELECT coalesce(
+		  string_agg(DISTINCT concat('pid ', pid, ' (', concat_ws(', ', usename, nullif(application_name, '')), ')'), ', '),
+		  'a session that has gone since')
 		FROM pg_locks l LEFT JOIN pg_stat_activity USING (pid)
-		WHERE relation = ANY ($1) AND granted AND pid <> pg_backend_pid() AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`, oids).Scan(&whom)
+		WHERE relation = ANY ($1) AND granted AND pid <> pg_backend_pid()
+		  AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`, oids).Scan(&whom)
 	return whom, err
 }

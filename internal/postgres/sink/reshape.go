@@ -9,8 +9,8 @@ import (
 
 // reshaping changes a table's columns in place, so that it keeps whatever users have given it.
 type reshaping struct {
-	*commit
-	*difference
+	tx    transaction
+	diff  *difference
 	table *relation
 	fills fills
 	// refill says that the values are about to be replaced, so only the key's must be kept.
@@ -19,74 +19,77 @@ type reshaping struct {
 
 func spareColumn(a *attribute) string { return postgres.Ident(fmt.Sprint("instep column ", a.Number)) }
 
-// reshape returns what it has set aside, for putting back once the rows are right.
-func (r *reshaping) reshape() ([]attachment, error) {
-	if err := r.table.seize(r.ctx, r.writer); err != nil {
+// reshape returns the users' objects that it has dropped, to be restored once the rows are right.
+func (r *reshaping) reshape() ([]userObject, error) {
+	if err := r.table.lockOutReaders(r.tx); err != nil {
 		return nil, err
 	}
 	ownKey := ""
-	if len(r.from.Table.Key) > 0 {
+	if len(r.diff.from.Table.Key) > 0 {
 		ownKey = r.table.keyName
 	}
 	orphans, err := r.renameAndDrop(ownKey)
 	if err != nil {
 		return nil, err
 	}
-	moved := func(s step) bool { return s.moved }
-	aside, err := r.setAside(r.table, ownKey, r.numbers(step.retyped), r.numbers(moved), false)
+	moved := func(s columnChange) bool { return s.moved }
+	removed, err := r.tx.dropUserObjects(r.table, ownKey, r.diff.numbers(columnChange.retyped), r.diff.numbers(moved), false)
 	if err != nil {
 		return nil, err
 	}
 	var sql []string
-	if r.rekeyed && ownKey != "" {
+	if r.diff.rekeyed && ownKey != "" {
 		sql = append(sql, r.table.alter("DROP CONSTRAINT IF EXISTS "+postgres.Ident(ownKey)))
 	}
 	sql = append(sql, r.columnStatements()...)
-	if r.rekeyed || slices.ContainsFunc(r.steps, func(s step) bool { return s.moved && r.to.Table.IsKey(s.ID) }) {
-		sql = append(sql, r.table.alter(r.to.identity()))
+	if r.diff.rekeyed || slices.ContainsFunc(r.diff.columns, func(s columnChange) bool { return s.moved && r.diff.to.Table.IsKey(s.column.ID) }) {
+		sql = append(sql, r.table.alter(r.diff.to.identity()))
 	}
-	if err := r.run(sql...); err != nil {
+	if err := r.tx.run(sql...); err != nil {
 		return nil, err
 	}
-	return append(aside, orphans...), r.table.refresh(r.ctx, r.writer)
+	return append(removed, orphans...), r.table.refresh(r.tx.ctx, r.tx.conn)
 }
 
-// renameAndDrop renames first, so that what is set aside is noted under the new names.
-func (r *reshaping) renameAndDrop(ownKey string) ([]attachment, error) {
+// renameAndDrop renames first, so that the users' objects are noted under the new names.
+func (r *reshaping) renameAndDrop(ownKey string) ([]userObject, error) {
 	var away, back, last []string
 	var dropped []int16
-	for _, a := range r.dropped {
-		dropped, last = append(dropped, a.Number), append(last, r.table.alter("DROP COLUMN "+postgres.Ident(a.Name)))
+	for _, a := range r.diff.dropped {
+		dropped = append(dropped, a.Number)
+		last = append(last, r.table.alter("DROP COLUMN "+postgres.Ident(a.Name)))
 	}
-	for _, s := range r.steps {
+	for _, s := range r.diff.columns {
 		if !s.renamed() {
 			continue
 		}
 		away = append(away, r.table.alter("RENAME COLUMN "+postgres.Ident(s.old.Name)+" TO "+spareColumn(s.old)))
-		rename := r.table.alter("RENAME COLUMN " + spareColumn(s.old) + " TO " + byName(s.Column))
-		if slices.ContainsFunc(r.dropped, func(a attribute) bool { return a.Name == s.Name }) {
+		rename := r.table.alter("RENAME COLUMN " + spareColumn(s.old) + " TO " + byName(s.column))
+		if slices.ContainsFunc(r.diff.dropped, func(a attribute) bool { return a.Name == s.column.Name }) {
 			last = append(last, rename)
 		} else {
 			back = append(back, rename)
 		}
 	}
-	if err := r.run(append(away, back...)...); err != nil {
+	if err := r.tx.run(append(away, back...)...); err != nil {
 		return nil, err
 	}
-	orphans, err := r.setAside(r.table, ownKey, nil, dropped, true)
+	orphans, err := r.tx.dropUserObjects(r.table, ownKey, nil, dropped, true)
 	if err != nil {
 		return nil, err
 	}
-	return orphans, r.run(last...)
+	return orphans, r.tx.run(last...)
 }
 
 // columnStatements add, move and convert columns, with one rewrite of the table at most.
 func (r *reshaping) columnStatements() (sql []string) {
 	var before, rewrite, after []string
-	for _, s := range r.steps {
-		name := byName(s.Column)
+	for _, s := range r.diff.columns {
+		name := byName(s.column)
+		// discarded says that its values need not survive the change of type.
+		discarded := r.refill && s.retyped() && (r.diff.rekeyed || !r.diff.to.Table.IsKey(s.column.ID))
 		convert := func(from string) string {
-			if r.refill && s.retyped() && (r.rekeyed || !r.to.Table.IsKey(s.ID)) {
+			if discarded {
 				from = "NULL"
 			} else if r.refill && s.recast() {
 				from += "::text"
@@ -94,7 +97,7 @@ func (r *reshaping) columnStatements() (sql []string) {
 			return "ALTER COLUMN " + name + " TYPE " + s.typeName + " USING " + from + "::" + s.typeName
 		}
 		add := "ADD COLUMN " + name + " " + s.typeName
-		switch fill := r.fills[s.ID]; {
+		switch fill := r.fills[s.column.ID]; {
 		case s.old == nil && (fill == "" || fill == "NULL"):
 			before = append(before, add)
 		case s.old == nil:
@@ -102,14 +105,15 @@ func (r *reshaping) columnStatements() (sql []string) {
 			if s.required {
 				add += " NOT NULL" // here it costs no scan
 			}
-			before, after = append(before, add), append(after, "ALTER COLUMN "+name+" DROP DEFAULT")
+			before = append(before, add)
+			after = append(after, "ALTER COLUMN "+name+" DROP DEFAULT")
 		case s.moved:
 			sql = append(sql, r.table.alter("RENAME COLUMN "+name+" TO "+spareColumn(s.old)))
 			before = append(before, add)
 			rewrite = append(rewrite, convert(spareColumn(s.old)))
 			after = append(after, "DROP COLUMN "+spareColumn(s.old))
 		default:
-			if s.loosened() || r.refill && s.retyped() && s.old.NotNull && (r.rekeyed || !r.to.Table.IsKey(s.ID)) {
+			if s.loosened() || discarded && s.old.NotNull {
 				before = append(before, "ALTER COLUMN "+name+" DROP NOT NULL")
 			}
 			if s.retyped() {
@@ -123,21 +127,4 @@ func (r *reshaping) columnStatements() (sql []string) {
 		}
 	}
 	return sql
-}
-
-// tighten makes columns NOT NULL, which has to wait until the rows are right.
-func (c *commit) tighten(r *relation, l *layout) error {
-	var clauses []string
-	for _, column := range l.Table.Columns {
-		if a := r.column(column.Name); column.NotNull && a != nil && !a.NotNull {
-			clauses = append(clauses, "ALTER COLUMN "+byName(column)+" SET NOT NULL")
-		}
-	}
-	if clauses == nil {
-		return nil
-	}
-	if err := r.seize(c.ctx, c.writer); err != nil {
-		return err
-	}
-	return c.run(r.alter(clauses...))
 }

@@ -14,17 +14,17 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/postgres"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
 // fetchSize is about the bytes that the writer reads from a cursor at once.
 const fetchSize = 4 << 20
 
-var errMovedOn = replicate.Reloadf("its copy has just changed")
+var errMovedOn = contract.Reloadf("its copy has just changed")
 
-// Scan implements replicate.Sink. Rows are matched on the key of the batch's own table.
-func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
+// Scan implements contract.Sink. Rows are matched on the key of the batch's own table.
+func (s *Sink) Scan(ctx context.Context, g *contract.Generation, keys *change.Batch, emit contract.Emit) error {
 	if keys != nil && keys.Len() == 0 {
 		return nil
 	}
@@ -34,30 +34,33 @@ func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.B
 		return stopped
 	}
 	cursor, l, err := s.declare(ctx, g, keys)
+	if err != nil {
+		return classify(err)
+	}
 	if cursor != "" {
-		err = s.fetch(ctx, cursor, l, pass)
-	} else if err == nil {
+		err = s.writer.fetch(ctx, cursor, l, pass)
+	} else {
 		err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error { return s.scanCommitted(ctx, tx, g, keys, pass) })
 	}
 	if stopped != nil {
 		return stopped
 	}
-	return blame(err)
+	return classify(err)
 }
 
-func (s *Sink) scanCommitted(ctx context.Context, tx pgx.Tx, want *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
+func (s *Sink) scanCommitted(ctx context.Context, tx pgx.Tx, want *contract.Generation, keys *change.Batch, emit contract.Emit) error {
 	// The lock keeps the table as its record has it.
-	if err := run(ctx, tx, "LOCK TABLE ONLY "+quoted(s.home(want.Table.Name))+" IN ACCESS SHARE MODE"); err != nil {
+	if err := run(ctx, tx, "LOCK TABLE ONLY "+quoted(s.names.forReaders(want.Table.Name))+" IN ACCESS SHARE MODE"); err != nil {
 		return err
 	}
-	rows, _ := tx.Query(ctx, "SELECT id, relation::oid, layout FROM "+s.own("generations")+" WHERE id = $1", want.ID) // CollectOneRow has the error
-	g, err := pgx.CollectOneRow(rows, scanGeneration)
+	g, err := s.state.readGeneration(ctx, tx, want.ID)
 	if errors.Is(err, pgx.ErrNoRows) || err == nil && !g.stored.Table.Equal(want.Table) {
 		return errMovedOn
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	sql, params, err := s.current(ctx, tx, g, keys)
+	sql, params, err := g.query(ctx, tx, s.names, keys)
 	if err != nil {
 		return err
 	}
@@ -73,47 +76,54 @@ func (s *Sink) scanCommitted(ctx context.Context, tx pgx.Tx, want *replicate.Gen
 	return err
 }
 
-// declare makes a cursor in the writer's session, if only that can see all of the generation.
-func (s *Sink) declare(ctx context.Context, want *replicate.Generation, keys *change.Batch) (cursor string, l *layout, err error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	g := s.generation(want.ID)
-	if s.writer == nil || g == nil || !g.stored.Hidden && !g.pending() {
+// declare makes a cursor in the writer's session, if only that can see all of the generation. Otherwise it returns "".
+func (s *Sink) declare(ctx context.Context, want *contract.Generation, keys *change.Batch) (cursor string, l *layout, err error) {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	g := s.generations.get(want.ID)
+	if s.writer.conn == nil || g == nil || !g.stored.Hidden && !g.pending() {
 		return "", nil, nil
 	}
 	if !g.next.Table.Equal(want.Table) {
 		return "", nil, errMovedOn
 	}
-	if err := s.spill(ctx, g); err != nil {
-		return "", nil, err
-	}
-	sql, params, err := s.current(ctx, s.writer, g, keys)
-	if err != nil {
-		return "", nil, err
-	}
-	s.stages++
-	cursor = fmt.Sprint("instep_scan_", s.stages)
-	_, err = s.writer.PgConn().ExecParams(ctx, "DECLARE "+cursor+" NO SCROLL CURSOR WITH HOLD FOR "+sql, params, nil, nil, nil).Close()
-	if err != nil {
-		return "", nil, err
-	}
-	return cursor, g.next, nil
+	cursor, err = s.writer.declare(ctx, g, keys)
+	return cursor, g.next, err
 }
 
-// fetch leaves the writer's session free while it emits, since the caller may write meanwhile.
-func (s *Sink) fetch(ctx context.Context, cursor string, l *layout, emit replicate.Emit) (err error) {
-	inSession := func(sql string, each replicate.Emit) error {
-		s.writing.Lock()
-		defer s.writing.Unlock()
-		if s.writer == nil {
+// declare makes a cursor over a generation's rows, with its pending changes.
+func (w *session) declare(ctx context.Context, g *generation, keys *change.Batch) (cursor string, err error) {
+	if err := w.spill(ctx, g); err != nil {
+		return "", err
+	}
+	sql, params, err := g.query(ctx, w.conn, w.state.names, keys)
+	if err != nil {
+		return "", err
+	}
+	w.lastTemporary++
+	cursor = fmt.Sprint("instep_scan_", w.lastTemporary)
+	_, err = w.conn.PgConn().ExecParams(ctx, "DECLARE "+cursor+" NO SCROLL CURSOR WITH HOLD FOR "+sql, params, nil, nil, nil).Close()
+	return cursor, err
+}
+
+// fetch reads a cursor and closes it. It takes the mutex itself, and leaves that free while it emits,
+// since the caller may write meanwhile.
+func (w *session) fetch(ctx context.Context, cursor string, l *layout, emit contract.Emit) (err error) {
+	inSession := func(sql string, each contract.Emit) error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.conn == nil {
 			return errUnclaimed
 		}
-		result := s.writer.PgConn().ExecParams(ctx, sql, nil, nil, nil, nil)
+		result := w.conn.PgConn().ExecParams(ctx, sql, nil, nil, nil, nil)
 		err := read(result, l, each)
 		_, closing := result.Close()
 		return errors.Join(err, closing)
 	}
-	defer func() { err = errors.Join(err, inSession("CLOSE "+cursor, nil)) }()
+	defer func() {
+		closeErr := inSession("CLOSE "+cursor, nil)
+		err = errors.Join(err, closeErr)
+	}()
 	batch := change.NewBatch(l.Table)
 	var values []schema.Value
 	for rows := 16; ; rows = max(1, min(4*rows, rows*fetchSize/batch.Size())) {
@@ -132,26 +142,30 @@ func (s *Sink) fetch(ctx context.Context, cursor string, l *layout, emit replica
 	}
 }
 
-// current is a query for a stamp and the values of a generation's rows, with its pending changes.
-func (s *Sink) current(ctx context.Context, q querier, g *generation, keys *change.Batch) (sql string, params [][]byte, err error) {
+// query selects a stamp and the values of the generation's rows, with its pending changes.
+func (g *generation) query(ctx context.Context, q querier, names naming, keys *change.Batch) (sql string, params [][]byte, err error) {
 	r, err := describe(ctx, q, g.oid, g.stored.At)
 	if err != nil {
 		return "", nil, err
-	} else if r == nil || compare(r, g.stored, g.stored, false).damaged {
+	}
+	if r == nil || compare(r, g.stored, g.stored, false).damaged {
 		return "", nil, errDamaged
 	}
-	l, filter := g.next, "true"
+	l := g.next
+	filter := "true"
 	if keys != nil {
 		filter, params = matching(r, l, keys)
 	}
-	columns, changes := l.each(byID), s.changes(g)
+	columns := l.each(byID)
+	changes := g.changes(names)
 	stored := "SELECT t.xmin::text AS stamp, " + l.from(g.stored, of("t", byName), g.fills) + " FROM ONLY " + r.String() + " t"
 	stored = "SELECT * FROM (" + stored + ") s WHERE " + filter
 	switch {
 	case changes == "":
 		return stored, params, nil
 	case len(l.Table.Key) == 0:
-		all := weighed(l, "SELECT * FROM ("+changes+") s WHERE "+filter) + " UNION ALL SELECT 1, " + columns + " FROM (" + stored + ") s"
+		all := weighted(l, "SELECT * FROM ("+changes+") s WHERE "+filter) +
+			" UNION ALL SELECT 1, " + columns + " FROM (" + stored + ") s"
 		return "SELECT '0', " + columns + " FROM (" + totals(l, all) + ") totals, generate_series(1, total)", params, nil
 	}
 	return fmt.Sprintf(`WITH changed AS MATERIALIZED (%s) SELECT '0', %s FROM changed s WHERE NOT deleted AND %s
@@ -176,14 +190,17 @@ func matching(r *relation, l *layout, keys *change.Batch) (condition string, par
 			texts = schema.AppendElement(texts, v)
 		}
 		params = append(params, []byte(schema.Type{Kind: schema.Text, Array: true}.Format(texts)))
-		arrays, names = append(arrays, fmt.Sprintf("$%d::text[]", n+1)), append(names, byID(c))
+		arrays = append(arrays, fmt.Sprintf("$%d::text[]", n+1))
+		names = append(names, byID(c))
 		matches = append(matches, fmt.Sprintf("s.%s %s k.%[1]s::%[3]s", byID(c), r.equals(l, c.ID), l.Types[c.ID]))
 	}
-	return "EXISTS (SELECT FROM unnest(" + strings.Join(arrays, ", ") + ") k (" + strings.Join(names, ", ") + ") WHERE " + strings.Join(matches, " AND ") + ")", params
+	condition = fmt.Sprintf("EXISTS (SELECT FROM unnest(%s) k (%s) WHERE %s)",
+		strings.Join(arrays, ", "), strings.Join(names, ", "), strings.Join(matches, " AND "))
+	return condition, params
 }
 
-// read emits the rows of a query from current.
-func read(result *pgconn.ResultReader, l *layout, emit replicate.Emit) (err error) {
+// read emits the rows of a query from generation.query.
+func read(result *pgconn.ResultReader, l *layout, emit contract.Emit) (err error) {
 	var parser postgres.Parser
 	values := make([]schema.Value, len(l.Table.Columns))
 	for result.NextRow() {
@@ -197,7 +214,7 @@ func read(result *pgconn.ResultReader, l *layout, emit replicate.Emit) (err erro
 			}
 			values[i], err = parser.Parse(&c.Type, text)
 			if err != nil {
-				return replicate.Faultf("in the copy, column %s holds %s, %w", c.Name, schema.Type{Kind: schema.Text}.Show(text), err)
+				return contract.Faultf("in the copy, column %s holds %s, %w", c.Name, schema.Type{Kind: schema.Text}.Show(text), err)
 			}
 			if c.Type.Kind == schema.Printed && l.Types[c.ID] == "interval" {
 				values[i] = withFraction(c.Native, text)

@@ -8,23 +8,28 @@
 // A generation that is being loaded is two tables in the copy's own schema: the rows that were read,
 // and the changes that came meanwhile. Both can be written twice. When it is complete it becomes the
 // readers' table, or, if users have built on the one that is there, its rows are merged into that.
+//
+// The Sink has these parts:
+//
+//   - naming says where each table is, and typeMapper which types its columns have.
+//   - stateStore is the tables of the copy's own schema, and generations their picture in memory.
+//   - session is the writer's one connection, with the changes that wait in it.
+//   - A plan lists what a commit must do. A commit does that generation by generation, and a
+//     transaction has its statements on single tables.
 package sink
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"strings"
-	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"instep/internal/change"
 	"instep/internal/postgres"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
+	"instep/internal/schema"
 )
 
 // Config describes a copy.
@@ -45,33 +50,17 @@ const (
 	connections = 16
 )
 
-// Sink implements replicate.Sink.
+// Sink implements contract.Transactional.
 type Sink struct {
-	Config
+	address postgres.Address
 	pool    *pgxpool.Pool
 	version int
-	// schema holds the copy's state, and mark is the part of its name that no other copy has.
-	schema, mark string
 
-	mu          sync.Mutex
-	generations map[string]*generation
-
-	// writing guards the writer's session, all below, and each generation's pending work.
-	writing sync.Mutex
-	writer  *pgx.Conn // nil until the copy is claimed
-	epoch   uint32
-	// replica says that the session fires no ordinary trigger and enforces no foreign key.
-	replica   bool
-	stages    int
-	freshSize int
-	prepared  *commit
-}
-
-// querier is a pool, a session or a transaction.
-type querier interface {
-	Exec(context.Context, string, ...any) (pgconn.CommandTag, error)
-	Query(context.Context, string, ...any) (pgx.Rows, error)
-	QueryRow(context.Context, string, ...any) pgx.Row
+	names       naming
+	types       typeMapper
+	state       stateStore
+	generations generations
+	writer      session
 }
 
 // Open connects, and changes nothing.
@@ -79,113 +68,137 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 	pool, err := config.Address.Pool(ctx, connections, config.Trace)
 	switch {
 	case postgres.Class(err) == postgres.ClassAuthorization || postgres.Code(err) == postgres.InsufficientPrivilege:
-		return nil, replicate.Fatal{Err: err}
+		return nil, contract.Fatal{Err: err}
 	case postgres.Code(err) == postgres.UnknownDatabase:
-		return nil, replicate.Fatalf("%w\n  create the database, or correct the copy's URL", err)
+		return nil, contract.Fatalf("%w\n  create the database, or correct the copy's URL", err)
 	case err != nil:
 		return nil, err
 	}
-	sum := sha256.Sum256([]byte(config.Owner))
-	s := &Sink{Config: config, pool: pool, mark: fmt.Sprintf("%x", sum[:4])}
-	readable := strings.NewReplacer("-", "_", ".", "_", "/", "_").Replace(strings.ToLower(config.Owner))
-	s.schema = fmt.Sprintf("%s%.40s_%s", postgres.CopyPrefix, readable, s.mark)
-	var standby bool
-	err = pool.QueryRow(ctx, "SELECT current_setting('server_version_num')::int, pg_is_in_recovery()").Scan(&s.version, &standby)
-	switch {
-	case err != nil:
-	case s.version < oldestVersion:
-		err = replicate.Fatalf("%s is version %d, and a copy must be 15 or later", config.Address, s.version/10000)
-	case standby:
-		err = fmt.Errorf("%s is a standby; name the primary as the copy", config.Address)
-	}
+	version, err := checkServer(ctx, pool, config.Address)
 	if err != nil {
 		pool.Close()
 		return nil, err
 	}
-	return s, nil
+	names := newNaming(config)
+	state := stateStore{pool: pool, names: names}
+	return &Sink{
+		address: config.Address,
+		pool:    pool,
+		version: version,
+		names:   names,
+		types:   typeMapper{pool: pool, origin: config.Origin, trace: config.Trace},
+		state:   state,
+		writer:  session{state: state},
+	}, nil
 }
 
-// Close implements replicate.Sink.
+// checkServer refuses a server that cannot hold a copy, and returns its version.
+func checkServer(ctx context.Context, q querier, address postgres.Address) (version int, err error) {
+	var standby bool
+	err = q.QueryRow(ctx, "SELECT current_setting('server_version_num')::int, pg_is_in_recovery()").Scan(&version, &standby)
+	switch {
+	case err != nil:
+		return 0, err
+	case version < oldestVersion:
+		return 0, contract.Fatalf("%s is version %d, and a copy must be 15 or later", address, version/10000)
+	case standby:
+		return 0, fmt.Errorf("%s is a standby; name the primary as the copy", address)
+	}
+	return version, nil
+}
+
+// Close implements contract.Sink.
 func (s *Sink) Close() {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.resign()
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	s.writer.close()
 	s.pool.Close()
 }
 
-func (s *Sink) resign() {
-	if s.writer != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		_ = s.writer.Close(ctx) // the server ends the session either way
+// Records implements contract.Sink.
+func (s *Sink) Records(ctx context.Context) (contract.Records, error) {
+	return s.state.read(ctx, "records")
+}
+
+// Requests implements contract.Sink.
+func (s *Sink) Requests(ctx context.Context) (contract.Records, error) {
+	return s.state.read(ctx, "requests")
+}
+
+// Request implements contract.Sink.
+func (s *Sink) Request(ctx context.Context, key, value string) error {
+	return s.state.request(ctx, key, value)
+}
+
+// Claim implements contract.Sink. It waits for an earlier writer's transaction to end.
+func (s *Sink) Claim(ctx context.Context) (uint32, contract.Records, error) {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	s.writer.close()
+	if err := s.state.install(ctx); err != nil {
+		return 0, nil, err
 	}
-	s.writer = nil
-	s.prepared = nil
-	s.freshSize = 0
-}
-
-// own names a table in the copy's own schema.
-func (s *Sink) own(table string) string { return postgres.Ident(s.schema, table) }
-
-// run sends statements in one round trip.
-func run(ctx context.Context, q querier, statements ...string) error {
-	if len(statements) == 0 {
-		return nil
+	conn, err := s.pool.Acquire(ctx)
+	if err != nil {
+		return 0, nil, err
 	}
-	_, err := q.Exec(ctx, strings.Join(statements, ";\n"))
-	return err
-}
-
-// The SQLSTATEs that only this package tells apart.
-const (
-	notNullViolation   = "23502"
-	uniqueViolation    = "23505"
-	exclusionViolation = "23P01"
-	readOnly           = "25006"
-	duplicateColumn    = "42701"
-	hasDependents      = "2BP01"
-	tooManyColumns     = "54011"
-)
-
-const seeCheck = "instep check prints the grants that are needed"
-
-// blame marks an error of the server that concerns one table.
-func blame(err error) error {
-	e, ok := errors.AsType[*pgconn.PgError](err)
-	switch {
-	case !ok || ofOneTable(err):
-		return err
-	case postgres.Class(err) == "53" || blocked(err):
-		return replicate.Strain{Err: err}
-	case postgres.Passing(err) || e.Code == readOnly || e.Severity == "FATAL":
-		return err
-	case e.Code == postgres.UndefinedTable:
-		return replicate.Reloadf("a table of its copy is gone: %s", e.Message)
-	case e.Code == postgres.InsufficientPrivilege:
-		return replicate.Faultf("its copy cannot be written: %s; %s", e.Message, seeCheck)
-	case e.Code == tooManyColumns:
-		return replicate.Faultf("its copy cannot be written: %s, and those that were dropped or moved count too; rename the table in the copy, and it is made afresh", e.Message)
-	case postgres.Class(err) == postgres.ClassIntegrity || e.Code == hasDependents || e.Code == duplicateColumn:
-		return replicate.Faultf("what was added to its copy is in the way: %s; drop or change that in the copy", words(e))
+	if err := s.writer.claim(ctx, conn.Hijack()); err != nil {
+		return 0, nil, s.state.explain(err)
 	}
-	return replicate.Faultf("its copy cannot be written: %s", words(e))
-}
-
-// words leaves out the detail that would quote a whole row.
-func words(e *pgconn.PgError) string {
-	if e.Detail == "" || e.Code != hasDependents && e.Code != uniqueViolation && e.Code != "0A000" {
-		return e.Message
+	stored, err := s.state.readGenerations(ctx)
+	s.generations.reset(stored)
+	if err != nil {
+		return 0, nil, s.state.explain(err)
 	}
-	return e.Message + " (" + strings.ReplaceAll(e.Detail, "\n", "; ") + ")"
+	records, err := s.Records(ctx)
+	return s.writer.epoch, records, err
 }
 
-func blocked(err error) bool {
-	code := postgres.Code(err)
-	return code == postgres.LockNotAvailable || code == postgres.Deadlock
+// Prepare implements contract.Transactional. It leaves the writer's transaction open for Commit.
+func (s *Sink) Prepare(ctx context.Context, _ change.Position, tables []contract.TableAtCommit) (map[schema.TableID]error, error) {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	p := newPlan(s.names, s.generations.snapshot(), tables)
+	deadline := time.Now().Add(lockRetryFor)
+	for {
+		tx, err := s.writer.begin(ctx)
+		if err != nil {
+			return nil, err
+		}
+		c := newCommit(tx, s.state, p, time.Now().Before(deadline))
+		err = c.work()
+		if err == nil {
+			s.writer.prepared = c
+			return p.faults, nil
+		}
+		if errors.Is(err, errAgain) {
+			err = tx.rollbackAndPause()
+		}
+		if err != nil {
+			s.writer.close()
+			return nil, fmt.Errorf("cannot write to %s: %w", s.address, err)
+		}
+	}
 }
 
-func ofOneTable(err error) bool {
-	_, fault := errors.AsType[replicate.Fault](err)
-	_, strain := errors.AsType[replicate.Strain](err)
-	return fault || strain || errors.Is(err, replicate.ErrReload)
+// Commit implements contract.Sink.
+func (s *Sink) Commit(ctx context.Context, records contract.Records) error {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	prepared := s.writer.prepared
+	s.writer.prepared = nil
+	if prepared == nil {
+		if _, err := s.writer.begin(ctx); err != nil {
+			return err
+		}
+	}
+	if err := s.writer.commit(ctx, records); err != nil {
+		s.writer.close()
+		return s.state.explain(err)
+	}
+	if prepared != nil {
+		s.writer.directSize = 0
+		prepared.committed(&s.generations)
+	}
+	return nil
 }

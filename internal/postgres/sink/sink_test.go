@@ -13,7 +13,7 @@ import (
 	"instep/internal/check"
 	"instep/internal/postgres"
 	"instep/internal/postgres/sink"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/replicate/sinktest"
 	"instep/internal/testdb"
 )
@@ -66,7 +66,7 @@ func (d *database) connect(ctx context.Context) (*pgx.Conn, error) {
 }
 
 // Open implements sinktest.Copy.
-func (d *database) Open(ctx context.Context) (replicate.Sink, error) {
+func (d *database) Open(ctx context.Context) (contract.Sink, error) {
 	return sink.Open(ctx, sink.Config{Address: d.address, Owner: "shop/reporting"})
 }
 

@@ -2,15 +2,15 @@ package sink
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"instep/internal/postgres"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 // format numbers the tables of the copy's own schema, and the JSON of a layout.
@@ -24,169 +24,137 @@ CREATE TABLE %[1]s.requests (key text PRIMARY KEY, value text NOT NULL);
 CREATE TABLE %[1]s.generations (id text PRIMARY KEY, relation regclass NOT NULL, layout json NOT NULL);
 INSERT INTO %[1]s.writer VALUES (%[2]d, 0)`
 
-// writerSettings let the server end the transaction of a writer that has died or hangs.
-const writerSettings = "SET idle_in_transaction_session_timeout = '30s'; SET work_mem = '64MB'; SET temp_buffers = '64MB'"
-
-var (
-	errDeposed   = errors.New("another process has taken the copy over")
-	errUnclaimed = errors.New("the copy has not been claimed")
-)
-
-// exists reports whether the copy has any state, and refuses a newer format.
-func (s *Sink) exists(ctx context.Context, q querier) (exists bool, err error) {
-	var stored int
-	err = q.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", s.own("writer")).Scan(&exists)
-	if exists {
-		err = q.QueryRow(ctx, "SELECT max(format) FROM "+s.own("writer")).Scan(&stored)
-	}
-	if stored > format {
-		return true, replicate.Fatalf("schema %s has format %d, and this instep knows up to %d\n  nothing was changed; use a newer instep", s.schema, stored, format)
-	}
-	return exists, s.stateError(err)
+// stateStore is the tables of the copy's own schema. A method that takes a querier is part of its caller's transaction.
+type stateStore struct {
+	pool  *pgxpool.Pool
+	names naming
 }
 
-func (s *Sink) stateError(err error) error {
+// exists reports whether the copy has any state, and refuses a newer format.
+func (s stateStore) exists(ctx context.Context, q querier) (exists bool, err error) {
+	table := s.names.own("writer")
+	err = q.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", table).Scan(&exists)
+	if err != nil || !exists {
+		return false, s.explain(err)
+	}
+	var stored int
+	if err := q.QueryRow(ctx, "SELECT max(format) FROM "+table).Scan(&stored); err != nil {
+		return true, s.explain(err)
+	}
+	if stored > format {
+		return true, contract.Fatalf("schema %s has format %d, and this instep knows up to %d\n"+
+			"  nothing was changed; use a newer instep", s.names.schema, stored, format)
+	}
+	return true, nil
+}
+
+// explain words an error that concerns the state. It returns nil for nil.
+func (s stateStore) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case postgres.Code(err) == postgres.InsufficientPrivilege:
-		return replicate.Fatalf("cannot keep the copy's state in schema %s: %s\n  %s", s.schema, postgres.Message(err), seeCheck)
+		return contract.Fatalf("cannot keep the copy's state in schema %s: %s\n  %s", s.names.schema, postgres.Message(err), seeCheck)
 	}
-	return fmt.Errorf("cannot keep the copy's state in schema %s: %w", s.schema, err)
+	return fmt.Errorf("cannot keep the copy's state in schema %s: %w", s.names.schema, err)
 }
 
 // install makes the copy's own schema, if that is missing.
-func (s *Sink) install(ctx context.Context) error {
+func (s stateStore) install(ctx context.Context) error {
 	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		if err := postgres.Serialize(ctx, tx, s.schema); err != nil {
+		if err := postgres.Serialize(ctx, tx, s.names.schema); err != nil {
 			return err
 		}
 		if exists, err := s.exists(ctx, tx); exists || err != nil {
 			return err
 		}
-		err := ensureSchema(ctx, tx, s.schema)
-		if err == nil {
-			err = run(ctx, tx, fmt.Sprintf(stateSQL, postgres.Ident(s.schema), format))
+		if err := ensureSchema(ctx, tx, s.names.schema); err != nil {
+			return s.explain(err)
 		}
-		return s.stateError(err)
+		return s.explain(run(ctx, tx, fmt.Sprintf(stateSQL, postgres.Ident(s.names.schema), format)))
 	})
 }
 
-// ensureSchema looks first, because IF NOT EXISTS needs the privilege to create.
-func ensureSchema(ctx context.Context, q querier, name string) error {
-	var exists bool
-	if err := q.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)", name).Scan(&exists); exists || err != nil {
-		return err
-	}
-	return run(ctx, q, "CREATE SCHEMA "+postgres.Ident(name))
-}
-
-func (s *Sink) pairs(ctx context.Context, table string) (replicate.Records, error) {
-	records := replicate.Records{}
+// read returns the table records or the table requests, which is empty before the copy has any state.
+func (s stateStore) read(ctx context.Context, table string) (contract.Records, error) {
+	records := contract.Records{}
 	if exists, err := s.exists(ctx, s.pool); !exists || err != nil {
 		return records, err
 	}
-	rows, _ := s.pool.Query(ctx, "SELECT key, value FROM "+s.own(table)) // ForEachRow has the error
+	rows, _ := s.pool.Query(ctx, "SELECT key, value FROM "+s.names.own(table)) // ForEachRow has the error
 	var key, value string
 	_, err := pgx.ForEachRow(rows, []any{&key, &value}, func() error {
 		records[key] = value
 		return nil
 	})
-	return records, s.stateError(err)
+	return records, s.explain(err)
 }
 
-// Records implements replicate.Sink.
-func (s *Sink) Records(ctx context.Context) (replicate.Records, error) {
-	return s.pairs(ctx, "records")
-}
-
-// Requests implements replicate.Sink.
-func (s *Sink) Requests(ctx context.Context) (replicate.Records, error) {
-	return s.pairs(ctx, "requests")
-}
-
-// Request implements replicate.Sink.
-func (s *Sink) Request(ctx context.Context, key, value string) error {
+func (s stateStore) request(ctx context.Context, key, value string) error {
 	if err := s.install(ctx); err != nil {
 		return err
 	}
-	_, err := s.pool.Exec(ctx, "INSERT INTO "+s.own("requests")+" VALUES ($1, $2) ON CONFLICT DO NOTHING", key, value)
-	return s.stateError(err)
+	_, err := s.pool.Exec(ctx, "INSERT INTO "+s.names.own("requests")+" VALUES ($1, $2) ON CONFLICT DO NOTHING", key, value)
+	return s.explain(err)
 }
 
-// Claim implements replicate.Sink. It waits for an earlier writer's transaction to end.
-func (s *Sink) Claim(ctx context.Context) (uint32, replicate.Records, error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.resign()
-	if err := s.install(ctx); err != nil {
-		return 0, nil, err
-	}
-	conn, err := s.pool.Acquire(ctx)
-	if err != nil {
-		return 0, nil, err
-	}
-	s.writer = conn.Hijack()
-	// The first is for a privileged role, and the second for some operating systems only.
-	s.replica = run(ctx, s.writer, "SET session_replication_role = replica") == nil
-	_ = run(ctx, s.writer, "SET client_connection_check_interval = '500ms'")
-	err = run(ctx, s.writer, writerSettings)
-	if err == nil {
-		err = s.writer.QueryRow(ctx, "UPDATE "+s.own("writer")+" SET epoch = epoch + 1 RETURNING epoch").Scan(&s.epoch)
-	}
-	if err == nil {
-		err = s.readGenerations(ctx)
-	}
-	if err != nil {
-		return 0, nil, s.stateError(err)
-	}
-	records, err := s.Records(ctx)
-	return s.epoch, records, err
-}
-
-// begin starts the writer's transaction, which no other process can claim the copy during.
-func (s *Sink) begin(ctx context.Context) error {
-	if s.writer == nil {
-		return errUnclaimed
-	}
-	tag, err := s.writer.Exec(ctx, fmt.Sprintf("BEGIN; SET CONSTRAINTS ALL IMMEDIATE; %s; SELECT FROM %s WHERE epoch = %d FOR SHARE", briefWaits, s.own("writer"), s.epoch))
-	if err == nil && tag.RowsAffected() == 0 {
-		s.resign()
-		return errDeposed
-	}
-	return s.stateError(err)
-}
-
-// Commit implements replicate.Sink.
-func (s *Sink) Commit(ctx context.Context, records replicate.Records) error {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	c := s.prepared
-	s.prepared = nil
-	if c == nil {
-		if err := s.begin(ctx); err != nil {
-			return err
-		}
-	}
+// write stores records. An empty value removes a record or a request.
+func (s stateStore) write(ctx context.Context, q querier, records contract.Records) error {
 	keys := slices.Collect(maps.Keys(records))
 	values := make([]string, len(keys))
 	for i, key := range keys {
 		values[i] = records[key]
 	}
-	_, err := s.writer.Exec(ctx, fmt.Sprintf(`
+	sql := fmt.Sprintf(`
 		WITH given (key, value) AS (SELECT * FROM unnest($1::text[], $2::text[])),
 		  removed AS (DELETE FROM %[1]s WHERE key IN (SELECT key FROM given WHERE value = '')),
 		  answered AS (DELETE FROM %[2]s WHERE key IN (SELECT key FROM given WHERE value = ''))
-		INSERT INTO %[1]s SELECT * FROM given WHERE value <> '' ON CONFLICT (key) DO UPDATE SET value = excluded.value`, s.own("records"), s.own("requests")), keys, values)
-	if err == nil {
-		err = run(ctx, s.writer, "COMMIT")
+		INSERT INTO %[1]s SELECT * FROM given WHERE value <> '' ON CONFLICT (key) DO UPDATE SET value = excluded.value`,
+		s.names.own("records"), s.names.own("requests"))
+	_, err := q.Exec(ctx, sql, keys, values)
+	return err
+}
+
+func (s stateStore) readGenerations(ctx context.Context) ([]*generation, error) {
+	rows, _ := s.pool.Query(ctx, "SELECT id, relation::oid, layout FROM "+s.names.own("generations")) // CollectRows has the error
+	return pgx.CollectRows(rows, scanGeneration)
+}
+
+// readGeneration returns pgx.ErrNoRows if there is none.
+func (s stateStore) readGeneration(ctx context.Context, q querier, id string) (*generation, error) {
+	sql := "SELECT id, relation::oid, layout FROM " + s.names.own("generations") + " WHERE id = $1"
+	rows, _ := q.Query(ctx, sql, id) // CollectOneRow has the error
+	return pgx.CollectOneRow(rows, scanGeneration)
+}
+
+func scanGeneration(row pgx.CollectableRow) (*generation, error) {
+	g := newGeneration("", 0, &layout{})
+	return g, row.Scan(&g.id, &g.oid, g.stored)
+}
+
+// lostGenerations returns the ids of those whose tables someone has dropped or renamed.
+func (s stateStore) lostGenerations(ctx context.Context) ([]string, error) {
+	return postgres.Texts(ctx, s.pool, "SELECT id FROM "+s.names.own("generations")+` WHERE NOT EXISTS (
+		SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE c.oid = relation AND nspname = layout #>> '{at,schema}' AND relname = layout #>> '{at,table}')`)
+}
+
+// addGeneration records a new table as a generation's.
+func (s stateStore) addGeneration(ctx context.Context, q querier, id string, l *layout) (*generation, error) {
+	var oid uint32
+	sql := "INSERT INTO " + s.names.own("generations") + " VALUES ($1, $2::text::regclass, $3) RETURNING relation::oid"
+	if err := q.QueryRow(ctx, sql, id, quoted(l.At), l).Scan(&oid); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		s.resign()
-		return s.stateError(err)
-	}
-	if c != nil {
-		c.committed()
-	}
-	return nil
+	return newGeneration(id, oid, l), nil
+}
+
+func (s stateStore) updateGeneration(ctx context.Context, q querier, g *generation) error {
+	_, err := q.Exec(ctx, "UPDATE "+s.names.own("generations")+" SET relation = $2::oid, layout = $3 WHERE id = $1", g.id, g.oid, g.stored)
+	return err
+}
+
+func (s stateStore) removeGeneration(ctx context.Context, q querier, id string) error {
+	_, err := q.Exec(ctx, "DELETE FROM "+s.names.own("generations")+" WHERE id = $1", id)
+	return err
 }

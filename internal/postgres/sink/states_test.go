@@ -7,21 +7,22 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/postgres/sink"
+	"instep/internal/replicate/contract"
 )
 
 // watched lets a reader look after every step that could change what it sees.
 type watched struct {
-	replicate.Sink
+	*sink.Sink
 	look func()
 }
 
-func (w watched) Write(ctx context.Context, g *replicate.Generation, b *change.Batch) error {
+func (w watched) Write(ctx context.Context, g *contract.Generation, b *change.Batch) error {
 	defer w.look()
 	return w.Sink.Write(ctx, g, b)
 }
 
-func (w watched) Commit(ctx context.Context, r replicate.Records) error {
+func (w watched) Commit(ctx context.Context, r contract.Records) error {
 	defer w.look()
 	return w.Sink.Commit(ctx, r)
 }
@@ -44,7 +45,7 @@ func TestReaderSeesOnlyStatesThatTheSourceHad(t *testing.T) {
 		had[p.source.sql(state)] = true
 	}
 	seen := make(chan string, 1000)
-	p.wrap = func(s replicate.Sink) replicate.Sink {
+	p.wrap = func(s *sink.Sink) contract.Sink {
 		return watched{s, func() {
 			text, err := p.copy.query(state)
 			if err != nil {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -96,7 +96,8 @@ func (t *copyText) appendRow(to []byte) []byte {
 }
 
 func holdsNUL(t *schema.Table, c schema.Column) error {
-	return replicate.Faultf("column %s holds text with a NUL character, which Postgres cannot store; change the value, or list %s.%[1]s in exclude_columns", c.Name, t.Name)
+	return contract.Faultf("column %s holds text with a NUL character, which Postgres cannot store; "+
+		"change the value, or list %s.%[1]s in exclude_columns", c.Name, t.Name)
 }
 
 var escapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
@@ -105,7 +106,9 @@ func appendEscaped(to, text []byte) []byte {
 	from := 0
 	for i, c := range text {
 		if escapes[c] != 0 {
-			to, from = append(append(to, text[from:i]...), '\\', escapes[c]), i+1
+			to = append(to, text[from:i]...)
+			to = append(to, '\\', escapes[c])
+			from = i + 1
 		}
 	}
 	return append(to, text[from:]...)

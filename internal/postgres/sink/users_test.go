@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"instep/internal/replicate"
+	"instep/internal/postgres/sink"
+	"instep/internal/replicate/contract"
 )
 
 // role makes a role that no other test has.
@@ -239,7 +240,7 @@ func TestRowLevelSecurityCoversALoad(t *testing.T) {
 	p.copy.expect("SELECT relrowsecurity FROM pg_class WHERE relname = 't'", "f")
 	p.copy.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
 	var exposed []string
-	p.wrap = func(s replicate.Sink) replicate.Sink {
+	p.wrap = func(s *sink.Sink) contract.Sink {
 		return afterCreate{s, func() {
 			exposed = append(exposed, p.copy.sql(`SELECT relname FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p' AND relname ~ '^(instep|changes)_' AND NOT relrowsecurity`))
 		}}
@@ -251,11 +252,11 @@ func TestRowLevelSecurityCoversALoad(t *testing.T) {
 }
 
 type afterCreate struct {
-	replicate.Sink
+	*sink.Sink
 	then func()
 }
 
-func (s afterCreate) Create(ctx context.Context, g *replicate.Generation) error {
+func (s afterCreate) Create(ctx context.Context, g *contract.Generation) error {
 	defer s.then()
 	return s.Sink.Create(ctx, g)
 }

@@ -10,7 +10,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/postgres/sink"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -18,8 +18,8 @@ import (
 type writer struct {
 	*database
 	sink  *sink.Sink
-	live  *replicate.Generation
-	shown *replicate.Generation
+	live  *contract.Generation
+	shown *contract.Generation
 	order uint64
 }
 
@@ -40,8 +40,8 @@ var (
 	tableNamed = schema.Name{Schema: "shop", Table: "t"}
 )
 
-func generationOf(id string, columns ...schema.Column) *replicate.Generation {
-	return &replicate.Generation{ID: id, Table: &schema.Table{ID: "t", Name: tableNamed, Key: []schema.ColumnID{1}, Columns: columns}}
+func generationOf(id string, columns ...schema.Column) *contract.Generation {
+	return &contract.Generation{ID: id, Table: &schema.Table{ID: "t", Name: tableNamed, Key: []schema.ColumnID{1}, Columns: columns}}
 }
 
 func number(n uint32) schema.Value { return binary.LittleEndian.AppendUint32(nil, n) }
@@ -55,9 +55,9 @@ func (w *writer) write(op change.Op, values ...schema.Value) error {
 
 func (w *writer) commit() {
 	w.t.Helper()
-	faults, err := w.sink.Prepare(w.t.Context(), change.Position{}, []replicate.Standing{{ID: "t", Shown: w.shown, Live: w.live, Current: true}})
+	faults, err := w.sink.Prepare(w.t.Context(), change.Position{}, []contract.TableAtCommit{{ID: "t", Shown: w.shown, Live: w.live, Current: true}})
 	must(w.t, errors.Join(err, faults["t"]))
-	must(w.t, w.sink.Commit(w.t.Context(), replicate.Records{"kept": "yes"}))
+	must(w.t, w.sink.Commit(w.t.Context(), contract.Records{"kept": "yes"}))
 	w.shown = w.live
 }
 
@@ -137,7 +137,7 @@ func TestQuietTableKeepsNoTemporaryTable(t *testing.T) {
 
 func expectFault(t *testing.T, err error, words string) {
 	t.Helper()
-	if _, fault := errors.AsType[replicate.Fault](err); !fault || !strings.Contains(err.Error(), words) {
+	if _, fault := errors.AsType[contract.Fault](err); !fault || !strings.Contains(err.Error(), words) {
 		t.Fatalf("got %v, want a fault with %q", err, words)
 	}
 }
