@@ -126,7 +126,8 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 		return nil
 	}
 	run.Controls = a.controls()
-	run.Holder, a.started = holder(), true
+	run.Holder = holder()
+	a.started = true
 	if err := db.Store(ctx, run); err != nil {
 		return causeOf(ctx, err)
 	}
@@ -134,15 +135,16 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	job := &Job{Run: run, Options: a.opts, journal: db, observe: a.observer.Observe}
 	if err := execute(ctx, script, job); err != nil {
 		err = a.failed(ctx, db, script, job, err) // which may find a flaw
-		return errors.Join(job.flaw, err)
+		return job.withFlaw(err)
 	}
 	if a.opts.handover != nil {
 		*a.opts.handover, err = db.Controls(ctx, run.ID)
 		if err != nil {
-			return errors.Join(job.flaw, causeOf(ctx, err))
+			return job.withFlaw(causeOf(ctx, err))
 		}
 	}
-	return errors.Join(job.flaw, causeOf(ctx, finish(ctx, db, script, job)))
+	err = finish(ctx, db, script, job)
+	return job.withFlaw(causeOf(ctx, err))
 }
 
 // controls are those that this apply asks for. The journal adds them to any that the run has.
@@ -286,7 +288,8 @@ func stop(ctx context.Context, journal Journal, run *Run, cause error, marks Mar
 	run.Status = Stopped
 	run.Failure = cause.Error()
 	run.Marks = marks
-	run.InFlight, run.Progress = nil, Progress{Phase: Failed, Statement: run.Done + 1}
+	run.InFlight = nil
+	run.Progress = Progress{Phase: Failed, Statement: run.Done + 1}
 	run.Ended = time.Now()
 	return journal.Store(ctx, run)
 }
@@ -297,8 +300,10 @@ func finish(ctx context.Context, journal Journal, script Script, job *Job) error
 	if err != nil {
 		return err
 	}
-	run.Status, run.Marks = Finished, marks
-	run.Ended, run.Progress = time.Now(), Progress{Phase: Done}
+	run.Status = Finished
+	run.Marks = marks
+	run.Ended = time.Now()
+	run.Progress = Progress{Phase: Done}
 	if job.flaw != nil {
 		run.Failure = job.flaw.Error()
 	}

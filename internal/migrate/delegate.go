@@ -11,7 +11,8 @@ func (j *Job) Delegate(ctx context.Context, server string, db Database, script S
 		return err
 	}
 	defer j.relay("", Event{})
-	part.Run.Holder, part.Run.Status = holder(), Running
+	part.Run.Holder = holder()
+	part.Run.Status = Running
 	part.Run.Controls = Controls{} // it adds none to those that it has
 	err = db.Store(ctx, part.Run)
 	if err == nil {

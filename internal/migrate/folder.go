@@ -1,7 +1,6 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -23,7 +22,7 @@ func PreviewFolder(ctx context.Context, db Database, f Folder, opts Options) (*P
 	if err != nil {
 		return nil, err
 	}
-	s, err := f.survey(ctx, db, history)
+	s, err := f.status(ctx, db, history)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +30,7 @@ func PreviewFolder(ctx context.Context, db Database, f Folder, opts Options) (*P
 }
 
 // plan treats the pending files as one script, so that each is judged on the work of those before it.
-func (s *standing) plan(ctx context.Context, db Database, history History, opts Options) (*Plan, error) {
+func (s *folderStatus) plan(ctx context.Context, db Database, history History, opts Options) (*Plan, error) {
 	plan := &Plan{Applied: len(s.pending) == 0, Steps: []Step{}, Migrations: []string{}, Notes: s.notes}
 	if plan.Applied {
 		return plan, nil
@@ -43,12 +42,12 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 	var sources []Source
 	var later []Step
 	for i, p := range s.pending {
-		plan.Migrations = append(plan.Migrations, p.File)
-		p.Salt = p.Record.Salt
+		plan.Migrations = append(plan.Migrations, p.migration.File)
+		p.migration.Salt = p.Record.Salt
 		if later == nil && (i == 0 || !p.begun()) {
-			sources = append(sources, p.Source, Source{Name: resetName, Text: reset, NewSession: true})
+			sources = append(sources, p.migration.Source, Source{Name: resetName, Text: reset, NewSession: true})
 		} else {
-			later = append(later, Step{Origin: p.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
+			later = append(later, Step{Origin: p.migration.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
 		}
 	}
 	script, err := db.Load(ctx, sources)
@@ -67,7 +66,8 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 	}
 	steps, err := script.Plan(ctx, run, opts)
 	steps = slices.DeleteFunc(steps, func(s Step) bool { return strings.HasPrefix(s.Origin, resetName) })
-	plan.Done, plan.Steps = run.Done, append(append(plan.Steps, steps...), later...)
+	plan.Done = run.Done
+	plan.Steps = append(append(plan.Steps, steps...), later...)
 	return plan, err
 }
 
@@ -77,8 +77,9 @@ func (s *standing) plan(ctx context.Context, db Database, history History, opts 
 // The claim on the folder only spares two processes from colliding. What makes a file run once is
 // its record: that is stored first and fixes the id of its run, which the journal finishes once.
 func ApplyFolder(ctx context.Context, open Opener, f Folder, opts Options, observer Observer) (_ *Plan, ran []string, err error) {
-	opts.once, opts.handover = true, &Controls{}
-	a := &folderApplier{Folder: f, open: open, opts: opts, observer: observer}
+	opts.once = true
+	opts.handover = &Controls{}
+	a := &folderApplier{folder: f, open: open, opts: opts, observer: observer}
 	for outage, told := (time.Time{}), false; ; {
 		before := len(a.ran)
 		again, err := a.attempt(ctx)
@@ -108,7 +109,7 @@ var (
 )
 
 type folderApplier struct {
-	Folder
+	folder   Folder
 	open     Opener
 	opts     Options
 	observer Observer
@@ -142,12 +143,12 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 	} else if err != nil {
 		return lost(err)
 	}
-	s, err := a.survey(ctx, db, history)
+	s, err := a.folder.status(ctx, db, history)
 	if err == nil && a.plan == nil {
 		err = a.confirm(ctx, db, history, s)
 	}
-	if err == nil && len(s.settled) > 0 {
-		err = history.Remember(ctx, s.settled...)
+	if err == nil && len(s.unrecorded) > 0 {
+		err = history.Remember(ctx, s.unrecorded...)
 	}
 	if err != nil {
 		return lost(err)
@@ -160,13 +161,14 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 		if err != nil {
 			return lost(err)
 		}
-		tell(a.observer, "applying "+p.File)
+		tell(a.observer, "applying "+p.migration.File)
 		if !empty {
-			if _, err := Apply(ctx, a.open, []Source{p.Source}, a.opts, confirmed{a.observer}); err != nil {
+			if _, err := Apply(ctx, a.open, []Source{p.migration.Source}, a.opts, confirmed{a.observer}); err != nil {
 				return false, err
 			}
 		}
-		p.Record.State, a.ran = Applied, append(a.ran, p.File)
+		p.Record.State = Applied
+		a.ran = append(a.ran, p.migration.File)
 		if err := history.Remember(ctx, p.Record); err != nil {
 			return lost(err)
 		}
@@ -174,7 +176,7 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 	return false, nil
 }
 
-func (a *folderApplier) confirm(ctx context.Context, db Database, history History, s *standing) error {
+func (a *folderApplier) confirm(ctx context.Context, db Database, history History, s *folderStatus) error {
 	plan, err := s.plan(ctx, db, history, a.opts)
 	if err != nil {
 		return fmt.Errorf("%w\n  nothing was changed", err)
@@ -185,9 +187,11 @@ func (a *folderApplier) confirm(ctx context.Context, db Database, history Histor
 
 // begin gives the file its salt, and stores its record. It reports whether the file has no statement.
 func (p *pending) begin(ctx context.Context, db Database, history History) (empty bool, err error) {
-	p.Record.Salt = cmp.Or(p.Record.Salt, rand.Text())
-	p.Salt = p.Record.Salt
-	script, err := db.Load(ctx, []Source{p.Source})
+	if p.Record.Salt == "" {
+		p.Record.Salt = rand.Text()
+	}
+	p.migration.Salt = p.Record.Salt
+	script, err := db.Load(ctx, []Source{p.migration.Source})
 	empty = errors.Is(err, ErrEmpty)
 	if err == nil {
 		p.Record.Run = newRun(script, db.Schema()).ID
@@ -205,12 +209,12 @@ func (p *pending) begin(ctx context.Context, db Database, history History) (empt
 }
 
 // confirmed is the observer of one file, whose plan the user has seen.
-type confirmed struct{ Observer }
+type confirmed struct{ observer Observer }
 
 func (confirmed) Confirm(context.Context, *Plan) error { return nil }
 
 func (c confirmed) Observe(e Event) {
 	if e.Plan == nil {
-		c.Observer.Observe(e)
+		c.observer.Observe(e)
 	}
 }

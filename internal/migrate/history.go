@@ -75,20 +75,20 @@ type Folder struct {
 
 // pending is a file that is not yet recorded as done, with the record that it is to get.
 type pending struct {
-	Migration
-	Record Record
+	migration Migration
+	Record    Record
 }
 
 // begun reports whether the file has been tried before. The journal may then hold a run of it under
 // another id than its record's, since the record of a mended file is stored first.
 func (p *pending) begun() bool { return p.Record.Salt != "" }
 
-// standing is where a database stands against a folder.
-type standing struct {
-	// settled are records of files that are done, which the history does not have yet.
-	settled []Record
-	pending []pending
-	notes   []string
+// folderStatus is how far a database has come through a folder.
+type folderStatus struct {
+	// unrecorded are records of files that are done, which the history does not have yet.
+	unrecorded []Record
+	pending    []pending
+	notes      []string
 }
 
 func historyOf(db Database) (History, error) {
@@ -98,8 +98,8 @@ func historyOf(db Database) (History, error) {
 	return nil, errors.New("folders of migrations are for MySQL, MariaDB and Postgres\n  name the files, in the order in which they should run")
 }
 
-// survey compares the folder with the history, and changes nothing.
-func (f Folder) survey(ctx context.Context, db Database, history History) (*standing, error) {
+// status compares the folder with the history, and changes nothing.
+func (f Folder) status(ctx context.Context, db Database, history History) (*folderStatus, error) {
 	records, err := history.Records(ctx)
 	if err != nil {
 		return nil, err
@@ -112,7 +112,7 @@ func (f Folder) survey(ctx context.Context, db Database, history History) (*stan
 				"  pass --baseline with the last version that has run, or --baseline 0 if none has", table)
 		}
 	}
-	s := &standing{}
+	s := &folderStatus{}
 	stored, runs := map[Version]Record{}, map[Version]*Run{}
 	var latest Version
 	for _, r := range records {
@@ -125,7 +125,7 @@ func (f Folder) survey(ctx context.Context, db Database, history History) (*stan
 				return nil, err
 			} else if run := runs[r.Version]; run != nil && run.Status == Finished {
 				r.State = Applied
-				s.settled = append(s.settled, r)
+				s.unrecorded = append(s.unrecorded, r)
 			}
 		}
 		stored[r.Version] = r
@@ -146,7 +146,8 @@ func (f Folder) survey(ctx context.Context, db Database, history History) (*stan
 		r = Record{Format: HistoryFormat, Version: m.Version, Name: m.File, Checksum: m.checksum(), State: Begun, Salt: r.Salt}
 		if f.Baseline != "" && m.Version.Compare(f.Baseline) <= 0 {
 			r.State = Baselined
-			s.settled, taken = append(s.settled, r), append(taken, m.File)
+			s.unrecorded = append(s.unrecorded, r)
+			taken = append(taken, m.File)
 			continue
 		}
 		up, _, err := upParts(ctx, db, []Source{m.Source})
@@ -174,15 +175,15 @@ func checkMended(ctx context.Context, db Database, p pending, run *Run) error {
 	if run == nil || !run.Changed {
 		return nil
 	}
-	p.Salt = p.Record.Salt
-	script, err := db.Load(ctx, []Source{p.Source})
+	p.migration.Salt = p.Record.Salt
+	script, err := db.Load(ctx, []Source{p.migration.Source})
 	if errors.Is(err, ErrEmpty) || err == nil && run.leadsInto(script.Statements()) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	return fmt.Errorf("%s has been edited in the part that has run, up to its statement %d\n"+
-		"  restore that part, or undo its work and run instep abort to start the file afresh", p.Name, run.Done)
+		"  restore that part, or undo its work and run instep abort to start the file afresh", p.migration.Name, run.Done)
 }
 
 func edited(m Migration, r Record) error {
@@ -194,7 +195,7 @@ func edited(m Migration, r Record) error {
 
 // noteMissing looks at the records that have no file. That is usual when an older release starts,
 // but a file that has only been given another number would run twice.
-func (s *standing) noteMissing(records map[Version]Record, runs map[Version]*Run) error {
+func (s *folderStatus) noteMissing(records map[Version]Record, runs map[Version]*Run) error {
 	var names []string
 	for _, r := range records {
 		part := ""
@@ -204,8 +205,10 @@ func (s *standing) noteMissing(records map[Version]Record, runs map[Version]*Run
 			}
 			part = " in part"
 		}
-		if i := slices.IndexFunc(s.pending, func(p pending) bool { return p.Record.Checksum == r.Checksum && strings.TrimSpace(p.Text) != "" }); i >= 0 {
-			return fmt.Errorf("%s was applied%s as %s, and would run again under its new version\n  give it its old name", s.pending[i].Name, part, r.Name)
+		if i := slices.IndexFunc(s.pending, func(p pending) bool {
+			return p.Record.Checksum == r.Checksum && strings.TrimSpace(p.migration.Text) != ""
+		}); i >= 0 {
+			return fmt.Errorf("%s was applied%s as %s, and would run again under its new version\n  give it its old name", s.pending[i].migration.Name, part, r.Name)
 		}
 		names = append(names, r.Name+part)
 	}

@@ -76,7 +76,8 @@ func (j *Job) Enter(ctx context.Context, phase Phase, rows, total int64) error {
 	p.Total = total
 	p.Rate = 0
 	p.ETA = 0
-	j.phaseFrom, j.rowsFrom = time.Now(), rows
+	j.phaseFrom = time.Now()
+	j.rowsFrom = rows
 	j.mu.Unlock()
 	if err := j.sync(ctx, true); err != nil {
 		return err
@@ -89,7 +90,8 @@ func (j *Job) Enter(ctx context.Context, phase Phase, rows, total int64) error {
 func (j *Job) Advance(rows, total int64) {
 	j.mu.Lock()
 	p := &j.progress
-	p.Rows, p.Total = rows, max(total, rows)
+	p.Rows = rows
+	p.Total = max(total, rows)
 	p.Rate = int64(float64(rows-j.rowsFrom) / time.Since(j.phaseFrom).Seconds())
 	if p.Rate > 0 {
 		p.ETA = (p.Total - rows) / p.Rate
@@ -245,3 +247,6 @@ func (j *Job) Flaw(err error) {
 	}
 	j.flaw = errors.Join(j.flaw, err)
 }
+
+// withFlaw adds any flaw to the outcome of the job, which may be nil.
+func (j *Job) withFlaw(err error) error { return errors.Join(j.flaw, err) }

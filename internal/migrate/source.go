@@ -121,11 +121,13 @@ func (r *partReader) read(ctx context.Context, line string) error {
 	case substitutes:
 		return fmt.Errorf("%s:%d: goose would fill in environment variables from here on, and instep does not\n  write the values, and remove this line", r.name, r.number)
 	case up:
-		r.down, r.sawUp = false, true
+		r.down = false
+		r.sawUp = true
 		bare = lineFeedOf(bare)
 	case down >= 0:
 		if r.firstDown == 0 {
-			r.firstDown, r.marked = r.number, directions[down]
+			r.firstDown = r.number
+			r.marked = directions[down]
 		}
 		r.down = true
 	}

@@ -117,7 +117,7 @@ func testCommandDuringPlan(s *suite) {
 	s.createTable()
 	s.applyUntil(holding, held(), addColumn, nil)
 	s.applyUntil(paused, usual, addColumn, func() error { return s.steer(migrate.CommandPause, migrate.CommandCutover) })
-	_, err := migrate.Apply(s.Context(), s.Open, s.sources(addColumn), usual, &user{confirm: func() error {
+	_, err := migrate.Apply(s.Context(), s.server.Open, s.sources(addColumn), usual, &user{confirm: func() error {
 		return s.steer(migrate.CommandResume, migrate.CommandAbort)
 	}})
 	s.fails(err, "aborted")
@@ -147,7 +147,7 @@ func testCrash(s *suite) {
 	s.createTable()
 	s.applyUntil(holding, held(), addColumn, nil)
 	s.must(s.steer(migrate.CommandPause))
-	s.must(s.Crash(s.Context()))
+	s.must(s.server.Crash(s.Context()))
 	s.applyUntil(holding, usual, addColumn, nil)
 	s.must(s.steer(migrate.CommandCutover))
 	s.applyUntil(paused, usual, addColumn, nil)

@@ -50,7 +50,7 @@ func Run(t *testing.T, server Server) {
 		{"a crash", testCrash},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			c.test(&suite{T: t, Server: server, table: strings.NewReplacer(" ", "_", "'", "").Replace(c.name)})
+			c.test(&suite{T: t, server: server, table: strings.NewReplacer(" ", "_", "'", "").Replace(c.name)})
 		})
 	}
 }
@@ -58,8 +58,8 @@ func Run(t *testing.T, server Server) {
 // suite is one test. In its SQL, @t stands for a table of its own.
 type suite struct {
 	*testing.T
-	Server
-	table string
+	server Server
+	table  string
 }
 
 func (s *suite) must(err error) {
@@ -78,7 +78,7 @@ func (s *suite) fails(err error, text string) {
 
 func (s *suite) open() migrate.Database {
 	s.Helper()
-	db, err := s.Open(s.Context())
+	db, err := s.server.Open(s.Context())
 	s.must(err)
 	s.Cleanup(db.Close)
 	return db
@@ -88,7 +88,7 @@ func (s *suite) spell(sql string) string { return strings.ReplaceAll(sql, "@t", 
 
 func (s *suite) query(sql string) string {
 	s.Helper()
-	value, err := s.Query(s.Context(), s.spell(sql))
+	value, err := s.server.Query(s.Context(), s.spell(sql))
 	s.must(err)
 	return value
 }
@@ -100,10 +100,10 @@ func (s *suite) expect(sql, want string) {
 	}
 }
 
-func (s *suite) createTable() { s.query("CREATE TABLE @t " + s.Table) }
+func (s *suite) createTable() { s.query("CREATE TABLE @t " + s.server.Table) }
 
 func (s *suite) hasColumn(name string) bool {
-	_, err := s.Query(s.Context(), s.spell("SELECT count("+name+") FROM @t"))
+	_, err := s.server.Query(s.Context(), s.spell("SELECT count("+name+") FROM @t"))
 	return err == nil
 }
 
@@ -118,7 +118,7 @@ func (s *suite) sources(files ...string) []migrate.Source {
 var usual = migrate.Options{Capture: migrate.ByEither, Threads: 1, LockTimeout: time.Second, RetryFor: time.Minute}
 
 func (s *suite) apply(opts migrate.Options, files ...string) (*migrate.Plan, error) {
-	return migrate.Apply(s.Context(), s.Open, s.sources(files...), opts, &user{})
+	return migrate.Apply(s.Context(), s.server.Open, s.sources(files...), opts, &user{})
 }
 
 func (s *suite) mustApply(files ...string) *migrate.Plan {
@@ -152,7 +152,7 @@ func (s *suite) applyUntil(waits func(migrate.Event) bool, opts migrate.Options,
 	s.Helper()
 	ctx, interrupt := context.WithTimeout(s.Context(), time.Minute)
 	defer interrupt()
-	_, err := migrate.Apply(ctx, s.Open, s.sources(sql), opts, &user{confirm: confirm, observe: func(e migrate.Event) {
+	_, err := migrate.Apply(ctx, s.server.Open, s.sources(sql), opts, &user{confirm: confirm, observe: func(e migrate.Event) {
 		if waits(e) {
 			interrupt()
 		}

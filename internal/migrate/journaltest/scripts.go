@@ -14,7 +14,7 @@ const (
 )
 
 func testSecondRun(s *suite) {
-	create := "CREATE TABLE @t " + s.Table
+	create := "CREATE TABLE @t " + s.server.Table
 	for _, c := range []struct {
 		script string
 		holds  bool
@@ -23,7 +23,7 @@ func testSecondRun(s *suite) {
 		{addColumn + "; " + insertRow, true},
 		{"ALTER TABLE @t DROP COLUMN added", true},
 		{insertRow, false},
-		{"CREATE TABLE IF NOT EXISTS @t " + s.Table + "; " + insertRow, false},
+		{"CREATE TABLE IF NOT EXISTS @t " + s.server.Table + "; " + insertRow, false},
 		{addColumn + "; " + insertRow + "; ALTER TABLE @t DROP COLUMN added", false},
 		{"DELETE FROM @t WHERE id = 1", false},
 		{"TRUNCATE TABLE @t", false},
@@ -96,7 +96,7 @@ func testDownParts(s *suite) {
 		"# --- !Ups\n%s;\n# --- !Downs\nDROP TABLE @t;",
 		"-- migrate: download first\n%s;",
 	}
-	for _, statement := range s.Enclosing {
+	for _, statement := range s.server.Enclosing {
 		files = append(files, "-- +goose Up\n"+fmt.Sprintf(statement, "-- +goose Down")+";\n%s;\n-- +goose Down\nDROP TABLE @t;")
 	}
 	for i, file := range files {
@@ -118,7 +118,7 @@ func testLineEnds(s *suite) {
 	const note = "a\r\n\ufeffb\n-- +goose Down\r\n\rc"
 	script := "-- one\r\nINSERT INTO @t (id, note)\r\nVALUES (1, '" + note + "');\r\n\ufeffSELECT 1;\r\n"
 	s.mustApply(script)
-	s.expect("SELECT "+s.Hex+" FROM @t", fmt.Sprintf("%X", note))
+	s.expect("SELECT "+s.server.Hex+" FROM @t", fmt.Sprintf("%X", note))
 	_, err := s.apply(usual, strings.ReplaceAll(script, "\r\n", "\n"))
 	s.fails(err, "--again")
 }
@@ -127,7 +127,7 @@ func testLineEnds(s *suite) {
 func testReleasedID(s *suite) {
 	script, err := s.open().Load(s.Context(), s.sources("SELECT 'a\r\nb';\r\n"))
 	s.must(err)
-	if id := script.Statements()[0].Digest; id != s.ReleasedID {
-		s.Fatalf("the id is %s, and was %s", id, s.ReleasedID)
+	if id := script.Statements()[0].Digest; id != s.server.ReleasedID {
+		s.Fatalf("the id is %s, and was %s", id, s.server.ReleasedID)
 	}
 }

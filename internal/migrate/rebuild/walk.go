@@ -16,7 +16,7 @@ const (
 )
 
 type chunk struct {
-	Range
+	keys   Range
 	rows   int64
 	landed chan struct{} // closed once this chunk and all before it are done
 	done   bool
@@ -54,7 +54,7 @@ func NewWalk[S Chunker](p *Phases, from Checkpoint, open func(context.Context) (
 	}
 	w.size = w.clamp(firstChunkRows)
 	if from.Through != "" {
-		w.last = &chunk{Range: Range{Through: from.Through}, landed: make(chan struct{})}
+		w.last = &chunk{keys: Range{Through: from.Through}, landed: make(chan struct{})}
 		close(w.last.landed)
 	}
 	return w
@@ -90,7 +90,7 @@ func (w *Walk) thread(ctx context.Context) error {
 			return err
 		}
 		began := time.Now()
-		rows, err := worker.work(ctx, c.Range)
+		rows, err := worker.work(ctx, c.keys)
 		if err != nil {
 			return err
 		}
@@ -107,18 +107,19 @@ func (w *Walk) next(ctx context.Context, s Chunker) (c *chunk, size int, err err
 	w.mu.Unlock()
 	c = &chunk{landed: make(chan struct{})}
 	if last != nil {
-		c.After = last.Through
-		if c.After == "" {
+		c.keys.After = last.keys.Through
+		if c.keys.After == "" {
 			return nil, 0, nil
 		}
 	}
-	c.Through, err = s.Boundary(ctx, c.After, size)
+	c.keys.Through, err = s.Boundary(ctx, c.keys.After, size)
 	if err != nil {
 		return nil, 0, err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.last, w.inFlight = c, append(w.inFlight, c)
+	w.last = c
+	w.inFlight = append(w.inFlight, c)
 	return c, size, nil
 }
 
@@ -127,11 +128,12 @@ func (w *Walk) finish(c *chunk, rows int64, size int, took time.Duration) {
 	defer w.mu.Unlock()
 	// Growth is capped because one quick chunk may only mean that its pages were cached.
 	w.size = w.clamp(int(float64(size) * min(2, chunkTime.Seconds()/took.Seconds())))
-	c.rows, c.done = rows, true
+	c.rows = rows
+	c.done = true
 	for len(w.inFlight) > 0 && w.inFlight[0].done {
 		first := w.inFlight[0]
 		w.inFlight = w.inFlight[1:]
-		w.landed = Checkpoint{Through: first.Through, Copied: first.Through == "", Rows: w.landed.Rows + first.rows}
+		w.landed = Checkpoint{Through: first.keys.Through, Copied: first.keys.Through == "", Rows: w.landed.Rows + first.rows}
 		close(first.landed)
 	}
 	total := w.phases.size.Rows
@@ -160,7 +162,7 @@ func (w *Walk) AwaitStarted(ctx context.Context) (Range, bool, error) {
 	}
 	select {
 	case <-last.landed:
-		return Range{Through: last.Through}, true, nil
+		return Range{Through: last.keys.Through}, true, nil
 	case <-ctx.Done():
 		return Range{}, false, context.Cause(ctx)
 	}

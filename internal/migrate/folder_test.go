@@ -1,0 +1,75 @@
+package migrate_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+
+	"instep/internal/migrate"
+	"instep/internal/migrate/memorydb"
+)
+
+// folderOf puts the statements in files of one or two. Two files may be equal.
+func folderOf(random *rand.Rand, statements []string) (folder migrate.Folder) {
+	for len(statements) > 0 {
+		n := min(1+random.IntN(2), len(statements))
+		version := fmt.Sprint(len(folder.Migrations) + 1)
+		folder.Migrations = append(folder.Migrations, migrate.Migration{Source: source(statements[:n]...), Version: migrate.Version(version), File: version + ".sql"})
+		statements = statements[n:]
+	}
+	return folder
+}
+
+func (w *world) applyFolder(fault memorydb.Fault, step int, folder migrate.Folder) (struck bool, err error) {
+	ctx, process := w.server.Start(w.t.Context(), fault, step)
+	_, _, err = migrate.ApplyFolder(ctx, process.Open, folder, w.opts, memorydb.Agreeing(nil))
+	return process.Struck(), err
+}
+
+func TestFolderStruckAtEveryStep(t *testing.T) {
+	eachHistory(t, func(t *testing.T, random *rand.Rand, statements []string) {
+		folder := folderOf(random, statements)
+		for _, fault := range []memorydb.Fault{memorydb.Kill, memorydb.Disconnect} {
+			atEveryStep(t, func(w *world, step int) bool {
+				struck, _ := w.applyFolder(fault, step, folder)
+				for range 2 {
+					_, err := w.applyFolder("", 0, folder)
+					w.must(err)
+					w.ended(statements...)
+				}
+				return struck
+			})
+		}
+	})
+}
+
+func TestFolderAppliedBySeveralAtOnce(t *testing.T) {
+	eachHistory(t, func(t *testing.T, random *rand.Rand, statements []string) {
+		folder := folderOf(random, statements)
+		inWorld(t, func(w *world) {
+			var processes sync.WaitGroup
+			for range 3 {
+				processes.Go(func() {
+					if _, err := w.applyFolder("", 0, folder); err != nil {
+						w.t.Error(err)
+					}
+				})
+			}
+			processes.Wait()
+			w.ended(statements...)
+		})
+	})
+}
+
+func TestEditedFileIsRefused(t *testing.T) {
+	inWorld(t, func(w *world) {
+		folder := migrate.Folder{Migrations: []migrate.Migration{{Source: source("CREATE a"), Version: "1", File: "1.sql"}}}
+		_, err := w.applyFolder("", 0, folder)
+		w.must(err)
+		folder.Migrations[0].Source = source("CREATE b")
+		_, err = w.applyFolder("", 0, folder)
+		w.fails(err, "has been edited")
+		w.ended("CREATE a")
+	})
+}

@@ -1,0 +1,96 @@
+package memorydb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	"instep/internal/check"
+	"instep/internal/migrate"
+)
+
+var errLost = errors.New("the connection was lost")
+
+// conn implements migrate.Database and migrate.History.
+type conn struct {
+	server  *Server
+	process *Process
+	lost    bool
+}
+
+// cut ends the connection, and so its claims. The server must be locked.
+func (c *conn) cut() {
+	c.lost = true
+	maps.DeleteFunc(c.server.claims, func(_ string, holder *conn) bool { return holder == c })
+}
+
+func (c *conn) read(look func()) error {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	if c.lost {
+		return errLost
+	}
+	look()
+	return nil
+}
+
+// write commits a change. The process may be struck just before that, or before it hears of it.
+func (c *conn) write(change func() error) error {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	c.process.step(c)
+	if c.lost {
+		return errLost
+	}
+	err := change()
+	c.process.step(c)
+	if c.lost {
+		return errLost
+	}
+	return err
+}
+
+func (c *conn) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
+	return ctx, c.write(func() error {
+		for _, name := range append([]string{runID}, tables...) {
+			if holder := c.server.claims[name]; holder != nil && holder != c {
+				return fmt.Errorf("%s has another holder: %w", name, migrate.ErrClaimed)
+			}
+			c.server.claims[name] = c
+		}
+		return nil
+	})
+}
+
+func (c *conn) Undo(_ context.Context, job *migrate.Job) error {
+	return c.amend(job.Run.ID, func(run *migrate.Run) error {
+		delete(c.server.shadows, string(run.InFlight))
+		run.InFlight = nil
+		return nil
+	})
+}
+
+func (*conn) Severity(err error) migrate.Severity {
+	switch {
+	case errors.Is(err, errLost):
+		return migrate.Disconnected
+	case errors.Is(err, ErrBusy):
+		return migrate.Passing
+	}
+	return migrate.Fatal
+}
+
+func (c *conn) Close() {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	c.cut()
+}
+
+// The language has no quotes, settings or privileges, and the database has no other tool.
+
+func (*conn) EndsInside(context.Context, string) (bool, error) { return false, nil }
+func (*conn) Check(context.Context) ([]check.Finding, error)   { return nil, nil }
+func (*conn) Schema() string                                   { return "db" }
+func (*conn) Rival(context.Context) (string, error)            { return "", nil }
+func (*conn) SessionReset(context.Context) (string, error)     { return "", nil }
