@@ -5,7 +5,7 @@ export CGO_ENABLED = 0
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist demo demo-mysql test soak fuzz lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
+.PHONY: build dist demo demo-mysql test test-quick soak fuzz lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X instep/internal/cli.version=$(VERSION)' -o bin/instep ./cmd/instep
@@ -33,7 +33,14 @@ demo-mysql:
 	go run ./examples/demo/alter
 
 test: servers
-	go test -timeout $(if $(INSTEP_TEST_ALL),6h,30m) $(TEST) ./...
+	@echo "INSTEP_TEST_SEED=$(or $(INSTEP_TEST_SEED),1)"
+	go test -count=1 -timeout $(if $(INSTEP_TEST_ALL),6h,30m) $(TEST) ./...
+
+# The packages whose tests import no server.
+test-quick:
+	@echo "INSTEP_TEST_SEED=$(or $(INSTEP_TEST_SEED),1)"
+	@go test $(TEST) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports}} {{.XTestImports}}{{end}}' ./... | \
+		grep -v instep/internal/testdb | cut -d ' ' -f 1)
 
 # As in: make soak SEEDS=7,100-199, or make soak FILES=testdata/chaos/failed/seed_7.txtar
 soak: servers

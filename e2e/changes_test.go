@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"instep/internal/testseed"
+
 	"github.com/rogpeppe/go-internal/txtar"
 	"golang.org/x/sync/errgroup"
 )
@@ -52,7 +54,7 @@ func TestChanges(t *testing.T) {
 		text := "## setup\n" + string(setup) + string(file.Data)
 		names := slices.Sorted(maps.Keys(dialects))
 		if !everything && !strings.Contains(text, "] only\n") {
-			names = names[n%len(names):][:1]
+			names = byTurns(names, n)
 		}
 		for _, dialect := range names {
 			sources := slices.DeleteFunc(slices.Clone(dialects[dialect]), func(from string) bool {
@@ -94,7 +96,7 @@ func testChange(t *testing.T, plan itinerary, sections map[string][]string, turn
 	t.Cleanup(r.close)
 	stride := sampled(4, 1)
 	c := &changeCase{route: r, dir: t.TempDir(), sections: sections, pipelines: []string{"live", "stopped"},
-		striker: &striker{stride: stride, offset: turn % stride, seen: map[string]bool{}}}
+		striker: &striker{stride: stride, offset: testseed.Turn(turn, stride), seen: map[string]bool{}}}
 	if everything || sections["always killed"] != nil || sections["secret"] != nil || sections["not sent again"] != nil {
 		c.pipelines = append(c.pipelines, "killed")
 	}
@@ -195,7 +197,10 @@ func (c *changeCase) catchUp(name string) (string, error) {
 }
 
 func (c *changeCase) run() error {
-	if err := errors.Join(c.sql("setup"), c.writePipelines("copy")); err != nil {
+	if err := c.sql("setup"); err != nil {
+		return err
+	}
+	if err := c.writePipelines("copy"); err != nil {
 		return err
 	}
 	var loads errgroup.Group
@@ -206,7 +211,10 @@ func (c *changeCase) run() error {
 		}
 		loads.Go(p.succeeds)
 	}
-	if err := errors.Join(loads.Wait(), c.same(c.name+"_stopped")); err != nil {
+	if err := loads.Wait(); err != nil {
+		return err
+	}
+	if err := c.same(c.name + "_stopped"); err != nil {
 		return err
 	}
 	c.loaded = len(c.striker.allSent())

@@ -76,7 +76,10 @@ func (c *chaos) kill(args []string) error {
 func (c *chaos) cut(args []string) error {
 	delay, err := time.ParseDuration(args[2])
 	c.disturbed = c.disturbed || args[0] == "apply"
-	return errors.Join(err, c.strike(args, func(via *relay, _ *process) { via.cut(delay) }))
+	if err != nil {
+		return err
+	}
+	return c.strike(args, func(via *relay, _ *process) { via.cut(delay) })
 }
 
 func (c *chaos) restart(args []string) error {
@@ -141,7 +144,10 @@ func (c *chaos) thaw(args []string) error {
 	err := c.strike([]string{"run", args[0]}, func(*relay, *process) { _ = c.frozen.signal("CONT") }) // it cannot have exited
 	c.ousted = true
 	defer c.frozen.kill()
-	return errors.Join(err, c.app.await(15))
+	if err != nil {
+		return err
+	}
+	return c.app.await(15)
 }
 
 func (c *chaos) resync(args []string) error {
@@ -164,7 +170,10 @@ func (c *chaos) backUp(args []string) error {
 func (c *chaos) restore(args []string) error {
 	err := c.exits("0", "backup", "restore", c.clickhouse.URL(""), "store", args[0], "--replace")
 	c.ousted, c.restored = true, true
-	return errors.Join(err, c.exits("0", "backup", "delete", "store", args[0]))
+	if err != nil {
+		return err
+	}
+	return c.exits("0", "backup", "delete", "store", args[0])
 }
 
 func (c *chaos) settle([]string) error {

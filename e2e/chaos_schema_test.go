@@ -215,8 +215,11 @@ func (d *designer) alter(t *draft) string {
 			return d.loneChange(t, f)
 		} else if touched[f.name[1:]] || d.chance(35) {
 			clauses = append(clauses, d.addition(t, touched))
-		} else if touched[f.name[1:]] = true; !f.key {
-			clauses = append(clauses, d.fieldChange(t, i))
+		} else {
+			touched[f.name[1:]] = true
+			if !f.key {
+				clauses = append(clauses, d.fieldChange(t, i))
+			}
 		}
 	}
 	return "ALTER TABLE " + t.name + " " + strings.Join(clauses, ", ")

@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -62,7 +61,10 @@ func (c *chaos) setUp() (err error) {
 	} else {
 		servers = append(servers, c.mysql.Addr)
 	}
-	if err := errors.Join(err, c.writePipeline(nil)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := c.writePipeline(nil); err != nil {
 		return err
 	}
 	pipeline, err := os.ReadFile(filepath.Join(c.dir, "p.yaml"))

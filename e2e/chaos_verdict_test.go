@@ -36,7 +36,13 @@ func (c *chaos) judge([]string) error {
 		return err
 	}
 	want, err := c.describe(plain)
-	return errors.Join(err, compareDumps("the source", got, "the twin", want), c.leftBehind())
+	if err != nil {
+		return err
+	}
+	if err := compareDumps("the source", got, "the twin", want); err != nil {
+		return err
+	}
+	return c.leftBehind()
 }
 
 // checkReports fails if a run has given up on a table, or has loaded all anew without cause. Either would hide a fault by mending it.
@@ -104,7 +110,10 @@ func (r *replay) history(e *entry) error {
 		r.pending = e.statements
 		return err
 	}
-	return errors.Join(err, r.run(e.statements...))
+	if err != nil {
+		return err
+	}
+	return r.run(e.statements...)
 }
 
 func (r *replay) transaction(e *entry) error {
@@ -194,5 +203,8 @@ func (c *chaos) sameSubscriber() error {
 		return err
 	}
 	got, err := dump(c.ctx, c.copyServer, "--schema=shop", "--no-publications", c.name+"_subscriber")
-	return errors.Join(err, sameLines("the subscriber", got, "the source", want))
+	if err != nil {
+		return err
+	}
+	return sameLines("the subscriber", got, "the source", want)
 }

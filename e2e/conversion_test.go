@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"instep/internal/testseed"
 )
 
 // samples has a few values of each type, chosen to convert to as many other types as they can.
@@ -58,7 +60,7 @@ func testConversions(t *testing.T, w *world) {
 		}
 	}
 	if !everything {
-		rand.New(rand.NewPCG(1, 1)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+		rand.New(rand.NewPCG(testseed.Seed(t), 1)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		all = all[:len(all)/4]
 	}
 	// The server's verdict on each, so that those that succeed can share a table and a rebuild.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"instep/internal/testseed"
+
 	"github.com/rogpeppe/go-internal/txtar"
 )
 
@@ -140,7 +142,7 @@ func TestStrikeAtEveryStep(t *testing.T) {
 			if turn > 1 && !everything {
 				setup = plainSetup(t)
 			}
-			for n, step := 1+2*turn%stride, "start"; step != ""; n += stride {
+			for n, step := 1+testseed.Turn(2*turn, stride), "start"; step != ""; n += stride {
 				must(t, w.reset())
 				must(t, w.both(setup))
 				must(t, w.startWriters(fixture(t, "writes.sql")))
@@ -229,7 +231,7 @@ func TestPacketsCutShort(t *testing.T) {
 			w, script := testWorld(t, usual), fixture(t, c.script)
 			stride := sampled(6, 1)
 			for packet, found := 1, true; found; packet++ {
-				for keep, more := 1+packet%stride, true; more; keep += stride {
+				for keep, more := 1+testseed.Turn(packet, stride), true; more; keep += stride {
 					must(t, w.reset())
 					must(t, w.both(plainSetup(t)))
 					_, sent := strikeAt(t, w, script, packet, sigkill, func(query string) (string, bool) {

@@ -136,7 +136,9 @@ func (s *pipelineScenario) cutLakeFiles(args []string) error {
 		return errors.New("no file matches")
 	}
 	for _, path := range paths {
-		err = errors.Join(err, os.Truncate(path, 20))
+		if err := os.Truncate(path, 20); err != nil {
+			return err
+		}
 	}
 	return err
 }

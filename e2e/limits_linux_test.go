@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -86,14 +85,26 @@ func (s *pipelineScenario) ownDisk(what string) (dir string, err error) {
 	}
 	stop()
 	before := dir + ".before"
-	if err := errors.Join(os.MkdirAll(dir, 0o755), os.Rename(dir, before), os.Mkdir(dir, 0o755), unix.Mount("tmpfs", dir, "tmpfs", 0, "")); err != nil {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	if err := os.Rename(dir, before); err != nil {
+		return "", err
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return "", err
+	}
+	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, ""); err != nil {
 		return "", err
 	}
 	s.cleanup = append(s.cleanup, func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	if out, err := exec.Command("cp", "-Rp", before+"/.", dir).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("cp: %w: %s", err, out)
 	}
-	return dir, errors.Join(os.RemoveAll(before), start())
+	if err := os.RemoveAll(before); err != nil {
+		return dir, err
+	}
+	return dir, start()
 }
 
 func leaveRoom(disks []string, megabytes int) error {

@@ -19,6 +19,7 @@ import (
 	"testing"
 
 	"instep/internal/testdb"
+	"instep/internal/testseed"
 )
 
 var (
@@ -55,6 +56,7 @@ func runTests(m *testing.M) error {
 	}
 	defer servers.close()
 	defer shared.close()
+	fmt.Printf("%s=%d\n", testseed.Variable, testseed.Value())
 	m.Run()
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"unicode"
+
+	"instep/internal/testseed"
 )
 
 // TestNoSecretIsEchoed puts addresses, well formed and not, in every place that takes text.
@@ -59,7 +61,7 @@ func TestNoSecretIsEchoed(t *testing.T) {
 			{"run", pipeline(good, good, ""), "--copy", a}, {"run", "p.yaml", "--listen", a},
 		}
 		for i, args := range misplaced {
-			if everything || (i+n)%8 == 0 {
+			if everything || testseed.Turn(i+n, 8) == 0 {
 				check(args...)
 			}
 		}

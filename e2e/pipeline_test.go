@@ -8,9 +8,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,11 +44,10 @@ import (
 //	await, signal, finish, exits, example  as in TestScenarios
 //	get PATH                    the status and the body from $LISTEN are stdout
 func TestPipelines(t *testing.T) {
-	var count atomic.Int64
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/pipelines", Cmds: scriptCommands(pipelineCommands), RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			return setUpPipeline(t.Context(), env, toClickHouse(nextVersion(&count)))
+			return setUpPipeline(t.Context(), env, toClickHouse(versionFor(env, "testdata/pipelines")))
 		},
 	})
 }
@@ -63,9 +63,14 @@ func setUpPipeline(ctx context.Context, env *testscript.Env, plan itinerary) err
 	return s.use(ctx, plan, env.Setenv)
 }
 
-// nextVersion gives scenarios the versions of Postgres by turns, unless one is asked for.
-func nextVersion(count *atomic.Int64) string {
-	return cmp.Or(os.Getenv("INSTEP_TEST_POSTGRES_VERSION"), []string{"18", "15"}[count.Add(1)%2])
+// versionFor gives a folder's scenarios the versions of Postgres by turns, unless one is asked for.
+func versionFor(env *testscript.Env, dir string) string {
+	files, _ := filepath.Glob(filepath.Join(dir, "*.txtar")) // the pattern is well formed
+	name := strings.TrimPrefix(filepath.Base(env.WorkDir), "script-")
+	turn := slices.Index(files, filepath.Join(dir, name+".txtar"))
+	version := cmp.Or(os.Getenv("INSTEP_TEST_POSTGRES_VERSION"), byTurns([]string{"15", "18"}, turn)[0])
+	env.T().Log("Postgres", version)
+	return version
 }
 
 type pipelineScenario struct {

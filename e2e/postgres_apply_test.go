@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -52,7 +51,6 @@ func TestPostgresApply(t *testing.T) {
 			commands[name] = func(s *applyScenario, args []string) error { return command(s.pipelineScenario, args) }
 		}
 	}
-	var count atomic.Int64
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/postgres_apply", Cmds: scriptCommands(commands), RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
@@ -62,7 +60,7 @@ func TestPostgresApply(t *testing.T) {
 				_ = s.stopLoad() // the scenario has failed already, if it is still running
 				s.close()
 			})
-			return s.setUp(t.Context(), nextVersion(&count), env.Setenv)
+			return s.setUp(t.Context(), versionFor(env, "testdata/postgres_apply"), env.Setenv)
 		},
 	})
 }
@@ -100,7 +98,10 @@ func (s *applyScenario) asOwner(db *sql.DB, statements string) error {
 }
 
 func (s *applyScenario) both(args []string) error {
-	return errors.Join(s.asOwner(s.db, s.statements(args[0])), s.asOwner(s.twin, s.statements(args[0])))
+	if err := s.asOwner(s.db, s.statements(args[0])); err != nil {
+		return err
+	}
+	return s.asOwner(s.twin, s.statements(args[0]))
 }
 
 // steerLoad has one writer, so that both databases get the same writes in the same order.
@@ -120,10 +121,10 @@ func (s *applyScenario) steerLoad(args []string) error {
 	}
 	before := s.load.Stats().Commits
 	err := eventually("the load", func() (bool, error) { return s.load.Stats().Commits > before+10, s.load.Stats().Err })
-	if args[0] == "stop" {
-		err = errors.Join(err, s.stopLoad())
+	if err != nil || args[0] != "stop" {
+		return err
 	}
-	return err
+	return s.stopLoad()
 }
 
 func (s *applyScenario) stopLoad() error {
@@ -170,7 +171,10 @@ func (s *applyScenario) follow(args []string) error {
 }
 
 func (s *applyScenario) sameAsNative(args []string) error {
-	if err := errors.Join(s.stopLoad(), s.asOwner(s.twin, strings.ReplaceAll(s.statements(args[0]), " CONCURRENTLY", ""))); err != nil {
+	if err := s.stopLoad(); err != nil {
+		return err
+	}
+	if err := s.asOwner(s.twin, strings.ReplaceAll(s.statements(args[0]), " CONCURRENTLY", "")); err != nil {
 		return err
 	}
 	return s.unchanged()
@@ -188,5 +192,8 @@ func (s *applyScenario) unchanged() error {
 		return err
 	}
 	twin, err := dump(s.ctx, s.postgres, s.name+"_twin")
-	return errors.Join(err, sameLines("the source", source, "the twin", twin))
+	if err != nil {
+		return err
+	}
+	return sameLines("the source", source, "the twin", twin)
 }

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -29,7 +28,10 @@ func (s *applyScenario) saveDump(args []string) error {
 		return err
 	}
 	text, err := cmd.Output()
-	return errors.Join(err, os.WriteFile(s.ts.MkAbs(args[0]), text, 0o600))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(s.ts.MkAbs(args[0]), text, 0o600)
 }
 
 // sameLines compares two dumps, in which rows may be in another order.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"instep/internal/testseed"
 )
 
 // What tells the steps of an apply on Postgres apart: the state that each stores, or its slow statement.
@@ -73,7 +75,7 @@ func (k *killer) serve(client net.Conn) {
 		_, err = server.Write(data)
 		if step != "" && !k.struck[step] && k.victim != nil {
 			k.struck[step] = true
-			if len(k.struck)%k.stride == 0 {
+			if testseed.Turn(len(k.struck), k.stride) == 0 {
 				k.victim.kill()
 				k.victim = nil
 			}

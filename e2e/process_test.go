@@ -40,7 +40,10 @@ func (o *output) String() string {
 
 func startProcess(ctx context.Context, dir string, env []string, args ...string) (*process, error) {
 	p := &process{cmd: exec.CommandContext(ctx, instep, args...), exited: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, env, &p.stdout, &p.stderr
+	p.cmd.Dir = dir
+	p.cmd.Env = env
+	p.cmd.Stdout = &p.stdout
+	p.cmd.Stderr = &p.stderr
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}

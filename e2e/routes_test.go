@@ -77,11 +77,12 @@ func scenarioRoutes(t *testing.T, file string, n int) (plans []itinerary) {
 	if header[3] == "every sink" {
 		to = slices.Sorted(maps.Keys(sinks))
 	}
-	if header[1] == "the first of " {
-		n = 0
-	}
-	if header[1] != "" && !everything {
-		sources = sources[n%len(sources):][:1]
+	switch {
+	case everything:
+	case header[1] == "the first of ":
+		sources = sources[:1]
+	case header[1] != "":
+		sources = byTurns(sources, n)
 	}
 	for _, from := range sources {
 		plans = append(plans, itinerary{from: from, to: to})

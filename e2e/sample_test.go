@@ -2,12 +2,13 @@ package e2e
 
 import (
 	"maps"
-	"os"
 	"slices"
+
+	"instep/internal/testseed"
 )
 
 // everything says that no test is to take a sample.
-var everything = os.Getenv("INSTEP_TEST_ALL") != ""
+var everything = testseed.All
 
 // sampled picks between the figure for a sample and the one for everything.
 func sampled(some, all int) int {
@@ -15,6 +16,11 @@ func sampled(some, all int) int {
 		return all
 	}
 	return some
+}
+
+// byTurns returns the one choice that the nth case takes under the seed.
+func byTurns[T any](choices []T, n int) []T {
+	return []T{choices[testseed.Turn(n, len(choices))]}
 }
 
 // dialects has the sources that share their SQL.
@@ -33,5 +39,5 @@ func itineraries(sources []string, n int) (all []itinerary) {
 	if everything {
 		return all
 	}
-	return all[n%len(all):][:1]
+	return byTurns(all, n)
 }

@@ -110,7 +110,10 @@ var scenarioCommands = map[string]func(*scenario, []string) error{
 	"get":            (*scenario).get,
 	"dump": func(s *scenario, args []string) error {
 		text, err := s.server.Client(s.ctx, "mysqldump", nil, append(args[1:], twin)...)
-		return errors.Join(err, os.WriteFile(s.ts.MkAbs(args[0]), []byte(strings.ReplaceAll(text, twin, source)), 0o600))
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(s.ts.MkAbs(args[0]), []byte(strings.ReplaceAll(text, twin, source)), 0o600)
 	},
 	"expand": func(s *scenario, args []string) error {
 		return os.WriteFile(s.ts.MkAbs(args[1]), []byte(os.Expand(s.ts.ReadFile(args[0]), s.ts.Getenv)), 0o600)
@@ -277,5 +280,8 @@ func (s *scenario) steerReplica(args []string) (err error) {
 		return err
 	}
 	want, err := s.dump(s.server, source)
-	return errors.Join(err, compareDumps("the replica", got, "its source", want))
+	if err != nil {
+		return err
+	}
+	return compareDumps("the replica", got, "its source", want)
 }

@@ -104,5 +104,6 @@ func (s *script) get(args []string) error {
 	}
 	fmt.Fprintln(s.ts.Stdout(), response.StatusCode)
 	_, err = io.Copy(s.ts.Stdout(), response.Body)
-	return errors.Join(err, response.Body.Close())
+	closeErr := response.Body.Close()
+	return errors.Join(err, closeErr)
 }

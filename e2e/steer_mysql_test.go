@@ -29,7 +29,10 @@ func (s *pipelineScenario) steerMySQL(args []string) error {
 	case "replace":
 		s.mysql.Kill()
 		_, err := origins[s.from](s.route)
-		return errors.Join(err, s.writePipeline(nil))
+		if err != nil {
+			return err
+		}
+		return s.writePipeline(nil)
 	case "purge":
 		return s.purge()
 	}
@@ -68,7 +71,10 @@ func (s *pipelineScenario) steerReplica(args []string) (err error) {
 	}
 	s.mysql, s.replica = s.replica, s.mysql
 	s.ts.Setenv("SOURCE", s.origin.url())
-	return errors.Join(mysqlSource{s.route}.connect(), s.writePipeline(nil))
+	if err := (mysqlSource{s.route}).connect(); err != nil {
+		return err
+	}
+	return s.writePipeline(nil)
 }
 
 // stopReplica lets it apply all that the source has, and no more.

@@ -138,7 +138,10 @@ func (c *lakeCopies) rows(place string, t sourceTable) ([][]string, error) {
 func (c *lakeCopies) stored(place string) (string, error) {
 	records, err := c.catalog(place, "SELECT * FROM instep_records")
 	all := fmt.Sprint(records)
-	return all, errors.Join(err, filepath.WalkDir(filepath.Join(c.dir, place), func(path string, entry fs.DirEntry, err error) error {
+	if err != nil {
+		return all, err
+	}
+	return all, filepath.WalkDir(filepath.Join(c.dir, place), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -150,7 +153,7 @@ func (c *lakeCopies) stored(place string) (string, error) {
 			all += rows
 		}
 		return err
-	}))
+	})
 }
 
 func (s *pipelineScenario) queryLake(args []string) error {

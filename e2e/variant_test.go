@@ -59,7 +59,7 @@ func variantsFor(turn int, words ...string) []variant {
 	if everything {
 		return fit
 	}
-	return fit[turn%len(fit):][:1]
+	return byTurns(fit, turn)
 }
 
 // scenariosByVariant shares the files out. A line such as "# only: mysql binlog" narrows a file's variants.

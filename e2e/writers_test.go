@@ -96,7 +96,9 @@ func (a *writers) awaitMore() error {
 }
 
 func (a *writers) abandon() error {
-	return errors.Join(a.load.Stop().Err, a.db.Close())
+	stats := a.load.Stop()
+	closeErr := a.db.Close()
+	return errors.Join(stats.Err, closeErr)
 }
 
 func (w *world) stopWriters() error {

@@ -26,7 +26,9 @@ func summary(results []result, tool string, rate int) (sum result, ok bool) {
 	}
 	sum = harness.Median(runs, func(r result) time.Duration { return r.took })
 	for _, r := range runs {
-		sum.memory, sum.load.Stall, sum.load.Retries = max(sum.memory, r.memory), max(sum.load.Stall, r.load.Stall), max(sum.load.Retries, r.load.Retries)
+		sum.memory = max(sum.memory, r.memory)
+		sum.load.Stall = max(sum.load.Stall, r.load.Stall)
+		sum.load.Retries = max(sum.load.Retries, r.load.Retries)
 	}
 	return sum, true
 }

@@ -32,7 +32,7 @@ func main() {
 			return err
 		}
 		defer server.Close()
-		b := &bench{Workspace: w, server: server, parts: *parts, rows: *megabytes * rowsPerMB / *parts, results: map[string][]result{}}
+		b := &bench{workspace: w, server: server, parts: *parts, rows: *megabytes * rowsPerMB / *parts, results: map[string][]result{}}
 		if err := b.fill(ctx); err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func main() {
 }
 
 type bench struct {
-	harness.Workspace
+	workspace   harness.Workspace
 	server      *testdb.ClickHouse
 	parts, rows int // rows are those of a part
 	steps       []string
@@ -54,7 +54,7 @@ type bench struct {
 }
 
 type result struct {
-	harness.Usage
+	usage harness.Usage
 	// synced is the time until all that the step has written is on the disk.
 	synced time.Duration
 	added  int64
@@ -90,7 +90,7 @@ func (b *bench) fill(ctx context.Context) error {
 
 // round gives each tool an empty store, a second backup with 1% more parts, and a restore of the first.
 func (b *bench) round(ctx context.Context) error {
-	ours, theirs := filepath.Join(b.Dir, "store"), filepath.Join(b.server.Dir(), "backups")
+	ours, theirs := filepath.Join(b.workspace.Dir, "store"), filepath.Join(b.server.Dir(), "backups")
 	native := func(name, sql string) func() error {
 		return func() error {
 			return b.time(name, theirs, func() (harness.Usage, error) {
@@ -103,7 +103,7 @@ func (b *bench) round(ctx context.Context) error {
 	instep := func(name, verb string, args ...string) func() error {
 		return func() error {
 			return b.time(name, ours, func() (harness.Usage, error) {
-				return harness.Run(exec.CommandContext(ctx, b.Instep, append([]string{"backup", verb, b.server.URL("bench"), ours}, args...)...))
+				return harness.Run(exec.CommandContext(ctx, b.workspace.Instep, append([]string{"backup", verb, b.server.URL("bench"), ours}, args...)...))
 			})
 		}
 	}
@@ -161,7 +161,7 @@ func sizeOf(dir string) (bytes int64) {
 
 func (b *bench) report() error {
 	took := func(name string) result {
-		return harness.Median(b.results[name], func(r result) time.Duration { return r.Took })
+		return harness.Median(b.results[name], func(r result) time.Duration { return r.usage.Took })
 	}
 	synced := func(name string) float64 {
 		return harness.Median(b.results[name], func(r result) time.Duration { return r.synced }).synced.Seconds()
@@ -172,13 +172,13 @@ func (b *bench) report() error {
 		var peak harness.Bytes
 		var all []time.Duration
 		for _, r := range b.results[name] {
-			peak, all = max(peak, r.Memory), append(all, r.Took.Round(10*time.Millisecond))
+			peak, all = max(peak, r.usage.Memory), append(all, r.usage.Took.Round(10*time.Millisecond))
 		}
 		r := took(name)
-		fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%.1f MB\t%.2f s\t%s\t%v\n", name, r.Took.Seconds(), synced(name), float64(r.added)/1e6, r.CPU.Seconds(), peak, all)
+		fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%.1f MB\t%.2f s\t%s\t%v\n", name, r.usage.Took.Seconds(), synced(name), float64(r.added)/1e6, r.usage.CPU.Seconds(), peak, all)
 	}
 	for _, pair := range [][2]string{{"create", "BACKUP"}, {"restore", "RESTORE"}, {"second create", "create"}} {
-		fmt.Fprintf(table, "%s / %s\t%.2f\t%.2f\n", pair[0], pair[1], took(pair[0]).Took.Seconds()/took(pair[1]).Took.Seconds(), synced(pair[0])/synced(pair[1]))
+		fmt.Fprintf(table, "%s / %s\t%.2f\t%.2f\n", pair[0], pair[1], took(pair[0]).usage.Took.Seconds()/took(pair[1]).usage.Took.Seconds(), synced(pair[0])/synced(pair[1]))
 	}
 	return table.Flush()
 }

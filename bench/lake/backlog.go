@@ -57,7 +57,7 @@ func (s *source) discard(ctx context.Context, slot string) (harness.Usage, error
 	if err := s.db.QueryRowContext(ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&end); err != nil {
 		return harness.Usage{}, err
 	}
-	cmd, err := s.postgres.Command(ctx, "pg_recvlogical", "--start", "--slot="+slot, "--endpos="+end, "--no-loop", "--fsync-interval=0",
+	cmd, err := s.bench.postgres.Command(ctx, "pg_recvlogical", "--start", "--slot="+slot, "--endpos="+end, "--no-loop", "--fsync-interval=0",
 		"--option=proto_version=1", "--option=publication_names=peer", "--file="+os.DevNull, "--dbname="+s.name)
 	if err != nil {
 		return harness.Usage{}, err

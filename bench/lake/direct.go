@@ -34,7 +34,7 @@ func (p *pipeline) loadDirectly(ctx context.Context) (d *direct, err error) {
 	if err := onOrders(ctx, p.folder, func(t *lake.Table) error { return d.read(ctx, t) }); err != nil {
 		return nil, err
 	}
-	d.folder, err = p.clickHouse.NewFolder()
+	d.folder, err = p.source.bench.clickHouse.NewFolder()
 	if err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ func (b *bench) load(ctx context.Context, s *source) error {
 
 // bareWrite leaves out the start of Python.
 func (s *source) bareWrite(ctx context.Context) (whole, write harness.Usage, err error) {
-	psql, err := s.postgres.Tool("psql")
+	psql, err := s.bench.postgres.Tool("psql")
 	if err != nil {
 		return whole, write, err
 	}
@@ -60,7 +60,7 @@ func (s *source) bareWrite(ctx context.Context) (whole, write harness.Usage, err
 	if err != nil {
 		return whole, write, err
 	}
-	cmd.Args = append(cmd.Args, filepath.Join(s.Dir, "bare.parquet"), psql, "--no-psqlrc", "--command=COPY orders TO STDOUT CSV HEADER", s.postgres.URL(s.name))
+	cmd.Args = append(cmd.Args, filepath.Join(s.bench.workspace.Dir, "bare.parquet"), psql, "--no-psqlrc", "--command=COPY orders TO STDOUT CSV HEADER", s.bench.postgres.URL(s.name))
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
 	var all, last float64

@@ -15,7 +15,7 @@ import (
 )
 
 type bench struct {
-	harness.Workspace
+	workspace                                harness.Workspace
 	rounds, rows, changes, commits, manyRows int
 
 	postgres   *testdb.Postgres
@@ -43,7 +43,7 @@ func main() {
 		}
 	}
 	harness.Main(func(ctx context.Context, w harness.Workspace) error {
-		b.Workspace = w
+		b.workspace = w
 		return b.run(ctx, strings.Split(*names, ","))
 	})
 }

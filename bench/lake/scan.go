@@ -73,7 +73,10 @@ func (d *direct) update(ctx context.Context, commits int) (*race, error) {
 			updates.Add(change.Update, change.Version{}, time.Time{}, row)
 		}
 		began := time.Now()
-		if err := errors.Join(d.sink.Write(ctx, d.generation, updates), d.commit(ctx)); err != nil {
+		if err := d.sink.Write(ctx, d.generation, updates); err != nil {
+			return nil, err
+		}
+		if err := d.commit(ctx); err != nil {
 			return nil, err
 		}
 		r.ours = append(r.ours, harness.Usage{Took: time.Since(began)})
@@ -82,5 +85,5 @@ func (d *direct) update(ctx context.Context, commits int) (*race, error) {
 }
 
 func (b *bench) scanAll(ctx context.Context, folder string) (harness.Usage, error) {
-	return harness.Run(exec.CommandContext(ctx, "sh", "-c", `exec "$@" >/dev/null`, "sh", b.Instep, "lake", "scan", folder, orders.String()))
+	return harness.Run(exec.CommandContext(ctx, "sh", "-c", `exec "$@" >/dev/null`, "sh", b.workspace.Instep, "lake", "scan", folder, orders.String()))
 }

@@ -17,9 +17,9 @@ import (
 
 // source is a database with the table and the procedures of the other copies' benchmark.
 type source struct {
-	*bench
-	name string
-	db   *sql.DB
+	bench *bench
+	name  string
+	db    *sql.DB
 }
 
 var orders = schema.Name{Schema: "public", Table: "orders"}
@@ -55,27 +55,27 @@ func (s *source) seed(ctx context.Context, rows int) error {
 
 // pipeline copies a source to a lake of its own, with instep's default settings.
 type pipeline struct {
-	*source
+	source       *source
 	file, folder string
 }
 
 func (s *source) newPipeline(round int) (p *pipeline, err error) {
 	name := fmt.Sprintf("%s_%d", s.name, round)
-	p = &pipeline{source: s, file: filepath.Join(s.Dir, name+".yaml")}
-	p.folder, err = s.clickHouse.NewFolder()
+	p = &pipeline{source: s, file: filepath.Join(s.bench.workspace.Dir, name+".yaml")}
+	p.folder, err = s.bench.clickHouse.NewFolder()
 	if err != nil {
 		return nil, err
 	}
-	text := fmt.Sprintf("name: %s\nsource: %s\ncopies:\n  lake:\n    url: file://%s\n", name, s.postgres.URL(s.name), p.folder)
+	text := fmt.Sprintf("name: %s\nsource: %s\ncopies:\n  lake:\n    url: file://%s\n", name, s.bench.postgres.URL(s.name), p.folder)
 	return p, os.WriteFile(p.file, []byte(text), 0o600)
 }
 
 func (b *bench) instep(ctx context.Context, args ...string) (harness.Usage, error) {
-	return harness.Run(exec.CommandContext(ctx, b.Instep, args...))
+	return harness.Run(exec.CommandContext(ctx, b.workspace.Instep, args...))
 }
 
 func (p *pipeline) catchUp(ctx context.Context) (harness.Usage, error) {
-	return p.instep(ctx, "run", p.file, "--until-caught-up")
+	return p.source.bench.instep(ctx, "run", p.file, "--until-caught-up")
 }
 
 // onOrders calls work with the table in a lake.
@@ -109,11 +109,11 @@ func (b *bench) sums(ctx context.Context, folder string) (text string, err error
 // check fails unless ClickHouse finds the source's count and sums in the lake.
 func (p *pipeline) check(ctx context.Context) error {
 	var want string
-	if err := p.db.QueryRowContext(ctx, `SELECT concat_ws(' ', count(*), sum(id), sum(customer_id), sum(quantity), (sum(total) * 100)::bigint, sum(length(status)),
+	if err := p.source.db.QueryRowContext(ctx, `SELECT concat_ws(' ', count(*), sum(id), sum(customer_id), sum(quantity), (sum(total) * 100)::bigint, sum(length(status)),
 		sum(length(reference)), sum(floor(extract(epoch FROM placed_at))), count(*) FILTER (WHERE paid)) FROM orders`).Scan(&want); err != nil {
 		return err
 	}
-	got, err := p.sums(ctx, p.folder)
+	got, err := p.source.bench.sums(ctx, p.folder)
 	if err == nil && got != want {
 		return fmt.Errorf("the row count and column sums differ\n  source: %s\n  lake:   %s", want, got)
 	}

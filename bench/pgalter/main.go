@@ -19,14 +19,14 @@ import (
 const change = "ALTER TABLE t ALTER id TYPE bigint"
 
 type bench struct {
-	harness.Workspace
+	workspace  harness.Workspace
 	server     *testdb.Postgres
 	rows, rate int
 }
 
 type result struct {
-	harness.Usage
-	load testdb.LoadStats
+	usage harness.Usage
+	load  testdb.LoadStats
 }
 
 func main() {
@@ -36,7 +36,7 @@ func main() {
 	rounds := flag.Int("rounds", 3, "how often each runs; the median is reported")
 	flag.Parse()
 	harness.Main(func(ctx context.Context, w harness.Workspace) (err error) {
-		b.Workspace = w
+		b.workspace = w
 		b.server, err = testdb.StartPostgres(ctx, "18", "shared_buffers=2GB", "max_wal_size=16GB", "checkpoint_timeout=1h")
 		if err != nil {
 			return err
@@ -54,20 +54,20 @@ func (b *bench) run(ctx context.Context, rounds int) error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", tool, err)
 			}
-			fmt.Fprintf(os.Stderr, "%-8s %6.1f s\n", tool, r.Took.Seconds())
+			fmt.Fprintf(os.Stderr, "%-8s %6.1f s\n", tool, r.usage.Took.Seconds())
 			results[tool] = append(results[tool], r)
 		}
 	}
 	median := func(tool string) float64 {
-		return harness.Median(results[tool], func(r result) time.Duration { return r.Took }).Took.Seconds()
+		return harness.Median(results[tool], func(r result) time.Duration { return r.usage.Took }).usage.Took.Seconds()
 	}
 	fmt.Println("| Tool | Seconds | Time against native | Longest stall | Peak memory |\n|---|--:|--:|--:|--:|")
 	for _, tool := range tools {
 		var worst result
 		for _, r := range results[tool] {
-			worst.load.Stall, worst.Memory = max(worst.load.Stall, r.load.Stall), max(worst.Memory, r.Memory)
+			worst.load.Stall, worst.usage.Memory = max(worst.load.Stall, r.load.Stall), max(worst.usage.Memory, r.usage.Memory)
 		}
-		fmt.Printf("| %s | %.1f | %.2fx | %d ms | %s |\n", tool, median(tool), median(tool)/median("native"), worst.load.Stall.Milliseconds(), worst.Memory)
+		fmt.Printf("| %s | %.1f | %.2fx | %d ms | %s |\n", tool, median(tool), median(tool)/median("native"), worst.load.Stall.Milliseconds(), worst.usage.Memory)
 	}
 	return nil
 }
@@ -84,7 +84,7 @@ func (b *bench) measure(ctx context.Context, tool string) (r result, err error) 
 			return r, err
 		}
 	}
-	cmd := exec.CommandContext(ctx, b.Instep, "apply", b.server.URL("postgres"), "-e", change)
+	cmd := exec.CommandContext(ctx, b.workspace.Instep, "apply", b.server.URL("postgres"), "-e", change)
 	if tool == "native" {
 		cmd, err = b.server.Command(ctx, "psql", "-X", "-c", change, "postgres")
 		if err != nil {
@@ -95,7 +95,7 @@ func (b *bench) measure(ctx context.Context, tool string) (r result, err error) 
 		_, err := conn.ExecContext(ctx, fmt.Sprintf("UPDATE t SET n = n + 1, k = k + 1 WHERE id = %d", 1+random.IntN(b.rows)))
 		return err
 	})
-	r.Usage, err = harness.Run(cmd)
+	r.usage, err = harness.Run(cmd)
 	r.load = load.Stop()
 	if err != nil || r.load.Err != nil {
 		return r, errors.Join(err, r.load.Err)

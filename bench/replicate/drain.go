@@ -7,7 +7,7 @@ import (
 
 // backlog times the draining of many small transactions.
 func (b *bench) backlog(ctx context.Context, s *source) error {
-	transactions := b.changes / changesPerTransaction
+	transactions := b.opts.changes / changesPerTransaction
 	seeded := transactions * oldRowsPerTransaction
 	if err := s.seed(ctx, seeded); err != nil {
 		return err
@@ -18,17 +18,17 @@ func (b *bench) backlog(ctx context.Context, s *source) error {
 
 // transaction shows whether instep's memory grows with the size of a transaction.
 func (b *bench) transaction(ctx context.Context, s *source) error {
-	title := fmt.Sprintf("One transaction of %d rows", b.transactionRows)
-	return b.drain(ctx, s, title, fmt.Sprintf("CALL insert_orders(1, %d)", b.transactionRows))
+	title := fmt.Sprintf("One transaction of %d rows", b.opts.transactionRows)
+	return b.drain(ctx, s, title, fmt.Sprintf("CALL insert_orders(1, %d)", b.opts.transactionRows))
 }
 
 // drain times instep and pg_recvlogical on the changes that a statement makes. The statement runs
 // once: every round has its own pipeline and its own peer's slot from before it.
 func (b *bench) drain(ctx context.Context, s *source, title, statement string) (err error) {
-	pipelines := make([]*pipeline, b.rounds)
-	slots := make([]peerSlot, b.rounds)
-	rounds := make([]raceRound, b.rounds)
-	for i := range b.rounds {
+	pipelines := make([]*pipeline, b.opts.rounds)
+	slots := make([]peerSlot, b.opts.rounds)
+	rounds := make([]raceRound, b.opts.rounds)
+	for i := range b.opts.rounds {
 		pipelines[i], err = b.newPipeline(s, i)
 		if err != nil {
 			return err

@@ -11,8 +11,8 @@ import (
 
 // lag times each transaction of a steady writer from its commit until the view shows it.
 func (b *bench) lag(ctx context.Context, s *source) error {
-	result := lagResult{title: fmt.Sprintf("%d changes/s for %s", b.rate, b.duration)}
-	for i := range b.rounds {
+	result := lagResult{title: fmt.Sprintf("%d changes/s for %s", b.opts.rate, b.opts.duration)}
+	for i := range b.opts.rounds {
 		r, err := b.lagRound(ctx, s, i)
 		if err != nil {
 			return err
@@ -24,7 +24,7 @@ func (b *bench) lag(ctx context.Context, s *source) error {
 }
 
 func (b *bench) lagRound(ctx context.Context, s *source, round int) (r lagRound, err error) {
-	w := writer{source: s, transactions: b.lagTransactions(), interval: time.Second * changesPerTransaction / time.Duration(b.rate)}
+	w := writer{source: s, transactions: b.opts.lagTransactions(), interval: time.Second * changesPerTransaction / time.Duration(b.opts.rate)}
 	if err := s.seed(ctx, w.seeded()); err != nil {
 		return r, err
 	}

@@ -9,17 +9,17 @@ import (
 
 // load times a first load, set-up included, against COPY.
 func (b *bench) load(ctx context.Context, s *source) (err error) {
-	rounds := make([]raceRound, b.rounds)
+	rounds := make([]raceRound, b.opts.rounds)
 	for i := range rounds {
 		rounds[i].fixed, err = b.firstLoad(ctx, s, i)
 		if err != nil {
 			return err
 		}
 	}
-	if err := s.seed(ctx, b.rows); err != nil {
+	if err := s.seed(ctx, b.opts.rows); err != nil {
 		return err
 	}
-	result := race{title: fmt.Sprintf("First load of %d rows", b.rows), peer: "COPY TO STDOUT"}
+	result := race{title: fmt.Sprintf("First load of %d rows", b.opts.rows), peer: "COPY TO STDOUT"}
 	for i, r := range rounds {
 		r.peer, err = s.discardTable(ctx)
 		if err != nil {

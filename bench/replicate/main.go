@@ -17,8 +17,8 @@ var serverSettings = []string{"shared_buffers=2GB", "max_wal_size=16GB", "checkp
 
 // bench is the servers that the parts run on, and the figures so far.
 type bench struct {
-	harness.Workspace
-	options
+	workspace  harness.Workspace
+	opts       options
 	postgres   *testdb.Postgres
 	clickHouse *testdb.ClickHouse
 	report     report
@@ -43,7 +43,7 @@ func main() {
 		os.Exit(2)
 	}
 	harness.Main(func(ctx context.Context, w harness.Workspace) error {
-		return (&bench{Workspace: w, options: o}).run(ctx)
+		return (&bench{workspace: w, opts: o}).run(ctx)
 	})
 }
 
@@ -53,7 +53,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer b.postgres.Close()
-	if slices.ContainsFunc(b.parts, func(name string) bool { return name != "subscription" }) {
+	if slices.ContainsFunc(b.opts.parts, func(name string) bool { return name != "subscription" }) {
 		b.clickHouse, err = testdb.StartClickHouse(ctx)
 		if err != nil {
 			return err
@@ -61,7 +61,7 @@ func (b *bench) run(ctx context.Context) (err error) {
 		defer b.clickHouse.Close()
 	}
 	defer b.report.print(os.Stdout) // the parts that passed, even if a later one fails
-	for _, name := range b.parts {
+	for _, name := range b.opts.parts {
 		progress("%s: preparing", name)
 		if err := parts[name](b, ctx); err != nil {
 			return fmt.Errorf("%s: %w", name, err)

@@ -39,7 +39,7 @@ func (b *bench) fromMySQL(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
-	transactions := b.changes / changesPerTransaction
+	transactions := b.opts.changes / changesPerTransaction
 	seeded := transactions * oldRowsPerTransaction
 	if _, err := db.ExecContext(ctx, fmt.Sprintf("%sCALL insert_orders(1, %d); FLUSH BINARY LOGS", mysqlSchema, seeded)); err != nil {
 		return err
@@ -48,7 +48,7 @@ func (b *bench) fromMySQL(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pipelines, rounds := make([]*pipeline, b.rounds), make([]raceRound, b.rounds)
+	pipelines, rounds := make([]*pipeline, b.opts.rounds), make([]raceRound, b.opts.rounds)
 	for i := range pipelines {
 		pipelines[i], err = b.pipelineFrom(fmt.Sprint("mysql_", i), server.URL("shop"), db, mysqlSums)
 		if err != nil {

@@ -37,7 +37,7 @@ func (b *bench) newPipeline(s *source, round int) (*pipeline, error) {
 }
 
 func (b *bench) pipelineFrom(name, url string, source *sql.DB, sums string) (*pipeline, error) {
-	p := &pipeline{name: name, file: filepath.Join(b.Dir, name+".yaml"), instep: b.Instep, source: source, sums: sums, clickHouse: b.clickHouse}
+	p := &pipeline{name: name, file: filepath.Join(b.workspace.Dir, name+".yaml"), instep: b.workspace.Instep, source: source, sums: sums, clickHouse: b.clickHouse}
 	text := fmt.Sprintf("name: %s\nsource: %s\ncopies:\n  mirror:\n    url: %s\n", name, url, b.clickHouse.URL(name))
 	return p, os.WriteFile(p.file, []byte(text), 0o600)
 }

@@ -28,7 +28,7 @@ func (b *bench) toPostgres(ctx context.Context, s *source) error {
 		return err
 	}
 	defer server.Close()
-	transactions := b.changes / changesPerTransaction
+	transactions := b.opts.changes / changesPerTransaction
 	seeded := transactions * oldRowsPerTransaction
 	if err := s.seed(ctx, seeded); err != nil {
 		return err
@@ -36,7 +36,7 @@ func (b *bench) toPostgres(ctx context.Context, s *source) error {
 	if err := s.exec(ctx, "CREATE PUBLICATION native FOR TABLE orders"); err != nil {
 		return err
 	}
-	rivals := make([]*rival, b.rounds)
+	rivals := make([]*rival, b.opts.rounds)
 	for i := range rivals {
 		rivals[i], err = b.newRival(ctx, s, server, i)
 		if err != nil {
@@ -62,7 +62,7 @@ func (b *bench) toPostgres(ctx context.Context, s *source) error {
 // newRival loads both copies, and stops them.
 func (b *bench) newRival(ctx context.Context, s *source, server *testdb.Postgres, round int) (r *rival, err error) {
 	name := "copy_" + strconv.Itoa(round)
-	r = &rival{pipeline: &pipeline{name: name, file: filepath.Join(b.Dir, name+".yaml"), instep: b.Instep}}
+	r = &rival{pipeline: &pipeline{name: name, file: filepath.Join(b.workspace.Dir, name+".yaml"), instep: b.workspace.Instep}}
 	r.copy, err = newSource(ctx, server, name)
 	if err != nil {
 		return nil, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -73,7 +72,8 @@ func StartPyIceberg(ctx context.Context) (p *PyIceberg, err error) {
 
 // Close ends the process.
 func (p *PyIceberg) Close() {
-	_ = errors.Join(p.cmd.Process.Kill(), p.cmd.Wait()) // it ends by the signal
+	_ = p.cmd.Process.Kill() // it may have ended
+	_ = p.cmd.Wait()         // it ends by the signal
 }
 
 // IcebergScan says what to read.

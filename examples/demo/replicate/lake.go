@@ -87,7 +87,10 @@ func (d *demo) lookBack(ctx context.Context) error {
 			fmt.Println("ok     ClickHouse reads as many orders in the lake as Postgres has, with the same sums")
 			return nil
 		}
-		if err := errors.Join(err, wait.Sleep(ctx, 200*time.Millisecond)); err != nil {
+		if err != nil {
+			return fmt.Errorf("the lake has the totals %q, and Postgres %q: %w", got, want, err)
+		}
+		if err := wait.Sleep(ctx, 200*time.Millisecond); err != nil {
 			return fmt.Errorf("the lake has the totals %q, and Postgres %q: %w", got, want, err)
 		}
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -74,7 +73,13 @@ func (d *demo) untilTheKill(ctx context.Context, fail func(error)) error {
 		return err
 	}
 	defer run.kill()
-	if err := errors.Join(d.awaitColumn(ctx, "id", "Int32"), d.awaitLake(ctx), d.awaitReplica(ctx, "SELECT bool_and(srsubstate = 'r')::text FROM pg_subscription_rel", "true")); err != nil {
+	if err := d.awaitColumn(ctx, "id", "Int32"); err != nil {
+		return err
+	}
+	if err := d.awaitLake(ctx); err != nil {
+		return err
+	}
+	if err := d.awaitReplica(ctx, "SELECT bool_and(srsubstate = 'r')::text FROM pg_subscription_rel", "true"); err != nil {
 		return err
 	}
 	if err := d.instep.run(ctx, "plan", "-e", change); err != nil {
@@ -103,7 +108,10 @@ func (d *demo) awaitReplica(ctx context.Context, query, want string) error {
 		if err == nil && got == want {
 			return nil
 		}
-		if err := errors.Join(err, wait.Sleep(ctx, 100*time.Millisecond)); err != nil {
+		if err != nil {
+			return fmt.Errorf("the replica gives %q, and not %q: %w", got, want, err)
+		}
+		if err := wait.Sleep(ctx, 100*time.Millisecond); err != nil {
 			return fmt.Errorf("the replica gives %q, and not %q: %w", got, want, err)
 		}
 	}

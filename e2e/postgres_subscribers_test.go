@@ -43,21 +43,21 @@ import (
 func TestSubscribers(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/subscribers", RequireExplicitExec: true,
-		Cmds: scriptCommands(map[string]func(*fleet, []string) error{
-			"servers": (*fleet).makeServers, "subscribe": (*fleet).subscribe, "slony": (*fleet).startSlony, "pipeline": (*fleet).list, "on": (*fleet).on,
-			"spread": (*fleet).spread, "killed": (*fleet).killed, "refused": (*fleet).refused,
-			"agree":  func(f *fleet, _ []string) error { return f.agree() },
-			"await":  func(f *fleet, args []string) error { return f.background.await(regexp.MustCompile(args[0])) },
-			"signal": func(f *fleet, args []string) error { return f.background.signal(args[0]) },
-			"finish": func(f *fleet, args []string) error { return f.expect(f.background, args[0]) },
-			"exits":  func(f *fleet, args []string) error { return f.exits(args[0], args[1:]...) },
-			"start": func(f *fleet, args []string) (err error) {
+		Cmds: scriptCommands(map[string]func(*topologyScenario, []string) error{
+			"servers": (*topologyScenario).makeServers, "subscribe": (*topologyScenario).subscribe, "slony": (*topologyScenario).startSlony, "pipeline": (*topologyScenario).list, "on": (*topologyScenario).on,
+			"spread": (*topologyScenario).spread, "killed": (*topologyScenario).killed, "refused": (*topologyScenario).refused,
+			"agree":  func(f *topologyScenario, _ []string) error { return f.agree() },
+			"await":  func(f *topologyScenario, args []string) error { return f.background.await(regexp.MustCompile(args[0])) },
+			"signal": func(f *topologyScenario, args []string) error { return f.background.signal(args[0]) },
+			"finish": func(f *topologyScenario, args []string) error { return f.expect(f.background, args[0]) },
+			"exits":  func(f *topologyScenario, args []string) error { return f.exits(args[0], args[1:]...) },
+			"start": func(f *topologyScenario, args []string) (err error) {
 				f.background, err = f.start(f.dir, append(args, "--json")...)
 				return err
 			},
 		}),
 		Setup: func(env *testscript.Env) error {
-			f := &fleet{route: &route{ctx: t.Context(), name: fmt.Sprintf("e2e%d", routes.Add(1))}, dir: env.WorkDir, members: map[string]*member{}}
+			f := &topologyScenario{route: &route{ctx: t.Context(), name: fmt.Sprintf("e2e%d", routes.Add(1))}, dir: env.WorkDir, members: map[string]*member{}}
 			setUpScript(env, f)
 			env.Defer(f.close)
 			return nil
@@ -65,7 +65,7 @@ func TestSubscribers(t *testing.T) {
 	})
 }
 
-type fleet struct {
+type topologyScenario struct {
 	*route
 	script
 	dir     string
@@ -86,17 +86,17 @@ type member struct {
 
 var fleetSettings = []string{"max_logical_replication_workers=40", "max_worker_processes=48", "wal_retrieve_retry_interval=50ms", "wal_writer_delay=20ms"}
 
-func (f *fleet) url(addr string, m *member) string {
+func (f *topologyScenario) url(addr string, m *member) string {
 	return fmt.Sprintf("postgres://%s:pw@%s/%s?sslmode=disable", f.role, addr, m.database)
 }
 
-func (f *fleet) makeServers(args []string) error {
+func (f *topologyScenario) makeServers(args []string) error {
 	settings := slices.Concat(testdb.HastyPostgres, fleetSettings)
 	f.role = f.name
 	if args[0] == "18" {
 		settings = append(settings, "max_active_replication_origins=40")
 	}
-	server, err := serverFor(f.route, "fleet"+args[0], false, func(ctx context.Context) (*testdb.Postgres, error) {
+	server, err := serverFor(f.route, "topology"+args[0], false, func(ctx context.Context) (*testdb.Postgres, error) {
 		return testdb.StartPostgres(ctx, args[0], settings...)
 	})
 	if err != nil {
@@ -121,7 +121,7 @@ func (f *fleet) makeServers(args []string) error {
 	return nil
 }
 
-func (f *fleet) makeMember(name string, m *member, schema string) (err error) {
+func (f *topologyScenario) makeMember(name string, m *member, schema string) (err error) {
 	if _, err := m.server.DB.ExecContext(f.ctx, "CREATE DATABASE "+m.database+" OWNER "+f.role); err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ const rigSQL = `CREATE SCHEMA rig; CREATE TABLE rig.beat (id int PRIMARY KEY);
 	END $$;
 `
 
-func (f *fleet) exec(name string, statements ...string) error {
+func (f *topologyScenario) exec(name string, statements ...string) error {
 	for _, sql := range statements {
 		if _, err := f.members[name].db.ExecContext(f.ctx, sql); err != nil {
 			return fmt.Errorf("%s: %w in: %s", name, err, sql)
@@ -176,28 +176,34 @@ func (f *fleet) exec(name string, statements ...string) error {
 	return nil
 }
 
-func (f *fleet) subscribe(args []string) error {
+func (f *topologyScenario) subscribe(args []string) error {
 	publication := "CREATE PUBLICATION feed FOR " + args[0]
-	err := errors.Join(f.exec("source", publication), f.exec("twin", publication), f.exec("near", publication))
+	for _, name := range []string{"source", "twin", "near"} {
+		if err := f.exec(name, publication); err != nil {
+			return err
+		}
+	}
 	from := "source"
 	for _, to := range []string{"near", "far"} {
 		host, port, _ := net.SplitHostPort(f.members[from].server.Addr)
 		slot := f.name + "_" + to
-		err = errors.Join(err, f.exec(from, "SELECT pg_create_logical_replication_slot('"+slot+"', 'pgoutput')"),
-			f.exec(to, fmt.Sprintf("CREATE SUBSCRIPTION feed CONNECTION 'host=%s port=%s dbname=%s user=%s password=pw' PUBLICATION feed WITH (%s)",
-				host, port, f.members[from].database, f.role, strings.Join(append([]string{"create_slot = false", "slot_name = " + slot}, args[1:]...), ", "))))
-		if err == nil {
-			err = f.until(to, "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")
+		if err := f.exec(from, "SELECT pg_create_logical_replication_slot('"+slot+"', 'pgoutput')"); err != nil {
+			return err
+		}
+		err := f.exec(to, fmt.Sprintf("CREATE SUBSCRIPTION feed CONNECTION 'host=%s port=%s dbname=%s user=%s password=pw' PUBLICATION feed WITH (%s)",
+			host, port, f.members[from].database, f.role, strings.Join(append([]string{"create_slot = false", "slot_name = " + slot}, args[1:]...), ", ")))
+		if err != nil {
+			return err
+		}
+		if err := f.until(to, "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel"); err != nil {
+			return err
 		}
 		from = to
-	}
-	if err != nil {
-		return err
 	}
 	return f.begin("near", "far")
 }
 
-func (f *fleet) startSlony(tables []string) error {
+func (f *topologyScenario) startSlony(tables []string) error {
 	cluster, err := f.members["source"].server.StartSlony(f.ctx, f.members["source"].database, f.members["near"].database, append(tables, "rig.beat"))
 	if err != nil {
 		return err
@@ -206,14 +212,17 @@ func (f *fleet) startSlony(tables []string) error {
 	return f.begin("near")
 }
 
-func (f *fleet) begin(chain ...string) error {
+func (f *topologyScenario) begin(chain ...string) error {
 	f.chain = chain
 	f.cleanup = append(f.cleanup, func() { _ = f.stopWriters() }) // the scenario has its verdict
 	f.startWriters()
-	return errors.Join(f.list(chain), f.exec("near", "CREATE TRIGGER brake BEFORE INSERT ON rig.beat FOR EACH ROW EXECUTE FUNCTION rig.brake(); ALTER TABLE rig.beat ENABLE ALWAYS TRIGGER brake"))
+	if err := f.list(chain); err != nil {
+		return err
+	}
+	return f.exec("near", "CREATE TRIGGER brake BEFORE INSERT ON rig.beat FOR EACH ROW EXECUTE FUNCTION rig.brake(); ALTER TABLE rig.beat ENABLE ALWAYS TRIGGER brake")
 }
 
-func (f *fleet) startWriters() {
+func (f *topologyScenario) startWriters() {
 	f.load = testdb.StartLoad(f.ctx, f.members["source"].db, 1, sampled(40, 100), func(ctx context.Context, conn *sql.Conn, random *rand.Rand) error {
 		statement := fmt.Sprintf("SELECT rig.churn(%d)", random.IntN(1000))
 		if random.IntN(40) == 0 {
@@ -227,7 +236,7 @@ func (f *fleet) startWriters() {
 	})
 }
 
-func (f *fleet) stopWriters() error {
+func (f *topologyScenario) stopWriters() error {
 	if f.load == nil {
 		return nil
 	}
@@ -235,12 +244,12 @@ func (f *fleet) stopWriters() error {
 	return f.load.Stop().Err
 }
 
-func (f *fleet) list(names []string) error {
+func (f *topologyScenario) list(names []string) error {
 	return f.writePipeline(names, f.members["source"].server.Addr)
 }
 
 // writePipeline takes a name that is no member's for a server that is down.
-func (f *fleet) writePipeline(names []string, addr string) error {
+func (f *topologyScenario) writePipeline(names []string, addr string) error {
 	text := "name: p\nsource: " + f.url(addr, f.members["source"]) + "\nsubscribers:\n"
 	for _, name := range slices.Backward(names) {
 		if m := f.members[name]; m != nil {
@@ -254,7 +263,7 @@ func (f *fleet) writePipeline(names []string, addr string) error {
 	return os.WriteFile(filepath.Join(f.dir, "p.yaml"), []byte(text), 0o600)
 }
 
-func (f *fleet) on(args []string) error {
+func (f *topologyScenario) on(args []string) error {
 	text := strings.ReplaceAll(f.text(args[1]), "@DB@", f.name)
 	if !strings.HasPrefix(text, "SELECT") {
 		return f.exec(args[0], text)
@@ -266,7 +275,7 @@ func (f *fleet) on(args []string) error {
 	return err
 }
 
-func (f *fleet) until(name, condition string) error {
+func (f *topologyScenario) until(name, condition string) error {
 	return eventually(condition+" on "+name, func() (done bool, err error) {
 		err = f.members[name].admin.QueryRowContext(f.ctx, "SELECT coalesce(("+condition+"), false)").Scan(&done)
 		if err == nil && !f.slony {
@@ -276,7 +285,7 @@ func (f *fleet) until(name, condition string) error {
 	})
 }
 
-func (f *fleet) checkWorkers() error {
+func (f *topologyScenario) checkWorkers() error {
 	for _, name := range f.chain {
 		failed, err := queryTexts(f.ctx, f.members[name].admin, `SELECT FROM pg_stat_subscription_stats JOIN pg_subscription s ON s.oid = subid
 			JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database() AND apply_error_count + sync_error_count > 0`)
@@ -288,7 +297,7 @@ func (f *fleet) checkWorkers() error {
 }
 
 // flows waits until a new row of the source has reached the last subscriber.
-func (f *fleet) flows() error {
+func (f *topologyScenario) flows() error {
 	f.beats++
 	if err := f.exec("source", fmt.Sprintf("INSERT INTO rig.beat VALUES (%d)", f.beats)); err != nil {
 		return err
@@ -296,14 +305,15 @@ func (f *fleet) flows() error {
 	return f.until(f.chain[len(f.chain)-1], fmt.Sprintf("SELECT true FROM rig.beat WHERE id = %d", f.beats))
 }
 
-func (f *fleet) spread(args []string) error {
+func (f *topologyScenario) spread(args []string) error {
 	if err := f.exits("0", append([]string{"apply", "p.yaml", "--json", "--retry-for", "30s"}, args...)...); err != nil {
-		return errors.Join(err, f.checkWorkers())
+		stopped := f.checkWorkers()
+		return errors.Join(err, stopped)
 	}
 	return f.repeatOnTwin(args)
 }
 
-func (f *fleet) repeatOnTwin(args []string) error {
+func (f *topologyScenario) repeatOnTwin(args []string) error {
 	for i, arg := range args {
 		if strings.HasSuffix(arg, ".sql") || i > 0 && args[i-1] == "-e" {
 			if err := f.exec("twin", strings.ReplaceAll(f.text(arg), " CONCURRENTLY", "")); err != nil {
@@ -314,7 +324,7 @@ func (f *fleet) repeatOnTwin(args []string) error {
 	return f.agree()
 }
 
-func (f *fleet) killed(args []string) error {
+func (f *topologyScenario) killed(args []string) error {
 	k, err := startKiller(f.route, f.members["source"].server.Addr, sampled(9, 1))
 	if err == nil {
 		err = f.writePipeline(f.chain, k.addr)
@@ -322,14 +332,16 @@ func (f *fleet) killed(args []string) error {
 	if err == nil {
 		err = k.killEach(f.dir, append([]string{"apply", "p.yaml"}, args...), f.flows)
 	}
-	err = errors.Join(err, f.list(f.chain))
 	if err != nil {
+		return err
+	}
+	if err := f.list(f.chain); err != nil {
 		return err
 	}
 	return f.repeatOnTwin(args)
 }
 
-func (f *fleet) refused(args []string) error {
+func (f *topologyScenario) refused(args []string) error {
 	if err := f.exits("1", append([]string{"apply", "p.yaml"}, args[1:]...)...); err != nil {
 		return err
 	}
@@ -340,13 +352,19 @@ func (f *fleet) refused(args []string) error {
 }
 
 // restartWorkers makes each forget what it has cached, and has the writers go on for a while.
-func (f *fleet) restartWorkers() error {
+func (f *topologyScenario) restartWorkers() error {
 	for _, name := range f.chain {
 		const workers = "FROM pg_stat_activity WHERE datname = current_database() AND backend_type LIKE 'logical replication%'"
 		if f.slony {
 			break
 		}
-		if err := errors.Join(f.exec(name, "ALTER SUBSCRIPTION feed DISABLE"), f.until(name, "SELECT count(*) = 0 "+workers), f.exec(name, "ALTER SUBSCRIPTION feed ENABLE")); err != nil {
+		if err := f.exec(name, "ALTER SUBSCRIPTION feed DISABLE"); err != nil {
+			return err
+		}
+		if err := f.until(name, "SELECT count(*) = 0 "+workers); err != nil {
+			return err
+		}
+		if err := f.exec(name, "ALTER SUBSCRIPTION feed ENABLE"); err != nil {
 			return err
 		}
 	}
@@ -354,9 +372,18 @@ func (f *fleet) restartWorkers() error {
 	return eventually("the writers", func() (bool, error) { return f.load.Stats().Commits > before+30, f.load.Stats().Err })
 }
 
-func (f *fleet) agree() error {
+func (f *topologyScenario) agree() error {
 	defer f.startWriters()
-	if err := errors.Join(f.flows(), f.restartWorkers(), f.stopWriters(), f.flows()); err != nil {
+	if err := f.flows(); err != nil {
+		return err
+	}
+	if err := f.restartWorkers(); err != nil {
+		return err
+	}
+	if err := f.stopWriters(); err != nil {
+		return err
+	}
+	if err := f.flows(); err != nil {
 		return err
 	}
 	dumps := map[string][]string{}
