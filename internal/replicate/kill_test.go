@@ -1,90 +1,56 @@
 package replicate_test
 
 import (
-	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
+	"instep/internal/schema"
 )
 
-// pipeline is a copy in memory, under a clock that only sleeping moves.
-type pipeline struct {
-	*testing.T
-	source    *memorySource
-	sink      *memorySink
-	allowDrop bool
-	// killAt is how many writes a run survives in runKilled, and killed says that one has died.
-	killAt int
-	killed bool
+var mirrors = []sinkKind{plainSink, transactionalSink}
+
+// rows are a table's values by key.
+type rows map[string]string
+
+// copyShop copies the two tables with which these stories begin.
+func (p *pipeline) copyShop() {
+	p.source.run(create("1", "orders"), put("1", "a", "first"), create("2", "users"), put("2", "u", "user"))
+	p.catchUp()
 }
 
-// killAtEachStep plays a story with the first write of its killed runs failing, then the second, and so on.
-func killAtEachStep(t *testing.T, story func(*pipeline)) {
-	for step, killed := 0, true; killed && !t.Failed(); step++ {
-		synctest.Test(t, func(t *testing.T) {
-			p := &pipeline{T: t, sink: newMemorySink(), killAt: step, source: newMemorySource(
-				statement{table: "1", name: "orders"}, statement{table: "1", key: "a", value: "first"},
-				statement{table: "2", name: "users"}, statement{table: "2", key: "u", value: "user"},
-			)}
-			p.catchUp()
-			story(p)
-			killed = p.killed
-		})
-	}
-}
-
-func (p *pipeline) run() error {
-	c := &replicate.Copy{
-		Tables: p.source.patterns,
-		Source: func(context.Context) (replicate.Source, error) { return p.source, nil },
-		Sink:   func(context.Context) (replicate.Sink, error) { return p.sink, nil },
-	}
-	ctx, cancel := context.WithTimeout(p.Context(), time.Minute)
-	defer cancel()
-	return c.Run(ctx, replicate.Options{UntilCaughtUp: true, AllowDrop: p.allowDrop, Threads: 1, ChunkRows: 1, Observe: func(replicate.Event) {}})
-}
-
-func (p *pipeline) runKilled() {
-	p.sink.stepsLeft = p.killAt
-	p.killed = errors.Is(p.run(), errKilled) || p.killed
-	p.sink.stepsLeft = -1
-}
-
-func (p *pipeline) catchUp() {
-	p.Helper()
-	if err := p.run(); err != nil {
-		p.Fatalf("killed at step %d: %v", p.killAt, err)
-	}
-}
-
-// expect compares what readers see. A table that is set aside has its old name with a dash after it.
+// expect compares what readers see. A dropped table that is kept has its old name with a dash after it.
 func (p *pipeline) expect(want map[string]rows) {
-	p.Helper()
+	p.t.Helper()
 	got := map[string]rows{}
-	for name, rows := range p.sink.shown() {
-		if old, _, dropped := strings.Cut(name, "_instep_dropped_"); dropped {
+	for name, seen := range p.sink.shown() {
+		if old, _, dropped := strings.Cut(name, droppedInfix); dropped {
 			name = old + "-"
 		}
 		if got[name] != nil {
-			p.Fatalf("killed at step %d: %s is there twice", p.killAt, name)
+			p.fatalf("%s is there twice", name)
 		}
-		got[name] = rows
+		got[name] = rows{}
+		for _, r := range seen.rows {
+			got[name][r[keyColumn]] = r[valueColumn]
+		}
 	}
-	if !reflect.DeepEqual(got, want) || len(p.sink.generations) != len(want) {
-		p.Fatalf("killed at step %d: the copy has %d generations and shows %v, not %v", p.killAt, len(p.sink.generations), got, want)
+	if generations := len(p.sink.working.storages); !reflect.DeepEqual(got, want) || generations != len(want) {
+		p.fatalf("the copy has %d generations and shows %v, not %v", generations, got, want)
 	}
 }
 
 func TestDroppedTableIsKeptForTheRetention(t *testing.T) {
-	killAtEachStep(t, func(p *pipeline) {
+	killAtEachStep(t, mirrors, func(p *pipeline) {
+		p.copyShop()
 		p.source.run(
-			statement{table: "1", key: "b", value: "last"}, statement{table: "1", drop: true},
-			statement{table: "3", name: "orders"}, statement{table: "3", key: "c", value: "next"},
+			put("1", "b", "last"), drop("1"),
+			create("3", "orders"), put("3", "c", "next"),
 		)
 		p.runKilled()
 		time.Sleep(replicate.DefaultRetention - time.Hour)
@@ -99,21 +65,22 @@ func TestDroppedTableIsKeptForTheRetention(t *testing.T) {
 }
 
 func TestUnlistedTableStaysUntilItMayBeDropped(t *testing.T) {
-	killAtEachStep(t, func(p *pipeline) {
+	killAtEachStep(t, mirrors, func(p *pipeline) {
+		p.copyShop()
 		p.source.patterns = replicate.Patterns{"order", "users"}
 		p.runKilled()
 		time.Sleep(2 * replicate.DefaultRetention)
-		p.source.run(statement{table: "2", key: "v", value: "more"})
+		p.source.run(put("2", "v", "more"))
 		if err := p.run(); err == nil || !strings.Contains(err.Error(), "public.orders") {
-			p.Fatalf("killed at step %d: the table is not reported: %v", p.killAt, err)
+			p.fatalf("the table is not reported: %v", err)
 		}
 		p.expect(map[string]rows{"orders": {"a": "first"}, "users": {"u": "user", "v": "more"}})
 
-		p.source.run(statement{table: "1", key: "b", value: "meanwhile"})
+		p.source.run(put("1", "b", "meanwhile"))
 		p.source.patterns = nil
 		p.runKilled()
-		if len(p.sink.shown()["orders"]) == 0 {
-			p.Fatalf("killed at step %d: readers have lost the table during its load", p.killAt)
+		if len(p.sink.shown()["orders"].rows) == 0 {
+			p.fatalf("readers have lost the table during its load")
 		}
 		p.catchUp()
 		p.expect(map[string]rows{"orders": {"a": "first", "b": "meanwhile"}, "users": {"u": "user", "v": "more"}})
@@ -127,8 +94,9 @@ func TestUnlistedTableStaysUntilItMayBeDropped(t *testing.T) {
 }
 
 func TestRenameWithNewPatternsIsFollowed(t *testing.T) {
-	killAtEachStep(t, func(p *pipeline) {
-		p.source.run(statement{table: "1", name: "purchases"}, statement{table: "2", name: "away"})
+	killAtEachStep(t, mirrors, func(p *pipeline) {
+		p.copyShop()
+		p.source.run(rename("1", "purchases"), rename("2", "away"))
 		p.source.patterns = replicate.Patterns{"purchases", "users"}
 		p.runKilled()
 		p.catchUp()
@@ -137,14 +105,64 @@ func TestRenameWithNewPatternsIsFollowed(t *testing.T) {
 }
 
 func TestFailoverNeverLeavesRowsThatTheSourceLacks(t *testing.T) {
-	killAtEachStep(t, func(p *pipeline) {
+	killAtEachStep(t, mirrors, func(p *pipeline) {
+		p.copyShop()
 		replicated := p.source.run()
-		p.source.run(statement{table: "1", key: "b", value: "lost"}, statement{table: "2", name: "members"}, statement{table: "1", key: "a"})
+		p.source.run(put("1", "b", "lost"), rename("2", "members"), remove("1", "a"))
 		p.runKilled()
 		p.source = p.source.replica(replicated)
-		p.source.run(make([]statement, 10)...)
-		if _, rewound := errors.AsType[replicate.Rewind](p.run()); !rewound {
+		p.source.run(slices.Repeat([]statement{heartbeat}, 10)...)
+		if _, rewound := errors.AsType[contract.Rewind](p.run()); !rewound {
 			p.expect(map[string]rows{"orders": {"a": "first"}, "users": {"u": "user"}})
+		}
+	})
+}
+
+func TestNameThatIsTakenAtOnceKeepsItsRowsUntilTheBackfill(t *testing.T) {
+	killAtEachStep(t, mirrors, func(p *pipeline) {
+		p.copyShop()
+		p.source.run(together(put("1", "b", "last"), drop("1"), create("3", "orders"), put("3", "c", "next")))
+		p.runKilled()
+		if len(p.sink.shown()["orders"].rows) == 0 {
+			p.fatalf("readers have lost the table")
+		}
+		p.catchUp()
+		p.expect(map[string]rows{"orders-": {"a": "first", "b": "last"}, "orders": {"c": "next"}, "users": {"u": "user"}})
+	})
+}
+
+func TestDroppedTableKeepsValuesThatTheLogLeftOut(t *testing.T) {
+	killAtEachStep(t, []sinkKind{transactionalSink}, func(p *pipeline) {
+		p.copyShop()
+		p.source.run(move("1", "a", "b"), put("1", "c", "new"), move("1", "c", "d"), drop("1"))
+		p.runKilled()
+		p.catchUp()
+		p.expect(map[string]rows{"orders-": {"b": "first", "d": "new"}, "users": {"u": "user"}})
+	})
+}
+
+func TestExcludedColumnNeverReachesTheSink(t *testing.T) {
+	const secretColumn = valueColumn + 1
+	killAtEachStep(t, sinkKinds, func(p *pipeline) {
+		p.exclude = []string{"public.users.token"}
+		p.source.run(create("1", "users"), put("1", "a", "first"), addColumn("1", "token", "secret"))
+		p.catchUp()
+		p.source.run(
+			alter("1", func(t *schema.Table) { t.Columns[t.Index(secretColumn)].Name = "hash" }), put("1", "a", "second"),
+			rename("1", "members"), rewrite("1"),
+			together(create("2", "members_next"), addColumn("2", "hash", "")), put("2", "b", "copied"), update("2", "b", secretColumn, "secret"),
+		)
+		p.runKilled()
+		p.catchUp()
+		for name, want := range map[string]string{"members": `["key=a value=second'"]`, "members_next": `["key=b value=copied"]`} {
+			if got := p.sink.shown()[name].String(); got != want {
+				p.fatalf("%s is %s, not %s", name, got, want)
+			}
+		}
+		for _, stored := range p.sink.working.storages {
+			if slices.ContainsFunc(stored.written, func(r storedRow) bool { return r.values[secretColumn] != "" }) {
+				p.fatalf("the sink was given %v", stored.written)
+			}
 		}
 	})
 }
