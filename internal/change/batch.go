@@ -73,6 +73,12 @@ func (b *Batch) Add(op Op, version Version, at time.Time, values []schema.Value)
 	}
 }
 
+// AddValues copies in a row that is no change, such as a key to look up.
+func (b *Batch) AddValues(values []schema.Value) { b.Add(Load, Version{}, time.Time{}, values) }
+
+// Time is when a row was committed.
+func (b *Batch) Time(row int) time.Time { return time.UnixMicro(b.Times[row]) }
+
 // MarkUnknown says that some values of the last row are not known.
 func (b *Batch) MarkUnknown(columns []int) {
 	if len(columns) == 0 {
@@ -87,10 +93,13 @@ func (b *Batch) MarkUnknown(columns []int) {
 // grow doubles the room for rows. Append alone would copy a large batch five times over.
 func (b *Batch) grow() {
 	more := max(b.Len(), 8)
-	b.Ops, b.Versions, b.Times = slices.Grow(b.Ops, more), slices.Grow(b.Versions, more), slices.Grow(b.Times, more)
+	b.Ops = slices.Grow(b.Ops, more)
+	b.Versions = slices.Grow(b.Versions, more)
+	b.Times = slices.Grow(b.Times, more)
 	for i := range b.Columns {
 		v := &b.Columns[i]
-		v.Nulls, v.Data = slices.Grow(v.Nulls, more), slices.Grow(v.Data, min(len(v.Data), 4<<20))
+		v.Nulls = slices.Grow(v.Nulls, more)
+		v.Data = slices.Grow(v.Data, min(len(v.Data), 4<<20))
 		if v.width == 0 {
 			v.ends = slices.Grow(v.ends, more)
 		}
@@ -116,7 +125,10 @@ func (b *Batch) AppendKey(to []byte, row int, columns []int) []byte {
 
 // Clone returns a batch with the same rows and memory of its own.
 func (b *Batch) Clone() *Batch {
-	c := &Batch{Table: b.Table, Ops: slices.Clone(b.Ops), Versions: slices.Clone(b.Versions), Times: slices.Clone(b.Times), Unknown: maps.Clone(b.Unknown), size: b.size}
+	c := &Batch{
+		Table: b.Table, Ops: slices.Clone(b.Ops), Versions: slices.Clone(b.Versions), Times: slices.Clone(b.Times),
+		Unknown: maps.Clone(b.Unknown), size: b.size,
+	}
 	for _, v := range b.Columns {
 		c.Columns = append(c.Columns, Vector{slices.Clone(v.Data), slices.Clone(v.Nulls), slices.Clone(v.ends), v.width})
 	}
@@ -144,11 +156,16 @@ func (b *Batch) Converted(to *schema.Table, convert func(column int, v schema.Va
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
-	b.Ops, b.Versions, b.Times, b.size = b.Ops[:0], b.Versions[:0], b.Times[:0], 0
+	b.Ops = b.Ops[:0]
+	b.Versions = b.Versions[:0]
+	b.Times = b.Times[:0]
+	b.size = 0
 	b.Unknown = nil
 	for i := range b.Columns {
 		v := &b.Columns[i]
-		v.Data, v.Nulls, v.ends = v.Data[:0], v.Nulls[:0], v.ends[:0]
+		v.Data = v.Data[:0]
+		v.Nulls = v.Nulls[:0]
+		v.ends = v.ends[:0]
 	}
 }
 

@@ -33,16 +33,21 @@ type Tx struct {
 // Version orders the changes to a table. A change that is replayed has the same version.
 type Version struct{ Order, Ordinal uint64 }
 
+// Before reports whether v is the earlier version.
+func (v Version) Before(o Version) bool {
+	return v.Order < o.Order || v.Order == o.Order && v.Ordinal < o.Ordinal
+}
+
 // Definition is a table as its source has it at some position.
 type Definition struct {
 	Table *schema.Table `json:"table"`
-	// Problem, if set, says why the log does not hold the table's changes, and what would mend that.
+	// Problem, if set, says why the log does not hold the table's changes, and what would fix that.
 	Problem string `json:"problem,omitempty"`
 	// Parts are its partitions, any of which may become a table of its own.
 	Parts []schema.TableID `json:"parts,omitempty"`
 	// Pending says that the log does not hold its changes yet, but soon will.
 	Pending bool `json:"pending,omitempty"`
-	// Links are the foreign keys through which its rows change without a trace in the log.
+	// Links are the foreign keys through which its rows change although the log does not show it.
 	Links []Link `json:"links,omitempty"`
 	// Note is the source's own. It is handed back on resuming.
 	Note json.RawMessage `json:"note,omitempty"`

@@ -5,58 +5,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
-	"instep/internal/schema"
+	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
+	"instep/internal/replicate/progress"
+	"instep/internal/replicate/running"
+	"instep/internal/replicate/state"
+	"instep/internal/replicate/typing"
 	"instep/internal/wait"
 )
 
-// Copy is one copy of a pipeline.
+// DefaultRetention is how long a mirror keeps a table that the source has dropped.
+const DefaultRetention = 7 * 24 * time.Hour
+
+// Copy is one copy of a pipeline. It takes one Run at a time.
 type Copy struct {
 	Name   string
-	Tables Patterns
-	Mask   Mask
-	Typing Typing
+	Tables mask.Patterns
+	Mask   mask.Mask
+	Typing typing.Rules
 	// Retention is how long a mirror keeps a table that the source has dropped, if not DefaultRetention.
 	Retention time.Duration
 	// Source and Sink connect anew each time.
-	Source func(context.Context) (Source, error)
-	Sink   func(context.Context) (Sink, error)
-	Stats  Stats
+	Source func(context.Context) (contract.Source, error)
+	Sink   func(context.Context) (contract.Sink, error)
+	Stats  progress.Stats
 
-	strains map[schema.TableID]spell
+	resourceErrors running.ResourceErrors
 }
 
 func (c *Copy) retention() time.Duration { return cmp.Or(c.Retention, DefaultRetention) }
-
-type spell struct{ first, last time.Time }
-
-// strainPatience is how long one table's Strain may hold up the whole copy.
-const strainPatience = 2 * time.Minute
-
-// lasts notes a table's Strain, and reports whether it has gone on for too long.
-func (c *Copy) lasts(id schema.TableID) bool {
-	s, now := c.strains[id], time.Now()
-	if now.Sub(s.last) > strainPatience {
-		s.first = now
-	}
-	s.last = now
-	if c.strains == nil {
-		c.strains = map[schema.TableID]spell{}
-	}
-	c.strains[id] = s
-	return now.Sub(s.first) > strainPatience
-}
-
-// Stats are a running copy's figures.
-type Stats struct {
-	Connected                          atomic.Bool
-	Changes, Loaded, Reloads, Restarts atomic.Int64
-	Tables, Stale, Failed              atomic.Int64
-	// Complete is the time of the stored position, in microseconds since 1970.
-	Complete atomic.Int64
-}
 
 // Options steer a run.
 type Options struct {
@@ -70,27 +49,13 @@ type Options struct {
 	LoadRate int
 	// RetryFor is how long a run that should end goes on trying to connect.
 	RetryFor time.Duration
-	Observe  func(Event)
+	Observe  func(progress.Event)
 
-	only Patterns // the tables whose failure fails the run; by default all
+	only mask.Patterns // the tables whose failure fails the run; by default all
 }
 
-// Event is news of a run. Its fields are part of the interface.
-type Event struct {
-	Time    time.Time `json:"time"`
-	Phase   Phase     `json:"phase"`
-	Copy    string    `json:"copy"`
-	Table   string    `json:"table,omitempty"`
-	Rows    int64     `json:"rows,omitempty"`
-	Total   int64     `json:"total_rows,omitempty"`
-	Rate    int64     `json:"rows_per_second,omitempty"`
-	ETA     int64     `json:"eta_seconds,omitempty"`
-	Message string    `json:"message,omitempty"`
-}
-
-func (c *Copy) tell(o Options, e Event) {
-	e.Time, e.Copy = time.Now(), c.Name
-	o.Observe(e)
+func (c *Copy) reporter(o Options) progress.Reporter {
+	return progress.Reporter{Copy: c.Name, Observe: o.Observe}
 }
 
 // The pause before connecting again doubles between these.
@@ -101,30 +66,32 @@ const (
 
 // Run feeds the copy. It connects again after any error that may pass.
 func (c *Copy) Run(ctx context.Context, o Options) error {
+	reporter := c.reporter(o)
 	backOff := firstBackOff
 	lastWorked := time.Now()
 	everLocked := false
 	for {
-		f := newFollower(c, o)
-		err := f.run(ctx)
+		reached, err := c.runOnce(ctx, o)
 		c.Stats.Connected.Store(false)
-		if f.progressed {
-			backOff, lastWorked = firstBackOff, time.Now()
+		if reached.committed {
+			backOff = firstBackOff
+			lastWorked = time.Now()
 		}
 		// After a lost connection the holder may be our own last session, not yet timed out.
-		heldByOther := is[Held](err) && !everLocked
-		everLocked = everLocked || f.locked
+		heldByOther := contract.Is[contract.Held](err) && !everLocked
+		everLocked = everLocked || reached.locked
+		timedOut := o.UntilCaughtUp && time.Since(lastWorked) > o.RetryFor
 		switch {
 		case err == nil:
-			c.tell(o, Event{Phase: Done, Message: "caught up"})
+			reporter.Tell(progress.Event{Phase: state.Done, Message: "caught up"})
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case heldByOther || is[Fatal](err) || is[Rewind](err) || o.UntilCaughtUp && time.Since(lastWorked) > o.RetryFor:
+		case heldByOther || timedOut || contract.Is[contract.Fatal](err) || contract.Is[contract.Rewind](err):
 			return err
 		}
 		c.Stats.Restarts.Add(1)
-		c.tell(o, Event{Phase: Retrying, Message: fmt.Sprintf("%v; trying again in %s", err, backOff)})
+		reporter.Tell(progress.Event{Phase: state.Retrying, Message: fmt.Sprintf("%v; trying again in %s", err, backOff)})
 		if err := wait.Sleep(ctx, backOff); err != nil {
 			return err
 		}
@@ -132,8 +99,45 @@ func (c *Copy) Run(ctx context.Context, o Options) error {
 	}
 }
 
+// milestones say how far one connection got: it locked the source, and it made a routine commit.
+type milestones struct{ locked, committed bool }
+
+// partingTime bounds the last checkpoint of a run that is interrupted.
+const partingTime = 5 * time.Second
+
+// runOnce feeds the copy for as long as its connections last.
+func (c *Copy) runOnce(ctx context.Context, o Options) (reached milestones, err error) {
+	err = c.connected(ctx, func(source contract.Source, sink contract.Sink) error {
+		if err := contract.CheckSink(sink); err != nil {
+			return err
+		}
+		// An interruption leaves a moment to finish the step in hand and save the progress.
+		work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+		tasks := running.NewTasks()
+		defer tasks.Wait()
+		defer stopWork()
+		forgetInterruption := context.AfterFunc(ctx, func() { time.AfterFunc(partingTime, stopWork) })
+		defer forgetInterruption()
+
+		if err := source.Lock(ctx); err != nil {
+			return err
+		}
+		reached.locked = true
+		s := &starter{copy: c, options: o, source: source, sink: sink, reporter: c.reporter(o), unsaved: running.NewUnsaved()}
+		f, err := s.start(ctx, work, tasks)
+		if err != nil {
+			return err
+		}
+		c.Stats.Connected.Store(true)
+		err = f.follow(ctx)
+		reached.committed = f.committedRoutinely
+		return err
+	})
+	return reached, err
+}
+
 // connected calls work with both ends of the copy.
-func (c *Copy) connected(ctx context.Context, work func(Source, Sink) error) error {
+func (c *Copy) connected(ctx context.Context, work func(contract.Source, contract.Sink) error) error {
 	source, err := c.Source(ctx)
 	if err != nil {
 		return err
@@ -148,15 +152,25 @@ func (c *Copy) connected(ctx context.Context, work func(Source, Sink) error) err
 }
 
 // failures describes the tables that have failed, or returns nil.
-func failures(tables []*tableState) error {
+func failures(tables []*state.Table) error {
 	var errs []error
 	for _, t := range tables {
 		if t.Failure != "" {
-			errs = append(errs, fmt.Errorf("%s is not up to date: %s", t.name(), t.Failure))
+			errs = append(errs, fmt.Errorf("%s is not up to date: %s", t.Name(), t.Failure))
 		}
 	}
 	if errs == nil {
 		return nil
 	}
-	return Fatal{Err: errors.Join(errs...)}
+	return contract.Fatal{Err: errors.Join(errs...)}
+}
+
+// readState connects to the sink only to read the copy's state.
+func (c *Copy) readState(ctx context.Context) (*state.State, error) {
+	sink, err := c.Sink(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer sink.Close()
+	return state.Read(ctx, sink)
 }

@@ -3,148 +3,72 @@ package replicate
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
+	"instep/internal/replicate/backfill"
+	"instep/internal/replicate/cascade"
 	"instep/internal/replicate/contract"
-
-	"golang.org/x/sync/semaphore"
-
-	"instep/internal/change"
-	"instep/internal/schema"
+	"instep/internal/replicate/mask"
+	"instep/internal/replicate/running"
+	"instep/internal/replicate/state"
 )
 
-const (
-	// tick is how often an idle follower looks for work that is due.
-	tick = 50 * time.Millisecond
-	// partingTime bounds the last checkpoint of a run that is interrupted.
-	partingTime = 5 * time.Second
-)
+// tick is how often an idle follower looks for work that is due.
+const tick = 50 * time.Millisecond
 
-// follower feeds a copy for as long as its connections last. Its fields belong to the goroutine
-// that reads the stream. Loads run beside it, and reach it through post.
+// follower is the stream loop. It decides when to write, repair and commit, and leaves the work to its
+// parts. All of them belong to the goroutine that reads the stream.
 type follower struct {
-	copy    *Copy
-	options Options
-	source  Source
-	sink    Sink
-	stream  Stream
-
 	ctx     context.Context // ends with the follower; the stream's events carry none
-	tasks   sync.WaitGroup
-	workers *semaphore.Weighted
-	bags    *semaphore.Weighted // the one keyless table that may hold a snapshot
-	pace    pace
-	wake    chan struct{}
-	mu      sync.Mutex
-	posted  []func() error
+	options Options
+	sink    contract.Sink
+	stream  contract.Stream
 
-	checkpoint  checkpoint
-	epoch       uint32
-	generations int
-	tables      map[schema.TableID]*table
-	stale       map[*table]bool // those that are not streaming
-	touched     map[*table]bool // those whose records have changed
-	records     Records         // further ones for the next commit
-	legacies    map[schema.TableID]legacy
-	ahead       map[schema.TableID]*schema.Table // the source's tables when the stream began
-	frontier    frontier
-	dropped     droppedTables
-	successions []succession // until the next commit
+	tables  *running.Tables
+	unsaved *running.Unsaved
+	cursor  *running.Cursor
+	tasks   *running.Tasks
 
-	catalogOriginals originals // as of the start
-	orphanCheckAt    time.Time
+	backfills  *backfill.Scheduler
+	cascades   *cascade.Tracker
+	writer     *writer
+	masker     *masker
+	dropper    *dropper
+	unfollowed *unfollowed
+	definer    *definer
+	committer  *committer
 
-	order    uint64 // of the last boundary between transactions
-	inTx     bool
-	tx       change.Tx
-	ordinal  uint64
-	replaced map[schema.Name]tableState // the tables that gave up a name in this transaction
-	dropping []*table                   // and those that it has dropped
-
-	suspected map[*table]*suspicion
-	children  map[schema.Name][]child // by parent, or nil if they must be worked out again
-	reading   map[*table]bool         // those that have rereads
-	asking    bool                    // when the stream will pass them
-	corrected uint32
-	restUntil time.Time // before which a routine commit must not cause another sweep for cascades
-
-	unwritten     []*table
-	unwrittenSize int
-	writing       *writing
-	spares        []*change.Batch
-	flushAt       time.Time
-	commitAt      time.Time
-	sweepAt       time.Time
-	graceUntil    time.Time // before which a reader may still be opening what a view has just left
-	urgent        bool      // the next boundary must commit
-
-	locked, surveyed, progressed bool
+	committedRoutinely bool
 }
 
-func newFollower(c *Copy, o Options) *follower {
-	return &follower{
-		copy: c, options: o, workers: semaphore.NewWeighted(int64(o.Threads)), bags: semaphore.NewWeighted(1),
-		pace: pace{rate: o.LoadRate}, wake: make(chan struct{}, 1),
-		tables: map[schema.TableID]*table{}, stale: map[*table]bool{}, touched: map[*table]bool{}, records: Records{},
-		ahead: map[schema.TableID]*schema.Table{}, replaced: map[schema.Name]tableState{},
-		suspected: map[*table]*suspicion{}, reading: map[*table]bool{}, dropped: droppedTables{},
-	}
-}
-
-func (f *follower) run(ctx context.Context) error {
-	return f.copy.connected(ctx, func(source Source, sink Sink) error {
-		f.source = source
-		f.sink = sink
-		if err := contract.CheckSink(sink); err != nil {
-			return err
-		}
-		// An interruption leaves a moment to finish the step in hand and save the progress.
-		work, stop := context.WithCancel(context.WithoutCancel(ctx))
-		defer f.tasks.Wait()
-		defer stop()
-		defer context.AfterFunc(ctx, func() { time.AfterFunc(partingTime, stop) })()
-		f.ctx = work
-		if err := f.start(ctx); err != nil {
-			return err
-		}
-		f.tasks.Go(f.tickUntilDone)
-		f.copy.Stats.Connected.Store(true)
-		return f.follow(ctx)
-	})
-}
-
-func (f *follower) follow(ctx context.Context) error {
+// follow reads the stream until it fails, the run is interrupted, or a run that should end has caught up.
+func (f *follower) follow(interruption context.Context) error {
+	f.tasks.Go(f.tickUntilDone)
 	for {
-		if err := f.stream.Next(f.ctx, f.wake, f); is[Ended](err) && !f.inTx {
-			// The checkpoint must tell of every row, or a server that lacks some could pass for a successor.
-			f.forgoMoved()
-			return errors.Join(err, f.commit())
-		} else if err != nil {
-			return err
-		}
+		err := f.stream.Next(f.ctx, f.tasks.Woken(), f)
 		switch {
-		case f.inTx && ctx.Err() != nil:
-			return ctx.Err()
-		case f.inTx:
+		case contract.Is[contract.Ended](err) && !f.cursor.InTx:
+			// The checkpoint must tell of every row, or a server that lacks some could take the lost one's place.
+			f.cascades.GiveUpMoved()
+			commitErr := f.committer.commit(f.ctx)
+			return errors.Join(err, commitErr)
+		case err != nil:
+			return err
+		case f.cursor.InTx && interruption.Err() != nil:
+			return interruption.Err()
+		case f.cursor.InTx:
 			continue
-		case ctx.Err() != nil:
-			if err := f.mend(false); err != nil {
-				return errors.Join(ctx.Err(), err)
-			}
-			return errors.Join(ctx.Err(), f.commit())
+		case interruption.Err() != nil:
+			interrupted := interruption.Err()
+			saveErr := f.saveProgress()
+			return errors.Join(interrupted, saveErr)
 		}
-		if err := f.between(); err != nil {
+		if err := f.atBoundary(); err != nil {
 			return err
 		}
 		if f.options.UntilCaughtUp && f.caughtUp() {
-			if err := f.mend(true); err != nil {
-				return err
-			}
-			if suspect, _ := f.needsMending(); suspect {
-				continue
-			}
-			if done, err := f.finish(); done || err != nil {
+			done, err := f.finish()
+			if done || err != nil {
 				return err
 			}
 		}
@@ -152,80 +76,126 @@ func (f *follower) follow(ctx context.Context) error {
 }
 
 func (f *follower) tickUntilDone() {
-	for ticks := time.Tick(tick); ; f.poke() {
+	ticks := time.Tick(tick)
+	for {
 		select {
 		case <-f.ctx.Done():
 			return
 		case <-ticks:
+			f.tasks.Wake()
 		}
 	}
 }
 
-func (f *follower) poke() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
+// atBoundary does what may only be done between transactions.
+func (f *follower) atBoundary() error {
+	if err := f.tasks.RunPosted(); err != nil {
+		return err
 	}
-}
-
-// post has the follower call a function at its next boundary, unless the task has been cancelled.
-func (f *follower) post(task context.Context, do func() error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.posted = append(f.posted, func() error {
-		if task.Err() == nil {
-			return do()
-		}
-		return nil
-	})
-	f.poke()
-}
-
-// between does what may only be done between transactions.
-func (f *follower) between() error {
-	f.mu.Lock()
-	posted := f.posted
-	f.posted = nil
-	f.mu.Unlock()
-	for _, do := range posted {
-		if err := do(); err != nil {
+	now := time.Now()
+	if err := f.backfills.Advance(f.ctx, now); err != nil {
+		return err
+	}
+	if f.cursor.AllDefined {
+		if err := f.unfollowed.check(f.ctx, now); err != nil {
 			return err
 		}
 	}
-	now := time.Now()
-	if err := f.advanceLoads(now); err != nil {
-		return err
-	}
-	if err := f.checkOrphans(now); err != nil {
-		return err
-	}
-	writes := (f.unwritten != nil || len(f.suspected) > 0) && now.After(f.flushAt)
-	commits := f.urgent || now.After(f.commitAt) || writes && contract.ScheduleOf(f.sink).AfterWrites
-	if commits && !f.urgent && now.Before(f.restUntil) {
-		_, sweep := f.needsMending()
-		commits = !sweep
-	}
+	writes := f.writer.isDue(now) || f.cascades.IsDue(now)
+	commits := f.unsaved.Urgent || f.committer.isDue(now, writes) && !f.cascades.DelaysCommit(now)
 	if !writes && !commits {
 		return nil
 	}
-	if err := f.mend(commits); err != nil {
+	if err := f.repairCascades(commits); err != nil {
 		return err
 	}
-	f.expire()
+	f.cascades.ExpireRereads(f.ctx)
 	switch {
-	case f.urgent:
-		return f.commit()
+	case f.unsaved.Urgent:
+		return f.committer.commit(f.ctx)
 	case commits:
-		return f.routineCommit()
+		return f.commitRoutinely()
 	}
-	return f.flush()
+	return f.writer.flush(f.ctx)
 }
 
+func (f *follower) repairCascades(thorough bool) error {
+	if !f.cascades.HasSuspects() {
+		return nil
+	}
+	if err := f.writer.flush(f.ctx); err != nil {
+		return err
+	}
+	return f.cascades.Repair(f.ctx, thorough)
+}
+
+// commitRoutinely also takes up requests, and sweeps.
+func (f *follower) commitRoutinely() error {
+	requests, err := f.sink.Requests(f.ctx)
+	if err != nil {
+		return err
+	}
+	if err := f.takeRequests(requests); err != nil {
+		return err
+	}
+	if err := f.committer.commit(f.ctx); err != nil {
+		return err
+	}
+	f.committedRoutinely = true
+	return f.committer.sweepIfDue(f.ctx)
+}
+
+// takeRequests starts the resyncs that have been asked for. The next commit removes the requests.
+func (f *follower) takeRequests(requests contract.Records) error {
+	for key, pattern := range requests {
+		f.unsaved.PutUrgent(key, "")
+		f.unfollowed.checkSoon()
+		chosen := mask.Patterns{pattern}
+		for t := range f.tables.All() {
+			if !chosen.Match(t.Name()) {
+				continue
+			}
+			if err := f.definer.resync(f.ctx, t); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// saveProgress makes the last commit of a run that is interrupted.
+func (f *follower) saveProgress() error {
+	if err := f.repairCascades(false); err != nil {
+		return err
+	}
+	return f.committer.commit(f.ctx)
+}
+
+// caughtUp reports whether every table is streaming or has failed.
 func (f *follower) caughtUp() bool {
-	for t := range f.stale {
-		if t.Failure == "" {
+	for t := range f.tables.Stale() {
+		if t.State.Failure == "" {
 			return false
 		}
 	}
-	return f.surveyed
+	return f.cursor.AllDefined
+}
+
+// finish ends a run that has caught up, unless a table is still suspect, or storing its last rows makes one stale.
+func (f *follower) finish() (done bool, err error) {
+	if err := f.repairCascades(true); err != nil || f.cascades.SuspectsStreaming() {
+		return false, err
+	}
+	if err := f.committer.commit(f.ctx); err != nil || f.unsaved.Urgent || !f.caughtUp() {
+		return false, err
+	}
+	if err := f.committer.sweepAtEnd(f.ctx); err != nil {
+		return false, err
+	}
+	var stale []*state.Table
+	for t := range f.tables.Stale() {
+		stale = append(stale, &t.State)
+	}
+	state.SortByName(stale)
+	return true, failures(state.Matching(stale, f.options.only))
 }

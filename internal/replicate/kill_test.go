@@ -10,6 +10,7 @@ import (
 
 	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
 	"instep/internal/schema"
 )
 
@@ -67,7 +68,7 @@ func TestDroppedTableIsKeptForTheRetention(t *testing.T) {
 func TestUnlistedTableStaysUntilItMayBeDropped(t *testing.T) {
 	killAtEachStep(t, mirrors, func(p *pipeline) {
 		p.copyShop()
-		p.source.patterns = replicate.Patterns{"order", "users"}
+		p.source.patterns = mask.Patterns{"order", "users"}
 		p.runKilled()
 		time.Sleep(2 * replicate.DefaultRetention)
 		p.source.run(put("2", "v", "more"))
@@ -85,7 +86,7 @@ func TestUnlistedTableStaysUntilItMayBeDropped(t *testing.T) {
 		p.catchUp()
 		p.expect(map[string]rows{"orders": {"a": "first", "b": "meanwhile"}, "users": {"u": "user", "v": "more"}})
 
-		p.source.patterns = replicate.Patterns{"users"}
+		p.source.patterns = mask.Patterns{"users"}
 		p.allowDrop = true
 		p.runKilled()
 		p.catchUp()
@@ -97,7 +98,7 @@ func TestRenameWithNewPatternsIsFollowed(t *testing.T) {
 	killAtEachStep(t, mirrors, func(p *pipeline) {
 		p.copyShop()
 		p.source.run(rename("1", "purchases"), rename("2", "away"))
-		p.source.patterns = replicate.Patterns{"purchases", "users"}
+		p.source.patterns = mask.Patterns{"purchases", "users"}
 		p.runKilled()
 		p.catchUp()
 		p.expect(map[string]rows{"purchases": {"a": "first"}, "users-": {"u": "user"}})

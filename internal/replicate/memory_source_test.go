@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
 	"instep/internal/schema"
 	"instep/internal/wait"
 )
 
 // memorySource is a database and its log. A position's order is the number of transactions before it.
 type memorySource struct {
-	patterns replicate.Patterns
+	patterns mask.Patterns
 	// lag is how long a transaction takes to reach the stream, and latency how long a snapshot takes.
 	lag, latency time.Duration
 

@@ -12,6 +12,8 @@ import (
 
 	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
+	"instep/internal/replicate/progress"
 )
 
 var errKilled = contract.Fatal{Err: errors.New("killed")}
@@ -77,14 +79,14 @@ func (p *pipeline) logf(format string, args ...any) {
 func (p *pipeline) copy() *replicate.Copy {
 	return &replicate.Copy{
 		Tables: p.source.patterns,
-		Mask:   replicate.Mask{Exclude: p.exclude},
+		Mask:   mask.Mask{Exclude: p.exclude},
 		Source: func(context.Context) (contract.Source, error) { return &sourceConnection{source: p.source}, nil },
 		Sink:   func(context.Context) (contract.Sink, error) { return p.sink.open(), nil },
 	}
 }
 
 func (p *pipeline) options() replicate.Options {
-	return replicate.Options{AllowDrop: p.allowDrop, Threads: 2, ChunkRows: 2, Observe: func(e replicate.Event) {
+	return replicate.Options{AllowDrop: p.allowDrop, Threads: 2, ChunkRows: 2, Observe: func(e progress.Event) {
 		if e.Message != "" {
 			p.logf("%s %s: %s", e.Phase, e.Table, e.Message)
 		}

@@ -2,114 +2,95 @@ package replicate
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
-	"time"
 
 	"instep/internal/change"
-	"instep/internal/schema"
+	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
+	"instep/internal/replicate/progress"
+	"instep/internal/replicate/state"
 	"instep/internal/wait"
 )
 
-// pollEvery is how often a command that waits for a run reads the copy's state.
-const pollEvery = 100 * time.Millisecond
-
-// Resync loads again the tables that a pattern matches, and waits until they are shown. It leaves
+// Resync backfills again the tables that a pattern matches, and waits until they are shown. It leaves
 // the work to the process that feeds the copy, or does it itself if there is none.
 func (c *Copy) Resync(ctx context.Context, pattern string, o Options) error {
-	key, chosen := resyncPrefix+rand.Text(), Patterns{pattern}
-	o.UntilCaughtUp, o.only = true, chosen
-	return c.connected(ctx, func(source Source, sink Sink) error {
-		stored, err := readState(ctx, sink)
-		if err != nil {
+	o.UntilCaughtUp = true
+	o.only = mask.Patterns{pattern}
+	return c.connected(ctx, func(source contract.Source, sink contract.Sink) error {
+		if err := checkMatches(ctx, source, sink, pattern); err != nil {
 			return err
 		}
-		tables, err := source.Tables(ctx)
-		if err != nil {
-			return err
-		}
-		if len(matching(stored.tables, chosen)) == 0 && !slices.ContainsFunc(tables, func(d change.Definition) bool { return chosen.Match(d.Table.Name) }) {
-			return fmt.Errorf("no table of the pipeline matches %q", pattern)
-		}
+		key := state.NewResyncKey()
 		if err := sink.Request(ctx, key, pattern); err != nil {
 			return err
 		}
-		for told := false; ; told = true {
-			place, err := source.Inspect(ctx, nil)
-			if err != nil {
-				return err
-			}
-			if place.Holder == "" {
-				if err := c.Run(ctx, o); !is[Held](err) {
-					return err
-				}
-			} else if !told {
-				c.tell(o, Event{Phase: Waiting, Message: "the load is left to " + place.Holder})
-			}
-			if done, err := resynced(ctx, sink, key, chosen); err != nil {
-				return err
-			} else if done {
-				c.tell(o, Event{Phase: Done, Message: "loaded again"})
-				return nil
-			}
-			if err := wait.Sleep(ctx, pollEvery); err != nil {
-				return err
-			}
-		}
+		return c.awaitResync(ctx, source, sink, key, o)
 	})
 }
 
-func matching(tables []*tableState, chosen Patterns) []*tableState {
-	return slices.DeleteFunc(slices.Clone(tables), func(t *tableState) bool { return !chosen.Match(t.name()) })
+// checkMatches refuses a pattern that matches no table of the copy or of the source.
+func checkMatches(ctx context.Context, source contract.Source, sink contract.Sink, pattern string) error {
+	stored, err := state.Read(ctx, sink)
+	if err != nil {
+		return err
+	}
+	tables, err := source.Tables(ctx)
+	if err != nil {
+		return err
+	}
+	chosen := mask.Patterns{pattern}
+	inSource := slices.ContainsFunc(tables, func(d change.Definition) bool { return chosen.Match(d.Table.Name) })
+	if !inSource && len(state.Matching(stored.Tables, chosen)) == 0 {
+		return fmt.Errorf("no table of the pipeline matches %q", pattern)
+	}
+	return nil
 }
 
-func resynced(ctx context.Context, sink Sink, key string, chosen Patterns) (bool, error) {
+func (c *Copy) awaitResync(ctx context.Context, source contract.Source, sink contract.Sink, key string, o Options) error {
+	for first := true; ; first = false {
+		place, err := source.Inspect(ctx, nil)
+		if err != nil {
+			return err
+		}
+		if place.Holder == "" {
+			if err := c.Run(ctx, o); !contract.Is[contract.Held](err) {
+				return err
+			}
+		} else if first {
+			c.reporter(o).Tell(progress.Event{Phase: state.Waiting, Message: "the load is left to " + place.Holder})
+		}
+		done, err := resynced(ctx, sink, key, o.only)
+		if err != nil {
+			return err
+		}
+		if done {
+			c.reporter(o).Tell(progress.Event{Phase: state.Done, Message: "loaded again"})
+			return nil
+		}
+		if err := wait.Sleep(ctx, state.PollEvery); err != nil {
+			return err
+		}
+	}
+}
+
+// resynced reports whether a request has been taken up, and its tables are shown.
+func resynced(ctx context.Context, sink contract.Sink, key string, chosen mask.Patterns) (bool, error) {
 	requests, err := sink.Requests(ctx)
 	if err != nil || requests[key] != "" {
 		return false, err
 	}
-	stored, err := readState(ctx, sink)
+	stored, err := state.Read(ctx, sink)
 	if err != nil {
 		return false, err
 	}
-	tables := matching(stored.tables, chosen)
-	if slices.ContainsFunc(tables, func(t *tableState) bool { return t.Phase != Streaming && t.Failure == "" }) {
+	tables := state.Matching(stored.Tables, chosen)
+	if slices.ContainsFunc(tables, func(t *state.Table) bool { return t.Phase != state.Streaming && t.Failure == "" }) {
 		return false, nil
 	}
 	if err := failures(tables); err != nil {
 		return false, err
 	}
 	return true, wait.Sleep(ctx, commitEvery) // the views move just after the state is stored
-}
-
-// resync takes up requests. The next commit removes them.
-func (f *follower) resync(requests Records) error {
-	for key, pattern := range requests {
-		f.records[key], f.urgent = "", true
-		f.orphanCheckAt = time.Time{}
-		for _, t := range f.tables {
-			if !(Patterns{pattern}).Match(t.name()) {
-				continue
-			}
-			f.touch(t)
-			if t.Rewound {
-				if err := f.release(t); err != nil {
-					return err
-				}
-			}
-			if t.problem == "" {
-				t.Failure, t.retryAt = "", time.Time{}
-				f.invalidate(t, "resync was asked for")
-			}
-			remapped := t.Mapping != currentMapping
-			t.Mapping = currentMapping
-			if remapped && !t.orphaned() {
-				if err := f.Define(t.Source, schema.Evidence{}); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return nil
 }

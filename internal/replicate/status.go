@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"instep/internal/change"
+	"instep/internal/replicate/state"
 )
 
 // Status is the state of a copy. Its fields are part of the interface.
@@ -22,7 +23,7 @@ type Status struct {
 	Dropped  []DroppedStatus `json:"dropped,omitempty"`
 }
 
-// DroppedStatus is a table that the source has dropped, and the copy has set aside.
+// DroppedStatus is a table that the source has dropped, and the copy keeps for the retention.
 type DroppedStatus struct {
 	Name   string    `json:"name"`
 	KeptAs string    `json:"kept_as"`
@@ -32,8 +33,8 @@ type DroppedStatus struct {
 
 // TableStatus is the state of a table in a copy.
 type TableStatus struct {
-	Name  string `json:"name"`
-	State Phase  `json:"state"`
+	Name  string      `json:"name"`
+	State state.Phase `json:"state"`
 	// Stale says that readers see an earlier state of the table, or none.
 	Stale    bool    `json:"stale"`
 	StaleFor float64 `json:"stale_seconds,omitempty"`
@@ -51,10 +52,10 @@ func (c *Copy) Status(ctx context.Context) (Status, error) {
 		return status, err
 	}
 	defer source.Close()
-	stored, sinkErr := c.stored(ctx)
+	stored, sinkErr := c.readState(ctx)
 	var position *change.Position
 	if sinkErr == nil {
-		position = stored.Position
+		position = stored.Checkpoint.Position
 	}
 	place, err := source.Inspect(ctx, position)
 	if err != nil {
@@ -82,13 +83,13 @@ func (c *Copy) Status(ctx context.Context) (Status, error) {
 			status.Lag = seconds(place.Now.Time.Sub(position.Time))
 		}
 	}
-	for _, t := range stored.tables {
+	for _, t := range stored.Tables {
 		status.Tables = append(status.Tables, statusOf(t))
 	}
-	if stored.History { // which keeps everything, under its old name
+	if stored.Checkpoint.IsLog { // which keeps everything, under its old name
 		return status, nil
 	}
-	for _, g := range stored.dropped {
+	for _, g := range stored.Dropped {
 		status.Dropped = append(status.Dropped, DroppedStatus{
 			Name: g.Dropped.Name.String(), KeptAs: g.Table.Name.Table, At: g.Dropped.At, Until: g.Dropped.At.Add(c.retention()),
 		})
@@ -96,27 +97,14 @@ func (c *Copy) Status(ctx context.Context) (Status, error) {
 	return status, nil
 }
 
-func (c *Copy) stored(ctx context.Context) (*state, error) {
-	sink, err := c.Sink(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer sink.Close()
-	return readState(ctx, sink)
-}
-
-func statusOf(t *tableState) TableStatus {
-	s := TableStatus{Name: t.name().String(), State: t.Phase, Stale: t.Phase != Streaming, Why: t.Why, Rows: t.Load.Rows, Total: t.Load.Total}
-	if s.Stale {
-		s.StaleFor = seconds(time.Since(t.Since))
-	}
-	if t.Suspect && !s.Stale {
+func statusOf(t *state.Table) TableStatus {
+	s := TableStatus{Name: t.Name().String(), State: t.Phase, Why: t.WhyStale(), Rows: t.Backfill.Rows, Total: t.Backfill.Total}
+	if t.Phase != state.Streaming || t.Suspect {
 		s.Stale = true
 		s.StaleFor = seconds(time.Since(t.Since))
-		s.Why = "rows that a foreign key may have changed are yet to be read again"
 	}
 	if t.Failure != "" {
-		s.State, s.Why = Failed, t.Failure
+		s.State = state.Failed
 	}
 	return s
 }

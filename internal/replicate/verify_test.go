@@ -7,12 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"instep/internal/replicate"
+	"instep/internal/replicate/verify"
 )
 
 func (p *pipeline) verify() string {
 	var verdicts []string
-	err := p.copy().Verify(p.t.Context(), time.Minute, func(v replicate.Verdict) {
+	err := p.copy().Verify(p.t.Context(), time.Minute, func(v verify.Verdict) {
 		var differences []string
 		for _, d := range v.Differences {
 			differences = append(differences, d.Kind+" "+d.Key)

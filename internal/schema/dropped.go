@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// DroppedSchema is the schema in the names of the tables that a copy has set aside.
+// DroppedSchema is the schema in the names of the tables that a copy keeps after the source has dropped them.
 const DroppedSchema = "instep_dropped"
 
-// Dropped says what a table that is set aside was called, and until when.
+// Dropped says what a dropped table was called, and when it was dropped.
 type Dropped struct {
 	Name Name      `json:"name"`
 	At   time.Time `json:"at"`

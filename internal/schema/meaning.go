@@ -5,7 +5,7 @@ import "slices"
 // Evidence is what a source knows about a change beyond the two versions of the table.
 // The zero value says that no stored value was touched.
 type Evidence struct {
-	// Doubt, if set, says why any row or value may have changed without a trace in the log.
+	// Doubt, if set, says why any row or value may have changed although the log shows no such change.
 	Doubt string
 	// Fill gives, for an added column, the one value that all earlier rows read as. An added
 	// column that is not in it may hold anything.
@@ -47,22 +47,26 @@ func Mean(from, to *Table, evidence Evidence) Meaning {
 	}
 	meaning := Meaning{Effect: Relabel}
 	for _, c := range to.Columns {
-		var m Meaning
-		if i := from.Index(c.ID); i >= 0 {
-			m = meanKept(from.Columns[i], c, evidence)
-		} else if _, constant := evidence.Fill[c.ID]; c.ID <= from.LastID {
-			m = Meaning{Reload, "is now copied"}
-		} else if !constant || c.Formula != "" {
-			m = Meaning{Reload, "was added with a value of its own in each row"}
-		} else {
-			m = Meaning{Effect: Fill}
-		}
+		m := meanColumn(from, c, evidence)
 		if m.Effect == Reload {
 			return Meaning{Reload, "column " + c.Name + " " + m.Why}
 		}
 		meaning.Effect = max(meaning.Effect, m.Effect)
 	}
 	return meaning
+}
+
+func meanColumn(from *Table, c Column, evidence Evidence) Meaning {
+	_, constant := evidence.Fill[c.ID]
+	switch place := from.Index(c.ID); {
+	case place >= 0:
+		return meanKept(from.Columns[place], c, evidence)
+	case c.ID <= from.LastID:
+		return Meaning{Reload, "is now copied"}
+	case !constant || c.Formula != "":
+		return Meaning{Reload, "was added with a value of its own in each row"}
+	}
+	return Meaning{Effect: Fill}
 }
 
 func meanKept(from, to Column, evidence Evidence) Meaning {

@@ -29,7 +29,7 @@ type Table struct {
 	ID      TableID  `json:"id"`
 	Name    Name     `json:"name"`
 	Columns []Column `json:"columns"`
-	// Key identifies a row. A table without one is a bag of whole rows.
+	// Key identifies a row. A table without one is keyless, and may have equal rows.
 	Key []ColumnID `json:"key,omitempty"`
 	// LastID is the highest id that any column has had, listed here or not.
 	LastID ColumnID `json:"last_id"`
@@ -92,7 +92,8 @@ func (t *Table) Equal(o *Table) bool {
 	return t.ID == o.ID && t.Name == o.Name && t.LastID == o.LastID && slices.Equal(t.Key, o.Key) &&
 		slices.EqualFunc(t.Columns, o.Columns, func(a, b Column) bool {
 			return a.ID == b.ID && a.Name == b.Name && a.Type == b.Type && a.NotNull == b.NotNull && a.Native == b.Native &&
-				a.Form == b.Form && a.Formula == b.Formula && a.Unlogged == b.Unlogged && a.RefusesZeroDates == b.RefusesZeroDates && maps.Equal(a.Labels, b.Labels)
+				a.Form == b.Form && a.Formula == b.Formula && a.Unlogged == b.Unlogged &&
+				a.RefusesZeroDates == b.RefusesZeroDates && maps.Equal(a.Labels, b.Labels)
 		})
 }
 

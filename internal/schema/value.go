@@ -23,6 +23,14 @@ func AppendElement(array []byte, element Value) []byte {
 	return append(binary.AppendUvarint(array, uint64(len(element))+1), element...)
 }
 
+// AppendKey appends bytes that are the same for two rows exactly if their values in these places are.
+func AppendKey(to []byte, row []Value, places []int) []byte {
+	for _, i := range places {
+		to = AppendElement(to, row[i])
+	}
+	return to
+}
+
 // CutElement returns the first element of an encoded array that is not empty, and the others.
 func CutElement(array Value) (element, rest Value) {
 	length, n := binary.Uvarint(array)
