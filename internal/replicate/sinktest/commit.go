@@ -16,12 +16,12 @@ func (s *subject) position() change.Position {
 }
 
 func (s *subject) prepare() {
-	s.Helper()
+	s.t.Helper()
 	sink, ok := s.sink.(contract.Transactional)
 	if !ok {
 		return
 	}
-	faults, err := sink.Prepare(s.Context(), s.position(), slices.Collect(maps.Values(s.standing)))
+	faults, err := sink.Prepare(s.t.Context(), s.position(), slices.Collect(maps.Values(s.tables)))
 	s.must(err)
 	for _, fault := range faults {
 		s.must(fault)
@@ -29,20 +29,20 @@ func (s *subject) prepare() {
 }
 
 func (s *subject) commit(r records) {
-	s.Helper()
+	s.t.Helper()
 	s.prepare()
-	s.must(s.sink.Commit(s.Context(), r))
-	for id, t := range s.standing {
+	s.must(s.sink.Commit(s.t.Context(), r))
+	for id, t := range s.tables {
 		if t.Current {
 			t.Shown = t.Live
-			s.standing[id] = t
+			s.tables[id] = t
 		}
 	}
 }
 
 // publish lets readers see all that has been written.
 func (s *subject) publish() {
-	s.Helper()
+	s.t.Helper()
 	if contract.IsTransactional(s.sink) {
 		s.commit(records{})
 	}
@@ -50,35 +50,35 @@ func (s *subject) publish() {
 
 // drop tells the sink that a table is gone.
 func (s *subject) drop(g generation) {
-	s.Helper()
+	s.t.Helper()
 	s.write(g, s.next(change.Drop))
-	delete(s.standing, g.Table.ID)
+	delete(s.tables, g.Table.ID)
 }
 
 // show shows generations in one commit.
 func (s *subject) show(all ...generation) {
-	s.Helper()
+	s.t.Helper()
 	for _, g := range all {
-		s.standing[g.Table.ID] = contract.TableAtCommit{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g, Current: true}
+		s.tables[g.Table.ID] = contract.TableAtCommit{ID: g.Table.ID, Shown: s.tables[g.Table.ID].Shown, Live: g, Current: true}
 	}
 	s.publish()
 	if views, ok := s.sink.(contract.ViewSwitcher); ok {
 		for _, g := range all {
-			s.must(views.Show(s.Context(), g))
+			s.must(views.Show(s.t.Context(), g))
 		}
 	}
 }
 
 func (s *subject) sweep(shown ...generation) {
-	s.Helper()
+	s.t.Helper()
 	s.sweepExcept(shown, slices.Clone(shown))
 }
 
 func (s *subject) sweepExcept(shown, hidden []generation) {
-	s.Helper()
-	maps.DeleteFunc(s.standing, func(id schema.TableID, _ contract.TableAtCommit) bool {
+	s.t.Helper()
+	maps.DeleteFunc(s.tables, func(id schema.TableID, _ contract.TableAtCommit) bool {
 		return !slices.ContainsFunc(slices.Concat(shown, hidden), func(g generation) bool { return g.Table.ID == id })
 	})
 	s.publish()
-	s.must(s.sink.Sweep(s.Context(), shown, hidden))
+	s.must(s.sink.Sweep(s.t.Context(), shown, hidden))
 }

@@ -10,7 +10,7 @@ import (
 
 // follow evolves, twice if a crash could cause that, then shows and sweeps.
 func (s *subject) follow(g generation, t *schema.Table, fill fills) generation {
-	s.Helper()
+	s.t.Helper()
 	if !contract.IsTransactional(s.sink) {
 		s.evolve(g, t, fill)
 	}
@@ -120,8 +120,8 @@ func evolveKey(s *subject) {
 	s.shows(g, row{"1.5", "new"}, row{"1.5001", "new"})
 }
 
-func evolveBag(s *subject) {
-	g := s.create(table("bag", 0, column("n", int32Type), column("note", textType)), row{"1", "a"}, row{"1", "b"}, row{"1", "c"})
+func evolveKeyless(s *subject) {
+	g := s.create(table("keyless", 0, column("n", int32Type), column("note", textType)), row{"1", "a"}, row{"1", "b"}, row{"1", "c"})
 	g = s.follow(g, retyped(added(dropped(g.Table, 2), column("more", textType)), 1, int64Type), fills{3: "fill"})
 	s.write(g, s.next(change.Delete, "1", "fill"))
 	s.expect(g, row{"1", "fill"}, row{"1", "fill"})

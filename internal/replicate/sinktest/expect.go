@@ -15,14 +15,14 @@ import (
 
 // shows shows a generation, and expects these rows of it.
 func (s *subject) shows(g generation, want ...row) {
-	s.Helper()
+	s.t.Helper()
 	s.show(g)
 	s.expect(g, want...)
 }
 
 // expect checks the columns and the current rows of a shown generation.
 func (s *subject) expect(g generation, want ...row) {
-	s.Helper()
+	s.t.Helper()
 	s.publish()
 	s.expectRead(g, want...)
 	scanned, err := s.scan(g, nil)
@@ -31,31 +31,31 @@ func (s *subject) expect(g generation, want ...row) {
 }
 
 func (s *subject) expectRead(g generation, want ...row) {
-	s.Helper()
-	view, err := s.copy.Read(s.Context(), g.Table.Name)
+	s.t.Helper()
+	view, err := s.copy.Read(s.t.Context(), g.Table.Name)
 	s.must(err)
 	var names []string
 	for _, c := range g.Table.Columns {
 		names = append(names, c.Name)
 	}
 	if !slices.Equal(view.Columns, names) {
-		s.Fatalf("a reader of %s sees the columns %q, want %q", g.Table.Name, view.Columns, names)
+		s.t.Fatalf("a reader of %s sees the columns %q, want %q", g.Table.Name, view.Columns, names)
 	}
 	s.compare("a reader", g.Table, s.current(g.Table, view.Rows), want)
 }
 
 func (s *subject) expectNoTable(name schema.Name) {
-	s.Helper()
-	if view, err := s.copy.Read(s.Context(), name); !errors.Is(err, ErrNoTable) {
-		s.Fatalf("a reader of %s sees %v, %v, want no table", name, view, err)
+	s.t.Helper()
+	if view, err := s.copy.Read(s.t.Context(), name); !errors.Is(err, ErrNoTable) {
+		s.t.Fatalf("a reader of %s sees %v, %v, want no table", name, view, err)
 	}
 }
 
 func (s *subject) scan(g generation, keys *change.Batch) (lines []string, err error) {
-	err = s.sink.Scan(s.Context(), g, keys, func(values []schema.Value, _ uint64) error {
+	err = s.sink.Scan(s.t.Context(), g, keys, func(values []schema.Value, _ uint64) error {
 		for i, c := range g.Table.Columns {
 			if width := c.Type.Width(); width > 0 && values[i] != nil && len(values[i]) != width {
-				s.Errorf("Scan gives %d bytes for column %s, want %d", len(values[i]), c.Name, width)
+				s.t.Errorf("Scan gives %d bytes for column %s, want %d", len(values[i]), c.Name, width)
 			}
 		}
 		lines = append(lines, line(g.Table, values))
@@ -78,7 +78,7 @@ func line(t *schema.Table, values []schema.Value) string {
 }
 
 func (s *subject) compare(who string, t *schema.Table, got []string, rows []row) {
-	s.Helper()
+	s.t.Helper()
 	var want []string
 	for _, r := range rows {
 		values := r.encode(t)
@@ -99,17 +99,17 @@ func (s *subject) compare(who string, t *schema.Table, got []string, rows []row)
 			cells := strings.Split(want[i], "\t")
 			for j, cell := range strings.Split(got[i], "\t") {
 				if cell != cells[j] {
-					s.Fatalf("%s of %s has %.300s, want %.300s, in the row\n%.300s", who, t.Name, cell, cells[j], want[i])
+					s.t.Fatalf("%s of %s has %.300s, want %.300s, in the row\n%.300s", who, t.Name, cell, cells[j], want[i])
 				}
 			}
 		}
 	}
-	s.Fatalf("%s of %s has\n%.2000s\nwant\n%.2000s", who, t.Name, strings.Join(got, "\n"), strings.Join(want, "\n"))
+	s.t.Fatalf("%s of %s has\n%.2000s\nwant\n%.2000s", who, t.Name, strings.Join(got, "\n"), strings.Join(want, "\n"))
 }
 
 // current returns the rows that a view stands for: its own, or those that its log leaves.
 func (s *subject) current(t *schema.Table, rows []Row) (lines []string) {
-	s.Helper()
+	s.t.Helper()
 	if !contract.IsLog(s.sink) {
 		for _, r := range rows {
 			lines = append(lines, line(t, r.Values))
@@ -137,7 +137,7 @@ func (s *subject) current(t *schema.Table, rows []Row) (lines []string) {
 			key = line(t, values)
 		}
 		if versions[key] == r.Version {
-			s.Fatalf("the log of %s has version %v of this row twice: %s", t.Name, r.Version, text)
+			s.t.Fatalf("the log of %s has version %v of this row twice: %s", t.Name, r.Version, text)
 		}
 		versions[key] = r.Version
 		switch i := slices.Index(lines, text); {
@@ -150,7 +150,7 @@ func (s *subject) current(t *schema.Table, rows []Row) (lines []string) {
 		case i >= 0:
 			lines = slices.Delete(lines, i, i+1)
 		default:
-			s.Fatalf("the log of %s deletes a row that it never had: %s", t.Name, text)
+			s.t.Fatalf("the log of %s deletes a row that it never had: %s", t.Name, text)
 		}
 	}
 	return slices.AppendSeq(lines, maps.Values(byKey))

@@ -81,14 +81,14 @@ func renamedTable(s *subject) {
 	}
 }
 
-// droppedTableIsSetAside drops a table that has changes since its last commit.
-func droppedTableIsSetAside(s *subject) {
+// droppedTableIsKept drops a table that has changes since its last commit.
+func droppedTableIsKept(s *subject) {
 	g := s.create(notes("t"), row{"1", "first"})
 	s.show(g)
 	if contract.IsLog(s.sink) { // which keeps it where it is
 		s.drop(g)
 		s.sweep()
-		_, err := s.copy.Read(s.Context(), g.Table.Name)
+		_, err := s.copy.Read(s.t.Context(), g.Table.Name)
 		s.must(err)
 		return
 	}
@@ -96,22 +96,22 @@ func droppedTableIsSetAside(s *subject) {
 	dropped := schema.Dropped{Name: g.Table.Name, At: time.Now()}
 	t := clone(g.Table)
 	t.Name = dropped.NewName()
-	aside := at(g, t)
-	aside.Dropped = &dropped
+	kept := at(g, t)
+	kept.Dropped = &dropped
 	if contract.IsTransactional(s.sink) {
-		s.must(s.tryEvolve(g, aside, nil))
+		s.must(s.tryEvolve(g, kept, nil))
 	}
-	s.show(aside)
+	s.show(kept)
 
 	s.restart()
-	s.standing[t.ID] = contract.TableAtCommit{ID: "set aside", Shown: aside}
-	s.sweepExcept([]generation{aside}, nil)
+	s.tables[t.ID] = contract.TableAtCommit{ID: "kept", Shown: kept}
+	s.sweepExcept([]generation{kept}, nil)
 	s.expectNoTable(g.Table.Name)
-	reader := &subject{T: s.T, sink: s.open()}
-	lines, err := reader.scan(aside, nil)
+	reader := &subject{t: s.t, sink: s.open()}
+	lines, err := reader.scan(kept, nil)
 	s.must(err)
 	s.compare("Scan", t, lines, []row{{"1", "first"}, {"2", "last"}})
 
 	s.sweep()
-	reader.expectGone(aside, "last")
+	reader.expectGone(kept, "last")
 }

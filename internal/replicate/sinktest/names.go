@@ -15,9 +15,9 @@ var oddNames = []string{
 	"%s", "select", "NULL", "1", "Case", "case", "a/b", "-- ;", "/*", "new\nline", "*", "a,b", "(", "values",
 }
 
-// namedColumns checks names as those of a key, of a new table's columns, of a bag's, and of added ones.
+// namedColumns checks names as those of a key, of a new table's columns, of a keyless table's, and of added ones.
 func (s *subject) namedColumns(prefix string, names []string) error {
-	s.Helper()
+	s.t.Helper()
 	var columns []schema.Column
 	for _, name := range names {
 		columns = append(columns, column(name, textType))

@@ -56,7 +56,7 @@ func highestVersionWins(s *subject) {
 	s.expect(g, want...)
 }
 
-func loadLiesBeneathChanges(s *subject) {
+func changesOutrankBackfill(s *subject) {
 	g := s.create(notes("t"))
 	version := s.next(change.Load).version
 	loaded := func(values ...string) event { return event{change.Load, version, values} }
@@ -77,31 +77,32 @@ func concurrentWrites(s *subject) {
 		var events []event
 		for i := range each {
 			e := s.next(change.Insert, strconv.Itoa(i*writers+w), "by "+strconv.Itoa(w))
-			events, want = append(events, e), append(want, e.row)
+			events = append(events, e)
+			want = append(want, e.row)
 		}
-		group.Go(func() error { return s.sink.Write(s.Context(), g, batchOf(g.Table, events...)) })
+		group.Go(func() error { return s.sink.Write(s.t.Context(), g, batchOf(g.Table, events...)) })
 	}
 	s.must(group.Wait())
 	s.shows(g, want...)
 }
 
-func bagKeepsDuplicates(s *subject) {
-	twin := row{"1", "twin"}
+func keylessKeepsDuplicates(s *subject) {
+	duplicate := row{"1", "duplicate"}
 	blank := row{null, null}
 	empty := row{"0", ""}
-	g := s.create(table("bag", 0, column("n", int32Type), column("note", textType)), twin, twin, blank, blank, empty)
-	s.shows(g, twin, twin, blank, blank, empty)
+	g := s.create(table("keyless", 0, column("n", int32Type), column("note", textType)), duplicate, duplicate, blank, blank, empty)
+	s.shows(g, duplicate, duplicate, blank, blank, empty)
 
-	inserts := []event{s.next(change.Insert, twin...), s.next(change.Insert, "2", "brief")}
+	inserts := []event{s.next(change.Insert, duplicate...), s.next(change.Insert, "2", "brief")}
 	deletes := []event{s.next(change.Delete, blank...), s.next(change.Delete, "2", "brief")}
 	for range 2 {
 		s.write(g, deletes...)
 		s.write(g, inserts...)
-		s.expect(g, twin, twin, twin, blank, empty)
+		s.expect(g, duplicate, duplicate, duplicate, blank, empty)
 		if contract.IsTransactional(s.sink) {
 			break
 		}
 	}
-	s.write(g, s.next(change.Delete, twin...), s.next(change.Delete, twin...), s.next(change.Delete, empty...))
-	s.expect(g, twin, blank)
+	s.write(g, s.next(change.Delete, duplicate...), s.next(change.Delete, duplicate...), s.next(change.Delete, empty...))
+	s.expect(g, duplicate, blank)
 }

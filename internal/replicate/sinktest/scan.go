@@ -26,7 +26,7 @@ func scanByKeys(s *subject) {
 		}},
 	}
 	check := func(t *schema.Table, keys []row) {
-		s.Helper()
+		s.t.Helper()
 		noted := func(key row, note string) row { return append(slices.Clone(key), note) }
 		rows := []row{noted(keys[0], "old"), noted(keys[1], "old")}
 		for _, key := range slices.Concat(keys[2:3], keys[4:]) {
@@ -47,7 +47,8 @@ func scanByKeys(s *subject) {
 	for i, k := range kinds {
 		var keys []row
 		for j, value := range k.values {
-			keys, composite[j] = append(keys, row{value}), append(composite[j], value)
+			keys = append(keys, row{value})
+			composite[j] = append(composite[j], value)
 		}
 		columns = append(columns, column(numbered("k", i), k.t))
 		check(table(numbered("t", i), 1, columns[i], column("note", textType)), keys)
@@ -76,7 +77,7 @@ func scanStampsAndStops(s *subject) {
 	g := s.create(notes("t"), row{"1", "a"}, row{"2", "b"})
 	s.show(g)
 	stamps := func() (byKey [3]uint64) {
-		s.must(s.sink.Scan(s.Context(), g, nil, func(values []schema.Value, stamp uint64) error {
+		s.must(s.sink.Scan(s.t.Context(), g, nil, func(values []schema.Value, stamp uint64) error {
 			byKey[values[0].Int64()] = stamp
 			return nil
 		}))
@@ -86,16 +87,16 @@ func scanStampsAndStops(s *subject) {
 	s.write(g, s.next(change.Update, "1", "a"))
 	s.publish()
 	if after := stamps(); after[2] != before[2] || after[1] == before[1] && after != [3]uint64{} {
-		s.Fatalf("writing only row 1 took the stamps from %v to %v", before[1:], after[1:])
+		s.t.Fatalf("writing only row 1 took the stamps from %v to %v", before[1:], after[1:])
 	}
 
 	stop, calls := errors.New("enough"), 0
-	err := s.sink.Scan(s.Context(), g, nil, func([]schema.Value, uint64) error {
+	err := s.sink.Scan(s.t.Context(), g, nil, func([]schema.Value, uint64) error {
 		calls++
 		return stop
 	})
 	if !errors.Is(err, stop) || calls != 1 {
-		s.Fatalf("a scan that was stopped at its first row gave %d, and the error %v", calls, err)
+		s.t.Fatalf("a scan that was stopped at its first row gave %d, and the error %v", calls, err)
 	}
 	s.expect(g, row{"1", "a"}, row{"2", "b"})
 }

@@ -62,21 +62,21 @@ func Run(t *testing.T, fresh func(*testing.T) Copy) {
 		{"state/claims", claimsRise},
 		{"state/an earlier writer is shut out", earlierWriterIsShutOut},
 		{"state/requests", requestsWaitForTheWriter},
-		{"atomic/nothing shows before the commit", nothingShowsBeforeTheCommit},
-		{"atomic/a load outlives a crash", loadOutlivesACrash},
+		{"crash/nothing shows before the commit", nothingShowsBeforeTheCommit},
+		{"crash/a backfill outlives a crash", backfillOutlivesACrash},
 		{"rows/highest version wins", highestVersionWins},
-		{"rows/load lies beneath changes", loadLiesBeneathChanges},
+		{"rows/changes outrank a backfill", changesOutrankBackfill},
 		{"rows/concurrent writes", concurrentWrites},
-		{"rows/bag", bagKeepsDuplicates},
+		{"rows/keyless", keylessKeepsDuplicates},
 		{"generations/hidden until shown", hiddenUntilShown},
 		{"generations/another table takes the name", anotherTableTakesTheName},
 		{"generations/renamed table", renamedTable},
-		{"generations/dropped table", droppedTableIsSetAside},
+		{"generations/dropped table", droppedTableIsKept},
 		{"evolve/columns", evolveColumns},
 		{"evolve/nullability", evolveNullability},
 		{"evolve/widening", evolveWidening},
 		{"evolve/key", evolveKey},
-		{"evolve/bag", evolveBag},
+		{"evolve/keyless", evolveKeyless},
 		{"evolve/replay", evolveAgainFromOlderVersion},
 		{"sweep/names and generations", sweepKeepsWhatIsNeeded},
 		{"sweep/excluded values", sweepRemovesExcludedValues},
@@ -89,11 +89,11 @@ func Run(t *testing.T, fresh func(*testing.T) Copy) {
 		{"names/columns like ours", columnNamesLikeOurs},
 		{"names/tables", oddTableNames},
 		{"random/keyed", func(s *subject) { randomHistory(s, true) }},
-		{"random/bag", func(s *subject) { randomHistory(s, false) }},
+		{"random/keyless", func(s *subject) { randomHistory(s, false) }},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			s := &subject{T: t, copy: fresh(t), standing: map[schema.TableID]contract.TableAtCommit{}}
+			s := &subject{t: t, copy: fresh(t), tables: map[schema.TableID]contract.TableAtCommit{}}
 			s.sink = s.open()
 			s.must(contract.CheckSink(s.sink))
 			test.run(s)

@@ -14,18 +14,18 @@ import (
 type records = contract.Records
 
 func (s *subject) same(what string, got, want records) {
-	s.Helper()
+	s.t.Helper()
 	if !maps.Equal(got, want) {
-		s.Fatalf("%s are %.200q, want %.200q", what, got, want)
+		s.t.Fatalf("%s are %.200q, want %.200q", what, got, want)
 	}
 }
 
 func (s *subject) expectState(sink contract.Sink, wantRecords, wantRequests records) {
-	s.Helper()
-	got, err := sink.Records(s.Context())
+	s.t.Helper()
+	got, err := sink.Records(s.t.Context())
 	s.must(err)
 	s.same("the records", got, wantRecords)
-	got, err = sink.Requests(s.Context())
+	got, err = sink.Requests(s.t.Context())
 	s.must(err)
 	s.same("the requests", got, wantRequests)
 }
@@ -75,22 +75,22 @@ func commitsAreAtomic(s *subject) {
 				all["key "+strconv.Itoa(key)] = strconv.Itoa(round)
 			}
 			if sink, ok := s.sink.(contract.Transactional); ok {
-				if _, err := sink.Prepare(s.Context(), s.position(), nil); err != nil {
+				if _, err := sink.Prepare(s.t.Context(), s.position(), nil); err != nil {
 					return err
 				}
 			}
-			if err := s.sink.Commit(s.Context(), all); err != nil {
+			if err := s.sink.Commit(s.t.Context(), all); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
 	for {
-		got, err := reader.Records(s.Context())
+		got, err := reader.Records(s.t.Context())
 		s.must(err)
 		for key, value := range got {
 			if len(got) != keys || value != got["key 0"] {
-				s.Fatalf("part of a commit shows: %d records, %s from commit %s and key 0 from %s", len(got), key, value, got["key 0"])
+				s.t.Fatalf("part of a commit shows: %d records, %s from commit %s and key 0 from %s", len(got), key, value, got["key 0"])
 			}
 		}
 		select {
@@ -111,7 +111,7 @@ func claimsRise(s *subject) {
 }
 
 func earlierWriterIsShutOut(s *subject) {
-	ctx := s.Context()
+	ctx := s.t.Context()
 	old := s.create(notes("t"), row{"1", "a"})
 	s.show(old)
 	s.commit(records{"changed": "1", "removed": "1", "gone": "1"})
@@ -149,10 +149,10 @@ func earlierWriterIsShutOut(s *subject) {
 
 func requestsWaitForTheWriter(s *subject) {
 	asker := s.open()
-	s.must(asker.Request(s.Context(), "first", "before any writer"))
+	s.must(asker.Request(s.t.Context(), "first", "before any writer"))
 	s.same("the records", s.claim(), nil)
-	s.must(asker.Request(s.Context(), "second", "2"))
-	s.must(asker.Request(s.Context(), "second", "2"))
+	s.must(asker.Request(s.t.Context(), "second", "2"))
+	s.must(asker.Request(s.t.Context(), "second", "2"))
 	s.expectState(s.sink, nil, records{"first": "before any writer", "second": "2"})
 
 	s.commit(records{"first": "", "done": "1"})

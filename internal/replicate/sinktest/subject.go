@@ -12,7 +12,7 @@ import (
 
 // subject drives a sink as package replicate does, and ends the test at any error.
 type subject struct {
-	*testing.T
+	t    *testing.T
 	copy Copy
 	sink contract.Sink
 
@@ -20,8 +20,8 @@ type subject struct {
 	generations int
 	order       uint64 // of the last version given out
 
-	// standing is the tables as a transactional sink is told of them.
-	standing map[schema.TableID]contract.TableAtCommit
+	// tables are as a transactional sink is told of them.
+	tables map[schema.TableID]contract.TableAtCommit
 }
 
 type (
@@ -30,26 +30,26 @@ type (
 )
 
 func (s *subject) must(err error) {
-	s.Helper()
+	s.t.Helper()
 	if err != nil {
-		s.Fatal(err)
+		s.t.Fatal(err)
 	}
 }
 
 func (s *subject) open() contract.Sink {
-	s.Helper()
-	sink, err := s.copy.Open(s.Context())
+	s.t.Helper()
+	sink, err := s.copy.Open(s.t.Context())
 	s.must(err)
-	s.Cleanup(sink.Close)
+	s.t.Cleanup(sink.Close)
 	return sink
 }
 
 func (s *subject) claim() contract.Records {
-	s.Helper()
-	epoch, records, err := s.sink.Claim(s.Context())
+	s.t.Helper()
+	epoch, records, err := s.sink.Claim(s.t.Context())
 	s.must(err)
 	if epoch <= s.epoch {
-		s.Fatalf("epoch %d follows epoch %d", epoch, s.epoch)
+		s.t.Fatalf("epoch %d follows epoch %d", epoch, s.epoch)
 	}
 	s.epoch = epoch
 	return records
@@ -57,14 +57,14 @@ func (s *subject) claim() contract.Records {
 
 // restart has another connection take the copy over. The one before stays open.
 func (s *subject) restart() contract.Records {
-	s.Helper()
+	s.t.Helper()
 	s.sink = s.open()
 	return s.claim()
 }
 
 // name returns a generation that does not exist yet.
 func (s *subject) name(t *schema.Table) generation {
-	s.Helper()
+	s.t.Helper()
 	if s.epoch == 0 {
 		s.claim()
 	}
@@ -74,7 +74,7 @@ func (s *subject) name(t *schema.Table) generation {
 
 // create begins a generation, and loads rows into it.
 func (s *subject) create(t *schema.Table, rows ...row) generation {
-	s.Helper()
+	s.t.Helper()
 	g := s.name(t)
 	s.must(s.tryCreate(g))
 	s.load(g, rows...)
@@ -82,15 +82,15 @@ func (s *subject) create(t *schema.Table, rows ...row) generation {
 }
 
 func (s *subject) tryCreate(g generation) error {
-	err := s.sink.Create(s.Context(), g)
+	err := s.sink.Create(s.t.Context(), g)
 	if err == nil {
-		s.standing[g.Table.ID] = contract.TableAtCommit{ID: g.Table.ID, Shown: s.standing[g.Table.ID].Shown, Live: g}
+		s.tables[g.Table.ID] = contract.TableAtCommit{ID: g.Table.ID, Shown: s.tables[g.Table.ID].Shown, Live: g}
 	}
 	return err
 }
 
 func (s *subject) load(g generation, rows ...row) {
-	s.Helper()
+	s.t.Helper()
 	events := []event{s.next(change.Reload)}
 	version := events[0].version
 	for i, r := range rows {
@@ -124,8 +124,8 @@ func batchOf(t *schema.Table, events ...event) *change.Batch {
 }
 
 func (s *subject) write(g generation, events ...event) {
-	s.Helper()
-	s.must(s.sink.Write(s.Context(), g, batchOf(g.Table, events...)))
+	s.t.Helper()
+	s.must(s.sink.Write(s.t.Context(), g, batchOf(g.Table, events...)))
 }
 
 // at returns the generation at another version of its table.
@@ -140,18 +140,19 @@ func (s *subject) tryEvolve(from, to generation, fill fills) error {
 	for id, text := range fill {
 		encoded[id] = encode(to.Table.Columns[to.Table.Index(id)].Type, text)
 	}
-	err := s.sink.Evolve(s.Context(), from, to, encoded)
-	t := s.standing[to.Table.ID]
+	err := s.sink.Evolve(s.t.Context(), from, to, encoded)
+	t := s.tables[to.Table.ID]
 	t.Live = to
 	if err != nil {
-		t.Live, t.Current = nil, false
+		t.Live = nil
+		t.Current = false
 	}
-	s.standing[t.ID] = t
+	s.tables[t.ID] = t
 	return err
 }
 
 func (s *subject) evolve(g generation, t *schema.Table, fill fills) generation {
-	s.Helper()
+	s.t.Helper()
 	next := at(g, t)
 	s.must(s.tryEvolve(g, next, fill))
 	return next

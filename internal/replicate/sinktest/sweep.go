@@ -10,10 +10,10 @@ import (
 
 // expectGone checks that a value cannot be read back through a generation that held it.
 func (s *subject) expectGone(g generation, value string) {
-	s.Helper()
+	s.t.Helper()
 	lines, _ := s.scan(g, nil) // an error is as good
 	if text := strings.Join(lines, "\n"); strings.Contains(text, value) {
-		s.Fatalf("after a sweep, generation %s of %s still holds:\n%s", g.ID, g.Table.Name, text)
+		s.t.Fatalf("after a sweep, generation %s of %s still holds:\n%s", g.ID, g.Table.Name, text)
 	}
 }
 

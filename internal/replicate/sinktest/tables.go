@@ -30,7 +30,8 @@ func table(name string, keys int, columns ...schema.Column) *schema.Table {
 	for i, c := range columns {
 		t = added(t, c)
 		if i < keys {
-			t.Key, t.Columns[i].NotNull = append(t.Key, t.LastID), true
+			t.Key = append(t.Key, t.LastID)
+			t.Columns[i].NotNull = true
 		}
 	}
 	return t

@@ -45,7 +45,8 @@ func samples() []sample {
 }
 
 func valuesRoundTrip(s *subject) {
-	t, rows := table("t", 1, column("id", int32Type)), make([]row, 8)
+	t := table("t", 1, column("id", int32Type))
+	rows := make([]row, 8)
 	for i := range rows {
 		rows[i] = row{strconv.Itoa(i)}
 	}
@@ -61,10 +62,12 @@ func valuesRoundTrip(s *subject) {
 	}
 	s.shows(s.create(t, rows...), rows...)
 
-	// In a bag every value takes part in telling which row a deletion means.
-	bag := clone(t)
-	bag.ID, bag.Name.Table, bag.Key = "bag", "bag", nil
-	g := s.create(bag, append(rows, rows...)...)
+	// In a keyless table every value takes part in telling which row a deletion means.
+	keyless := clone(t)
+	keyless.ID = "keyless"
+	keyless.Name.Table = "keyless"
+	keyless.Key = nil
+	g := s.create(keyless, append(rows, rows...)...)
 	var deletions []event
 	for _, r := range rows {
 		deletions = append(deletions, s.next(change.Delete, r...))
@@ -84,7 +87,8 @@ func fillsRoundTrip(s *subject) {
 			values = values[:1]
 		}
 		for _, value := range values {
-			t, want = added(t, column(numbered(string(sample.t.Kind), len(want)), sample.t)), append(want, value)
+			t = added(t, column(numbered(string(sample.t.Kind), len(want)), sample.t))
+			want = append(want, value)
 			fill[t.LastID] = value
 		}
 	}

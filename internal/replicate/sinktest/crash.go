@@ -40,7 +40,7 @@ func nothingShowsBeforeTheCommit(s *subject) {
 	s.expectRead(wider, row{"1", "old", "fill"}, row{"2", "new", "x"})
 }
 
-func loadOutlivesACrash(s *subject) {
+func backfillOutlivesACrash(s *subject) {
 	g := s.create(notes("t"))
 	version := s.next(change.Load).version
 	loaded := func(values ...string) event { return event{change.Load, version, values} }
