@@ -3,84 +3,119 @@ package source
 import (
 	"cmp"
 	"context"
+	_ "embed"
 	"fmt"
+	"slices"
 	"strings"
 
 	"instep/internal/check"
 	"instep/internal/postgres"
+	"instep/internal/postgres/announce"
 )
 
 // Check reports on the settings, the privileges and the tables.
 func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
-	c, err := s.survey(ctx)
+	oids, tables, err := s.catalog.findings(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var oids []uint32
-	var tables []check.Finding
-	for _, d := range c.tables {
-		if !d.published() && !s.ownPublication() {
-			continue
-		}
-		oids = append(oids, d.OID)
-		if problem, advice, _ := strings.Cut(s.problem(d), "; "); problem != "" {
-			tables = append(tables, check.Finding{Name: "table " + d.name().String(), Problem: problem, Advice: advice})
-		}
-	}
-	var role, level, keep string
-	var super, replicates, hasSlot, mayCreate, readsAll bool
-	var freeSlots, freeSenders int
-	var unreadable, foreign, guarded []string
-	err = s.pool.QueryRow(ctx, `
-		SELECT rolname, rolsuper, rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'member')),
-		  current_setting('wal_level'), current_setting('max_slot_wal_keep_size'), EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $2),
-		  current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
-		  current_setting('max_wal_senders')::int - (SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_name = $2 AND active)),
-		  has_database_privilege(current_database(), 'CREATE'), pg_has_role('pg_read_all_data', 'usage'),
-		  ARRAY(SELECT oid::regclass::text FROM pg_class WHERE oid = ANY ($1) AND NOT (has_table_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')) ORDER BY 1),
-		  ARRAY(SELECT oid::regclass::text FROM pg_class WHERE oid = ANY ($1) AND NOT pg_has_role(relowner, 'usage') ORDER BY 1),
-		  ARRAY(SELECT oid::regclass::text FROM pg_class WHERE oid = ANY ($1) AND row_security_active(oid) ORDER BY 1)
-		FROM pg_roles WHERE rolname = current_user`, oids, s.name,
-	).Scan(&role, &super, &replicates, &level, &keep, &hasSlot, &freeSlots, &freeSenders, &mayCreate, &readsAll, &unreadable, &foreign, &guarded)
+	r, err := readReadiness(ctx, s.pool, oids, s.slot.name)
 	if err != nil {
 		return nil, err
 	}
-	in, err := s.installation(ctx, s.pool)
+	in, err := readInstallation(ctx, s.pool)
 	if err != nil {
 		return nil, err
 	}
-	standby, err := s.standbyFinding(ctx)
+	standby, err := standbyFinding(ctx, s.pool)
 	if err != nil {
 		return nil, err
 	}
-	quoted := postgres.Ident(role)
-	findings := []check.Finding{
-		unless(s.outdated() == "", check.Finding{Name: "the server's version", Problem: s.outdated(), Advice: "update the server"}),
-		unless(level == "logical", check.Finding{Name: "wal_level is logical", Problem: "it is " + level,
-			SQL: "ALTER SYSTEM SET wal_level = logical;", Advice: "then restart the server; on RDS, set rds.logical_replication to 1"}),
-		unless(hasSlot || freeSlots > 0, check.Finding{Name: "a replication slot is free", Problem: "all are in use", Advice: "drop one, or raise max_replication_slots and restart"}),
-		unless(freeSenders > 0, check.Finding{Name: "a WAL sender is free", Problem: "all are in use", Advice: "raise max_wal_senders and restart"}),
-		unless(keep != "-1", check.Finding{Name: "max_slot_wal_keep_size has a limit", Optional: true, Problem: "max_slot_wal_keep_size is unlimited, so a copy that stops can fill the source's disk",
-			Advice: "set it to what the disk can spare; a copy that falls further behind is loaded again"}),
-		standby,
-		unless(replicates, check.Finding{Name: "the role may replicate", Problem: role + " lacks REPLICATION", SQL: "ALTER ROLE " + quoted + " REPLICATION;"}),
-		unless(len(unreadable) == 0 && (readsAll || len(foreign) == 0), check.Finding{Name: "the role may read the tables", Optional: len(unreadable) == 0,
-			Problem: cmp.Or(some(role+" may not read ", unreadable), role+" may not be able to read tables that others create later"), SQL: "GRANT pg_read_all_data TO " + quoted + ";"}),
-		unless(len(guarded) == 0, check.Finding{Name: "no policy hides rows", Problem: some("row-level security applies to ", guarded), SQL: "ALTER ROLE " + quoted + " BYPASSRLS;"}),
-		triggerFinding(in, super, quoted, !s.ownPublication() || mayCreate && len(foreign) == 0),
+	publications, err := s.publications.findings(ctx)
+	if err != nil {
+		return nil, err
 	}
-	if in.whole && !in.swaps && !in.owned {
-		findings = append(findings, check.Finding{Name: "apply can announce a rebuild", Optional: true,
-			Problem: "the set-up is older than that, so a rebuilt table is loaded again", SQL: "BEGIN;\n" + swapSQL() + "COMMIT;"})
+	return slices.Concat(
+		r.serverFindings(s.version), []check.Finding{standby}, r.roleFindings(),
+		r.setupFindings(in, s.publications.own), publications, tables,
+	), nil
+}
+
+//go:embed sql/readiness.sql
+var readinessSQL string
+
+// readiness is what the server's settings and the role's privileges allow.
+type readiness struct {
+	walLevel, maxSlotWAL   string
+	hasSlot                bool
+	freeSlots, freeSenders int
+
+	role                                       string
+	superuser, replicates, mayCreate, readsAll bool
+	// Of the wanted tables: those that the role may not read, does not own, and sees through row-level security.
+	unreadable, notOwned, withPolicy []string
+}
+
+func readReadiness(ctx context.Context, q postgres.Querier, tables []uint32, slot string) (r readiness, err error) {
+	err = q.QueryRow(ctx, readinessSQL, tables, slot).Scan(
+		&r.role, &r.superuser, &r.replicates, &r.walLevel, &r.maxSlotWAL, &r.hasSlot, &r.freeSlots, &r.freeSenders,
+		&r.mayCreate, &r.readsAll, &r.unreadable, &r.notOwned, &r.withPolicy)
+	return r, err
+}
+
+func (r readiness) serverFindings(version int) []check.Finding {
+	return []check.Finding{
+		unless(outdated(version) == "", check.Finding{
+			Name: "the server's version", Problem: outdated(version), Advice: "update the server",
+		}),
+		unless(r.walLevel == "logical", check.Finding{
+			Name: "wal_level is logical", Problem: "it is " + r.walLevel,
+			SQL: "ALTER SYSTEM SET wal_level = logical;", Advice: "then restart the server; on RDS, set rds.logical_replication to 1",
+		}),
+		unless(r.hasSlot || r.freeSlots > 0, check.Finding{
+			Name: "a replication slot is free", Problem: "all are in use", Advice: "drop one, or raise max_replication_slots and restart",
+		}),
+		unless(r.freeSenders > 0, check.Finding{
+			Name: "a WAL sender is free", Problem: "all are in use", Advice: "raise max_wal_senders and restart",
+		}),
+		unless(r.maxSlotWAL != "-1", check.Finding{
+			Name: "max_slot_wal_keep_size has a limit", Optional: true,
+			Problem: "max_slot_wal_keep_size is unlimited, so a copy that stops can fill the source's disk",
+			Advice:  "set it to what the disk can spare; a copy that falls further behind is loaded again",
+		}),
 	}
-	for _, name := range s.Publications {
-		found, err := s.publicationOIDs(ctx, []string{name})
-		if err != nil {
-			return nil, err
-		}
-		findings = append(findings, unless(len(found) > 0, check.Finding{Name: "publication " + name + " exists", Problem: "it does not", Advice: "create it, or take it out of publications"}))
+}
+
+func (r readiness) roleFindings() []check.Finding {
+	role := postgres.Ident(r.role)
+	unreadable := some(r.role+" may not read ", r.unreadable)
+	return []check.Finding{
+		unless(r.replicates, check.Finding{
+			Name: "the role may replicate", Problem: r.role + " lacks REPLICATION", SQL: "ALTER ROLE " + role + " REPLICATION;",
+		}),
+		unless(unreadable == "" && (r.readsAll || len(r.notOwned) == 0), check.Finding{
+			Name: "the role may read the tables", Optional: unreadable == "",
+			Problem: cmp.Or(unreadable, r.role+" may not be able to read tables that others create later"),
+			SQL:     "GRANT pg_read_all_data TO " + role + ";",
+		}),
+		unless(len(r.withPolicy) == 0, check.Finding{
+			Name: "no policy hides rows", Problem: some("row-level security applies to ", r.withPolicy),
+			SQL: "ALTER ROLE " + role + " BYPASSRLS;",
+		}),
 	}
-	return append(findings, tables...), nil
+}
+
+func (r readiness) setupFindings(in announce.Installation, ownPublication bool) []check.Finding {
+	canPublish := !ownPublication || r.mayCreate && len(r.notOwned) == 0
+	findings := []check.Finding{r.triggerFinding(in, canPublish)}
+	if in.Whole && !in.HasSwap && !in.Owned {
+		findings = append(findings, check.Finding{
+			Name: "apply can announce a rebuild", Optional: true,
+			Problem: "the set-up is older than that, so a rebuilt table is loaded again",
+			SQL:     "BEGIN;\n" + announce.AddSwapSQL() + "COMMIT;",
+		})
+	}
+	return findings
 }
 
 // unless returns the finding without its problem if all is well.
@@ -103,18 +138,21 @@ func some(start string, names []string) string {
 	return start + strings.Join(names, ", ")
 }
 
-func triggerFinding(in installation, super bool, role string, canPublish bool) check.Finding {
-	f := check.Finding{Name: "event triggers announce schema changes", Optional: canPublish || in.usable}
+func (r readiness) triggerFinding(in announce.Installation, canPublish bool) check.Finding {
+	role := postgres.Ident(r.role)
+	f := check.Finding{Name: "event triggers announce schema changes", Optional: canPublish || in.Usable}
 	grants := "GRANT USAGE ON SCHEMA instep_stream TO " + role + ";\nGRANT SELECT ON instep_stream.secret TO " + role +
 		";\nGRANT EXECUTE ON FUNCTION instep_stream.publish TO " + role + ";"
 	switch {
-	case !in.whole && super:
+	case !in.Whole && r.superuser:
 		return check.Finding{Name: "run can install its event triggers"}
-	case !in.whole:
-		f.Problem, f.SQL = "they are not installed", "BEGIN;\n"+setupSQL()+grants+"\nCOMMIT;"
-	case !in.usable:
-		f.Problem, f.SQL = "the role may not use them", grants
-	case !in.watching:
+	case !in.Whole:
+		f.Problem = "they are not installed"
+		f.SQL = "BEGIN;\n" + announce.SetupSQL() + grants + "\nCOMMIT;"
+	case !in.Usable:
+		f.Problem = "the role may not use them"
+		f.SQL = grants
+	case !in.Enabled:
 		f.Problem = "they are not enabled"
 		for _, name := range []string{"rewrite", "drop", "ddl"} {
 			f.SQL += "ALTER EVENT TRIGGER instep_on_" + name + " ENABLE ALWAYS;\n"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"hash/fnv"
 
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 const (
@@ -36,9 +36,10 @@ func (sn *snapshot) files(newest uint32) uint64 {
 	return h.Sum64()
 }
 
-func (sn *snapshot) parseChunk(text replicate.Chunk) (c chunk, err error) {
-	if _, err := fmt.Sscanf(string(text), chunkFormat, &c.from, &c.to, &c.files, &c.newest); err != nil || c.files != sn.files(c.newest) {
-		return c, replicate.ErrChanged
+func (sn *snapshot) parseChunk(text contract.Chunk) (c chunk, err error) {
+	_, err = fmt.Sscanf(string(text), chunkFormat, &c.from, &c.to, &c.files, &c.newest)
+	if err != nil || c.files != sn.files(c.newest) {
+		return c, contract.ErrChanged
 	}
 	return c, nil
 }
@@ -55,17 +56,17 @@ func (sn *snapshot) extent(ctx context.Context, from int64) (files, longest int6
 		  SELECT pg_relation_size(oid) / current_setting('block_size')::int AS blocks,
 		    CASE WHEN reltuples > 0 AND relpages > 0 THEN reltuples::float8 / relpages ELSE $3 END AS density) size
 		WHERE oid = ANY ($1) AND blocks > $2`, oids, from, guessedDensity).Scan(&files, &longest, &rows, &density)
-	return files, longest, rows, density, blame(err)
+	return files, longest, rows, density, classify(err)
 }
 
-// Estimate implements replicate.Snapshot.
+// Estimate implements contract.Snapshot.
 func (sn *snapshot) Estimate(ctx context.Context) (int64, error) {
 	_, _, rows, _, err := sn.extent(ctx, 0)
 	return int64(rows), err
 }
 
-// Next implements replicate.Snapshot.
-func (sn *snapshot) Next(ctx context.Context, after replicate.Chunk, rows int) (next replicate.Chunk, last bool, err error) {
+// Next implements contract.Snapshot.
+func (sn *snapshot) Next(ctx context.Context, after contract.Chunk, rows int) (next contract.Chunk, last bool, err error) {
 	var c chunk
 	if after != "" {
 		c, err = sn.parseChunk(after)
@@ -77,11 +78,12 @@ func (sn *snapshot) Next(ctx context.Context, after replicate.Chunk, rows int) (
 	}
 	files, longest, _, density, err := sn.extent(ctx, c.to)
 	blocks := max(1, min(int64(float64(rows)/density), mostBlocks)/max(files, 1))
-	return replicate.Chunk(fmt.Sprintf(chunkFormat, c.to, c.to+blocks, sn.files(c.newest), c.newest)), c.to+blocks >= longest, err
+	next = contract.Chunk(fmt.Sprintf(chunkFormat, c.to, c.to+blocks, sn.files(c.newest), c.newest))
+	return next, c.to+blocks >= longest, err
 }
 
-// Scan implements replicate.Snapshot.
-func (sn *snapshot) Scan(ctx context.Context, text replicate.Chunk, emit replicate.Emit) error {
+// Scan implements contract.Snapshot.
+func (sn *snapshot) Scan(ctx context.Context, text contract.Chunk, emit contract.Emit) error {
 	if text == "" {
 		return sn.read(ctx, "true", nil, true, emit)
 	}

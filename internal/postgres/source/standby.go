@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"instep/internal/check"
+	"instep/internal/postgres"
 )
 
 // Under the name *, Postgres counts any reader of its WAL as a synchronous standby. Commits would
@@ -20,8 +21,9 @@ var errAnyStandby = errors.New(anyStandbyProblem + "\n  " + anyStandbyAdvice)
 // takesAnyStandby reports whether a value of synchronous_standby_names matches every name.
 func takesAnyStandby(names string) bool { return strings.Contains(names, "*") }
 
-func (s *Source) standbyFinding(ctx context.Context) (check.Finding, error) {
+func standbyFinding(ctx context.Context, q postgres.Querier) (check.Finding, error) {
 	var names string
-	err := s.pool.QueryRow(ctx, "SELECT current_setting('synchronous_standby_names')").Scan(&names)
-	return unless(!takesAnyStandby(names), check.Finding{Name: "instep is not taken for a standby", Problem: anyStandbyProblem, Advice: anyStandbyAdvice}), err
+	err := q.QueryRow(ctx, "SELECT current_setting('synchronous_standby_names')").Scan(&names)
+	f := check.Finding{Name: "instep is not taken for a standby", Problem: anyStandbyProblem, Advice: anyStandbyAdvice}
+	return unless(!takesAnyStandby(names), f), err
 }
