@@ -20,7 +20,8 @@ func Completeness(ctx context.Context, db *mysql.DB, schemas []string, skipsRepl
 	only, ignored := strings.FieldsFunc(row.Text(2), comma), strings.FieldsFunc(row.Text(3), comma)
 	for _, schema := range schemas {
 		if slices.Contains(ignored, schema) || len(only) > 0 && !slices.Contains(only, schema) {
-			f.Problem, f.Advice = "the binary log leaves out database "+schema, "change binlog-do-db or binlog-ignore-db, and restart the server"
+			f.Problem = "the binary log leaves out database " + schema
+			f.Advice = "change binlog-do-db or binlog-ignore-db, and restart the server"
 		}
 	}
 	if !skipsReplicated {
@@ -28,7 +29,8 @@ func Completeness(ctx context.Context, db *mysql.DB, schemas []string, skipsRepl
 	}
 	channels, err := db.Channels(ctx)
 	if len(channels) > 0 {
-		f.Problem, f.Advice = "writes that this server replicates are not logged", "restart it with log_replica_updates"
+		f.Problem = "writes that this server replicates are not logged"
+		f.Advice = "restart it with log_replica_updates"
 	}
 	return f, err
 }

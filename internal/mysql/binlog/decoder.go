@@ -36,8 +36,10 @@ func (e Event) Time() uint32 { return binary.LittleEndian.Uint32(e.Raw) }
 // ServerID is that of the server on which the event was first logged.
 func (e Event) ServerID() uint32 { return binary.LittleEndian.Uint32(e.Raw[serverAt:]) }
 
-// TableID is the number by which rows refer to their table's map.
-func (e Event) TableID() uint64 { return tableID(e.Body) }
+// ThreadSpecific reports whether a statement used something that only its session has, such as a temporary table.
+func (e Event) ThreadSpecific() bool {
+	return uint16(e.Raw[flagsAt])&replication.LOG_EVENT_THREAD_SPECIFIC_F != 0
+}
 
 // The layout of an event's header.
 const (
@@ -47,8 +49,8 @@ const (
 	nextAt     = 13
 	flagsAt    = 17
 	headerSize = replication.EventHeaderSize
-	// telltaleSize takes in a rows event's table id.
-	telltaleSize = headerSize + 6
+	// peekSize takes in a rows event's table id.
+	peekSize = headerSize + 6
 )
 
 // decoder reads just enough of each event to know whether the listener needs it. During a rebuild
@@ -57,7 +59,7 @@ type decoder struct {
 	listener Listener
 	at       Position
 	checksum bool
-	unwished map[uint64]bool // by table id
+	skipped  map[uint64]bool // by table id
 	zstd     *zstd.Decoder
 }
 
@@ -71,7 +73,8 @@ func (d *decoder) event(raw []byte) (err error) {
 	if len(raw) < headerSize {
 		return errors.New("an event is cut short")
 	}
-	kind, next := replication.EventType(raw[typeAt]), binary.LittleEndian.Uint32(raw[nextAt:])
+	kind := replication.EventType(raw[typeAt])
+	next := binary.LittleEndian.Uint32(raw[nextAt:])
 	switch kind {
 	case replication.HEARTBEAT_LOG_EVENT_V2:
 		return nil
@@ -95,10 +98,11 @@ func (d *decoder) event(raw []byte) (err error) {
 			err = d.dispatch(raw)
 		}
 	}
-	if err == nil {
-		d.listener.Reached(d.at)
+	if err != nil {
+		return err
 	}
-	return err
+	d.listener.Reached(d.at)
+	return nil
 }
 
 func (d *decoder) body(raw []byte) []byte {
@@ -125,14 +129,14 @@ func (d *decoder) dispatch(raw []byte) error {
 	switch {
 	case kind == replication.FORMAT_DESCRIPTION_EVENT:
 		d.checksum = replication.BinlogChecksum(raw[len(raw)-replication.BinlogChecksumLength-1]) == replication.BINLOG_CHECKSUM_ALG_CRC32
-		clear(d.unwished)
+		clear(d.skipped)
 	case kind == replication.TABLE_MAP_EVENT:
 		id, name := tableMap(raw[headerSize:])
 		if !d.listener.Wants(name) {
-			d.unwished[id] = true
+			d.skipped[id] = true
 			return nil
 		}
-		delete(d.unwished, id)
+		delete(d.skipped, id)
 	case d.unwanted(raw):
 		return nil
 	case !Known(kind) && binary.LittleEndian.Uint16(raw[flagsAt:])&replication.LOG_EVENT_IGNORABLE_F != 0:
@@ -143,15 +147,16 @@ func (d *decoder) dispatch(raw []byte) error {
 	return d.listener.Event(Event{Type: kind, Raw: raw, Body: d.body(raw), End: d.at})
 }
 
-// unwanted reports, from its first telltaleSize bytes, whether an event is rows of no interest.
+// unwanted reports, from its first peekSize bytes, whether an event is rows of no interest.
 func (d *decoder) unwanted(raw []byte) bool {
-	return len(d.unwished) > 0 && RowsKind(replication.EventType(raw[typeAt])) != NotRows && d.unwished[tableID(raw[headerSize:])]
+	return len(d.skipped) > 0 && RowsKind(replication.EventType(raw[typeAt])) != NotRows && d.skipped[TableID(raw[headerSize:])]
 }
 
-func tableID(body []byte) uint64 { return protocol.FixedLengthInt(body[:6]) }
+// TableID reads, from the body of a table's map or of its rows, the number by which the rows refer to the map.
+func TableID(body []byte) uint64 { return protocol.FixedLengthInt(body[:6]) }
 
 func tableMap(body []byte) (uint64, syntax.Name) {
 	schema := body[9 : 9+int(body[8])]
 	rest := body[9+len(schema)+1:]
-	return tableID(body), syntax.Name{Schema: string(schema), Name: string(rest[1 : 1+int(rest[0])])}
+	return TableID(body), syntax.Name{Schema: string(schema), Name: string(rest[1 : 1+int(rest[0])])}
 }

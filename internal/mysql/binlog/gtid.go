@@ -58,7 +58,8 @@ type mysqlGTIDs struct {
 	run    protocol.Interval
 }
 
-func (g *mysqlGTIDs) settled() *protocol.MysqlGTIDSet {
+// merged returns the set with the run in it.
+func (g *mysqlGTIDs) merged() *protocol.MysqlGTIDSet {
 	if g.run.Stop > g.run.Start {
 		g.set.AddGTID(g.source, g.run.Start)
 		untagged := protocol.Tag{}
@@ -68,15 +69,16 @@ func (g *mysqlGTIDs) settled() *protocol.MysqlGTIDSet {
 	return &g.set
 }
 
-func (g *mysqlGTIDs) String() string { return g.settled().String() }
+func (g *mysqlGTIDs) String() string { return g.merged().String() }
 
 func (g *mysqlGTIDs) Add(t replication.EventType, _ uint32, body []byte) error {
 	switch t {
 	case replication.GTID_EVENT:
 		source, number := [16]byte(body[1:]), int64(binary.LittleEndian.Uint64(body[17:]))
 		if source != g.source || number != g.run.Stop {
-			g.settled()
-			g.source, g.run.Start = source, number
+			g.merged()
+			g.source = source
+			g.run.Start = number
 		}
 		g.run.Stop = number + 1
 	case replication.GTID_TAGGED_LOG_EVENT:

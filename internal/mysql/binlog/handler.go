@@ -35,7 +35,7 @@ func Read(ctx context.Context, db *mysql.DB, from Position, handler Handler) err
 }
 
 // Parser parses events. It must be given each format description.
-type Parser struct{ *replication.BinlogParser }
+type Parser struct{ parser *replication.BinlogParser }
 
 // NewParser returns a parser for the server's log.
 func NewParser(db *mysql.DB) Parser {
@@ -53,29 +53,34 @@ func (p Parser) Parse(e Event) (replication.Event, error) {
 	if RowsKind(e.Type) == NotRows {
 		e.Raw = bytes.Clone(e.Raw)
 	}
-	parsed, err := p.BinlogParser.Parse(e.Raw)
+	parsed, err := p.parser.Parse(e.Raw)
 	if _, ok := errors.AsType[*replication.EventError](err); ok {
 		return nil, fmt.Errorf("cannot decode a %s", e.Type) // its own text would show the row
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return parsed.Event, nil
 }
 
+// parsing is the Listener that parses events for a Handler.
 type parsing struct {
-	Handler
-	parser Parser
+	handler Handler
+	parser  Parser
 }
+
+func (p parsing) Wants(table syntax.Name) bool { return p.handler.Wants(table) }
+func (p parsing) Reached(at Position)          { p.handler.Reached(at) }
 
 func (p parsing) Event(e Event) error {
 	switch {
 	case e.Type == replication.XA_PREPARE_LOG_EVENT:
-		return p.Prepared(e.Body[0] != 0)
+		return p.handler.Prepared(e.Body[0] != 0)
 	case Opaque(e.Type) != "":
-		return p.Opaque(Opaque(e.Type))
+		return p.handler.Opaque(Opaque(e.Type))
 	case e.Type == replication.MARIADB_GTID_EVENT:
-		if flagsAt, preparedXA := 12, byte(64); e.Body[flagsAt]&preparedXA != 0 {
-			return p.Statement("XA START", "", 0) // its XA END has the id
+		if ParseOpening(e.Type, e.Body).PreparedXA {
+			return p.handler.Statement("XA START", "", 0) // its XA END has the id
 		}
 		return nil
 	case IsQuery(e.Type), e.Type == replication.FORMAT_DESCRIPTION_EVENT, e.Type == replication.TABLE_MAP_EVENT:
@@ -85,9 +90,9 @@ func (p parsing) Event(e Event) error {
 	parsed, err := p.parser.Parse(e)
 	switch e := parsed.(type) {
 	case *replication.QueryEvent:
-		return p.Statement(string(e.Query), string(e.Schema), int64(e.SlaveProxyID))
+		return p.handler.Statement(string(e.Query), string(e.Schema), int64(e.SlaveProxyID))
 	case *replication.RowsEvent:
-		return p.Rows(syntax.Name{Schema: string(e.Table.Schema), Name: string(e.Table.Table)}, e)
+		return p.handler.Rows(syntax.Name{Schema: string(e.Table.Schema), Name: string(e.Table.Table)}, e)
 	}
 	return err
 }

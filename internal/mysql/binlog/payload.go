@@ -22,19 +22,21 @@ func (d *decoder) unpack(body []byte) (err error) {
 	if d.checksum {
 		trailer = replication.BinlogChecksumLength // inner events lack the checksum that the parser strips
 	}
-	event := make([]byte, telltaleSize)
+	event := make([]byte, peekSize)
 	for {
-		if _, err := io.ReadFull(stream, event[:headerSize]); errors.Is(err, io.EOF) {
+		_, err := io.ReadFull(stream, event[:headerSize])
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		size := max(int(binary.LittleEndian.Uint32(event[sizeAt:])), headerSize)
-		start := min(size, telltaleSize)
+		start := min(size, peekSize)
 		if _, err := io.ReadFull(stream, event[headerSize:start]); err != nil {
 			return err
 		}
-		if d.unwanted(event[:telltaleSize]) {
+		if d.unwanted(event[:peekSize]) {
 			if _, err := io.CopyN(io.Discard, stream, int64(size-start)); err != nil {
 				return err
 			}

@@ -1,4 +1,7 @@
 // Package binlog reads a MySQL or MariaDB server's binary log as a replica would.
+//
+// [Listen] passes on events unparsed, for a reader that decodes rows itself, as a copy's source does.
+// [Read] parses them, for a rebuild's capture. Both skip unparsed the rows of tables that are not wanted.
 package binlog
 
 import (
@@ -9,7 +12,7 @@ import (
 	"instep/internal/mysql"
 )
 
-// Position is a place in one server's binary log.
+// Position is a point in one server's binary log.
 type Position struct {
 	File   string `json:"file"`
 	Offset uint64 `json:"offset"`

@@ -25,7 +25,8 @@ func IsQuery(t replication.EventType) bool {
 // ParseQuery parses the body of an event that holds a statement.
 func ParseQuery(t replication.EventType, body []byte) (q Query, err error) {
 	const schemaSizeAt, errorAt, statusSizeAt, head = 8, 9, 11, 13
-	rest, size := body[head:], int(binary.LittleEndian.Uint16(body[statusSizeAt:]))
+	rest := body[head:]
+	size := int(binary.LittleEndian.Uint16(body[statusSizeAt:]))
 	if t == replication.EXECUTE_LOAD_QUERY_EVENT {
 		rest = rest[head:]
 	}
@@ -87,11 +88,13 @@ func (q Query) Session(mariaDB bool) (s Session) {
 		case flagsCode:
 			const plainTimestamps, noForeignKeyChecks = 1 << 24, 1 << 26
 			flags := binary.LittleEndian.Uint32(value)
-			s.PlainTimestamps, s.Unchecked = mariaDB && flags&plainTimestamps != 0, flags&noForeignKeyChecks != 0
+			s.PlainTimestamps = mariaDB && flags&plainTimestamps != 0
+			s.Unchecked = flags&noForeignKeyChecks != 0
 		case modeCode:
 			s.setMode(binary.LittleEndian.Uint64(value), mariaDB)
 		case charsetCode:
-			s.Collation, s.Literals = int(binary.LittleEndian.Uint16(value)), int(binary.LittleEndian.Uint16(value[2:]))
+			s.Collation = int(binary.LittleEndian.Uint16(value))
+			s.Literals = int(binary.LittleEndian.Uint16(value[2:]))
 		case timeZoneCode, catalogCode:
 			size = 1 + int(value[0])
 			if code == timeZoneCode {
@@ -107,7 +110,8 @@ func (q Query) Session(mariaDB bool) (s Session) {
 				size += bytes.IndexByte(value[size:], 0) + 1
 			}
 		case fractionCode, mariaFractionCode:
-			s.Fraction, s.HasFraction = time.Duration(protocol.FixedLengthInt(value[:3]))*time.Microsecond, true
+			s.Fraction = time.Duration(protocol.FixedLengthInt(value[:3])) * time.Microsecond
+			s.HasFraction = true
 		case plainTimestampsCode:
 			s.PlainTimestamps = value[0] != 0
 		default:

@@ -23,8 +23,8 @@ const heartbeat = 250 * time.Millisecond
 
 // Start is where to begin reading: after a set of transactions if there is one, else at a position.
 type Start struct {
-	Position
-	After GTIDs
+	Position Position
+	After    GTIDs
 }
 
 // Listen passes the log's events to the listener until the context ends or something fails.
@@ -42,9 +42,11 @@ func Listen(ctx context.Context, db *mysql.DB, from Start, listener Listener) er
 	if err := requestDump(conn, from); err != nil {
 		return fmt.Errorf("%w: cannot request the binary log: %w", mysql.ErrLost, err)
 	}
-	d := &decoder{listener: listener, at: from.Position, unwished: map[uint64]bool{}}
+	d := &decoder{listener: listener, at: from.Position, skipped: map[uint64]bool{}}
 	defer d.close()
-	for in := (&inbox{decoder: d}); ; in.empty() {
+	in := &packetBuffer{decoder: d}
+	for {
+		in.reset()
 		if err := conn.ReadPacketTo(in); err != nil || len(in.packet) == 0 {
 			return fmt.Errorf("%w while reading the binary log", mysql.ErrLost)
 		}
@@ -70,7 +72,7 @@ func Refusal(err error) string {
 }
 
 // transport returns the settings to connect with. Where TLS is only preferred, that is whatever the
-// driver has settled on, since this client cannot fall back by itself.
+// driver has chosen, since this client cannot fall back by itself.
 func transport(ctx context.Context, db *mysql.DB) (*driver.Config, error) {
 	cfg := db.Address.Config()
 	if cfg.TLS == nil || !cfg.AllowFallbackToPlaintext {
@@ -99,13 +101,15 @@ func dial(ctx context.Context, address mysql.Address, cfg *driver.Config) (conn 
 			}
 			return nil
 		})
-	if err == nil {
-		err = identify(conn, socket, address)
-	}
 	if err != nil {
 		stop()
+		return nil, nil, err
 	}
-	return conn, stop, err
+	if err := identify(conn, socket, address); err != nil {
+		stop()
+		return nil, nil, err
+	}
+	return conn, stop, nil
 }
 
 func identify(conn *client.Conn, socket *liveness.Conn, address mysql.Address) error {
@@ -128,19 +132,31 @@ func requestDump(conn *client.Conn, from Start) error {
 	if _, err := conn.Execute(settings); err != nil {
 		return err
 	}
-	const firstOffset = 4
+	conn.ResetSequence()
+	return conn.WritePacket(dumpCommand(from))
+}
+
+// dumpCommand is the packet that asks for the log, with room for its header.
+func dumpCommand(from Start) []byte {
+	const firstOffset, noFlags = 4, 0
 	// The server disconnects any other reader with the same id, so it must not be a replica's.
 	serverID := 1<<31 + rand.Uint32N(1<<30)
-	request, le := make([]byte, 4), binary.LittleEndian // room for the packet header
-	if set, ok := from.After.(*mysqlGTIDs); ok {
-		encoded := set.settled().Encode()
-		request = le.AppendUint32(le.AppendUint16(append(request, protocol.COM_BINLOG_DUMP_GTID), 0), serverID)
-		request = le.AppendUint64(le.AppendUint32(request, 0), firstOffset) // in no named file
-		request = append(le.AppendUint32(request, uint32(len(encoded))), encoded...)
-	} else {
-		request = le.AppendUint32(append(request, protocol.COM_BINLOG_DUMP), uint32(max(from.Offset, firstOffset)))
-		request = append(le.AppendUint32(le.AppendUint16(request, 0), serverID), from.File...)
+	le := binary.LittleEndian
+	packet := make([]byte, 4)
+	set, byGTID := from.After.(*mysqlGTIDs)
+	if !byGTID {
+		packet = append(packet, protocol.COM_BINLOG_DUMP)
+		packet = le.AppendUint32(packet, uint32(max(from.Position.Offset, firstOffset)))
+		packet = le.AppendUint16(packet, noFlags)
+		packet = le.AppendUint32(packet, serverID)
+		return append(packet, from.Position.File...)
 	}
-	conn.ResetSequence()
-	return conn.WritePacket(request)
+	encoded := set.merged().Encode()
+	packet = append(packet, protocol.COM_BINLOG_DUMP_GTID)
+	packet = le.AppendUint16(packet, noFlags)
+	packet = le.AppendUint32(packet, serverID)
+	packet = le.AppendUint32(packet, 0) // the length of a file's name
+	packet = le.AppendUint64(packet, firstOffset)
+	packet = le.AppendUint32(packet, uint32(len(encoded)))
+	return append(packet, encoded...)
 }

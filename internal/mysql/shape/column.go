@@ -12,17 +12,17 @@ import (
 
 // Column is a column of a Table.
 type Column struct {
-	ID   schema.ColumnID `json:"id"`
-	Name string          `json:"name"`
-	Type
-	NotNull       bool `json:"not_null,omitempty"`
-	Generated     bool `json:"generated,omitempty"`
-	AutoIncrement bool `json:"auto_increment,omitempty"`
+	ID            schema.ColumnID `json:"id"`
+	Name          string          `json:"name"`
+	Type                          // flattened in JSON
+	NotNull       bool            `json:"not_null,omitempty"`
+	Generated     bool            `json:"generated,omitempty"`
+	AutoIncrement bool            `json:"auto_increment,omitempty"`
 }
 
 // Dialect is how a statement is to be read.
 type Dialect struct {
-	syntax.Mode
+	Mode syntax.Mode
 	// Strict says that a statement fails rather than put a value in place of NULL.
 	Strict bool
 	// PlainTimestamps says that a TIMESTAMP gets no attribute that was not written.
@@ -31,17 +31,17 @@ type Dialect struct {
 
 // definition is a column as a statement gives it.
 type definition struct {
-	Column
-	// fallback is its DEFAULT clause.
-	fallback   syntax.Tokens
-	primary    bool
-	compressed bool
-	references syntax.Tokens
+	column Column
+	// defaultClause is what follows the word DEFAULT.
+	defaultClause syntax.Tokens
+	primary       bool
+	compressed    bool
+	references    syntax.Tokens
 	// first and after move it.
 	first bool
 	after string
-	// puzzle is the first thing that was not understood.
-	puzzle string
+	// unclear is the first thing that was not understood.
+	unclear string
 }
 
 var synonyms = map[string]string{
@@ -59,38 +59,42 @@ var attributes = []string{
 
 // parseColumn parses a name and what follows it. Strings take the charset unless they name one.
 func parseColumn(ts syntax.Tokens, charset string, d Dialect) definition {
-	c := definition{Column: Column{Name: ts.At(0).Value()}}
-	rest := c.parseType(ts.From(1), d)
+	def := definition{column: Column{Name: ts.At(0).Value()}}
+	rest := def.parseType(ts.From(1), d)
 	saysNull := false
 	for len(rest) > 0 {
 		saysNull = saysNull || rest.HasPrefix("NULL")
-		rest = c.parseAttribute(rest)
+		rest = def.parseAttribute(rest)
 	}
-	if c.Base == "timestamp" && !d.PlainTimestamps && !saysNull && (!c.NotNull || c.fallback == nil) {
-		c.puzzled("a TIMESTAMP's implicit attributes")
+	if def.column.Base == "timestamp" && !d.PlainTimestamps && !saysNull && (!def.column.NotNull || def.defaultClause == nil) {
+		def.markUnclear("a TIMESTAMP's implicit attributes")
 	}
-	if c.Base == "json" && d.MariaDB {
-		c.Base, c.Charset = "longtext", "utf8mb4"
+	if def.column.Base == "json" && d.Mode.MariaDB {
+		def.column.Base = "longtext"
+		def.column.Charset = "utf8mb4"
 	}
-	c.resolve(charset)
-	return c
+	def.column.resolveCharset(charset)
+	return def
 }
 
-func (c *definition) puzzled(what string) { c.puzzle = cmp.Or(c.puzzle, what) }
+func (def *definition) markUnclear(what string) { def.unclear = cmp.Or(def.unclear, what) }
 
-func (c *definition) parseType(ts syntax.Tokens, d Dialect) syntax.Tokens {
+func (def *definition) parseType(ts syntax.Tokens, d Dialect) syntax.Tokens {
 	if ts.At(0).IsAny("NATIONAL", "NCHAR", "NVARCHAR") {
-		ts, c.Charset = ts.Skip("NATIONAL"), "utf8mb3"
+		def.column.Charset = "utf8mb3"
+		ts = ts.Skip("NATIONAL")
 	}
 	word := strings.ToLower(ts.At(0).Text)
-	c.Base, ts = cmp.Or(synonyms[word], word), ts.From(1).Skip("PRECISION")
-	if c.Base == "char" && ts.At(0).IsAny("VARYING", "VARCHAR") {
-		c.Base, ts = "varchar", ts[1:]
+	def.column.Base = cmp.Or(synonyms[word], word)
+	ts = ts.From(1).Skip("PRECISION")
+	if def.column.Base == "char" && ts.At(0).IsAny("VARYING", "VARCHAR") {
+		def.column.Base = "varchar"
+		ts = ts[1:]
 	}
 	if word == "serial" {
-		c.Unsigned = true
-		c.NotNull = true
-		c.AutoIncrement = true
+		def.column.Unsigned = true
+		def.column.NotNull = true
+		def.column.AutoIncrement = true
 	}
 	var arguments []syntax.Tokens
 	if ts.HasPrefix("(") {
@@ -100,102 +104,109 @@ func (c *definition) parseType(ts syntax.Tokens, d Dialect) syntax.Tokens {
 	}
 	numbers := make([]int, 2)
 	for i, argument := range arguments {
-		if c.Family() == Enum {
-			if len(argument) != 1 || argument[0].Kind != syntax.String {
-				c.puzzled("a label that is not a plain string")
-				c.Labels = append(c.Labels, argument.String())
-			} else {
-				c.Labels = append(c.Labels, strings.ToValidUTF8(strings.TrimRight(argument[0].Unescaped(d.Mode), " "), "?"))
-			}
+		if def.column.Family() == Enum {
+			def.addLabel(argument, d)
 		} else if i < len(numbers) {
 			numbers[i], _ = strconv.Atoi(argument.String()) // the server has accepted it
 		}
 	}
-	c.setSizes(len(arguments), numbers[0], numbers[1])
+	def.setSizes(len(arguments), numbers[0], numbers[1])
 	return ts
 }
 
-func (c *definition) setSizes(given, first, second int) {
+func (def *definition) addLabel(argument syntax.Tokens, d Dialect) {
+	if len(argument) != 1 || argument[0].Kind != syntax.String {
+		def.markUnclear("a label that is not a plain string")
+		def.column.Labels = append(def.column.Labels, argument.String())
+		return
+	}
+	label := strings.TrimRight(argument[0].Unescaped(d.Mode), " ")
+	def.column.Labels = append(def.column.Labels, strings.ToValidUTF8(label, "?"))
+}
+
+func (def *definition) setSizes(given, first, second int) {
 	const floatBits = 24
-	switch c.Family() {
+	switch def.column.Family() {
 	case Decimal:
-		c.Size, c.Scale = cmp.Or(first, 10), second
+		def.column.Size, def.column.Scale = cmp.Or(first, 10), second
 	case Float:
 		if given == 2 {
-			c.Size, c.Scale = first, second
+			def.column.Size, def.column.Scale = first, second
 		} else if first > floatBits {
-			c.Base = "double"
+			def.column.Base = "double"
 		}
 	case Date, Time:
-		c.Scale = first
+		def.column.Scale = first
 	case Bit, Text, Bytes:
-		c.Size = first
-		if given == 0 && c.LengthBytes() == 0 {
-			c.Size = 1
+		def.column.Size = first
+		if given == 0 && def.column.LengthBytes() == 0 {
+			def.column.Size = 1
 		}
 	case Year:
 		if first == 2 {
-			c.Base = "year(2)"
+			def.column.Base = "year(2)"
 		}
 	case Unknown:
-		c.puzzled("the type " + c.Base)
+		def.markUnclear("the type " + def.column.Base)
 	default:
 	}
 }
 
 // parseAttribute reads one attribute, and returns the rest.
-func (c *definition) parseAttribute(ts syntax.Tokens) syntax.Tokens {
+func (def *definition) parseAttribute(ts syntax.Tokens) syntax.Tokens {
 	word, rest := ts[0], ts[1:]
 	switch {
 	case ts.HasPrefix("NOT", "NULL"):
-		c.NotNull = true
+		def.column.NotNull = true
 		return rest[1:]
 	case word.Is("NULL"):
-		c.NotNull = false
+		def.column.NotNull = false
 	case word.IsAny("UNSIGNED", "ZEROFILL"):
-		c.Unsigned = c.Family() != Year
+		def.column.Unsigned = def.column.Family() != Year
 	case word.Is("AUTO_INCREMENT"), ts.HasPrefix("SERIAL", "DEFAULT", "VALUE"):
-		c.AutoIncrement, c.NotNull = true, true
+		def.column.AutoIncrement = true
+		def.column.NotNull = true
 		return rest.Skip("DEFAULT", "VALUE")
 	case word.IsAny("PRIMARY", "KEY"):
-		c.primary, c.NotNull = true, true
+		def.primary = true
+		def.column.NotNull = true
 	case word.Is("UNIQUE"):
 		return rest.Skip("KEY")
 	case word.IsAny("CHARSET", "CHARACTER", "CHAR"):
 		rest = rest.Skip("SET")
-		c.Charset = charsetNamed(rest.At(0))
+		def.column.Charset = charsetNamed(rest.At(0))
 		return rest.From(1)
 	case word.Is("COLLATE"):
-		c.Charset = cmp.Or(charsetOfCollation(rest.At(0)), c.Charset)
+		def.column.Charset = cmp.Or(charsetOfCollation(rest.At(0)), def.column.Charset)
 		return rest.From(1)
 	case word.Is("DEFAULT"):
-		c.fallback, rest = expression(rest)
+		def.defaultClause, rest = expression(rest)
 	case ts.HasPrefix("ON", "UPDATE"):
 		_, rest = expression(rest[1:])
 	case word.IsAny("AS", "CHECK") && rest.HasPrefix("("):
-		c.Generated = c.Generated || word.Is("AS")
+		def.column.Generated = def.column.Generated || word.Is("AS")
 		_, rest = rest.Parenthesised()
 	case word.Is("REFERENCES"):
 		end := max(ts.Find("FIRST"), ts.Find("AFTER"))
 		if end < 0 {
 			end = len(ts)
 		}
-		c.references, rest = ts[:end], ts[end:]
+		def.references, rest = ts[:end], ts[end:]
 	case word.Is("FIRST"):
-		c.first = true
+		def.first = true
 	case word.Is("AFTER"):
-		c.after = rest.At(0).Value()
+		def.after = rest.At(0).Value()
 		return rest.From(1)
 	case word.Is("COMPRESSED"):
-		c.compressed = true
-		c.puzzled("COMPRESSED")
+		def.compressed = true
+		def.markUnclear("COMPRESSED")
 	case word.IsAny("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID"), word.Is("CONSTRAINT") && !rest.HasPrefix("CHECK"), ts.HasPrefix("NOT", "ENFORCED"):
 		return rest.From(1)
 	case !word.IsAny("SIGNED", "BINARY", "GENERATED", "ALWAYS", "VIRTUAL", "STORED", "PERSISTENT", "VISIBLE", "INVISIBLE", "CONSTRAINT", "ENFORCED"):
 		if word.Kind == syntax.String { // it may be a secret
 			word.Text = "a string"
 		}
-		c.puzzled(fmt.Sprintf("%s in column %s", word.Text, c.Name))
+		def.markUnclear(fmt.Sprintf("%s in column %s", word.Text, def.column.Name))
 	}
 	return rest
 }
@@ -213,19 +224,23 @@ func expression(ts syntax.Tokens) (value, rest syntax.Tokens) {
 	return ts[:end], ts[end:]
 }
 
-// resolve settles what depends on the character set.
-func (c *definition) resolve(charset string) {
-	if family := c.Family(); family != Text && family != Enum {
-		c.Charset = ""
-	} else if c.Charset = cmp.Or(c.Charset, charset); c.Charset == "binary" && family == Text {
-		c.Base, c.Charset = strings.NewReplacer("char", "binary", "text", "blob").Replace(c.Base), ""
+// resolveCharset gives a string the table's character set unless it has its own, and then the type that the server makes of it.
+func (t *Type) resolveCharset(tableCharset string) {
+	t.Charset = cmp.Or(t.Charset, tableCharset)
+	switch family := t.Family(); {
+	case family != Text && family != Enum:
+		t.Charset = ""
+	case family == Text && t.Charset == "binary":
+		t.Base = strings.NewReplacer("char", "binary", "text", "blob").Replace(t.Base)
+		t.Charset = ""
 	}
-	if c.LengthBytes() > 0 && c.Size > 0 {
+	if t.LengthBytes() > 0 && t.Size > 0 {
 		kinds := blobs
-		if c.Family() == Text {
+		if t.Family() == Text {
 			kinds = texts
 		}
-		c.Base, c.Size = longFor(kinds, c.Size*c.CharBytes()), 0
+		t.Base = longFor(kinds, t.Size*t.CharBytes())
+		t.Size = 0
 	}
 }
 

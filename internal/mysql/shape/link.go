@@ -10,12 +10,12 @@ import (
 
 // ForeignKey is a link whose own columns are known by name.
 type ForeignKey struct {
-	change.Link
+	Link  change.Link
 	Names []string
 }
 
-// Acts reports whether the key ever changes a row.
-func (k ForeignKey) Acts() bool { return k.OnDelete != "" || k.OnUpdate != "" }
+// acts reports whether the key ever changes a row.
+func (k ForeignKey) acts() bool { return k.Link.OnDelete != "" || k.Link.OnUpdate != "" }
 
 // ParseForeignKey reads a clause that has the word REFERENCES, of a table in a database.
 func ParseForeignKey(ts syntax.Tokens, database string) ForeignKey {
@@ -40,28 +40,46 @@ func ParseForeignKey(ts syntax.Tokens, database string) ForeignKey {
 	at := max(ts.Find("REFERENCES"), 0)
 	parent, _ := ts.From(at + 1).Name(database)
 	return ForeignKey{Names: names(ts[:at]), Link: change.Link{
-		Parent: schema.Name{Schema: parent.Schema, Table: parent.Name}, Referenced: names(ts[at:]), OnDelete: action("DELETE"), OnUpdate: action("UPDATE"),
+		Parent: schema.Name{Schema: parent.Schema, Table: parent.Name}, Referenced: names(ts[at:]),
+		OnDelete: action("DELETE"), OnUpdate: action("UPDATE"),
 	}}
 }
 
-func (t *Table) addLink(k ForeignKey) {
+func (t *Table) addForeignKey(k ForeignKey) {
 	for _, name := range k.Names {
 		if i := t.Named(name); i >= 0 {
-			k.Columns = append(k.Columns, t.Columns[i].ID)
+			k.Link.Columns = append(k.Link.Columns, t.Columns[i].ID)
 		}
 	}
-	if k.Acts() {
+	if k.acts() {
 		t.AddLink(k.Link)
 	}
 }
 
-// AddLink adds a link, unless the table has it. It reports whether it did.
-func (t *Table) AddLink(link change.Link) bool {
-	if slices.ContainsFunc(t.Links, link.Equal) {
-		return false
+// AddLink adds a link, unless the table has it.
+func (t *Table) AddLink(link change.Link) {
+	if !slices.ContainsFunc(t.Links, link.Equal) {
+		t.Links = append(t.Links, link)
 	}
-	t.Links = append(t.Links, link)
-	return true
+}
+
+// Through joins a table's link to its parent with that parent's own link, whose columns have the
+// names given. It reports whether the grandparent's changes can reach the table.
+func Through(near, far change.Link, columns []string) (change.Link, bool) {
+	var changed change.Action // what becomes of the table when the parent's columns change
+	if change.Overlap(near.Referenced, columns) {
+		changed = near.OnUpdate
+	}
+	link := change.Link{Columns: near.Columns, Parent: far.Parent, Referenced: far.Referenced, Indirect: true}
+	if far.OnUpdate != "" {
+		link.OnUpdate = changed
+	}
+	if far.OnDelete == change.Follow {
+		link.OnDelete = near.OnDelete
+	} else if far.OnDelete != "" && changed != "" {
+		link.OnDelete = change.SetNull
+	}
+	return link, link.OnDelete != "" || link.OnUpdate != ""
 }
 
 // dropStrayLinks removes the links of which a column is gone.

@@ -21,7 +21,7 @@ type Outcome struct {
 
 // Added is a new column.
 type Added struct {
-	Column
+	Column Column
 	// Default is what follows that word, or nil.
 	Default syntax.Tokens
 }
@@ -34,8 +34,8 @@ func (o *Outcome) doubt(format string, args ...any) {
 	o.Doubt = cmp.Or(o.Doubt, fmt.Sprintf(format, args...))
 }
 
-// judge compares the outcome's table with the one before.
-func (o *Outcome) judge(before *Table, strict bool) {
+// compareWith compares the outcome's table with the one before.
+func (o *Outcome) compareWith(before *Table, strict bool) {
 	retyped := false
 	for _, c := range o.Table.Columns {
 		i := before.Index(c.ID)
@@ -70,11 +70,11 @@ func (t *Table) Rebuilt(after *Table, sources []string, recomputed bool) Outcome
 	if len(after.Columns) != len(sources) {
 		return Outcome{Table: t.Clone(), Unsure: "another table took its name"}
 	}
-	o := Outcome{Table: after.Succeed(t, func(place int) string { return sources[place] })}
+	o := Outcome{Table: after.WithIDsOf(t, func(index int) string { return sources[index] })}
 	o.Table.Links = slices.Clone(t.Links)
 	if recomputed {
 		o.doubt("its generated columns may have other values")
 	}
-	o.judge(t, true)
+	o.compareWith(t, true)
 	return o
 }

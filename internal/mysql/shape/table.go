@@ -31,7 +31,7 @@ type Table struct {
 }
 
 // Parse reads SHOW CREATE TABLE, as printed with quoted names and an empty sql_mode, of a table in
-// a database. The columns' ids are their places, from 1.
+// a database. The columns' ids count from 1.
 func Parse(sql, database string, mariaDB bool) *Table {
 	d := Dialect{Mode: syntax.Mode{MariaDB: mariaDB}, PlainTimestamps: true}
 	ts := syntax.Lex(sql, d.Mode)
@@ -44,24 +44,17 @@ func Parse(sql, database string, mariaDB bool) *Table {
 	for _, item := range items.List() {
 		switch {
 		case item.At(0).Kind == syntax.QuotedName:
-			c := parseColumn(item, t.Charset, d)
-			t.LastID++
-			c.ID, t.defaults[t.LastID] = t.LastID, c.fallback
-			t.Columns = append(t.Columns, c.Column)
-			if c.compressed {
-				t.Unfit = "column " + c.Name + " is COMPRESSED, which instep cannot read from the log; store it uncompressed, or leave the table out"
-			} else if c.Family() == Unknown {
-				t.Unfit = "column " + c.Name + " has the type " + c.Base + ", which instep does not know; change it, or leave the table out"
-			}
+			t.appendColumn(parseColumn(item, t.Charset, d))
 		case item.HasPrefix("PRIMARY"):
-			t.Key, t.KeyIndex = t.identifying(item), primaryIndex
+			t.Key = t.keyOf(item)
+			t.KeyIndex = primaryIndex
 		case item.HasPrefix("UNIQUE") && t.Key == nil && item.Find("USING", "HASH") < 0:
-			t.Key = t.identifying(item)
+			t.Key = t.keyOf(item)
 			if t.Key != nil {
 				t.KeyIndex = item.At(2).Value()
 			}
 		case item.Find("FOREIGN", "KEY") >= 0:
-			t.addLink(ParseForeignKey(item, database))
+			t.addForeignKey(ParseForeignKey(item, database))
 		}
 	}
 	switch {
@@ -75,6 +68,20 @@ func Parse(sql, database string, mariaDB bool) *Table {
 	return t
 }
 
+func (t *Table) appendColumn(def definition) {
+	c := def.column
+	t.LastID++
+	c.ID = t.LastID
+	t.Columns = append(t.Columns, c)
+	t.defaults[c.ID] = def.defaultClause
+	switch {
+	case def.compressed:
+		t.Unfit = "column " + c.Name + " is COMPRESSED, which instep cannot read from the log; store it uncompressed, or leave the table out"
+	case c.Family() == Unknown:
+		t.Unfit = "column " + c.Name + " has the type " + c.Base + ", which instep does not know; change it, or leave the table out"
+	}
+}
+
 // setOptions takes the engine and the default character set from a list of table options.
 func (t *Table) setOptions(ts syntax.Tokens) {
 	value := func(words ...string) syntax.Token {
@@ -84,11 +91,14 @@ func (t *Table) setOptions(ts syntax.Tokens) {
 		return syntax.Token{}
 	}
 	t.Engine = cmp.Or(strings.ToLower(value("ENGINE").Value()), t.Engine)
-	t.Charset = cmp.Or(charsetNamed(value("CHARSET")), charsetNamed(value("CHARACTER", "SET")), charsetOfCollation(value("COLLATE")), t.Charset)
+	short := charsetNamed(value("CHARSET"))
+	long := charsetNamed(value("CHARACTER", "SET"))
+	implied := charsetOfCollation(value("COLLATE"))
+	t.Charset = cmp.Or(short, long, implied, t.Charset)
 }
 
-// identifying returns the columns of a unique index, if they identify a row.
-func (t *Table) identifying(index syntax.Tokens) []schema.ColumnID {
+// keyOf returns the columns of a unique index, if they identify a row.
+func (t *Table) keyOf(index syntax.Tokens) []schema.ColumnID {
 	var key []schema.ColumnID
 	parts, _ := index.From(max(index.Find("("), 0)).Parenthesised()
 	for _, part := range parts.List() {
@@ -101,12 +111,12 @@ func (t *Table) identifying(index syntax.Tokens) []schema.ColumnID {
 	return key
 }
 
-// Named returns the place of a column, or -1.
+// Named returns the index of a column, or -1.
 func (t *Table) Named(name string) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return strings.EqualFold(c.Name, name) })
 }
 
-// Index returns the place of a column, or -1.
+// Index returns the index of a column, or -1.
 func (t *Table) Index(id schema.ColumnID) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.ID == id })
 }
@@ -135,11 +145,13 @@ func (t *Table) Logical(id schema.TableID, name schema.Name) *schema.Table {
 	return logical
 }
 
-// Succeed returns the table with the ids of an earlier version. Each column has that of the one
+// WithIDsOf returns the table with the ids of an earlier version. Each column has that of the one
 // which source names, or else a new one.
-func (t *Table) Succeed(earlier *Table, source func(place int) string) *Table {
-	next, ids := t.Clone(), map[schema.ColumnID]schema.ColumnID{}
-	next.LastID, next.defaults = earlier.LastID, map[schema.ColumnID]syntax.Tokens{}
+func (t *Table) WithIDsOf(earlier *Table, source func(index int) string) *Table {
+	next := t.Clone()
+	next.LastID = earlier.LastID
+	next.defaults = map[schema.ColumnID]syntax.Tokens{}
+	ids := map[schema.ColumnID]schema.ColumnID{}
 	for i, c := range t.Columns {
 		if at := earlier.Named(source(i)); at >= 0 {
 			ids[c.ID] = earlier.Columns[at].ID
@@ -147,7 +159,8 @@ func (t *Table) Succeed(earlier *Table, source func(place int) string) *Table {
 			next.LastID++
 			ids[c.ID] = next.LastID
 		}
-		next.Columns[i].ID, next.defaults[ids[c.ID]] = ids[c.ID], t.defaults[c.ID]
+		next.Columns[i].ID = ids[c.ID]
+		next.defaults[ids[c.ID]] = t.defaults[c.ID]
 	}
 	translated := func(old []schema.ColumnID) (now []schema.ColumnID) {
 		for _, id := range old {

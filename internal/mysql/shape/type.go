@@ -1,7 +1,7 @@
 // Package shape works out a MySQL or MariaDB table's columns, key and cascades from SHOW CREATE TABLE,
 // and follows them through ALTER TABLE without asking the server, whose catalog may be far ahead.
 //
-// What it does not understand it says so of. It never guesses.
+// It never guesses: where it does not understand a clause, the Outcome says that it is unsure.
 package shape
 
 import (
@@ -49,6 +49,7 @@ const (
 
 var (
 	integerBits = map[string]int{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
+	dateKinds   = map[string]schema.Kind{"date": schema.Date, "datetime": schema.Timestamp, "timestamp": schema.Instant}
 	// The long types, each with one more byte for its length than the one before.
 	texts = []string{"tinytext", "text", "mediumtext", "longtext"}
 	blobs = []string{"tinyblob", "blob", "mediumblob", "longblob"}
@@ -103,8 +104,8 @@ func (t Type) LengthBytes() int {
 // CharBytes is the most bytes that a character takes.
 func (t Type) CharBytes() int { return cmp.Or(charBytes[t.Charset], 1) }
 
-// Room is the most bytes that a string takes.
-func (t Type) Room() int {
+// MaxBytes is the most bytes that a string takes.
+func (t Type) MaxBytes() int {
 	if n := t.LengthBytes(); n > 0 {
 		return 1<<(8*n) - 1
 	}
@@ -123,7 +124,8 @@ func longFor(kinds []string, bytes int) string {
 
 // Equal reports whether two types are the same in every respect.
 func (t Type) Equal(o Type) bool {
-	return t.Base == o.Base && t.Size == o.Size && t.Scale == o.Scale && t.Unsigned == o.Unsigned && t.Charset == o.Charset && slices.Equal(t.Labels, o.Labels)
+	return t.Base == o.Base && t.Size == o.Size && t.Scale == o.Scale && t.Unsigned == o.Unsigned &&
+		t.Charset == o.Charset && slices.Equal(t.Labels, o.Labels)
 }
 
 // String spells the type as the server does, without its character set.
@@ -173,7 +175,7 @@ func (t Type) Logical() schema.Type {
 	case Year:
 		return schema.Type{Kind: schema.Uint, Size: 16}
 	case Date:
-		return schema.Type{Kind: map[string]schema.Kind{"date": schema.Date, "datetime": schema.Timestamp, "timestamp": schema.Instant}[t.Base], Size: t.Scale}
+		return schema.Type{Kind: dateKinds[t.Base], Size: t.Scale}
 	case Text, Enum:
 		return schema.Type{Kind: schema.Text, Size: t.Size}
 	case Bytes, Opaque:
@@ -226,9 +228,9 @@ func keepsStrings(from, to Type) bool {
 	case to.LengthBytes() == 0:
 		return from.LengthBytes() == 0 && to.Size >= from.Size
 	case from.Charset == to.Charset || from.Charset == "utf8mb3":
-		return to.Room() >= from.Room()
+		return to.MaxBytes() >= from.MaxBytes()
 	}
-	return to.Room() >= min(from.Room()*to.CharBytes(), math.MaxUint32)
+	return to.MaxBytes() >= min(from.MaxBytes()*to.CharBytes(), math.MaxUint32)
 }
 
 // readsAlikeIn reports whether the bytes of the labels, if there are any, mean the same in another character set.
@@ -237,14 +239,17 @@ func (t Type) readsAlikeIn(charset string) bool {
 		return true
 	}
 	notASCII := []string{"ucs2", "utf16", "utf16le", "utf32", "swe7"}
-	return !slices.Contains(notASCII, t.Charset) && !slices.Contains(notASCII, charset) && !slices.ContainsFunc(t.Labels, func(label string) bool {
+	if slices.Contains(notASCII, t.Charset) || slices.Contains(notASCII, charset) {
+		return false
+	}
+	return !slices.ContainsFunc(t.Labels, func(label string) bool {
 		// The catalog prints bytes that are no text in hex, as a question mark, or not at all.
 		return label == "" || strings.HasPrefix(label, "x'") || strings.ContainsFunc(label, func(r rune) bool { return r > unicode.MaxASCII || r == '?' })
 	})
 }
 
-// hasRoomForLabels reports whether the character set surely has the labels' characters. The server replaces any other.
-func (t Type) hasRoomForLabels() bool {
+// canStoreLabels reports whether the character set surely has the labels' characters. The server replaces any other.
+func (t Type) canStoreLabels() bool {
 	return t.Charset == "utf8mb4" || !strings.ContainsFunc(strings.Join(t.Labels, ""), func(r rune) bool {
 		return r > unicode.MaxASCII && (t.Charset != "utf8mb3" || r > 0xffff) && (t.Charset != "latin1" || r < 0xa0 || r > unicode.MaxLatin1)
 	})

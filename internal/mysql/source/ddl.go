@@ -157,13 +157,13 @@ func dropsStandIn(c syntax.Clause) bool {
 }
 
 // settleOn announces what a change has made of a table.
-func (st *stream) settleOn(h change.Handler, t *table, o shape.Outcome, occasion value.Occasion) error {
+func (st *stream) settleOn(h change.Handler, t *table, o shape.Outcome, occasion value.DDLContext) error {
 	evidence := schema.Evidence{Doubt: o.Doubt, Fill: map[schema.ColumnID]schema.Value{}}
 	for _, added := range o.Added {
 		if fill, known, err := st.source.charsets.Fill(st.ctx, added, occasion); err != nil {
 			return err
 		} else if known {
-			evidence.Fill[added.ID] = fill
+			evidence.Fill[added.Column.ID] = fill
 		}
 	}
 	st.source.foldLinks(o.Table)
@@ -178,7 +178,7 @@ func (st *stream) alterParent(h change.Handler, parent schema.Name, alter *synta
 	for _, c := range alter.Clauses {
 		if !copied && c.Tokens.Find("FOREIGN", "KEY") >= 0 && c.Tokens.HasPrefix("ADD") {
 			key := shape.ParseForeignKey(c.Tokens, parent.Schema)
-			key.Parent = st.source.nameOf(sqlName(key.Parent))
+			key.Link.Parent = st.source.nameOf(sqlName(key.Link.Parent))
 			keys = append(keys, key)
 		}
 	}

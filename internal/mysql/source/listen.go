@@ -14,7 +14,7 @@ import (
 // listen is binlog.Listen from any position. A request for the log has 32 bits for the offset, and
 // one large transaction takes a file past that.
 func (s *Source) listen(ctx context.Context, from binlog.Start, listener binlog.Listener) error {
-	if from.Offset > math.MaxUint32 {
+	if from.Position.Offset > math.MaxUint32 {
 		return s.listenFromTop(ctx, from.Position, listener)
 	}
 	return binlog.Listen(ctx, s.db, from, listener)

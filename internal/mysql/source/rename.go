@@ -133,5 +133,5 @@ func (st *stream) swap(h change.Handler, t, shadow *table, swap shape.Swap) erro
 	}
 	after := shape.Parse(string(swap.Definition), t.name.Schema, st.source.maria)
 	return st.settleOn(h, t, t.shape.Rebuilt(after, swap.Sources, swap.Recomputed),
-		value.Occasion{Now: time.UnixMicro(swap.Started), Precise: true, TimeZone: swap.TimeZone, LiteralZone: "+00:00", Listed: true})
+		value.DDLContext{Now: time.UnixMicro(swap.Started), Precise: true, TimeZone: swap.TimeZone, LiteralZone: "+00:00", Listed: true})
 }

@@ -77,9 +77,9 @@ func (s *statement) isDDL() bool {
 	return s.tokens.At(0).IsAny("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE")
 }
 
-func (s *statement) occasion() value.Occasion {
+func (s *statement) occasion() value.DDLContext {
 	zone := s.session.TimeZone
-	return value.Occasion{Mode: s.dialect.Mode, Now: s.began, Precise: s.session.HasFraction, TimeZone: zone, LiteralZone: zone, Lax: !s.session.Strict}
+	return value.DDLContext{Mode: s.dialect.Mode, Now: s.began, Precise: s.session.HasFraction, TimeZone: zone, LiteralZone: zone, Lax: !s.session.Strict}
 }
 
 func (st *stream) statement(q binlog.Query, e *event, h change.Handler) error {

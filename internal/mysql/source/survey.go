@@ -142,7 +142,7 @@ func (st *stream) reconcile(h change.Handler, t *table, found *shape.Table) erro
 		found = t.shape.Clone()
 		found.Unfit = problem
 	} else if listed := found; found != nil {
-		found = listed.Succeed(t.shape, func(place int) string { return listed.Columns[place].Name })
+		found = listed.WithIDsOf(t.shape, func(place int) string { return listed.Columns[place].Name })
 	}
 	switch {
 	case t.unsure == "" && found != nil && found.Equal(t.shape):

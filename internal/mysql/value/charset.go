@@ -51,7 +51,8 @@ func (cs *Charsets) Append(ctx context.Context, to, text []byte, charset string)
 	}
 	var last *page
 	var lead []byte
-	for keepsASCII := charset != "swe7"; len(text) > 0; {
+	keepsASCII := charset != "swe7"
+	for len(text) > 0 {
 		if text[0] < utf8.RuneSelf && keepsASCII {
 			to, text = append(to, text[0]), text[1:]
 			continue

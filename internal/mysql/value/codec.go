@@ -10,15 +10,15 @@ import (
 
 // Codec encodes the values of one column.
 type Codec struct {
-	shape.Type
+	source  shape.Type
 	family  shape.Family
 	logical schema.Type
 	// asText says that the copy wants text in place of the logical type.
 	asText bool
 	// asNumber says that this text is that of a schema.Number.
 	asNumber bool
-	// needed says that the column is in the key, so that a zero date cannot be NULL.
-	needed bool
+	// inKey says that the column is in the key, so that a zero date cannot be NULL.
+	inKey bool
 	// refusesZero says that a zero date must not pass for one of the column's own NULLs.
 	refusesZero bool
 	name        string // in full, for errors
@@ -27,13 +27,16 @@ type Codec struct {
 	width    int
 }
 
-// NewCodec makes a codec for the column at a place in a copy's version of a table. The type is the source's.
-func NewCodec(t shape.Type, table *schema.Table, place int) Codec {
-	c := table.Columns[place]
-	codec := Codec{Type: t, family: t.Family(), logical: t.Logical(), width: t.Logical().Width(),
-		asText: c.Type != t.Logical(), asNumber: c.Type.Kind == schema.Number, needed: table.IsKey(c.ID), name: table.Name.String() + "." + c.Name}
-	codec.verbatim = !codec.asText && (codec.family == shape.Integer && t.Base != "mediumint" || codec.family == shape.Float || codec.family == shape.Text && isUTF8(t.Charset))
-	return codec
+// NewCodec makes a codec for the column at an index in a copy's version of a table. The type is the source's.
+func NewCodec(t shape.Type, table *schema.Table, index int) Codec {
+	c := table.Columns[index]
+	family, logical := t.Family(), t.Logical()
+	asText := c.Type != logical
+	storedAsEncoded := family == shape.Integer && t.Base != "mediumint" || family == shape.Float || family == shape.Text && isUTF8(t.Charset)
+	return Codec{
+		source: t, family: family, logical: logical, width: logical.Width(), name: table.Name.String() + "." + c.Name,
+		asText: asText, asNumber: c.Type.Kind == schema.Number, inKey: table.IsKey(c.ID), verbatim: storedAsEncoded && !asText,
+	}
 }
 
 // RefusingZeroDates returns a codec that fails for a zero date if refuse is set, where it would give NULL.
@@ -72,10 +75,10 @@ func (e *Encoder) integer(c *Codec, n uint64) schema.Value {
 }
 
 func (e *Encoder) text(ctx context.Context, c *Codec, text []byte) (schema.Value, error) {
-	if isUTF8(c.Charset) {
+	if isUTF8(c.source.Charset) {
 		return text, nil
 	}
-	longer, err := e.Charsets.Append(ctx, e.buffer, text, c.Charset)
+	longer, err := e.Charsets.Append(ctx, e.buffer, text, c.source.Charset)
 	return e.keep(longer), err
 }
 
@@ -93,10 +96,10 @@ func (e *Encoder) date(c *Codec, m moment) (schema.Value, error) {
 	}
 	micros, exists := m.unixMicro()
 	switch {
-	case m == moment{} && c.refusesZero && !c.needed:
+	case m == moment{} && c.refusesZero && !c.inKey:
 		return nil, fmt.Errorf("%s holds a zero date, which the copy could not tell from NULL; change the value, "+
 			"give the copy zero_dates: as_null, or list %[1]s in text_columns", c.name)
-	case m == moment{} && !c.needed:
+	case m == moment{} && !c.inKey:
 		return nil, nil
 	case !exists:
 		return nil, fmt.Errorf("%s holds %s, which is no date; change the value, or list %[1]s in text_columns", c.name, c.appendMoment(nil, m))
@@ -110,7 +113,7 @@ func (c *Codec) appendMoment(to []byte, m moment) []byte {
 	if c.logical.Kind == schema.Date {
 		return m.appendDate(to)
 	}
-	return m.appendBoth(to, c.Scale)
+	return m.appendBoth(to, c.source.Scale)
 }
 
 // finish prints a value if the copy wants it as text.

@@ -12,26 +12,26 @@ var powers = [...]uint64{1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9}
 
 func decimalBytes(digits int) int { return digits/groupDigits*4 + (digits%groupDigits+1)/2 }
 
-// wide is an unsigned number of 256 bits, low word first.
-type wide [4]uint64
+// uint256 is an unsigned number of 256 bits, low word first.
+type uint256 [4]uint64
 
 // push puts some digits at the end.
-func (w *wide) push(digits int, value uint64) {
-	if w[0]>>32|w[1]|w[2]|w[3] == 0 { // nothing can carry
-		w[0] = w[0]*powers[digits] + value
+func (u *uint256) push(digits int, value uint64) {
+	if u[0]>>32|u[1]|u[2]|u[3] == 0 { // nothing can carry
+		u[0] = u[0]*powers[digits] + value
 		return
 	}
-	for i, word := range w {
+	for i, word := range u {
 		high, low := bits.Mul64(word, powers[digits])
 		var carry uint64
-		w[i], carry = bits.Add64(low, value, 0)
+		u[i], carry = bits.Add64(low, value, 0)
 		value = high + carry
 	}
 }
 
-func (w *wide) appendTo(to []byte, negative bool, width int) []byte {
+func (u *uint256) appendTo(to []byte, negative bool, width int) []byte {
 	var borrow uint64
-	for _, word := range w[:(width+7)/8] {
+	for _, word := range u[:(width+7)/8] {
 		if negative {
 			word, borrow = bits.Sub64(0, word, borrow)
 		}
@@ -42,8 +42,9 @@ func (w *wide) appendTo(to []byte, negative bool, width int) []byte {
 
 // appendStoredDecimal encodes a decimal as the server stores it.
 func appendStoredDecimal(to, stored []byte, precision, scale, width int) []byte {
-	var w wide
-	negative, first := stored[0]&0x80 == 0, true
+	var u uint256
+	negative := stored[0]&0x80 == 0
+	first := true
 	group := func(digits int) {
 		n := decimalBytes(digits)
 		if n == 0 {
@@ -51,25 +52,26 @@ func appendStoredDecimal(to, stored []byte, precision, scale, width int) []byte 
 		}
 		value := bigEndian(stored[:n])
 		if first {
-			value, first = value^0x80<<(8*(n-1)), false
+			value ^= 0x80 << (8 * (n - 1)) // the sign
+			first = false
 		}
 		stored = stored[n:]
 		if negative {
 			value ^= 1<<(8*n) - 1
 		}
-		w.push(digits, value)
+		u.push(digits, value)
 	}
 	group((precision - scale) % groupDigits)
 	for range (precision-scale)/groupDigits + scale/groupDigits {
 		group(groupDigits)
 	}
 	group(scale % groupDigits)
-	return w.appendTo(to, negative, width)
+	return u.appendTo(to, negative, width)
 }
 
 // appendDecimal encodes a decimal's text, unless that is no plain number or would have to be rounded.
 func appendDecimal(to, text []byte, scale, width int) ([]byte, bool) {
-	var w wide
+	var u uint256
 	text, negative := bytes.CutPrefix(text, []byte("-"))
 	whole, fraction, _ := bytes.Cut(text, []byte("."))
 	if len(fraction) > scale || len(whole)+len(fraction) == 0 {
@@ -82,14 +84,14 @@ func appendDecimal(to, text []byte, scale, width int) ([]byte, bool) {
 			if !ok {
 				return to, false
 			}
-			w.push(n, uint64(value))
+			u.push(n, uint64(value))
 			part = part[n:]
 		}
 	}
 	for range scale - len(fraction) {
-		w.push(1, 0)
+		u.push(1, 0)
 	}
-	return w.appendTo(to, negative, width), true
+	return u.appendTo(to, negative, width), true
 }
 
 // number parses a few digits.

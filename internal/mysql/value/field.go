@@ -34,7 +34,8 @@ func NewField(code byte, meta uint16) (Field, error) {
 	low := int(meta & 0xff)
 	switch code {
 	case protocol.MYSQL_TYPE_TIME2, protocol.MYSQL_TYPE_TIMESTAMP2, protocol.MYSQL_TYPE_DATETIME2:
-		f.scale, f.width = low, f.width+(low+1)/2
+		f.scale = low
+		f.width += (low + 1) / 2
 	case protocol.MYSQL_TYPE_NEWDECIMAL:
 		f.size = high
 		f.scale = low
@@ -48,7 +49,8 @@ func NewField(code byte, meta uint16) (Field, error) {
 		f.size = int(meta)
 		if code == protocol.MYSQL_TYPE_STRING {
 			const borrowed = 0x30 // the bits of the real type that hold the top of the length, inverted
-			f.code, f.size = byte(high|borrowed), (^high&borrowed)<<4|low
+			f.code = byte(high | borrowed)
+			f.size = (^high&borrowed)<<4 | low
 		}
 		if f.code == protocol.MYSQL_TYPE_ENUM || f.code == protocol.MYSQL_TYPE_SET {
 			f.width = low
@@ -88,7 +90,7 @@ func (f Field) Holds(t shape.Type) bool {
 // Is is Holds, with the length.
 func (f Field) Is(t shape.Type) bool {
 	family := t.Family()
-	return f.Holds(t) && (family != shape.Text && family != shape.Bytes || t.LengthBytes() > 0 || f.size == t.Room())
+	return f.Holds(t) && (family != shape.Text && family != shape.Bytes || t.LengthBytes() > 0 || f.size == t.MaxBytes())
 }
 
 var codes = map[string]byte{

@@ -88,7 +88,8 @@ func appendJSONContainer(to, data []byte, object bool, width, limit int) []byte 
 	values := 2 * width
 	brackets := "[]"
 	if object {
-		values, brackets = keys+count*(width+2), "{}"
+		values = keys + count*(width+2)
+		brackets = "{}"
 	}
 	to = append(to, brackets[0])
 	for i := range count {

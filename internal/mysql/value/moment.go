@@ -38,12 +38,14 @@ func unpack(packed int64, hasDate bool) (m moment) {
 // storedMoment reads a DATETIME or a TIME, whose seconds take so many bytes.
 func storedMoment(stored []byte, whole int, hasDate bool) moment {
 	n := int64(bigEndian(stored) - 1<<(8*len(stored)-1))
-	negative, fraction := n < 0, 8*(len(stored)-whole)
+	negative := n < 0
+	fraction := 8 * (len(stored) - whole)
 	if negative {
 		n = -n
 	}
 	m := unpack(n>>fraction<<fractionBits, hasDate)
-	m.negative, m.micros = negative, int(n&(1<<fraction-1))*int(powers[6-fraction/4])
+	m.negative = negative
+	m.micros = int(n&(1<<fraction-1)) * int(powers[6-fraction/4])
 	return m
 }
 

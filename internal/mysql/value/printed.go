@@ -67,22 +67,24 @@ func (e *Encoder) printed(ctx context.Context, c *Codec, text []byte) (schema.Va
 			return e.integer(c, n), nil
 		}
 	case shape.Decimal:
-		if longer, ok := appendDecimal(e.buffer, text, c.Scale, c.width); ok {
+		if longer, ok := appendDecimal(e.buffer, text, c.source.Scale, c.width); ok {
 			return e.keep(longer), nil
 		}
 	case shape.Date:
-		if m, ok := parseMoment(text, c.Scale); ok {
+		if m, ok := parseMoment(text, c.source.Scale); ok {
 			return e.date(c, m)
 		}
 	case shape.Fixed:
 		if address, err := netip.ParseAddr(string(text)); err == nil {
 			return e.address(address), nil
-		} else if longer, err := hex.AppendDecode(e.buffer, []byte(strings.ReplaceAll(string(text), "-", ""))); err == nil && len(longer)-len(e.buffer) == 16 {
+		}
+		longer, err := hex.AppendDecode(e.buffer, []byte(strings.ReplaceAll(string(text), "-", "")))
+		if err == nil && len(longer)-len(e.buffer) == 16 {
 			return e.keep(longer), nil
 		}
 	default:
 	}
-	return nil, fmt.Errorf("%s holds a value that is no %s", c.name, c.Type)
+	return nil, fmt.Errorf("%s holds a value that is no %s", c.name, c.source)
 }
 
 // Literal writes an encoded value as SQL that equals it, and lets an index be used.
@@ -95,7 +97,8 @@ func (c *Codec) Literal(v schema.Value) string {
 	case shape.Integer, shape.Decimal, shape.Bit, shape.Year, shape.Float:
 		if c.logical.Size == 32 && c.family == shape.Float {
 			return "CAST(" + syntax.Literal(text) + " AS FLOAT)"
-		} else if c.family == shape.Float && !strings.Contains(text, "e") {
+		}
+		if c.family == shape.Float && !strings.Contains(text, "e") {
 			text += "e0"
 		}
 		if strings.Trim(text, "0123456789+-.e") == "" && !strings.Contains(text, "--") {

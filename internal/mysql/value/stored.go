@@ -10,10 +10,10 @@ import (
 	"instep/internal/schema"
 )
 
-// Stored appends the values at some places of a row of the log, which Split has found in fields
+// Stored appends the values at some indexes of a row of the log, which Split has found in fields
 // that hold the codecs' types.
-func (e *Encoder) Stored(ctx context.Context, to []schema.Value, row [][]byte, places []int, codecs []Codec) ([]schema.Value, error) {
-	for i, at := range places {
+func (e *Encoder) Stored(ctx context.Context, to []schema.Value, row [][]byte, indexes []int, codecs []Codec) ([]schema.Value, error) {
+	for i, at := range indexes {
 		v, c := schema.Value(row[at]), &codecs[i]
 		if v != nil && !c.verbatim {
 			var err error
@@ -33,25 +33,29 @@ func (e *Encoder) stored(ctx context.Context, c *Codec, stored []byte) (schema.V
 	case shape.Integer:
 		if len(stored) != 3 {
 			return stored, nil
-		} else if c.Unsigned {
+		}
+		if c.source.Unsigned {
 			return e.integer(c, littleEndian(stored)), nil
 		}
-		return e.integer(c, uint64(int64(littleEndian(stored))<<40>>40)), nil
+		return e.integer(c, uint64(int64(littleEndian(stored))<<40>>40)), nil // a MEDIUMINT, with its sign
 	case shape.Decimal:
-		return e.keep(appendStoredDecimal(e.buffer, stored, c.Size, c.Scale, c.width)), nil
+		return e.keep(appendStoredDecimal(e.buffer, stored, c.source.Size, c.source.Scale, c.width)), nil
 	case shape.Bit:
 		return e.integer(c, bigEndian(stored)), nil
 	case shape.Year:
-		return e.integer(c, uint64(stored[0])+1900*uint64(min(stored[0], 1))), nil
+		if stored[0] == 0 {
+			return e.integer(c, 0), nil
+		}
+		return e.integer(c, 1900+uint64(stored[0])), nil
 	case shape.Date:
 		return e.storedDate(c, stored)
 	case shape.Time:
-		return e.keep(storedMoment(stored, 3, false).appendTime(e.buffer, c.Scale)), nil
+		return e.keep(storedMoment(stored, 3, false).appendTime(e.buffer, c.source.Scale)), nil
 	case shape.Text:
 		return e.text(ctx, c, stored)
 	case shape.Bytes:
-		if c.Base == "binary" { // the log leaves out its trailing zeros
-			return e.padded(stored, c.Size), nil
+		if c.source.Base == "binary" { // the log leaves out its trailing zeros
+			return e.padded(stored, c.source.Size), nil
 		}
 	case shape.Enum:
 		return e.labels(c, littleEndian(stored))
@@ -79,7 +83,8 @@ func (e *Encoder) storedDate(c *Codec, stored []byte) (schema.Value, error) {
 	micros := storedTimestamp(stored)
 	if micros == 0 {
 		return e.date(c, moment{})
-	} else if c.asText {
+	}
+	if c.asText {
 		return e.date(c, momentOf(time.UnixMicro(micros).UTC()))
 	}
 	return e.keep(appendInt(e.buffer, uint64(micros), 8)), nil
@@ -87,15 +92,16 @@ func (e *Encoder) storedDate(c *Codec, stored []byte) (schema.Value, error) {
 
 func (e *Encoder) labels(c *Codec, n uint64) (schema.Value, error) {
 	longer := e.buffer
-	if c.Base == "enum" {
-		if n > uint64(len(c.Labels)) {
-			return nil, fmt.Errorf("%s holds label %d of %d", c.name, n, len(c.Labels))
-		} else if n > 0 {
-			longer = append(longer, c.Labels[n-1]...)
+	if c.source.Base == "enum" {
+		if n > uint64(len(c.source.Labels)) {
+			return nil, fmt.Errorf("%s holds label %d of %d", c.name, n, len(c.source.Labels))
+		}
+		if n > 0 {
+			longer = append(longer, c.source.Labels[n-1]...)
 		}
 		return e.keep(longer), nil
 	}
-	for i, label := range c.Labels {
+	for i, label := range c.source.Labels {
 		if n>>i&1 == 0 {
 			continue
 		}
@@ -108,7 +114,7 @@ func (e *Encoder) labels(c *Codec, n uint64) (schema.Value, error) {
 }
 
 func (e *Encoder) fixed(c *Codec, stored []byte) schema.Value {
-	switch c.Base {
+	switch c.source.Base {
 	case "inet4":
 		return e.address(netip.AddrFrom4([4]byte(e.padded(stored, 4))))
 	case "inet6":
