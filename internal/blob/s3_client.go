@@ -37,8 +37,13 @@ func parseBucket(address string) (*Bucket, error) {
 
 // newClient finds the credentials, and an endpoint or a region that is not given, as AWS's own tools do.
 func newClient(endpointURL, region string) (*minio.Client, error) {
-	endpointURL = cmp.Or(endpointURL, firstEnv("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), "https://s3.amazonaws.com")
-	endpoint, err := url.Parse(endpointURL)
+	if endpointURL == "" {
+		endpointURL = firstEnv("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+	}
+	if region == "" {
+		region = firstEnv("AWS_REGION", "AWS_DEFAULT_REGION")
+	}
+	endpoint, err := url.Parse(cmp.Or(endpointURL, "https://s3.amazonaws.com"))
 	if err != nil || !isEndpoint(endpoint) {
 		return nil, errors.New("the S3 endpoint is not https://host or http://host:port")
 	}
@@ -51,7 +56,7 @@ func newClient(endpointURL, region string) (*minio.Client, error) {
 		Secure:     endpoint.Scheme == "https",
 		MaxRetries: 4,
 		Transport:  transport,
-		Region:     cmp.Or(region, firstEnv("AWS_REGION", "AWS_DEFAULT_REGION")),
+		Region:     region,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the S3 endpoint is wrong: %w", err)

@@ -3,18 +3,20 @@ package lake
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 	"time"
 
 	"instep/internal/change"
 	"instep/internal/lake/catalog"
+	"instep/internal/lake/content"
+	"instep/internal/lake/evolution"
+	"instep/internal/lake/metadata"
 	"instep/internal/schema"
 )
 
 // Rows gives rows that fit a version of a schema.
-type Rows func(s *Schema, each func(row []schema.Value) error) error
+type Rows func(s *evolution.Schema, each func(row []schema.Value) error) error
 
 // Append adds rows to a table that no copy owns, all or none, and returns how many they were. If the
 // table has a key, a row replaces any that has its key.
@@ -23,135 +25,103 @@ func (l *Lake) Append(ctx context.Context, name schema.Name, rows Rows) (count i
 	if err != nil {
 		return 0, nil, err
 	}
-	w := t.Writer()
-	defer w.Close()
-	batch := change.NewBatch(t.Schema().Table())
-	err = rows(t.Schema(), func(row []schema.Value) error {
+	a := &appender{base: t, writer: t.Writer()}
+	defer a.writer.Close()
+	count, err = a.write(ctx, rows)
+	if err != nil {
+		a.writer.discard(ctx)
+		return 0, nil, err
+	}
+	committed, err := a.commit(ctx)
+	return count, committed, err
+}
+
+// appender writes rows once, and offers their files to the table until a commit succeeds.
+type appender struct {
+	// base is a state of the table since which no sweep can have listed the files.
+	base   *Table
+	writer *Writer
+	files  []*content.File
+}
+
+func (a *appender) write(ctx context.Context, rows Rows) (count int64, err error) {
+	w := a.writer
+	s := a.base.Schema()
+	batch := change.NewBatch(s.Table())
+	err = rows(s, func(row []schema.Value) error {
 		count++
 		batch.Add(change.Insert, change.Version{}, time.Time{}, row)
-		if batch.Size() < groupSize {
+		if batch.Size() < content.RowGroupSize {
 			return nil
 		}
 		defer batch.Reset()
 		return w.Apply(ctx, batch)
 	})
-	if err == nil {
-		err = w.Apply(ctx, batch)
-	}
-	if err == nil {
-		err = w.do(ctx, func() error { return w.resolve(ctx) })
-	}
 	if err != nil {
-		w.discard(ctx)
-		return 0, nil, err
+		return 0, err
 	}
-	added := slices.DeleteFunc(slices.Clone(w.data), func(f *file) bool { return f.snapshot != 0 })
-	committed, err := w.commitAppend(ctx, t, added)
-	return count, committed, err
+	if err := w.Apply(ctx, batch); err != nil {
+		return 0, err
+	}
+	if err := w.do(ctx, func() error { return w.upserts.Resolve(ctx, s) }); err != nil {
+		return 0, err
+	}
+	a.files = slices.DeleteFunc(slices.Clone(w.tx.files.Data), func(f *content.File) bool { return !f.IsNew() })
+	return count, nil
 }
 
-// commitAppend commits, and if another writer was first, offers the same files to the table as that
-// has left it. It cannot if they are of an earlier schema, or have been swept.
-func (w *Writer) commitAppend(ctx context.Context, base *Table, added []*file) (*Table, error) {
-	next, err := w, w.CommitAlone(ctx, base.Name, Fence{})
+// commit returns the table with the rows. If another writer was first, it tries again from that one's commit.
+func (a *appender) commit(ctx context.Context) (*Table, error) {
+	table := &a.writer.Table
+	err := a.writer.CommitAlone(ctx, a.base.Name, Fence{})
 	for i := 0; errors.Is(err, catalog.ErrConflict) && i < 5*attempts; i++ {
-		var t *Table
-		t, err = w.lake.unowned(ctx, base.Name)
-		switch {
-		case err != nil:
-		case t.Schema().Version != base.Schema().Version:
-			err = Mismatch{base.Schema().Version, t.Schema()}
-		case t.meta.UUID != base.meta.UUID:
-			err = errors.New("another table has taken its name meanwhile")
-		case t.meta.number(sweptProperty) != base.meta.number(sweptProperty):
-			base, err = t, w.copyFiles(ctx, added)
+		table, err = a.rebase(ctx)
+		if err != nil {
+			a.writer.discard(ctx)
+			return nil, err
+		}
+		table, err = a.commitOn(ctx, table)
+	}
+	return table, err
+}
+
+// rebase returns the table as it is now, if the files can still join it.
+func (a *appender) rebase(ctx context.Context) (*Table, error) {
+	t, err := a.base.lake.unowned(ctx, a.base.Name)
+	switch {
+	case err != nil:
+		return nil, err
+	case t.Schema().Version != a.base.Schema().Version:
+		return nil, Mismatch{a.base.Schema().Version, t.Schema()}
+	case t.meta.UUID != a.base.meta.UUID:
+		return nil, errors.New("another table has taken its name meanwhile")
+	case t.meta.Number(metadata.SweptProperty) != a.base.meta.Number(metadata.SweptProperty):
+		a.base = t
+		return t, a.copyFiles(ctx)
+	}
+	return t, nil
+}
+
+// copyFiles gives the files names that no sweep so far has listed. One that has may yet remove the old.
+func (a *appender) copyFiles(ctx context.Context) error {
+	for _, f := range a.files {
+		key, err := a.writer.tx.output.Copy(ctx, f)
+		if errors.Is(err, fs.ErrNotExist) {
+			return errors.New("an expiry has removed its files meanwhile\n  nothing was committed; run the same command again")
 		}
 		if err != nil {
-			w.discard(ctx)
-			break
-		}
-		next = t.Writer()
-		err = next.do(ctx, func() error { return next.addFiles(ctx, added) })
-		if err == nil {
-			err = next.CommitAlone(ctx, base.Name, Fence{})
-		}
-		next.Close()
-	}
-	return &next.Table, err
-}
-
-// copyFiles gives files names that no sweep so far has listed. One that has may yet remove the old.
-func (w *Writer) copyFiles(ctx context.Context, added []*file) error {
-	for _, f := range added {
-		key := w.newKey(dataPart, plain.prefix(), ".parquet")
-		if err := w.lake.store.Copy(ctx, f.key, key); errors.Is(err, fs.ErrNotExist) {
-			return errors.New("an expiry has removed its files meanwhile\n  nothing was committed; run the same command again")
-		} else if err != nil {
 			return err
 		}
-		f.key = key
+		f.Key = key
 	}
 	return nil
 }
 
-// addFiles takes rows that have been written already, as if they were applied in their order.
-func (w *Writer) addFiles(ctx context.Context, added []*file) error {
-	keyed := len(w.Schema().Key) > 0
-	w.unresolved = keyed
-	w.versions.reset(w.next)
-	for _, f := range added {
-		f = &file{key: f.key, rows: f.rows, size: f.size, version: f.version, stats: f.stats, indexed: keyed}
-		w.data = append(w.data, f)
-		if !keyed {
-			continue
-		}
-		if err := w.indexFile(ctx, &w.noted, f, true); err != nil {
-			return err
-		}
-		for range f.rows {
-			if err := w.versions.add(change.Version{}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// Maintain does the compaction and the sweep that are due for a table that no copy owns. If another
-// writer commits meanwhile, it leaves them to that one.
-func (t *Table) Maintain(ctx context.Context) error {
+func (a *appender) commitOn(ctx context.Context, t *Table) (*Table, error) {
 	w := t.Writer()
 	defer w.Close()
-	_, err := w.CompactSome(ctx, fileSize*2)
-	if err == nil {
-		err = w.CommitAlone(ctx, t.Name, Fence{})
+	if err := w.do(ctx, func() error { return w.upserts.UpsertFiles(ctx, t.Schema(), a.files) }); err != nil {
+		return nil, err
 	}
-	if err == nil && w.SweepDue() {
-		_, err = w.Sweep(ctx, w.Retention(), Fence{}, nil)
-	}
-	if errors.Is(err, catalog.ErrConflict) {
-		return nil
-	}
-	return err
-}
-
-// Update runs a change that ends in a commit. If another writer was first, it begins again from there.
-func (l *Lake) Update(ctx context.Context, name schema.Name, change func(*Writer) error) error {
-	for range 3 {
-		t, err := l.Table(ctx, name)
-		if err != nil {
-			return err
-		}
-		w := t.Writer()
-		err = change(w)
-		if !errors.Is(err, catalog.ErrConflict) {
-			w.Close()
-			if err != nil {
-				return fmt.Errorf("%s: %w", name, err)
-			}
-			return nil
-		}
-		w.discard(ctx)
-	}
-	return fmt.Errorf("%s: %w\n  nothing was changed; whatever writes to it also compacts and expires it", name, catalog.ErrConflict)
+	return &w.Table, w.CommitAlone(ctx, t.Name, Fence{})
 }

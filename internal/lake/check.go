@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 
-	"instep/internal/schema"
+	"instep/internal/lake/content"
+	"instep/internal/lake/maintenance"
 )
 
 // Faults lists all that keeps this binary from reading the table. It reads every manifest and delete
@@ -16,60 +18,50 @@ func (t *Table) Faults(ctx context.Context) (faults []error) {
 	if t.Err != nil {
 		return []error{errors.Unwrap(t.Err)}
 	}
-	c, err := t.lake.listing(ctx, t.Current())
+	_, files, err := t.lake.manifests().Snapshot(ctx, t.Current())
 	if err != nil {
 		return []error{err}
 	}
-	reported := map[string]bool{}
-	report := func(f *file, err error) {
-		reported[f.key] = true
-		if err != nil {
+	checked := map[string]bool{}
+	for _, d := range files.Deletes {
+		checked[d.Key] = true
+		if err := t.lake.content().ReadDeletes(ctx, files.Data, []*content.File{d}); err != nil {
 			faults = append(faults, err)
 		}
 	}
-	for _, d := range c.deletes {
-		report(d, t.lake.readDeletes(ctx, c.data, []*file{d}, func(f *file) *bitmap { return &f.dead }))
-	}
-	for _, f := range c.data {
-		report(f, t.tryFile(ctx, f))
-	}
-	needed, err := t.Writer().needed(ctx)
-	if err != nil {
-		return append(faults, fmt.Errorf("an earlier snapshot cannot be read: %w", err))
-	}
-	listed, err := t.lake.store.List(ctx, t.folder)
-	if err != nil {
-		return append(faults, err)
-	}
-	for _, e := range listed {
-		reported[e.Key] = true
-	}
-	var missing []string
-	for key := range needed {
-		if !reported[key] && path.Ext(key) == ".parquet" {
-			missing = append(missing, key)
+	for _, f := range files.Data {
+		checked[f.Key] = true
+		if err := t.checkDataFile(ctx, f); err != nil {
+			faults = append(faults, err)
 		}
 	}
-	slices.Sort(missing)
-	for _, key := range missing {
-		faults = append(faults, fmt.Errorf("the file %s of an earlier snapshot is missing", t.lake.locationOf(key)))
+	return append(faults, t.historyFaults(ctx, checked)...)
+}
+
+func (t *Table) checkDataFile(ctx context.Context, f *content.File) error {
+	if f.Version > len(t.Schemas) {
+		return t.lake.warehouse.Damaged(f.Key, fmt.Errorf("it was written by version %d, which the table does not have", f.Version))
+	}
+	return t.lake.content().Probe(ctx, f, t.Schema().Columns)
+}
+
+// historyFaults names the missing files of earlier snapshots, but for those that have been checked.
+func (t *Table) historyFaults(ctx context.Context, checked map[string]bool) (faults []error) {
+	unseen, err := maintenance.Reachable(ctx, t.lake.manifests(), &t.meta)
+	if err != nil {
+		return []error{fmt.Errorf("an earlier snapshot cannot be read: %w", err)}
+	}
+	listed, err := t.lake.warehouse.Store.List(ctx, t.folder)
+	if err != nil {
+		return []error{err}
+	}
+	for _, e := range listed {
+		delete(unseen, e.Key)
+	}
+	for _, key := range slices.Sorted(maps.Keys(unseen)) {
+		if !checked[key] && path.Ext(key) == ".parquet" {
+			faults = append(faults, fmt.Errorf("the file %s of an earlier snapshot is missing", t.lake.warehouse.LocationOf(key)))
+		}
 	}
 	return faults
-}
-
-func (t *Table) tryFile(ctx context.Context, f *file) error {
-	if f.version > len(t.Schemas) {
-		return Damage{t.lake.locationOf(f.key), fmt.Errorf("it was written by version %d, which the table does not have", f.version)}
-	}
-	err := t.lake.scanFile(ctx, f, fieldsOf(t.Schema().Columns), func(int64, []schema.Value) error { return errEnough })
-	if errors.Is(err, errEnough) {
-		return nil
-	}
-	return err
-}
-
-// Probe reports whether the lake's files can be listed. A folder that is still to be made has none.
-func (l Location) Probe(ctx context.Context) error {
-	_, err := l.files.Store().List(ctx, "instep-probe")
-	return err
 }

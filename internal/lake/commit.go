@@ -3,90 +3,36 @@ package lake
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
-	"strconv"
-	"strings"
-	"time"
 
 	"instep/internal/lake/catalog"
 	"instep/internal/schema"
 )
 
-// keptMetadataFiles are the earlier ones that stay, for readers who have just looked the table up.
-const keptMetadataFiles = 32
-
 // Stage writes all that the next commit needs. Position is the place in a source's log that the
 // rows stand for, or is empty if that has not changed.
 func (w *Writer) Stage(ctx context.Context, position string) error {
-	w.mu.Lock()
-	idle := w.failed == nil && !w.read && !w.Moved()
-	w.mu.Unlock()
-	if idle { // its contents are not needed, and may be damaged
-		return w.writeMetadata(ctx, position)
+	if w.untouched() {
+		return w.tx.stage(ctx, position)
 	}
 	return w.do(ctx, func() error {
 		if err := w.flush(ctx); err != nil {
 			return err
 		}
-		return w.writeMetadata(ctx, position)
+		return w.tx.stage(ctx, position)
 	})
 }
 
-func (w *Writer) writeMetadata(ctx context.Context, position string) error {
-	if !w.dirty {
-		return nil
-	}
-	m := &w.meta
-	// Only the last snapshot has the position. One before it may lie within a transaction of the source.
-	position = cmp.Or(position, m.Properties[positionProperty])
-	if position != "" && w.fresh {
-		w.set(positionProperty, position)
-		w.Current().Summary[positionProperty] = position
-	}
-	if w.draft != "" {
-		m.Snapshots = m.Snapshots[len(m.Snapshots)-1:]
-	}
-	w.expire(time.Now(), w.Retention())
-	number := 0
-	if w.Location != "" {
-		previous, _, _ := strings.Cut(path.Base(w.Location), "-")
-		number, _ = strconv.Atoi(previous) // it only sorts the files for people
-		number++
-		if w.staged == "" {
-			m.MetadataLog = append(m.MetadataLog, loggedFile{w.Location, m.LastUpdated})
-		}
-	}
-	for ; len(m.MetadataLog) > keptMetadataFiles; m.MetadataLog = m.MetadataLog[1:] {
-		if key, err := keyOf(m.MetadataLog[0].File); err == nil {
-			w.obsolete = append(w.obsolete, key)
-		}
-	}
-	if superseded, err := keyOf(w.staged); err == nil {
-		w.obsolete = append(w.obsolete, superseded)
-	}
-	key := w.newKey(metadataPart, fmt.Sprintf("%05d", number), ".metadata.json")
-	m.Properties[formatProperty], m.Properties[fileProperty] = strconv.Itoa(Format), path.Base(key)
-	m.LastUpdated = max(time.Now().UnixMilli(), m.LastUpdated, w.Current().Timestamp)
-	m.link()
-	text, err := json.Marshal(m)
-	if err != nil {
-		return err
-	}
-	if err := w.lake.store.Write(ctx, key, text); err != nil {
-		return err
-	}
-	w.staged = w.lake.locationOf(key)
-	w.dirty = false
-	w.fresh = false
-	return nil
+// Fence is the claim of the copy that commits, if one does. The commit fails once it has a later epoch.
+type Fence struct {
+	Owner string
+	Epoch uint32
 }
 
 // Commit is changes to the catalog that are made together.
 type Commit struct {
-	Fence
+	Fence   Fence
 	Records map[string]string
 	// Tables are staged, and will have these names.
 	Tables map[schema.Name]*Writer
@@ -100,90 +46,137 @@ type Commit struct {
 
 // Commit makes a commit. After an error its writers can make no other.
 func (l *Lake) Commit(ctx context.Context, c Commit) error {
-	err := l.store.Sync()
-	if err == nil {
-		err = l.Catalog.Commit(ctx, c.apply)
-	}
+	err := l.syncAndCommit(ctx, c)
 	for name, w := range c.Tables {
-		w.committed(ctx, name, err)
+		w.endCommit(ctx, name, err)
 	}
 	for _, w := range c.Drafts {
-		w.committed(ctx, w.Name, err)
+		w.endCommit(ctx, w.Table.Name, err)
 	}
 	return err
+}
+
+func (l *Lake) syncAndCommit(ctx context.Context, c Commit) error {
+	if err := l.warehouse.Store.Sync(); err != nil {
+		return err
+	}
+	return l.Catalog.Commit(ctx, c.apply)
 }
 
 func (c Commit) apply(tx *catalog.Tx) error {
-	var err error
-	then := func(step func() error) {
-		if err == nil {
-			err = step()
+	if c.Fence.Owner != "" {
+		if err := tx.Fence(c.Fence.Owner, c.Fence.Epoch); err != nil {
+			return err
 		}
 	}
-	if c.Owner != "" {
-		err = tx.Fence(c.Owner, c.Epoch)
+	if err := c.freeNames(tx); err != nil { // first, since two tables may swap their names
+		return err
 	}
+	if err := c.moveTables(tx); err != nil {
+		return err
+	}
+	if err := c.updateHidden(tx); err != nil {
+		return err
+	}
+	return tx.Store(c.Fence.Owner, catalog.Record, c.Records)
+}
+
+// freeNames takes their names from the tables that are dropped or renamed.
+func (c Commit) freeNames(tx *catalog.Tx) error {
 	for id, w := range c.Dropped {
-		then(func() error { return tx.Swap(w.Name, w.Location, "") })
-		then(func() error { return tx.Hide(c.Owner, id, w.Location) })
-	}
-	for name, w := range c.Tables { // first, since two may swap their names
-		if w.Location != "" && w.Name != name {
-			then(func() error { return tx.Swap(w.Name, w.Location, "") })
+		if err := tx.Swap(w.Table.Name, w.Table.Location, ""); err != nil {
+			return err
+		}
+		if err := tx.Hide(c.Fence.Owner, id, w.Table.Location); err != nil {
+			return err
 		}
 	}
 	for name, w := range c.Tables {
-		if w.Name != name {
-			then(func() error { return tx.Swap(name, "", cmp.Or(w.staged, w.Location)) })
-		} else if w.staged != "" {
-			then(func() error { return tx.Swap(name, w.Location, w.staged) })
+		if w.Table.Location == "" || w.Table.Name == name {
+			continue
+		}
+		if err := tx.Swap(w.Table.Name, w.Table.Location, ""); err != nil {
+			return err
 		}
 	}
+	return nil
+}
+
+// moveTables points each name at its table's new metadata file.
+func (c Commit) moveTables(tx *catalog.Tx) (err error) {
+	for name, w := range c.Tables {
+		switch {
+		case w.Table.Name != name:
+			err = tx.Swap(name, "", cmp.Or(w.tx.staged, w.Table.Location))
+		case w.tx.staged != "":
+			err = tx.Swap(name, w.Table.Location, w.tx.staged)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c Commit) updateHidden(tx *catalog.Tx) error {
 	for _, w := range c.Drafts {
-		if w.staged != "" {
-			then(func() error { return tx.Hide(c.Owner, w.draft, w.staged) })
+		if w.tx.staged == "" {
+			continue
+		}
+		if err := tx.Hide(c.Fence.Owner, w.tx.names.Draft, w.tx.staged); err != nil {
+			return err
 		}
 	}
 	for _, id := range c.Forgotten {
-		then(func() error { return tx.Hide(c.Owner, id, "") })
+		if err := tx.Hide(c.Fence.Owner, id, ""); err != nil {
+			return err
+		}
 	}
-	then(func() error { return tx.Store(c.Owner, catalog.Record, c.Records) })
-	return err
+	return nil
 }
 
-func (w *Writer) committed(ctx context.Context, name schema.Name, err error) {
+// endCommit tells the writer how its commit has ended.
+func (w *Writer) endCommit(ctx context.Context, name schema.Name, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err != nil {
-		// A reader that is given only the folder would take the loser's metadata for the table's.
-		if key, keyErr := keyOf(w.staged); keyErr == nil && (errors.Is(err, catalog.ErrConflict) || errors.Is(err, catalog.ErrDeposed)) {
-			_ = w.lake.store.Delete(ctx, []string{key}) // else a sweep will
-		}
-		w.failed = err
+	if err == nil {
+		w.tx.committed(ctx, name)
 		return
 	}
-	if w.migrated {
-		Migrations.Add(1)
+	if errors.Is(err, catalog.ErrConflict) || errors.Is(err, catalog.ErrDeposed) {
+		w.tx.rejected(ctx)
 	}
-	if len(w.obsolete) > 0 {
-		_ = w.lake.store.Delete(ctx, w.obsolete) // else a sweep will
-	}
-	w.Name, w.Location, w.staged, w.migrated = name, cmp.Or(w.staged, w.Location), "", false
-	w.written = nil
-	w.obsolete = nil
-	w.changed = false
+	w.failed = err
 }
 
-// Fence is the claim of the copy that commits, if one does. The commit fails once it has a later epoch.
-type Fence struct {
-	Owner string
-	Epoch uint32
-}
-
-// CommitAlone stages the writer, and commits it under its name.
+// CommitAlone stages the writer, and commits it under a name.
 func (w *Writer) CommitAlone(ctx context.Context, name schema.Name, f Fence) error {
-	if err := w.Stage(ctx, ""); err != nil || w.staged == "" {
+	if err := w.Stage(ctx, ""); err != nil {
 		return err
 	}
-	return w.lake.Commit(ctx, Commit{Fence: f, Tables: map[schema.Name]*Writer{name: w}})
+	if w.tx.staged == "" {
+		return nil
+	}
+	return w.Table.lake.Commit(ctx, Commit{Fence: f, Tables: map[schema.Name]*Writer{name: w}})
+}
+
+// Update runs a change that ends in a commit. If another writer was first, it begins again from there.
+func (l *Lake) Update(ctx context.Context, name schema.Name, change func(*Writer) error) error {
+	for range 3 {
+		t, err := l.Table(ctx, name)
+		if err != nil {
+			return err
+		}
+		w := t.Writer()
+		err = change(w)
+		if !errors.Is(err, catalog.ErrConflict) {
+			w.Close()
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			return nil
+		}
+		w.discard(ctx)
+	}
+	return fmt.Errorf("%s: %w\n  nothing was changed; whatever writes to it also compacts and expires it", name, catalog.ErrConflict)
 }

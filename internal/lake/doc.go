@@ -1,4 +1,5 @@
-// Package lake stores versioned tables in the format Iceberg v2.
+// Package lake stores versioned tables in the format Iceberg v2. A Table is one as of a commit, and a
+// Writer changes one.
 //
 // # Commits
 //
@@ -8,23 +9,23 @@
 //
 // Several tables and a copy's records can move in one transaction of the catalog.
 //
-// # Schemas
-//
-// Each version of a table's schema is an Iceberg schema of that number, in which every field is
-// optional, and a property that gives the logical types, NOT NULL and the key. A manifest lists the
-// files of one version. A field id is never given to other values, so a file is read by the ids of the
-// version that wrote it. Plan decides whether a change keeps those files, and everything asks it.
-//
-// # Rows
-//
-// A row is removed by a position delete. Every delete refers to a live file, and no row is deleted
-// twice, so a reader that counts from the manifests alone is right as well.
-//
 // # Removing files
 //
 // A sweep lists the table's folder, then commits, and only then removes the listed files that the
 // table does not refer to. Another writer that made one of those began before that commit, and so can
 // no longer make its own. No clock is trusted with this.
 //
-// Of iceberg-go the package uses only the codecs of schemas and manifests.
+// # The parts
+//
+// Iceberg's layers each have a package, from the top:
+//
+//	catalog      which metadata file is each table's current one
+//	metadata     that file: schemas, properties and snapshots
+//	manifest     which files a snapshot has
+//	content      those data files and position delete files
+//	warehouse    where all files lie
+//
+// Package evolution plans a change of schema, upsert turns changes by key into rows and deletes, and
+// maintenance picks the files to compact or to remove. Of iceberg-go, only the codecs of schemas and
+// manifests are used.
 package lake

@@ -1,327 +1,223 @@
 package lake
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"path"
 	"slices"
-	"strings"
 
 	"instep/internal/change"
-	"instep/internal/lake/keyindex"
+	"instep/internal/lake/content"
+	"instep/internal/lake/maintenance"
+	"instep/internal/lake/upsert"
+	"instep/internal/lake/warehouse"
 	"instep/internal/schema"
 )
 
-// A draft is a filling of a table that readers do not see yet. It is stored like a table, within the
-// folder of the one that it will replace, and the catalog lists it apart.
+// A draft is a load of a table that readers do not see yet. It is stored like a table, within the
+// folder of the one that it will replace, and the catalog lists it as hidden.
 //
-// Loaded rows are only written down, so a load costs little more than its Parquet. They may repeat,
-// and may be older than a change that came before them. All that is settled once, before the draft
-// is shown, and for that it also keeps the deletions.
+// NewDraft begins one, Load and Apply fill it, and Finalize ends its load. It then becomes a table in
+// one of three ways: Adopt, Publish or Clone.
 
-// role is what a draft's file holds. It begins the file's name.
-type role int
-
-const (
-	plain  role = iota // rows
-	loaded             // rows that count unless their key has another
-	gone               // deletions
-)
-
-var prefixes = []string{plain: "rows", loaded: "load", gone: "gone"}
-
-func (r role) prefix() string { return prefixes[r] }
-
-func roleOf(key string) role {
-	prefix, _, _ := strings.Cut(path.Base(key), mark)
-	return role(max(slices.Index(prefixes, prefix), 0))
-}
-
-// NewDraft begins a draft. Home is the table that it will replace, or nil.
-func (l *Lake) NewDraft(id string, table *schema.Table, home *Writer) (*Writer, error) {
-	w, planner := l.blank(newFolder(table.Name)), &Table{}
-	if home != nil {
-		w, planner = l.blank(home.folder), &home.Table
+// NewDraft begins a draft. Replaced is the table that it will replace, or nil.
+func (l *Lake) NewDraft(id string, table *schema.Table, replaced *Writer) (*Writer, error) {
+	base := &Table{folder: warehouse.NewTableFolder(table.Name)}
+	if replaced != nil {
+		base = &replaced.Table
 	}
 	// With the field ids that the table would give, its files can become the table's.
-	plan, err := planner.Plan(table, nil)
+	plan, err := base.Plan(table, nil)
 	if err != nil {
 		return nil, err
 	}
 	first := *plan.Schema
-	first.Version, plan.Schema, w.draft = 1, &first, id
-	return w, w.addSchema(plan)
+	first.Version = 1
+	plan.Schema = &first
+	w := l.emptyWriter(base.folder, id)
+	return w, w.tx.addSchema(plan)
 }
 
-// Hidden returns the drafts and the dropped tables of a copy, by id.
+// Hidden returns the drafts and the dropped tables of a copy, by id. One that is damaged can only be erased.
 func (l *Lake) Hidden(ctx context.Context, owner string) (map[string]*Writer, error) {
 	locations, err := l.Catalog.Hidden(ctx, owner)
+	if err != nil {
+		return nil, err
+	}
 	hidden := map[string]*Writer{}
 	for id, location := range locations {
 		t := l.load(ctx, schema.Name{Schema: "hidden", Table: id}, location)
-		if _, damaged := errors.AsType[Damage](t.Err); t.Err != nil && !damaged {
+		if t.Err != nil && !warehouse.IsDamage(t.Err) {
 			return nil, t.Err
 		}
-		w := t.Writer()
-		if key, err := keyOf(location); err == nil {
-			w.folder = path.Dir(path.Dir(key))
-			if path.Base(path.Dir(key)) != metadataPart {
-				w.draft = id
+		draftID := ""
+		if key, err := warehouse.KeyOf(location); err == nil {
+			t.folder = warehouse.TableFolderOf(key)
+			if !warehouse.InMetadataFolder(key) {
+				draftID = id
 			}
 		}
-		w.failed, hidden[id] = t.Err, w
+		w := newWriter(*t, draftID)
+		w.failed = t.Err
+		hidden[id] = w
 	}
-	return hidden, err
+	return hidden, nil
 }
 
 // IsDraft reports whether readers have never seen it.
-func (w *Writer) IsDraft() bool { return w.draft != "" }
+func (w *Writer) IsDraft() bool { return w.tx.names.Draft != "" }
 
-// Shares reports whether the files of two lie in one folder.
-func (w *Writer) Shares(o *Writer) bool { return w.folder == o.folder }
-
-func (w *Writer) unsettled() bool { return w.draft != "" && !w.settled }
+// SharesFolder reports whether the files of two lie in one table's folder.
+func (w *Writer) SharesFolder(other *Writer) bool { return w.Table.folder == other.Table.folder }
 
 // ErrLoadEnded says that a table can take no more loaded rows.
 var ErrLoadEnded = errors.New("its load has ended")
 
-// Load adds the loaded rows of a batch to a draft. Several calls may run at once.
+// Load adds the loaded rows of a batch to a draft. Several calls may run at once, since each writes a
+// file of its own without the lock.
 func (w *Writer) Load(ctx context.Context, b *change.Batch) error {
-	skip, rows := skipping(b, change.Load)
-	if rows == 0 {
+	rows := upsert.Select(b, change.Load)
+	if rows.Count == 0 {
 		return nil
 	}
-	var out *output
+	var out *content.Output
 	// A load is cancelled by itself, so its errors are not the draft's.
-	if err := w.do(context.WithoutCancel(ctx), func() (err error) {
-		err = ErrLoadEnded
-		if w.unsettled() {
-			out, err = w.createData(ctx, w.Schema(), loaded)
-		}
-		return harmless{err}
-	}); err != nil {
-		return err
-	}
-	defer out.abandon()
-	if err := out.write(b, skip); err != nil {
-		return err
-	}
-	if err := out.finish(ctx); err != nil {
-		return err
-	}
-	err := w.do(ctx, func() error {
-		if !w.unsettled() {
+	err := w.do(context.WithoutCancel(ctx), func() (err error) {
+		if !w.loading {
 			return harmless{ErrLoadEnded}
 		}
-		w.data = append(w.data, out.file)
+		out, err = w.tx.output.Create(ctx, w.Table.Schema(), content.Loaded)
+		if err != nil {
+			return harmless{err}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	defer out.Abandon()
+	if err := out.Write(b, rows.Skip); err != nil {
+		return err
+	}
+	if err := out.Finish(ctx); err != nil {
+		return err
+	}
+	err = w.do(ctx, func() error {
+		if !w.loading {
+			return harmless{ErrLoadEnded}
+		}
+		w.tx.files.Data = append(w.tx.files.Data, out.File)
 		return nil
 	})
 	if err != nil { // the draft may have been erased already
-		_ = w.lake.store.Delete(context.WithoutCancel(ctx), []string{out.key})
+		w.tx.warehouse.Discard(context.WithoutCancel(ctx), out.File.Key)
 	}
 	return err
 }
 
-// settle resolves the changes, and ends a draft's load. Its files then hold each row once.
-func (w *Writer) settle(ctx context.Context) error {
-	if err := w.reconcile(ctx); err != nil || !w.unsettled() {
+// Finalize resolves the changes so far, and ends a draft's load. The files then hold each row once.
+func (w *Writer) Finalize(ctx context.Context) error {
+	if w.untouched() && !w.loading {
+		return nil
+	}
+	return w.do(ctx, func() error { return w.finalize(ctx) })
+}
+
+func (w *Writer) finalize(ctx context.Context) error {
+	if err := w.reconcile(ctx); err != nil {
 		return err
 	}
-	for _, f := range w.data {
-		f.removed, f.role = f.role == gone, plain
+	if w.loading {
+		for _, f := range w.tx.files.Data {
+			f.Removed = f.Role == content.Tombstones
+			f.Role = content.Plain
+		}
+		w.loading = false
 	}
-	w.settled = true
 	return nil
 }
 
-// reconcile resolves the changes, and deletes what a draft has loaded so far that does not count.
-// It can be repeated, and the load can go on.
+// reconcile deletes every row that does not count, and lets a load go on.
 func (w *Writer) reconcile(ctx context.Context) error {
-	if err := w.resolve(ctx); err != nil || !w.unsettled() {
+	if err := w.upserts.Resolve(ctx, w.Table.Schema()); err != nil {
 		return err
 	}
-	decide, needed := w.settleKey, loaded
-	if len(w.Schema().Key) == 0 {
-		decide, needed = w.settleBag, gone
-	}
-	if !slices.ContainsFunc(w.data, func(f *file) bool { return f.role == needed }) {
+	if !w.loading {
 		return nil
 	}
-	w.forgetIndex()
-	return w.eachRepeated(ctx, true, decide)
+	return w.upserts.ReconcileLoad(ctx, w.Table.Schema())
 }
 
-// eachRepeated gives the rows of each key that has several, from among the live ones or all.
-func (w *Writer) eachRepeated(ctx context.Context, all bool, each func([]keyindex.Entry)) error {
-	var x keyindex.Index
-	defer x.Close()
-	spans := len(w.spans)
-	defer func() { w.spans = w.spans[:spans] }()
-	for _, f := range w.data {
-		if !f.removed {
-			if err := w.indexFile(ctx, &x, f, all); err != nil {
-				return err
-			}
-		}
-	}
-	return x.InOrder(ctx, func(sorted []keyindex.Entry) error {
-		for entries := range keyindex.Keys(sorted) {
-			if len(entries) > 1 {
-				each(entries)
-			}
-		}
-		return nil
-	})
-}
-
-func (w *Writer) roleAt(e keyindex.Entry) role {
-	f, _ := w.row(e.Row())
-	return f.role
-}
-
-// settleKey keeps one loaded row of a key, and none if the key has changed.
-func (w *Writer) settleKey(entries []keyindex.Entry) {
-	taken := slices.ContainsFunc(entries, func(e keyindex.Entry) bool { return w.roleAt(e) != loaded })
-	for _, e := range entries {
-		if w.roleAt(e) != loaded {
-			continue
-		}
-		if taken {
-			w.kill(e.Row())
-		}
-		taken = taken || w.alive(e.Row())
-	}
-}
-
-// settleBag has each deletion take one of the equal rows, and be used up by that.
-func (w *Writer) settleBag(entries []keyindex.Entry) {
-	var owed []keyindex.Entry
-	for _, e := range entries {
-		if w.roleAt(e) == gone && w.alive(e.Row()) {
-			owed = append(owed, e)
-		}
-	}
-	for _, e := range entries {
-		if len(owed) > 0 && w.roleAt(e) != gone && w.kill(e.Row()) {
-			w.kill(owed[0].Row())
-			owed = owed[1:]
-		}
-	}
-}
-
-// Settle resolves the changes so far, and readies a draft to be shown.
-func (w *Writer) Settle(ctx context.Context) error {
-	if w.Failed() == nil && !w.read && !w.unsettled() && !w.Moved() {
-		return nil
-	}
-	return w.do(ctx, func() error { return w.settle(ctx) })
-}
-
-// Fits reports whether a draft's files can become this table's: they lie in its folder, and no field
+// CanAdopt reports whether a draft's files can become this table's: they lie in its folder, and no field
 // id of theirs has meanwhile been given to other values.
-func (w *Writer) Fits(draft *Writer) bool {
-	present := w.Schema().Columns
-	return w.Shares(draft) && !slices.ContainsFunc(draft.Schema().Columns, func(c Column) bool {
-		return c.Field <= w.meta.LastColumnID && !slices.ContainsFunc(present, func(p Column) bool { return p.Field == c.Field && sameStorage(p.Type, c.Type) })
-	})
+func (w *Writer) CanAdopt(draft *Writer) bool {
+	return w.SharesFolder(draft) && draft.Table.Schema().CanFollow(w.Table.Schema(), w.Table.meta.LastColumnID)
 }
 
-// Adopt replaces the table's rows and schema by those of a settled draft that fits. The table keeps
-// its history. If its own files are damaged, that is how it is mended.
+// Adopt replaces the table's rows and schema by those of a finalized draft. The table keeps its
+// history. If its own files are damaged, that is how it is repaired.
 func (w *Writer) Adopt(ctx context.Context, draft *Writer) error {
-	if _, damaged := errors.AsType[Damage](w.do(ctx, func() error { return w.flush(ctx) })); damaged {
-		w.forget()
-		w.contents = contents{}
-		w.changes = changes{}
-		w.read = true
+	err := w.do(ctx, func() error { return w.flush(ctx) })
+	if warehouse.IsDamage(err) { // go on as if it had no files; any other error comes up again below
+		w.Close()
+		w.tx.manifests = nil
+		w.tx.files = content.Set{}
+		w.upserts = upsert.NewWriter(&w.tx.files, w.Table.lake.content(), w.tx.output)
+		w.filesRead = true
 		w.failed = nil
 	}
 	return w.do(ctx, func() error {
-		for _, f := range w.data {
-			f.removed = true
+		for _, f := range w.tx.files.Data {
+			f.Removed = true
 		}
-		w.forgetIndex()
-		return w.takeOver(ctx, draft, func(f *file) (string, error) { return f.key, nil })
+		w.upserts.ResetIndex()
+		return w.tx.importRows(ctx, draft.tx, shareFiles)
 	})
 }
 
-// Publish makes a new table of a settled draft, in its folder.
+// Publish makes a new table of a finalized draft, in its folder.
 func (w *Writer) Publish(ctx context.Context) (*Writer, error) {
-	table := w.lake.blank(w.folder)
-	return table, table.takeOver(ctx, w, func(f *file) (string, error) { return f.key, nil })
+	table := w.Table.lake.emptyWriter(w.Table.folder, "")
+	return table, table.tx.importRows(ctx, w.tx, shareFiles)
 }
 
 // Clone makes a new table of the rows that a table or a draft has now, with files of its own.
 func (w *Writer) Clone(ctx context.Context, name schema.Name) (*Writer, error) {
-	table := w.lake.blank(newFolder(name))
+	table := w.Table.lake.emptyWriter(warehouse.NewTableFolder(name), "")
 	return table, w.do(ctx, func() error {
-		if err := w.settle(ctx); err != nil {
+		if err := w.finalize(ctx); err != nil {
 			return err
 		}
-		return table.takeOver(ctx, w, func(f *file) (string, error) {
-			key := table.newKey(dataPart, plain.prefix(), ".parquet")
-			return key, w.lake.missing(f.key, w.lake.store.Copy(ctx, f.key, key))
-		})
+		return table.tx.importRows(ctx, w.tx, copyFiles)
 	})
-}
-
-// takeOver adds another's schema and rows, and makes a snapshot. Files of its earlier versions are
-// written again, since ClickHouse reads a file by the schema of the snapshot that added it.
-func (w *Writer) takeOver(ctx context.Context, from *Writer, place func(*file) (string, error)) error {
-	if next := *from.Schema(); len(w.Schemas) == 0 || !next.equal(w.Schema()) {
-		next.Version = len(w.Schemas) + 1
-		if err := w.addSchema(Plan{Schema: &next, lastField: from.meta.LastColumnID}); err != nil {
-			return err
-		}
-	}
-	var earlier []*file
-	for _, f := range from.data {
-		if f.removed || f.dead.count == f.rows {
-			continue
-		}
-		if f.version != from.Schema().Version {
-			earlier = append(earlier, &file{key: f.key, rows: f.rows, dead: f.dead})
-			continue
-		}
-		key, err := place(f)
-		if err != nil {
-			return err
-		}
-		taken := &file{key: key, rows: f.rows, size: f.size, version: w.Schema().Version, stats: f.stats}
-		for row := range f.dead.all() {
-			taken.kill(row)
-		}
-		w.data = append(w.data, taken)
-	}
-	if err := w.rewrite(ctx, earlier, w.Schema(), nil); err != nil {
-		return err
-	}
-	return w.snapshot(ctx, Loaded)
 }
 
 // Erase removes the files of a hidden table or draft, but for those that others in its folder need.
 func (w *Writer) Erase(ctx context.Context, others []*Writer) error {
 	w.Close()
-	folder := w.folder
-	if w.draft != "" {
-		folder = path.Join(folder, draftPart+w.draft)
-	} else if slices.ContainsFunc(others, func(o *Writer) bool { return o.Shares(w) && !o.IsDraft() }) {
+	folder := w.Table.folder
+	switch {
+	case folder == "":
+		return nil
+	case w.IsDraft():
+		folder = warehouse.DraftFolder(folder, w.tx.names.Draft)
+	case slices.ContainsFunc(others, func(o *Writer) bool { return o.SharesFolder(w) && !o.IsDraft() }):
 		return nil // that table's own sweep will
 	}
-	if w.folder == "" {
-		return nil
+	store := w.tx.warehouse.Store
+	listed, err := store.List(ctx, folder)
+	if err != nil {
+		return err
 	}
-	listed, err := w.lake.store.List(ctx, folder)
-	var keys []string
-	for _, e := range listed {
-		if isOurs(e.Key) && !inDraft(e.Key, others) {
-			keys = append(keys, e.Key)
-		}
-	}
-	return cmp.Or(err, w.lake.store.Delete(ctx, keys))
+	sweep := maintenance.Sweep{DraftFolders: draftFolders(others), KnowsDrafts: true}
+	return store.Delete(ctx, sweep.Orphans(listed).Keys)
 }
 
-func inDraft(key string, writers []*Writer) bool {
-	return slices.ContainsFunc(writers, func(w *Writer) bool { return w.draft != "" && path.Dir(key) == path.Join(w.folder, draftPart+w.draft) })
+// draftFolders returns the folders of the drafts among some writers.
+func draftFolders(writers []*Writer) (folders []string) {
+	for _, w := range writers {
+		if w.IsDraft() {
+			folders = append(folders, warehouse.DraftFolder(w.Table.folder, w.tx.names.Draft))
+		}
+	}
+	return folders
 }

@@ -6,39 +6,32 @@ import (
 	"slices"
 	"time"
 
+	"instep/internal/lake/metadata"
 	"instep/internal/schema"
 )
 
-// SetAside notes what a table was called before its source dropped it.
-func (w *Writer) SetAside(d schema.Dropped) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	text, _ := json.Marshal(d) // strings and a time
-	w.set(droppedProperty, string(text))
-}
-
-// Dropped reports whether the table is set aside, and what it was.
+// Dropped reports whether the table's source has dropped it, and what it was called then.
 func (t *Table) Dropped() (d schema.Dropped, ok bool) {
-	err := json.Unmarshal([]byte(t.meta.Properties[droppedProperty]), &d)
+	err := json.Unmarshal([]byte(t.meta.Properties[metadata.DroppedProperty]), &d)
 	return d, err == nil
 }
 
-// Holders are the tables that have had one name, from the earliest. All but the last are set aside.
-type Holders []*Table
+// NameHistory is the tables that have had one name, from the earliest. All but the last have been dropped.
+type NameHistory []*Table
 
-// Holders returns the tables that were dropped under a name, and the one that has it now. It returns
+// NameHistory returns the tables that were dropped under a name, and the one that has it now. It returns
 // ErrNoTable if there is neither.
-func (l *Lake) Holders(ctx context.Context, name schema.Name) (Holders, error) {
+func (l *Lake) NameHistory(ctx context.Context, name schema.Name) (NameHistory, error) {
 	locations, err := l.Catalog.Tables(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var all Holders
-	for aside, location := range locations {
-		if aside.Schema != schema.DroppedSchema {
+	var all NameHistory
+	for keptAs, location := range locations {
+		if keptAs.Schema != schema.DroppedSchema {
 			continue
 		}
-		t := l.load(ctx, aside, location)
+		t := l.load(ctx, keptAs, location)
 		if d, ok := t.Dropped(); ok && t.Err == nil && d.Name.String() == name.String() {
 			all = append(all, t)
 		}
@@ -57,10 +50,10 @@ func (t *Table) droppedAt() time.Time {
 }
 
 // Last is the one that had the name last.
-func (h Holders) Last() *Table { return h[len(h)-1] }
+func (h NameHistory) Last() *Table { return h[len(h)-1] }
 
 // With returns the one that has a snapshot, or else the last.
-func (h Holders) With(snapshot int64) *Table {
+func (h NameHistory) With(snapshot int64) *Table {
 	for _, t := range h {
 		if _, err := t.Snapshot(snapshot); err == nil {
 			return t
@@ -70,7 +63,7 @@ func (h Holders) With(snapshot int64) *Table {
 }
 
 // At returns the one that had the name at a time. Between two that is the earlier.
-func (h Holders) At(at time.Time) *Table {
+func (h NameHistory) At(at time.Time) *Table {
 	for i, t := range h[:len(h)-1] {
 		nextBegan := h[i+1].Snapshots()[0].Time()
 		if at.Before(t.droppedAt()) || at.Before(nextBegan) {

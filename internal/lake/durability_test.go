@@ -17,6 +17,8 @@ import (
 	"instep/internal/change"
 	"instep/internal/lake"
 	"instep/internal/lake/catalog"
+	"instep/internal/lake/evolution"
+	"instep/internal/lake/warehouse"
 	"instep/internal/schema"
 )
 
@@ -132,7 +134,8 @@ func TestReadingAfterAKillWithinACommit(t *testing.T) {
 		INSERT INTO instep_records WITH RECURSIVE s (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < 200) SELECT 'o', i, 'record', hex(zeroblob(2000)) FROM s`)
 	s.must(err)
 	left := &subject{T: t, dir: t.TempDir()}
-	s.must(errors.Join(os.CopyFS(left.dir, os.DirFS(s.dir)), tx.Rollback()))
+	s.must(os.CopyFS(left.dir, os.DirFS(s.dir)))
+	s.must(tx.Rollback())
 	before := left.files("*")
 	if len(left.files("*-journal")) != 1 {
 		t.Fatal("the commit had not begun")
@@ -171,10 +174,10 @@ func TestDamageIsNamed(t *testing.T) {
 	for _, entry := range s.files("*.parquet") {
 		path := entry[:strings.LastIndexByte(entry, ' ')]
 		s.must(os.Truncate(path, 40))
-		if err := errors.Join(table.Faults(t.Context())...); !is[lake.Damage](err) || !strings.Contains(err.Error(), path) {
+		if err := errors.Join(table.Faults(t.Context())...); !is[warehouse.Damage](err) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%s is not among the faults: %v", path, err)
 		}
-		if err := table.Scan(t.Context(), table.Current(), func([]schema.Value, uint64) error { return nil }); !is[lake.Damage](err) {
+		if err := table.Scan(t.Context(), table.Current(), func([]schema.Value, uint64) error { return nil }); !is[warehouse.Damage](err) {
 			t.Errorf("a scan gave: %v", err)
 		}
 	}
@@ -201,7 +204,7 @@ func TestLostConnectionIsNoDamage(t *testing.T) {
 	s.append("1")
 	s.lake.WrapStore(func(store blob.Store) blob.Store { return hangUp{Store: store} })
 	table := s.table()
-	if err := table.Scan(t.Context(), table.Current(), func([]schema.Value, uint64) error { return nil }); err == nil || is[lake.Damage](err) {
+	if err := table.Scan(t.Context(), table.Current(), func([]schema.Value, uint64) error { return nil }); err == nil || is[warehouse.Damage](err) {
 		t.Fatalf("a scan gave: %v", err)
 	}
 }
@@ -210,7 +213,7 @@ func TestHugeValue(t *testing.T) {
 	s := newSubject(t, "add v=binary")
 	huge := make(schema.Value, 65<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(huge) // it cannot fail
-	_, table, err := s.lake.Append(t.Context(), name, func(_ *lake.Schema, each func([]schema.Value) error) error { return each([]schema.Value{huge}) })
+	_, table, err := s.lake.Append(t.Context(), name, func(_ *evolution.Schema, each func([]schema.Value) error) error { return each([]schema.Value{huge}) })
 	s.must(err)
 	found := false
 	s.must(table.Scan(t.Context(), table.Current(), func(row []schema.Value, _ uint64) error {

@@ -8,102 +8,91 @@ import (
 	"strings"
 
 	"instep/internal/lake/catalog"
-	"instep/internal/lake/keyindex"
-	"instep/internal/lake/values"
+	"instep/internal/lake/evolution"
+	"instep/internal/lake/metadata"
+	"instep/internal/lake/warehouse"
 	"instep/internal/schema"
 )
 
 // Evolve gives the table another schema, and writes its rows again if the plan says so. It trusts
 // that the rows meet NOT NULL and the key.
-func (w *Writer) Evolve(ctx context.Context, to *schema.Table, fill map[schema.ColumnID]schema.Value) (Plan, error) {
-	plan, err := w.Plan(to, fill)
-	if err != nil || plan.Schema == w.Schema() {
+func (w *Writer) Evolve(ctx context.Context, to *schema.Table, fill map[schema.ColumnID]schema.Value) (evolution.Plan, error) {
+	plan, err := w.Table.Plan(to, fill)
+	if err != nil || plan.Schema == w.Table.Schema() {
 		return plan, err
 	}
-	return plan, w.carryOut(ctx, plan, fill)
+	return plan, w.do(ctx, func() error { return w.evolve(ctx, plan, fill) })
 }
 
-// EvolveLike is Evolve for a draft that will replace home, which may be nil. A column that gets the
+// EvolveLike is Evolve for a draft that will replace a table, which may be nil. A column that gets the
 // type that it has there gets its field too, so that a reload alone makes no new version of that table.
-func (w *Writer) EvolveLike(ctx context.Context, to *schema.Table, home *Writer) error {
-	plan, err := w.Plan(to, nil)
-	if err != nil || plan.Schema == w.Schema() {
+func (w *Writer) EvolveLike(ctx context.Context, to *schema.Table, replaced *Writer) error {
+	plan, err := w.Table.Plan(to, nil)
+	if err != nil || plan.Schema == w.Table.Schema() {
 		return err
 	}
-	columns := plan.Schema.Columns
-	for i := 0; home != nil && i < len(columns); i++ {
-		theirs, _ := home.Schema().counterpart(to.ID, columns[i].ID, columns[i].Name)
-		taken := slices.ContainsFunc(columns, func(c Column) bool { return c.Field == theirs.Field })
-		if theirs.Type == columns[i].Type && !taken {
-			columns[i].Field = theirs.Field
-		}
+	if replaced != nil {
+		plan.ReuseFields(replaced.Table.Schema())
 	}
-	return w.carryOut(ctx, plan, nil)
+	return w.do(ctx, func() error { return w.evolve(ctx, plan, nil) })
 }
 
-func (w *Writer) carryOut(ctx context.Context, plan Plan, fill map[schema.ColumnID]schema.Value) error {
-	return w.do(ctx, func() error {
-		if err := w.settle(ctx); err != nil {
-			return err
-		}
-		if err := w.flush(ctx); err != nil {
-			return err
-		}
-		from := w.Schema()
-		if err := w.addSchema(plan); err != nil {
-			return err
-		}
-		before, _ := from.identity()
-		after, _ := plan.Schema.identity()
-		if !slices.EqualFunc(before, after, func(a, b Column) bool { return a.Field == b.Field && a.Type == b.Type }) {
-			w.forgetIndex()
-		}
-		if plan.Rewrite == "" || len(w.data) == 0 {
-			return w.snapshot(ctx, Evolved)
-		}
-		if err := w.rewrite(ctx, slices.Clone(w.data), from, converter(from, plan.Schema, fill)); err != nil {
-			return err
-		}
-		return w.snapshot(ctx, Rewritten)
-	})
+func (w *Writer) evolve(ctx context.Context, plan evolution.Plan, fill map[schema.ColumnID]schema.Value) error {
+	if err := w.finalize(ctx); err != nil {
+		return err
+	}
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	from := w.Table.Schema()
+	if err := w.tx.addSchema(plan); err != nil {
+		return err
+	}
+	if !from.SameIdentity(plan.Schema) {
+		w.upserts.ResetIndex()
+	}
+	if plan.Rewrite == "" || len(w.tx.files.Data) == 0 {
+		return w.tx.snapshot(ctx, metadata.Evolved)
+	}
+	convert := evolution.NewConverter(from, plan.Schema, fill)
+	if err := w.tx.output.Rewrite(ctx, slices.Clone(w.tx.files.Data), from, plan.Schema, convert); err != nil {
+		return err
+	}
+	return w.tx.snapshot(ctx, metadata.Rewritten)
 }
 
-// converter returns a function that makes a row of one version from a row of another.
-func converter(from, to *Schema, fill map[schema.ColumnID]schema.Value) func([]schema.Value) ([]schema.Value, error) {
-	places, row := make([]int, len(to.Columns)), make([]schema.Value, len(to.Columns))
-	for i, c := range to.Columns {
-		old, existed := from.counterpart(to.Source, c.ID, c.Name)
-		places[i] = slices.Index(from.Columns, old)
-		if !existed {
-			places[i], row[i] = -1, fill[c.ID]
+// checkRows makes sure of what the schema demands and an earlier one did not.
+func (w *Writer) checkRows(ctx context.Context, before *evolution.Schema) error {
+	s := w.Table.Schema()
+	if required := s.NewlyRequired(before); len(required) > 0 {
+		err := w.Table.lake.content().ScanLive(ctx, w.tx.files.Data, required, func(row []schema.Value, _ uint64) error {
+			if i := slices.IndexFunc(row, func(v schema.Value) bool { return v == nil }); i >= 0 {
+				return evolution.Incompatiblef("column %s would be not null, and a row has no value in it; "+
+					"a new column needs a default for old rows", required[i].Name)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
 		}
 	}
-	var numbers values.Rescaler
-	return func(old []schema.Value) (_ []schema.Value, err error) {
-		numbers.Reset()
-		for i, place := range places {
-			if place < 0 {
-				continue
-			}
-			was, is := &from.Columns[place].Type, &to.Columns[i].Type
-			row[i] = numbers.Rescale(was, is, old[place])
-			if row[i] != nil {
-				continue
-			}
-			row[i], err = values.Convert(*was, *is, old[place])
-			if err != nil {
-				return nil, incompatible("column %s: %v", to.Columns[i].Name, err)
-			}
-		}
-		return row, nil
+	sameKeys := slices.Equal(s.Key, before.Key) && w.Table.Current().Cause() != metadata.Rewritten
+	if !s.Keyed() || sameKeys {
+		return nil
 	}
+	repeated, err := w.upserts.CountRepeatedKeys(ctx, s)
+	if err != nil || repeated == 0 {
+		return err
+	}
+	return evolution.Incompatiblef("the key (%s) would not be unique: %d of its values are in several rows",
+		strings.Join(s.KeyNames(), ", "), repeated)
 }
 
 // Mismatch says that a table is not at the version that a change expects.
 type Mismatch struct {
 	Expected int
 	// Current is nil if there is no such table.
-	Current *Schema
+	Current *evolution.Schema
 }
 
 func (m Mismatch) Error() string {
@@ -121,8 +110,8 @@ const attempts = 20
 
 // CompareAndEvolve changes the schema of a table that no copy owns, if it is at a version, or makes
 // the table if that is 0. It returns the plan that it carried out, or else a Mismatch or an
-// Incompatible. Of several that expect one version, one wins.
-func (l *Lake) CompareAndEvolve(ctx context.Context, name schema.Name, expect int, edit Edit) (plan Plan, err error) {
+// evolution.Incompatible. Of several that expect one version, one wins.
+func (l *Lake) CompareAndEvolve(ctx context.Context, name schema.Name, expect int, edit Edit) (plan evolution.Plan, err error) {
 	for range attempts {
 		plan, err = l.tryEvolve(ctx, name, expect, edit)
 		if !errors.Is(err, catalog.ErrConflict) {
@@ -132,22 +121,22 @@ func (l *Lake) CompareAndEvolve(ctx context.Context, name schema.Name, expect in
 	return plan, err
 }
 
-func (l *Lake) tryEvolve(ctx context.Context, name schema.Name, expect int, edit Edit) (Plan, error) {
+func (l *Lake) tryEvolve(ctx context.Context, name schema.Name, expect int, edit Edit) (evolution.Plan, error) {
 	t, err := l.unowned(ctx, name)
 	switch {
 	case errors.Is(err, ErrNoTable) && expect == 0:
 		return l.createTable(ctx, name, edit)
 	case errors.Is(err, ErrNoTable):
-		return Plan{}, Mismatch{Expected: expect}
+		return evolution.Plan{}, Mismatch{Expected: expect}
 	case err != nil:
-		return Plan{}, err
+		return evolution.Plan{}, err
 	case t.Schema().Version != expect:
-		return Plan{}, Mismatch{expect, t.Schema()}
+		return evolution.Plan{}, Mismatch{expect, t.Schema()}
 	}
 	to := t.Schema().Table()
 	fill, err := edit(to)
 	if err != nil {
-		return Plan{}, err
+		return evolution.Plan{}, err
 	}
 	w := t.Writer()
 	defer w.Close()
@@ -157,9 +146,9 @@ func (l *Lake) tryEvolve(ctx context.Context, name schema.Name, expect int, edit
 	}
 	if err != nil {
 		w.discard(ctx)
-		return Plan{}, err
+		return evolution.Plan{}, err
 	}
-	if w.Current().Cause() != Rewritten || plan.Schema == t.Schema() {
+	if w.Table.Current().Cause() != metadata.Rewritten || plan.Schema == t.Schema() {
 		plan.Rewrite = ""
 	}
 	err = w.CommitAlone(ctx, name, Fence{})
@@ -169,55 +158,33 @@ func (l *Lake) tryEvolve(ctx context.Context, name schema.Name, expect int, edit
 	return plan, err
 }
 
-func (l *Lake) createTable(ctx context.Context, name schema.Name, edit Edit) (Plan, error) {
+func (l *Lake) createTable(ctx context.Context, name schema.Name, edit Edit) (evolution.Plan, error) {
 	table := &schema.Table{Name: name}
 	if _, err := edit(table); err != nil {
-		return Plan{}, err
+		return evolution.Plan{}, err
 	}
-	w, err := l.NewTable(table)
-	if err != nil {
-		return Plan{}, err
-	}
+	w := l.emptyWriter(warehouse.NewTableFolder(name), "")
 	defer w.Close()
+	plan, err := w.Table.Plan(table, nil)
+	if err != nil {
+		return evolution.Plan{}, err
+	}
+	if err := w.tx.addSchema(plan); err != nil {
+		return evolution.Plan{}, err
+	}
 	err = w.CommitAlone(ctx, name, Fence{})
 	if errors.Is(err, catalog.ErrConflict) {
 		w.discard(ctx)
 	}
-	return Plan{Schema: w.Schema()}, err
+	return evolution.Plan{Schema: plan.Schema}, err
 }
 
 // unowned returns a table that users may write to.
 func (l *Lake) unowned(ctx context.Context, name schema.Name) (*Table, error) {
 	t, err := l.Table(ctx, name)
 	if err == nil && t.Owner() != "" {
-		return nil, fmt.Errorf("%s is fed by the pipeline and copy %s\n  nothing was changed; change the table in its source instead", name, t.Owner())
+		return nil, fmt.Errorf("%s is fed by the pipeline and copy %s\n  nothing was changed; change the table in its source instead",
+			name, t.Owner())
 	}
 	return t, err
-}
-
-// checkRows makes sure of what the schema demands and an earlier one did not.
-func (w *Writer) checkRows(ctx context.Context, before *Schema) error {
-	s := w.Schema()
-	required := slices.DeleteFunc(slices.Clone(s.Columns), func(c Column) bool {
-		old, _ := before.column(c.ID)
-		return !c.NotNull || old.NotNull && old.Type == c.Type
-	})
-	if len(required) > 0 {
-		if err := w.lake.scanLive(ctx, w.data, required, func(row []schema.Value, _ uint64) error {
-			if i := slices.IndexFunc(row, func(v schema.Value) bool { return v == nil }); i >= 0 {
-				return incompatible("column %s would be not null, and a row has no value in it; a new column needs a default for old rows", required[i].Name)
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
-	}
-	if len(s.Key) == 0 || slices.Equal(s.Key, before.Key) && w.Current().Cause() != Rewritten {
-		return nil
-	}
-	repeated := 0
-	if err := w.eachRepeated(ctx, false, func([]keyindex.Entry) { repeated++ }); err != nil || repeated == 0 {
-		return err
-	}
-	return incompatible("the key (%s) would not be unique: %d of its values are in several rows", strings.Join(s.KeyNames(), ", "), repeated)
 }

@@ -11,6 +11,7 @@ import (
 	"instep/internal/change"
 	"instep/internal/lake"
 	"instep/internal/lake/catalog"
+	"instep/internal/lake/evolution"
 	"instep/internal/testdb"
 )
 
@@ -97,7 +98,7 @@ func TestIncompatibleChangesLeaveNothing(t *testing.T) {
 		"type v=int; key v; drop id":     "would not be unique",
 		"add x=int; default x=1; key x ": "no column x ",
 	} {
-		if _, err := s.tryEvolve(1, strings.Split(changes, "; ")...); !is[lake.Incompatible](err) || !strings.Contains(err.Error(), want) {
+		if _, err := s.tryEvolve(1, strings.Split(changes, "; ")...); !is[evolution.Incompatible](err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %s", changes, err, want)
 		}
 	}

@@ -16,6 +16,8 @@ import (
 	"instep/internal/change"
 	"instep/internal/lake"
 	"instep/internal/lake/edit"
+	"instep/internal/lake/evolution"
+	"instep/internal/lake/metadata"
 	"instep/internal/lake/values"
 	"instep/internal/schema"
 	"instep/internal/testdb"
@@ -106,13 +108,13 @@ func (s *subject) writer() *lake.Writer {
 }
 
 // tryEvolve takes changes such as "add id=int".
-func (s *subject) tryEvolve(expect int, changes ...string) (lake.Plan, error) {
+func (s *subject) tryEvolve(expect int, changes ...string) (evolution.Plan, error) {
 	var steps edit.Steps
 	for _, text := range changes {
 		kind, argument, _ := strings.Cut(text, " ")
 		step, err := edit.Kinds[slices.IndexFunc(edit.Kinds, func(k edit.Kind) bool { return k.Name == kind })].Parse(argument)
 		if err != nil {
-			return lake.Plan{}, err
+			return evolution.Plan{}, err
 		}
 		steps = append(steps, step)
 	}
@@ -125,7 +127,7 @@ func (s *subject) evolve(changes ...string) {
 	s.must(err)
 }
 
-func (s *subject) encode(columns []lake.Column, row string) []schema.Value {
+func (s *subject) encode(columns []evolution.Column, row string) []schema.Value {
 	s.Helper()
 	encoded := make([]schema.Value, len(columns))
 	for i, text := range strings.Split(row, "\t") {
@@ -139,11 +141,13 @@ func (s *subject) encode(columns []lake.Column, row string) []schema.Value {
 }
 
 func (s *subject) tryAppend(rows ...string) error {
-	_, _, err := s.lake.Append(s.Context(), name, func(version *lake.Schema, each func([]schema.Value) error) (err error) {
+	_, _, err := s.lake.Append(s.Context(), name, func(version *evolution.Schema, each func([]schema.Value) error) error {
 		for _, row := range rows {
-			err = errors.Join(err, each(s.encode(version.Columns, row)))
+			if err := each(s.encode(version.Columns, row)); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 	return err
 }
@@ -155,9 +159,9 @@ func (s *subject) append(rows ...string) {
 
 func (s *subject) apply(w *lake.Writer, op change.Op, rows ...string) {
 	s.Helper()
-	b := change.NewBatch(w.Schema().Table())
+	b := change.NewBatch(w.Table.Schema().Table())
 	for _, row := range rows {
-		b.Add(op, change.Version{}, time.Time{}, s.encode(w.Schema().Columns, row))
+		b.Add(op, change.Version{}, time.Time{}, s.encode(w.Table.Schema().Columns, row))
 	}
 	s.must(w.Apply(s.Context(), b))
 }
@@ -184,7 +188,7 @@ func (s *subject) sweep() {
 	s.must(err)
 }
 
-func (s *subject) scan(t *lake.Table, snapshot lake.Snapshot) (rows []string) {
+func (s *subject) scan(t *lake.Table, snapshot metadata.Snapshot) (rows []string) {
 	s.Helper()
 	columns := t.Schemas[snapshot.Version-1].Columns
 	s.must(t.Scan(s.Context(), snapshot, func(row []schema.Value, _ uint64) error {

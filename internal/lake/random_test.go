@@ -3,7 +3,6 @@ package lake_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"instep/internal/change"
 	"instep/internal/lake"
 	"instep/internal/testdb"
+	"instep/internal/testseed"
 )
 
 // ladder has types of which each holds the values of those before it, and what it puts after a whole number.
@@ -38,7 +38,7 @@ type model struct {
 func TestRandomHistories(t *testing.T) {
 	t.Parallel()
 	seeds := uint64(3)
-	if os.Getenv("INSTEP_TEST_ALL") != "" {
+	if testseed.All {
 		seeds = 200
 	}
 	for seed := range seeds {

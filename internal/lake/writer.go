@@ -4,19 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
-	"maps"
-	"math/rand/v2"
-	"path"
-	"slices"
-	"strconv"
 	"sync"
 	"time"
 
-	"github.com/google/uuid"
-
-	"instep/internal/lake/catalog"
+	"instep/internal/change"
+	"instep/internal/lake/content"
+	"instep/internal/lake/metadata"
+	"instep/internal/lake/upsert"
 	"instep/internal/schema"
 )
 
@@ -24,100 +18,84 @@ import (
 // there. After an error it refuses all else. Only Load may run beside its other methods.
 type Writer struct {
 	// Table is the table as the writer has left it. Its Name and Location are those in the catalog.
-	Table
-	contents
+	Table Table
+	// Name is Table.Name as it was at first. It goes with forward.go.
+	Name schema.Name
 
-	mu     sync.Mutex
-	failed error
-	read   bool // whether contents have been read
-	// draft is the id under which the catalog hides it, if it is not yet a table. See NewDraft.
-	draft   string
-	settled bool
-
-	changes
-	// staged is the metadata that the next commit is for, and dirty says that something is not in it.
-	staged string
-	dirty  bool
-	// fresh says that the last snapshot has not been staged.
-	fresh bool
-	// written are the files since the last commit, and obsolete those to remove after the next.
-	written, obsolete []string
-	migrated, changed bool
+	mu      sync.Mutex
+	tx      *transaction
+	upserts *upsert.Writer
+	// filesRead says that tx has the files of the last snapshot. They are read when they are first needed.
+	filesRead bool
+	// loading says that it is a draft which still takes loaded rows.
+	loading bool
+	failed  error
 }
 
 // Writer begins a change from this state of the table.
-func (t *Table) Writer() *Writer {
-	w := &Writer{Table: *t}
-	w.Schemas, w.meta.Properties = slices.Clone(t.Schemas), maps.Clone(t.meta.Properties)
-	w.meta.Schemas = slices.Clone(t.meta.Schemas)
-	w.meta.Snapshots = slices.Clone(t.meta.Snapshots)
-	w.meta.MetadataLog = slices.Clone(t.meta.MetadataLog)
+func (t *Table) Writer() *Writer { return newWriter(t.clone(), "") }
+
+func newWriter(t Table, draftID string) *Writer {
+	w := &Writer{Table: t, Name: t.Name, loading: draftID != ""}
+	w.tx = newTransaction(&w.Table, draftID)
+	w.upserts = upsert.NewWriter(&w.tx.files, t.lake.content(), w.tx.output)
 	return w
 }
 
-// NewTable begins a table that is not in the catalog yet.
-func (l *Lake) NewTable(table *schema.Table) (*Writer, error) {
-	w := l.blank(newFolder(table.Name))
-	plan, err := w.Plan(table, nil)
-	if err != nil {
-		return nil, err
-	}
-	return w, w.addSchema(plan)
-}
-
-func (l *Lake) blank(folder string) *Writer {
-	w := &Writer{Table: Table{lake: l, folder: folder, meta: newMetadata(uuid.NewString())}, read: true, dirty: true}
-	w.meta.Location = w.Folder()
-	w.set(sweptProperty, strconv.FormatInt(time.Now().UnixMilli(), 10))
+// emptyWriter begins a table or a draft that has no schema yet, and is not in the catalog.
+func (l *Lake) emptyWriter(folder, draftID string) *Writer {
+	w := newWriter(Table{lake: l, folder: folder, meta: metadata.New(l.warehouse.LocationOf(folder))}, draftID)
+	w.filesRead = true
+	w.tx.meta.SetNumber(metadata.SweptProperty, time.Now().UnixMilli())
 	return w
 }
 
-// harmless is an error after which the writer can go on.
-type harmless struct{ error }
+// harmless wraps an error after which the writer can go on.
+type harmless struct{ err error }
+
+func (h harmless) Error() string { return h.err.Error() }
 
 var errClosed = errors.New("the table is no longer being written")
 
-// do runs a step that needs the table's contents.
+// do runs a step under the lock, with the table's files read. An error of the step ends the writer.
 func (w *Writer) do(ctx context.Context, step func() error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.failed == nil && !w.read {
-		w.failed = w.overtaken(ctx, w.readContents(ctx))
+	if w.failed == nil && !w.filesRead {
+		w.failed = w.Table.conflictIfSwept(ctx, w.readFiles(ctx))
 	}
 	if w.failed != nil {
 		return w.failed
 	}
 	err := step()
 	if h, ok := errors.AsType[harmless](err); ok {
-		return h.error
+		return h.err
 	}
-	w.failed = w.overtaken(ctx, err)
+	w.failed = w.Table.conflictIfSwept(ctx, err)
 	return w.failed
 }
 
-// overtaken tells damage from a file that another writer has replaced and swept meanwhile.
-func (t *Table) overtaken(ctx context.Context, err error) error {
-	if !errors.Is(err, fs.ErrNotExist) || t.Location == "" || path.Base(path.Dir(t.Location)) != metadataPart {
-		return err
-	}
-	if now, catalogErr := t.lake.Catalog.Table(ctx, t.Name); catalogErr == nil && now != t.Location {
-		return fmt.Errorf("%s: %w", t.Name, catalog.ErrConflict)
-	}
-	return err
-}
-
-func (w *Writer) readContents(ctx context.Context) error {
-	c, err := w.lake.contents(ctx, w.Current())
+func (w *Writer) readFiles(ctx context.Context) error {
+	list, files, err := w.Table.lake.readSnapshot(ctx, w.Table.Current())
 	if err != nil {
 		return err
 	}
-	w.contents, w.read = *c, true
-	if w.draft != "" {
-		for _, f := range w.data {
-			f.role = roleOf(f.key)
+	if w.IsDraft() {
+		for _, f := range files.Data {
+			f.Role = content.RoleOf(f.Key)
 		}
 	}
+	w.tx.manifests = list
+	w.tx.files = files
+	w.filesRead = true
 	return nil
+}
+
+// untouched reports whether the files need no reading, since no step has concerned them. They may be damaged.
+func (w *Writer) untouched() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.failed == nil && !w.filesRead && !w.Table.Moved()
 }
 
 // Failed is the error that has ended the writer, if one has.
@@ -128,137 +106,67 @@ func (w *Writer) Failed() error {
 }
 
 // Changed reports whether the table has taken rows or a schema since its last commit.
-func (w *Writer) Changed() bool { return w.changed }
+func (w *Writer) Changed() bool { return w.tx.changed }
 
 // Close frees the writer's temporary files. What it has not committed is lost.
 func (w *Writer) Close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.failed = errClosed
-	w.forget()
+	w.tx.output.Abandon()
+	w.upserts.Close()
 }
 
-// set changes a property. An empty value removes it.
-func (w *Writer) set(property, value string) {
-	if w.meta.Properties[property] == value {
-		return
-	}
-	w.meta.Properties[property], w.dirty = value, true
-	if value == "" {
-		delete(w.meta.Properties, property)
-	}
+// discard closes a writer that surely has not committed, and removes its files.
+func (w *Writer) discard(ctx context.Context) {
+	w.Close()
+	w.tx.warehouse.Discard(context.WithoutCancel(ctx), w.tx.names.Uncommitted...)
 }
 
-// Own says which copy feeds the table, with which generation, and for which table of its source.
-func (w *Writer) Own(owner, generation string, holder schema.TableID) {
+// Origin says where the rows of a copy's table come from.
+type Origin struct {
+	// Owner is the copy, and Generation the id of its load.
+	Owner, Generation string
+	// SourceTable is empty if Dropped is set.
+	SourceTable schema.TableID
+	// Dropped says what the table was called before its source dropped it, if that has happened.
+	Dropped *schema.Dropped
+}
+
+// SetOrigin stores it in the table's properties.
+func (w *Writer) SetOrigin(o Origin) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.set(ownerProperty, owner)
-	w.set(generationProperty, generation)
-	w.set(holderProperty, string(holder))
+	w.tx.meta.Set(metadata.OwnerProperty, o.Owner)
+	w.tx.meta.Set(metadata.GenerationProperty, o.Generation)
+	w.tx.meta.Set(metadata.SourceTableProperty, string(o.SourceTable))
+	if o.Dropped != nil {
+		text, _ := json.Marshal(o.Dropped) // strings and a time
+		w.tx.meta.Set(metadata.DroppedProperty, string(text))
+	}
 }
 
-// addSchema makes a planned version the current one.
-func (w *Writer) addSchema(p Plan) error {
-	if p.Schema.Version <= len(w.Schemas) {
+// Apply takes the inserts, updates and deletes of a batch that has the table's columns. Until the
+// writer's next other step they may come in any order; later ones count as later.
+func (w *Writer) Apply(ctx context.Context, b *change.Batch) error {
+	rows := upsert.Select(b, change.Insert, change.Update)
+	deletions := upsert.Select(b, change.Delete)
+	if rows.Count+deletions.Count == 0 {
 		return nil
 	}
-	ours, err := json.Marshal(p.Schema)
-	if err != nil {
-		return err
-	}
-	theirs, err := json.Marshal(p.Schema.iceberg())
-	if err != nil {
-		return err
-	}
-	w.Schemas, w.meta.Schemas, w.changed = append(w.Schemas, p.Schema), append(w.meta.Schemas, theirs), true
-	w.meta.CurrentSchemaID, w.meta.LastColumnID = p.Schema.Version, max(w.meta.LastColumnID, p.lastField)
-	w.set(schemaProperty+strconv.Itoa(p.Schema.Version), string(ours))
-	return nil
-}
-
-// pending reports whether the files differ from those of the last snapshot.
-func (w *Writer) pending() bool {
-	return len(w.meta.Snapshots) == 0 || w.Current().Version != w.Schema().Version || w.Moved() ||
-		slices.ContainsFunc(w.data, func(f *file) bool { return f.snapshot == 0 || f.removed || f.killed.count > 0 })
-}
-
-// flush makes a snapshot of the changes so far, if there are any.
-func (w *Writer) flush(ctx context.Context) error {
-	if err := w.resolve(ctx); err != nil || !w.pending() {
-		return err
-	}
-	if w.Moved() && !slices.ContainsFunc(w.data, func(f *file) bool { return f.snapshot == 0 || f.killed.count > 0 }) {
-		return w.snapshot(ctx, Moved)
-	}
-	if len(w.meta.Snapshots) == 0 {
-		return w.snapshot(ctx, Created)
-	}
-	return w.snapshot(ctx, Written)
-}
-
-// snapshot records the files as they are. In a lake that has been moved, it also gives all of them
-// their new locations.
-func (w *Writer) snapshot(ctx context.Context, cause Cause) (err error) {
-	if err := w.writeDeletes(ctx, w.staleDeletes(w.Moved())); err != nil {
-		return err
-	}
-	// An id below 2^53 survives any parser of JSON.
-	s := Snapshot{ID: 1<<52 + rand.Int64N(1<<52), SequenceNumber: w.meta.LastSequenceNumber + 1, Timestamp: time.Now().UnixMilli(), Version: w.Schema().Version}
-	if len(w.meta.Snapshots) > 0 {
-		s.Parent, s.Timestamp = w.Current().ID, max(s.Timestamp, w.Current().Timestamp+1)
-	}
-	s.Summary = w.summary(cause)
-	s.ManifestList, err = w.writeManifests(ctx, &s)
-	if err != nil {
-		return fmt.Errorf("cannot write the manifests: %w", err)
-	}
-	w.data, w.deletes = slices.DeleteFunc(w.data, isRemoved), slices.DeleteFunc(w.deletes, isRemoved)
-	w.meta.Snapshots, w.meta.LastSequenceNumber = append(w.meta.Snapshots, s), s.SequenceNumber
-	w.migrated, w.meta.Location = w.migrated || w.Moved(), w.Folder()
-	w.set(litterProperty, "true")
-	w.dirty, w.fresh = true, true
-	return nil
-}
-
-func (w *Writer) summary(cause Cause) map[string]string {
-	counts := map[string]int64{
-		"total-data-files": 0, "total-records": 0, "total-delete-files": 0, "total-position-deletes": 0, "total-equality-deletes": 0, "total-files-size": 0,
-	}
-	tally := func(list []*file, files, rows, gone string) {
-		for _, f := range list {
-			var prefixes []string
-			switch {
-			case !f.removed && f.snapshot == 0:
-				prefixes = []string{"total-", "added-"}
-			case !f.removed:
-				prefixes = []string{"total-"}
-			case f.snapshot != 0:
-				prefixes = []string{gone}
-			}
-			for _, prefix := range prefixes {
-				counts[prefix+files]++
-				counts[prefix+rows] += f.rows
-			}
-			if !f.removed {
-				counts["total-files-size"] += f.size
-			}
+	return w.do(ctx, func() error {
+		w.tx.changed = true
+		if err := w.upserts.Upsert(ctx, w.Table.Schema(), b, rows); err != nil {
+			return err
 		}
+		return w.upserts.Delete(ctx, w.Table.Schema(), b, deletions, w.loading)
+	})
+}
+
+// flush resolves the changes so far, and makes a snapshot of them if there are any.
+func (w *Writer) flush(ctx context.Context) error {
+	if err := w.upserts.Resolve(ctx, w.Table.Schema()); err != nil {
+		return err
 	}
-	tally(w.data, "data-files", "records", "deleted-")
-	tally(w.deletes, "delete-files", "position-deletes", "removed-")
-	operation := "overwrite"
-	switch takes := counts["deleted-data-files"]+counts["added-delete-files"]+counts["removed-delete-files"] > 0; {
-	case cause == Compacted || cause == Moved:
-		operation = "replace"
-	case !takes:
-		operation = "append"
-	case counts["added-data-files"] == 0:
-		operation = "delete"
-	}
-	summary := map[string]string{"operation": operation, causeKey: string(cause)}
-	for key, n := range counts {
-		summary[key] = strconv.FormatInt(n, 10)
-	}
-	return summary
+	return w.tx.snapshotIfChanged(ctx)
 }

@@ -16,7 +16,8 @@ func (c *Catalog) read(ctx context.Context, text string, args ...any) ([][]strin
 	format, _, formatErr := c.format(ctx, c.db)
 	if formatErr == nil && format == 0 {
 		return nil, nil
-	} else if formatErr == nil {
+	}
+	if formatErr == nil {
 		rows, err = query(ctx, c.db, text, args...) // it may have been set up just now
 	}
 	if err != nil {

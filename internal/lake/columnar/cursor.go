@@ -83,7 +83,8 @@ func (c *cursor) take() (v schema.Value) {
 		c.err = cmp.Or(c.unreadable, io.ErrUnexpectedEOF)
 		return nil
 	}
-	v, c.values = c.values[0], c.values[1:]
+	v = c.values[0]
+	c.values = c.values[1:]
 	return v
 }
 
@@ -94,9 +95,14 @@ func (c *cursor) fill() bool {
 		c.read = c.reader()
 	}
 	levels, err := c.read()
-	c.level, c.levels = 0, int(levels)
+	c.level = 0
+	c.levels = int(levels)
 	if err != nil || levels == 0 {
-		c.levels, c.err = 0, cmp.Or(err, c.from.Err())
+		c.levels = 0
+		c.err = err
+		if err == nil {
+			c.err = c.from.Err()
+		}
 	}
 	return c.levels > 0
 }
@@ -106,7 +112,8 @@ func decoder[T any](c *cursor, read func(int64, []T, []int16, []int16) (int64, i
 	physical := make([]T, len(c.definitions))
 	return func() (int64, error) {
 		levels, n, err := read(int64(len(physical)), physical, c.definitions, c.repetitions)
-		c.decoded, c.bytes = c.decoded[:0], c.bytes[:0]
+		c.decoded = c.decoded[:0]
+		c.bytes = c.bytes[:0]
 		for _, p := range physical[:n] {
 			v := convert(p)
 			if v == nil {
@@ -123,7 +130,8 @@ func (c *cursor) reader() func() (int64, error) {
 	width := c.logical.Width()
 	integer := func(n int64) schema.Value {
 		start := len(c.bytes)
-		for c.bytes = binary.LittleEndian.AppendUint64(c.bytes, uint64(n)); len(c.bytes) < start+width; {
+		c.bytes = binary.LittleEndian.AppendUint64(c.bytes, uint64(n))
+		for len(c.bytes) < start+width {
 			c.bytes = binary.LittleEndian.AppendUint64(c.bytes, uint64(n>>63))
 		}
 		return c.bytes[start : start+width]
@@ -162,7 +170,9 @@ func (c *cursor) reader() func() (int64, error) {
 		return decoder(c, batches[*file.Float64ColumnChunkReader](c), float)
 	case *file.FixedLenByteArrayColumnChunkReader:
 		convert := c.fromBytes()
-		return decoder(c, pages[*file.FixedLenByteArrayColumnChunkReader](c), func(b parquet.FixedLenByteArray) schema.Value { return convert(parquet.ByteArray(b)) })
+		return decoder(c, pages[*file.FixedLenByteArrayColumnChunkReader](c), func(b parquet.FixedLenByteArray) schema.Value {
+			return convert(parquet.ByteArray(b))
+		})
 	}
 	return decoder(c, pages[*file.ByteArrayColumnChunkReader](c), c.fromBytes())
 }

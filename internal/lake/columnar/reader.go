@@ -24,7 +24,8 @@ type Reader struct {
 func NewReader(from parquet.ReaderAtSeeker) (*Reader, error) {
 	properties := parquet.NewReaderProperties(nil)
 	// A page holds whole values, so the library's limits would refuse a file that has a huge one.
-	properties.MaxCompressedPageSize, properties.MaxUncompressedPageSize = math.MaxInt32, math.MaxInt32
+	properties.MaxCompressedPageSize = math.MaxInt32
+	properties.MaxUncompressedPageSize = math.MaxInt32
 	return newReader(from, properties)
 }
 
@@ -32,7 +33,8 @@ func NewReader(from parquet.ReaderAtSeeker) (*Reader, error) {
 // refuses columns other than plain ones and lists of those.
 func NewForeignReader(from parquet.ReaderAtSeeker) (*Reader, error) {
 	properties := parquet.NewReaderProperties(nil)
-	properties.BufferedStreamEnabled, properties.MaxCompressedPageSize = true, properties.MaxUncompressedPageSize
+	properties.BufferedStreamEnabled = true
+	properties.MaxCompressedPageSize = properties.MaxUncompressedPageSize
 	return newReader(from, properties)
 }
 
@@ -88,7 +90,7 @@ func (r *Reader) ByID(fields []Field) ([]Want, error) {
 	wants := make([]Want, len(fields))
 	for i, f := range fields {
 		column := slices.IndexFunc(r.Fields, func(have Field) bool { return have.ID == f.ID })
-		wants[i] = (Want{column, f.Type})
+		wants[i] = Want{column, f.Type}
 		if column >= 0 && !Promotes(r.Fields[column].Type, Stored(f.Type)) {
 			return nil, fmt.Errorf("column %s is stored in another type than its schema gives", f.Name)
 		}
@@ -118,7 +120,8 @@ func (e ValueError) Error() string {
 // Scan gives each row with its place in the file. The values are valid until it returns.
 func (r *Reader) Scan(ctx context.Context, wants []Want, each func(place int64, row []schema.Value) error) (err error) {
 	defer contain(&err)
-	row, cursors := make([]schema.Value, len(wants)), make([]*cursor, len(wants))
+	row := make([]schema.Value, len(wants))
+	cursors := make([]*cursor, len(wants))
 	var place int64
 	for g := range r.file.NumRowGroups() {
 		group := r.file.RowGroup(g)

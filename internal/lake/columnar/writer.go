@@ -44,8 +44,14 @@ type Stats struct {
 func NewWriter(to io.Writer, fields []Field) (*Writer, error) {
 	w := &Writer{fields: fields}
 	properties := []parquet.WriterProperty{
-		parquet.WithCreatedBy("instep"), parquet.WithCompression(compress.Codecs.Zstd), parquet.WithCompressionLevel(1), parquet.WithDataPageSize(pageSize),
-		parquet.WithBatchSize(stepValues), parquet.WithStats(false), parquet.WithDictionaryDefault(false), parquet.WithDictionaryPageSizeLimit(pageSize / 4),
+		parquet.WithCreatedBy("instep"),
+		parquet.WithCompression(compress.Codecs.Zstd),
+		parquet.WithCompressionLevel(1),
+		parquet.WithDataPageSize(pageSize),
+		parquet.WithBatchSize(stepValues),
+		parquet.WithStats(false),
+		parquet.WithDictionaryDefault(false),
+		parquet.WithDictionaryPageSizeLimit(pageSize / 4),
 	}
 	var nodes pq.FieldList
 	for _, f := range fields {
@@ -53,7 +59,8 @@ func NewWriter(to io.Writer, fields []Field) (*Writer, error) {
 		if err != nil {
 			return nil, fmt.Errorf("column %s: %w", f.Name, err)
 		}
-		nodes, w.Stats = append(nodes, node), append(w.Stats, Stats{Low: math.MaxInt64, High: math.MinInt64})
+		nodes = append(nodes, node)
+		w.Stats = append(w.Stats, Stats{Low: math.MaxInt64, High: math.MinInt64})
 		if f.Type.Element().Width() == 0 {
 			properties = append(properties, parquet.WithDictionaryFor(f.Name, true))
 		}
@@ -68,7 +75,8 @@ func NewWriter(to io.Writer, fields []Field) (*Writer, error) {
 		return nil, err
 	}
 	// The library would close a writer that can be closed.
-	w.file, err = file.NewParquetWriterWithError(struct{ io.Writer }{to}, root, file.WithWriterProps(parquet.NewWriterProperties(properties...)))
+	to = struct{ io.Writer }{to}
+	w.file, err = file.NewParquetWriterWithError(to, root, file.WithWriterProps(parquet.NewWriterProperties(properties...)))
 	return w, err
 }
 
@@ -90,7 +98,8 @@ func (w *Writer) Write(b *change.Batch, skip []bool) error {
 		if err != nil {
 			return err
 		}
-		e.logical, e.stats = f.Type.Element(), &w.Stats[i]
+		e.logical = f.Type.Element()
+		e.stats = &w.Stats[i]
 		if err := e.column(&b.Columns[i], f.Type.Array, skip); err != nil {
 			return fmt.Errorf("column %s: %w", f.Name, err)
 		}
@@ -143,7 +152,8 @@ func (e *encoder) column(vector *change.Vector, list bool, skip []bool) error {
 			e.definitions = append(e.definitions, 0)
 			e.stats.Nulls++
 		default:
-			e.definitions, e.present = append(e.definitions, 1), append(e.present, v)
+			e.definitions = append(e.definitions, 1)
+			e.present = append(e.present, v)
 			size += len(v)
 		}
 		if len(e.definitions) >= stepValues || size >= pageSize {
@@ -158,7 +168,8 @@ func (e *encoder) column(vector *change.Vector, list bool, skip []bool) error {
 
 func (e *encoder) list(v schema.Value) {
 	add := func(definition, repetition int16) {
-		e.definitions, e.repetitions = append(e.definitions, definition), append(e.repetitions, repetition)
+		e.definitions = append(e.definitions, definition)
+		e.repetitions = append(e.repetitions, repetition)
 	}
 	if v == nil {
 		add(nullList, 0)
@@ -194,7 +205,10 @@ func encode[T any](into *[]T, e *encoder, write func([]T, []int16, []int16) (int
 	}
 	*into = converted
 	_, err := write(converted, e.definitions, repetitions)
-	e.definitions, e.repetitions, e.present, e.bytes = e.definitions[:0], e.repetitions[:0], e.present[:0], e.bytes[:0]
+	e.definitions = e.definitions[:0]
+	e.repetitions = e.repetitions[:0]
+	e.present = e.present[:0]
+	e.bytes = e.bytes[:0]
 	return err
 }
 

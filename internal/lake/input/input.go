@@ -12,12 +12,12 @@ import (
 	"strings"
 
 	"instep/internal/blob"
-	"instep/internal/lake"
+	"instep/internal/lake/evolution"
 	"instep/internal/schema"
 )
 
 // Read gives the rows of JSON Lines or Parquet. Name is what errors call the file.
-func Read(ctx context.Context, name string, from *os.File, s *lake.Schema, each func([]schema.Value) error) error {
+func Read(ctx context.Context, name string, from *os.File, s *evolution.Schema, each func([]schema.Value) error) error {
 	buffered := bufio.NewReaderSize(from, 1<<16)
 	if magic, _ := buffered.Peek(len("PAR1")); string(magic) != "PAR1" { // a failure comes up again
 		return readLines(ctx, name, buffered, s, each)
@@ -42,14 +42,14 @@ func misfit(column string, why error) error { return fmt.Errorf("column %s: %w",
 
 var errTwice = errors.New("it is given twice")
 
-func unknown(s *lake.Schema, name string) error {
-	if i := slices.IndexFunc(s.Columns, func(c lake.Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
+func unknown(s *evolution.Schema, name string) error {
+	if i := slices.IndexFunc(s.Columns, func(c evolution.Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
 		return misfit(name, fmt.Errorf("the table spells it %s", s.Columns[i].Name))
 	}
 	return misfit(name, errors.New("the table has no such column; instep lake evolve adds one"))
 }
 
-func places(s *lake.Schema) map[string]int {
+func places(s *evolution.Schema) map[string]int {
 	byName := map[string]int{}
 	for i, c := range s.Columns {
 		byName[c.Name] = i
@@ -57,7 +57,7 @@ func places(s *lake.Schema) map[string]int {
 	return byName
 }
 
-func checkNulls(s *lake.Schema, row []schema.Value) error {
+func checkNulls(s *evolution.Schema, row []schema.Value) error {
 	for i, v := range row {
 		if v == nil && s.Columns[i].NotNull {
 			return misfit(s.Columns[i].Name, errors.New("it is not null, and the row has no value for it"))

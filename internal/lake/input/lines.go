@@ -3,7 +3,6 @@ package input
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,14 +13,14 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"instep/internal/lake"
+	"instep/internal/lake/evolution"
 	"instep/internal/lake/values"
 	"instep/internal/schema"
 )
 
 const longestLine = 64 << 20
 
-func readLines(ctx context.Context, name string, from io.Reader, s *lake.Schema, each func([]schema.Value) error) error {
+func readLines(ctx context.Context, name string, from io.Reader, s *evolution.Schema, each func([]schema.Value) error) error {
 	lines := bufio.NewScanner(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(make([]byte, 1<<16), longestLine)
 	searched := 0 // or a long line would be searched from its start after every read
@@ -43,20 +42,25 @@ func readLines(ctx context.Context, name string, from io.Reader, s *lake.Schema,
 		if err := p.parse(line); err != nil {
 			return fmt.Errorf("%s: line %d: %w", name, number, err)
 		}
-		if err := cmp.Or(ctx.Err(), each(p.row)); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := each(p.row); err != nil {
 			return err
 		}
 	}
-	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+	err := lines.Err()
+	if errors.Is(err, bufio.ErrTooLong) {
 		return fmt.Errorf("%s: line %d: it is longer than the limit of %d MB", name, number, longestLine>>20)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("cannot read %s: %w", name, err)
 	}
 	return nil
 }
 
 type lineParser struct {
-	schema *lake.Schema
+	schema *evolution.Schema
 	places map[string]int
 	row    []schema.Value
 	given  []bool
@@ -106,7 +110,8 @@ func (p *lineParser) parse(line []byte) error {
 // cutValue takes a key or a value, and the sign after it, off the inside of a valid JSON object. A
 // json.Decoder takes several times as long as all the rest of an append.
 func cutValue(text []byte) (value, rest []byte) {
-	depth, quoted := 0, false
+	depth := 0
+	quoted := false
 	for i := 0; ; i++ {
 		switch c := text[i]; {
 		case c == '\\':

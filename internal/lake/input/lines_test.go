@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
-	"instep/internal/lake"
+	"instep/internal/lake/evolution"
 	"instep/internal/lake/values"
 	"instep/internal/schema"
 )
 
 func TestMembers(t *testing.T) {
-	s := &lake.Schema{Columns: []lake.Column{
+	s := &evolution.Schema{Columns: []evolution.Column{
 		{Name: `a":`, Type: schema.Type{Kind: schema.Text}}, {Name: "l", Type: schema.Type{Kind: schema.Text, Array: true}}, {Name: "n", Type: schema.Type{Kind: schema.Int, Size: 8}},
 	}}
 	for line, want := range map[string]string{

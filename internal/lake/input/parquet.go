@@ -7,13 +7,13 @@ import (
 	"os"
 	"unicode/utf8"
 
-	"instep/internal/lake"
 	"instep/internal/lake/columnar"
+	"instep/internal/lake/evolution"
 	"instep/internal/lake/values"
 	"instep/internal/schema"
 )
 
-func readParquet(ctx context.Context, name string, from *os.File, s *lake.Schema, each func([]schema.Value) error) error {
+func readParquet(ctx context.Context, name string, from *os.File, s *evolution.Schema, each func([]schema.Value) error) error {
 	r, err := columnar.NewForeignReader(from)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -38,8 +38,9 @@ func readParquet(ctx context.Context, name string, from *os.File, s *lake.Schema
 }
 
 // match finds the table's columns in a file, by name.
-func match(fields []columnar.Field, s *lake.Schema) ([]columnar.Want, error) {
-	wants, byName := make([]columnar.Want, len(s.Columns)), places(s)
+func match(fields []columnar.Field, s *evolution.Schema) ([]columnar.Want, error) {
+	wants := make([]columnar.Want, len(s.Columns))
+	byName := places(s)
 	for i := range wants {
 		wants[i].Column = -1
 	}
@@ -56,7 +57,7 @@ func match(fields []columnar.Field, s *lake.Schema) ([]columnar.Want, error) {
 	return wants, nil
 }
 
-func convert(row, stored []schema.Value, wants []columnar.Want, s *lake.Schema) (err error) {
+func convert(row, stored []schema.Value, wants []columnar.Want, s *evolution.Schema) (err error) {
 	for i, c := range s.Columns {
 		if !validText(wants[i].Type, stored[i]) {
 			return misfit(c.Name, errors.New("it is not UTF-8"))

@@ -68,14 +68,16 @@ type sorter struct {
 func (s *sorter) sort(entries []Entry, shared int) []Entry {
 	width := max(bits.Len(uint(len(entries)))-1, 1)
 	bucket := func(e Entry) uint64 { return e.high << shared >> (64 - width) }
-	s.sorted, s.ends = slices.Grow(s.sorted[:0], len(entries))[:len(entries)], slices.Grow(s.ends[:0], 1<<width)[:1<<width]
+	s.sorted = slices.Grow(s.sorted[:0], len(entries))[:len(entries)]
+	s.ends = slices.Grow(s.ends[:0], 1<<width)[:1<<width]
 	clear(s.ends)
 	for _, e := range entries {
 		s.ends[bucket(e)]++
 	}
 	var start uint32
 	for i, n := range s.ends {
-		s.ends[i], start = start, start+n
+		s.ends[i] = start
+		start += n
 	}
 	for _, e := range entries {
 		end := &s.ends[bucket(e)]
@@ -109,7 +111,8 @@ func (x *Index) Close() {
 	for _, r := range x.runs {
 		r.close()
 	}
-	x.runs, x.unsorted = nil, nil
+	x.runs = nil
+	x.unsorted = nil
 }
 
 // Add adds an entry.
@@ -146,7 +149,8 @@ func (x *Index) Tidy(ctx context.Context) error {
 		return err
 	}
 	x.unsorted = nil
-	from, after := len(x.runs), 0
+	from := len(x.runs)
+	after := 0
 	for i, r := range slices.Backward(x.runs) {
 		if r.length < after {
 			from = i
@@ -196,7 +200,10 @@ func inOrder(ctx context.Context, runs []*run, each func(sorted []Entry) error) 
 				return err
 			}
 		}
-		if err := cmp.Or(ctx.Err(), each(s.sort(entries, shared))); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := each(s.sort(entries, shared)); err != nil {
 			return err
 		}
 	}

@@ -50,7 +50,8 @@ func (r *run) append(sorted []Entry) (err error) {
 		if err != nil {
 			return err
 		}
-		sorted, r.resident = append(r.resident, sorted...), nil
+		sorted = append(r.resident, sorted...)
+		r.resident = nil
 	}
 	if _, err := r.file.Write(bytesOf(sorted)); err != nil {
 		return fmt.Errorf("cannot write the index of keys: %w\n  it takes up to 32 bytes a row; set TMPDIR to a folder with room", err)

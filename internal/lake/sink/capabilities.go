@@ -16,5 +16,5 @@ func (s *Sink) KeepsVersions() bool { return true }
 
 // CommitSchedule implements contract.CommitScheduler.
 func (s *Sink) CommitSchedule() contract.CommitSchedule {
-	return contract.CommitSchedule{Every: s.CommitEvery}
+	return contract.CommitSchedule{Every: s.config.CommitEvery}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
@@ -44,16 +43,16 @@ func (f *feeder) restart() {
 }
 
 // generation has its first column as its key.
-func generation(id string, source schema.TableID, name string, columns ...string) *replicate.Generation {
+func generation(id string, source schema.TableID, name string, columns ...string) *contract.Generation {
 	table := &schema.Table{ID: source, Name: schema.Name{Schema: "s", Table: name}, Key: []schema.ColumnID{1}}
 	for _, column := range columns {
 		table.LastID++
 		table.Columns = append(table.Columns, schema.Column{ID: table.LastID, Name: column, Type: schema.Type{Kind: schema.Text}})
 	}
-	return &replicate.Generation{ID: id, Table: table}
+	return &contract.Generation{ID: id, Table: table}
 }
 
-func (f *feeder) write(g *replicate.Generation, op change.Op, letters string) {
+func (f *feeder) write(g *contract.Generation, op change.Op, letters string) {
 	f.Helper()
 	b := change.NewBatch(g.Table)
 	for _, letter := range []byte(letters) {
@@ -62,17 +61,17 @@ func (f *feeder) write(g *replicate.Generation, op change.Op, letters string) {
 	f.must(f.Write(f.Context(), g, b))
 }
 
-func (f *feeder) load(g *replicate.Generation, letters string) {
+func (f *feeder) load(g *contract.Generation, letters string) {
 	f.Helper()
 	f.must(f.Create(f.Context(), g))
 	f.write(g, change.Load, letters)
 }
 
-func current(g *replicate.Generation) replicate.Standing {
-	return replicate.Standing{ID: g.Table.ID, Live: g, Current: true}
+func current(g *contract.Generation) contract.TableAtCommit {
+	return contract.TableAtCommit{ID: g.Table.ID, Live: g, Current: true}
 }
 
-func (f *feeder) commit(tables ...replicate.Standing) {
+func (f *feeder) commit(tables ...contract.TableAtCommit) {
 	f.Helper()
 	faults, err := f.Prepare(f.Context(), change.Position{}, tables)
 	for _, fault := range faults {
@@ -83,7 +82,7 @@ func (f *feeder) commit(tables ...replicate.Standing) {
 }
 
 // expect has PyIceberg read a table.
-func (f *feeder) expect(g *replicate.Generation, want string) {
+func (f *feeder) expect(g *contract.Generation, want string) {
 	f.Helper()
 	view, err := f.lake.Read(f.Context(), g.Table.Name)
 	f.must(err)
@@ -102,7 +101,7 @@ func TestStaleTableShowsNoPartOfATransaction(t *testing.T) {
 	f.load(g, "ab")
 	f.commit(current(g))
 	f.write(g, change.Delete, "ab") // and then comes a row that cannot be read
-	f.commit(replicate.Standing{ID: "1", Shown: g})
+	f.commit(contract.TableAtCommit{ID: "1", Shown: g})
 	f.expect(g, "ab")
 }
 
@@ -114,9 +113,9 @@ func TestDraftThatCannotJoinItsTable(t *testing.T) {
 	f.load(old, "a")
 	f.commit(current(old))
 	f.load(reloaded, "b")
-	f.commit(replicate.Standing{ID: "1", Shown: old, Live: reloaded})
+	f.commit(contract.TableAtCommit{ID: "1", Shown: old, Live: reloaded})
 	f.write(reloaded, change.Load, "c")
-	tables := []replicate.Standing{current(reloaded), {ID: "2", Shown: old}}
+	tables := []contract.TableAtCommit{current(reloaded), {ID: "2", Shown: old}}
 	f.commit(tables...)
 	f.restart()
 	f.write(reloaded, change.Insert, "d")
@@ -134,9 +133,9 @@ func TestExcludedColumnIsPurgedAfterASwap(t *testing.T) {
 	masked := generation("1_1", "1", "t", "v")
 	masked.Excluded = []schema.ColumnID{2}
 	f.load(successor, "b")
-	f.commit(replicate.Standing{ID: "2", Shown: masked, Live: successor})
+	f.commit(contract.TableAtCommit{ID: "2", Shown: masked, Live: successor})
 	f.commit(current(successor))
-	all := []*replicate.Generation{successor}
+	all := []*contract.Generation{successor}
 	f.must(f.Sweep(t.Context(), all, all))
 	f.expect(successor, "b")
 	paths, err := filepath.Glob(filepath.Join(string(f.lake), "*/*/*/*.parquet"))

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -31,7 +31,7 @@ func TestScanDuringALoad(t *testing.T) {
 		f.write(g, change.Delete, "ab")
 		f.write(g, change.Load, "aac")
 		scan()
-		f.commit(replicate.Standing{ID: "1", Live: g})
+		f.commit(contract.TableAtCommit{ID: "1", Live: g})
 		f.restart()
 		scan()
 		f.write(g, change.Load, "bbd")

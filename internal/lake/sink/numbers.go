@@ -8,8 +8,10 @@ import (
 	"instep/internal/change"
 	"instep/internal/lake"
 	"instep/internal/lake/columnar"
+	"instep/internal/lake/content"
 	"instep/internal/lake/values"
 	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -84,7 +86,8 @@ func (e *extent) fault(t *schema.Table, c schema.Column) error {
 	case e.fraction > columnar.MostDigits:
 		holds = text.Show(schema.Value(e.finest))
 	}
-	return replicate.Faultf("column %s holds %s, for which the %d digits of the lake's decimal are too few; change the value, or list %s.%[1]s in text_columns",
+	return contract.Faultf("column %s holds %s, for which the %d digits of the lake's decimal are too few; "+
+		"change the value, or list %s.%[1]s in text_columns",
 		c.Name, holds, columnar.MostDigits, t.Name)
 }
 
@@ -112,7 +115,9 @@ func measure(b *change.Batch) ([]extent, error) {
 
 // asStored gives a table's numbers the types that a version of its schema in the lake has for them.
 // Others get a scale for their fill, which is then encoded in it.
-func asStored(t *schema.Table, have *schema.Table, fill map[schema.ColumnID]schema.Value) (*schema.Table, map[schema.ColumnID]schema.Value, error) {
+func asStored(
+	t, have *schema.Table, fill map[schema.ColumnID]schema.Value,
+) (*schema.Table, map[schema.ColumnID]schema.Value, error) {
 	stored := *t
 	stored.Columns = slices.Clone(t.Columns)
 	fill = maps.Clone(fill)
@@ -132,7 +137,7 @@ func asStored(t *schema.Table, have *schema.Table, fill map[schema.ColumnID]sche
 			var e extent
 			e.add(&c.Type, fill[c.ID])
 			if !e.possible() {
-				return nil, nil, replicate.Reloadf("the default of %s has more digits than the lake's decimal", c.Name)
+				return nil, nil, contract.Reloadf("the default of %s has more digits than the lake's decimal", c.Name)
 			}
 			stored.Columns[i].Type = decimal(c.Type, e.scale(c.Type))
 			if fill[c.ID] != nil {
@@ -143,10 +148,10 @@ func asStored(t *schema.Table, have *schema.Table, fill map[schema.ColumnID]sche
 	return &stored, fill, nil
 }
 
-// scaleDraft gives a settled draft's numbers their scales. Home is the table that it will replace, or
+// scaleDraft gives a finalized draft's numbers their scales. Replaced is the table that it will replace, or
 // nil. Its scales are kept where the rows allow.
-func scaleDraft(ctx context.Context, draft *lake.Writer, t *schema.Table, home *lake.Writer) error {
-	if !slices.ContainsFunc(draft.Schema().Table().Columns, isNumber) {
+func scaleDraft(ctx context.Context, draft *lake.Writer, t *schema.Table, replaced *lake.Writer) error {
+	if !slices.ContainsFunc(draft.Table.Schema().Table().Columns, isNumber) {
 		return nil
 	}
 	extents := make([]extent, len(t.Columns))
@@ -154,8 +159,8 @@ func scaleDraft(ctx context.Context, draft *lake.Writer, t *schema.Table, home *
 		return err
 	}
 	earlier := &schema.Table{}
-	if home != nil {
-		earlier = home.Schema().Table()
+	if replaced != nil {
+		earlier = replaced.Table.Schema().Table()
 	}
 	to, _, err := asStored(t, earlier, nil)
 	if err != nil {
@@ -164,7 +169,7 @@ func scaleDraft(ctx context.Context, draft *lake.Writer, t *schema.Table, home *
 	if i := fit(to, t, extents); i >= 0 {
 		return extents[i].fault(t, t.Columns[i])
 	}
-	return draft.EvolveLike(ctx, to, home)
+	return draft.EvolveLike(ctx, to, replaced)
 }
 
 // fit gives another scale to each stored column whose numbers need one. It returns the place of a
@@ -190,9 +195,13 @@ func measureRows(ctx context.Context, w *lake.Writer, t *schema.Table, extents [
 			places = append(places, i)
 		}
 	}
-	stored := w.Schema().Columns
+	stored := w.Table.Schema().Columns
 	var numbers values.Rescaler
-	return w.ScanColumns(ctx, places, func(row []schema.Value, _ uint64) error {
+	view, err := w.View(ctx)
+	if err != nil {
+		return err
+	}
+	return view.ScanColumns(ctx, places, func(row []schema.Value, _ uint64) error {
 		numbers.Reset()
 		for n, i := range places {
 			extents[i].add(&t.Columns[i].Type, numbers.Rescale(&stored[i].Type, &t.Columns[i].Type, row[n]))
@@ -207,7 +216,7 @@ func scaled(ctx context.Context, w *lake.Writer, b *change.Batch) (*change.Batch
 	if err != nil || slices.Contains(b.Ops, change.Load) { // only a draft is loaded
 		return b, err
 	}
-	stored := w.Schema().Table()
+	stored := w.Table.Schema().Table()
 	enough := true
 	for i, c := range b.Table.Columns {
 		if isNumber(c) && !isNumber(stored.Columns[i]) && !extents[i].fits(stored.Columns[i].Type.Scale) {
@@ -226,7 +235,7 @@ func scaled(ctx context.Context, w *lake.Writer, b *change.Batch) (*change.Batch
 		}
 		if i := fit(stored, b.Table, extents); i >= 0 {
 			// The batch may replace the rows that are in its way, which only a load can tell.
-			return nil, replicate.Reloadf("no scale of column %s holds both its old and its new values", b.Table.Columns[i].Name)
+			return nil, contract.Reloadf("no scale of column %s holds both its old and its new values", b.Table.Columns[i].Name)
 		}
 		if _, err := w.Evolve(ctx, stored, nil); err != nil {
 			return nil, err
@@ -252,7 +261,7 @@ func inDecimals(b *change.Batch, stored *schema.Table) *change.Batch {
 }
 
 // inNumbers passes on rows in a table's stored types as rows of the table.
-func inNumbers(t, stored *schema.Table, emit replicate.Emit) lake.Emit {
+func inNumbers(t, stored *schema.Table, emit contract.Emit) content.Emit {
 	var numbers values.Rescaler
 	var converted []schema.Value
 	return func(row []schema.Value, stamp uint64) error {

@@ -9,9 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -19,7 +16,9 @@ import (
 	"instep/internal/change"
 	"instep/internal/lake"
 	"instep/internal/lake/catalog"
-	"instep/internal/replicate"
+	"instep/internal/lake/metadata"
+	"instep/internal/lake/warehouse"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -35,69 +34,70 @@ type Config struct {
 // remoteCommitEvery is the default on S3, where each of a commit's files is a request to pay for.
 const remoteCommitEvery = 10 * time.Second
 
-// Sink implements replicate.Sink. Until it is asked to write, it has the lake open read-only.
+// Sink implements contract.Sink. Until it is asked to write, it has the lake open read-only.
 type Sink struct {
-	Config
+	config Config
 
 	mu       sync.Mutex
 	lake     *lake.Lake
 	writable bool
+	// The rest is set by Claim.
 	fence    lake.Fence
-	tables   map[schema.Name]*lake.Writer
-	// hidden are the drafts, by their generation's id, and the dropped tables that are to be erased.
-	hidden map[string]*lake.Writer
-	next   *placement // what Prepare has readied
-	upkeep upkeep
+	writers  writers
+	prepared *placement // for the next commit
+	schedule schedule
 }
 
 // Open connects, and changes nothing.
 func Open(ctx context.Context, config Config) (*Sink, error) {
-	s := &Sink{Config: config}
-	s.Retention = cmp.Or(s.Retention, lake.DefaultRetention)
-	if s.CommitEvery == 0 && s.Location.Remote() {
-		s.CommitEvery = remoteCommitEvery
+	config.Retention = cmp.Or(config.Retention, metadata.DefaultRetention)
+	if config.CommitEvery == 0 && config.Location.Remote() {
+		config.CommitEvery = remoteCommitEvery
 	}
-	_, err := s.reader(ctx)
+	s := &Sink{config: config}
+	_, err := s.openReadable(ctx)
 	return s, err
 }
 
-// reader returns the lake. One that did not exist is opened anew, since it may by now.
-func (s *Sink) reader(ctx context.Context) (*lake.Lake, error) {
+// openReadable returns the lake, or nil if there is none. One that did not exist is opened anew, since it may by now.
+func (s *Sink) openReadable(ctx context.Context) (*lake.Lake, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lake != nil {
 		return s.lake, nil
 	}
-	if !s.Location.Exists() {
+	if !s.config.Location.Exists() {
 		return nil, nil
 	}
-	l, err := lake.OpenReadOnly(ctx, s.Location)
+	l, err := lake.OpenReadOnly(ctx, s.config.Location)
 	s.lake = l
 	return l, fatal(err)
 }
 
-func (s *Sink) writer(ctx context.Context) (*lake.Lake, error) {
+// openWritable returns the lake, which it makes if need be.
+func (s *Sink) openWritable(ctx context.Context) (*lake.Lake, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.writable {
 		return s.lake, nil
 	}
-	l, err := lake.Open(ctx, s.Location)
+	l, err := lake.Open(ctx, s.config.Location)
 	if err != nil {
 		return nil, fatal(err)
 	}
 	if s.lake != nil {
 		s.lake.Close()
 	}
-	s.lake, s.writable = l, true
+	s.lake = l
+	s.writable = true
 	return l, nil
 }
 
-// Close implements replicate.Sink.
+// Close implements contract.Sink.
 func (s *Sink) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, w := range s.all() {
+	for _, w := range s.writers.all() {
 		w.Close()
 	}
 	if s.lake != nil {
@@ -105,89 +105,63 @@ func (s *Sink) Close() {
 	}
 }
 
-func (s *Sink) all() []*lake.Writer {
-	return slices.AppendSeq(slices.Collect(maps.Values(s.tables)), maps.Values(s.hidden))
-}
-
-func is[E error](err error) bool {
-	_, ok := errors.AsType[E](err)
-	return ok
-}
-
-// fatal marks an error of the whole lake that will not pass.
-func fatal(err error) error {
-	if is[catalog.Refusal](err) || errors.Is(err, fs.ErrPermission) {
-		return replicate.Fatal{Err: err}
-	}
-	return err
-}
-
-// blame marks an error that concerns one table.
-func blame(err error) error {
-	switch {
-	case is[lake.Damage](err), errors.Is(err, lake.ErrLoadEnded):
-		return replicate.Reloadf("%v", err)
-	case is[lake.Incompatible](err):
-		return replicate.Fault{Err: err}
-	}
-	return err
-}
-
-func (s *Sink) records(ctx context.Context, kind catalog.Kind) (replicate.Records, error) {
-	l, err := s.reader(ctx)
+func (s *Sink) records(ctx context.Context, kind catalog.Kind) (contract.Records, error) {
+	l, err := s.openReadable(ctx)
 	if l == nil {
 		return nil, err
 	}
-	return l.Catalog.Records(ctx, s.Owner, kind)
+	return l.Catalog.Records(ctx, s.config.Owner, kind)
 }
 
-// Records implements replicate.Sink.
-func (s *Sink) Records(ctx context.Context) (replicate.Records, error) {
+// Records implements contract.Sink.
+func (s *Sink) Records(ctx context.Context) (contract.Records, error) {
 	return s.records(ctx, catalog.Record)
 }
 
-// Requests implements replicate.Sink.
-func (s *Sink) Requests(ctx context.Context) (replicate.Records, error) {
+// Requests implements contract.Sink.
+func (s *Sink) Requests(ctx context.Context) (contract.Records, error) {
 	return s.records(ctx, catalog.Request)
 }
 
-// Request implements replicate.Sink.
+// Request implements contract.Sink.
 func (s *Sink) Request(ctx context.Context, key, value string) error {
-	l, err := s.writer(ctx)
+	l, err := s.openWritable(ctx)
 	if err != nil {
 		return err
 	}
-	return l.Catalog.Commit(ctx, func(tx *catalog.Tx) error { return tx.Store(s.Owner, catalog.Request, map[string]string{key: value}) })
+	return l.Catalog.Commit(ctx, func(tx *catalog.Tx) error {
+		return tx.Store(s.config.Owner, catalog.Request, map[string]string{key: value})
+	})
 }
 
-// Claim implements replicate.Sink.
-func (s *Sink) Claim(ctx context.Context) (epoch uint32, _ replicate.Records, err error) {
-	l, err := s.writer(ctx)
+// Claim implements contract.Sink.
+func (s *Sink) Claim(ctx context.Context) (epoch uint32, _ contract.Records, err error) {
+	l, err := s.openWritable(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
 	if _, err := s.ownTables(ctx, l); err != nil { // a refusal must come before any change
 		return 0, nil, err
 	}
-	if err := l.Catalog.Commit(ctx, func(tx *catalog.Tx) (err error) {
-		epoch, err = tx.Claim(s.Owner)
+	err = l.Catalog.Commit(ctx, func(tx *catalog.Tx) (err error) {
+		epoch, err = tx.Claim(s.config.Owner)
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return 0, nil, fatal(err)
 	}
 	tables, err := s.ownTables(ctx, l)
 	if err != nil {
 		return 0, nil, err
 	}
-	hidden, err := l.Hidden(ctx, s.Owner)
+	hidden, err := l.Hidden(ctx, s.config.Owner)
 	if err != nil {
 		return 0, nil, fatal(err)
 	}
 	s.mu.Lock()
-	s.fence = lake.Fence{Owner: s.Owner, Epoch: epoch}
-	s.tables = tables
-	s.hidden = hidden
-	s.upkeep = newUpkeep()
+	s.fence = lake.Fence{Owner: s.config.Owner, Epoch: epoch}
+	s.writers = writers{tables: tables, hidden: hidden}
+	s.schedule = newSchedule()
 	s.mu.Unlock()
 	records, err := s.Records(ctx)
 	return epoch, records, err
@@ -197,129 +171,78 @@ func (s *Sink) ownTables(ctx context.Context, l *lake.Lake) (map[schema.Name]*la
 	all, err := l.Tables(ctx)
 	own := map[schema.Name]*lake.Writer{}
 	for _, t := range all {
-		switch ours := t.Owner() == s.Owner; {
+		switch ours := t.Owner() == s.config.Owner; {
 		case ours && t.Err == nil:
 			own[t.Name] = t.Writer()
-		case t.Err != nil && !is[lake.Damage](t.Err) && (ours || !is[catalog.Refusal](t.Err)):
+		case t.Err != nil && !warehouse.IsDamage(t.Err) && (ours || !contract.Is[catalog.Refusal](t.Err)):
 			return nil, fatal(t.Err)
 		}
 	}
 	return own, err
 }
 
-// taken says why the copy cannot have a name that is not one of its own.
-func (s *Sink) taken(ctx context.Context, name schema.Name) error {
-	t, err := s.lake.Table(ctx, name)
-	switch {
-	case errors.Is(err, lake.ErrNoTable):
+// Create implements contract.Sink.
+func (s *Sink) Create(ctx context.Context, g *contract.Generation) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.writers.hidden[g.ID] != nil {
 		return nil
-	case t == nil || err != nil && !is[lake.Damage](err) && !is[catalog.Refusal](err):
+	}
+	if err := s.writers.checkName(ctx, s.lake, g.Table.Name); err != nil {
 		return err
 	}
-	return replicate.Fault{Err: inTheWay(t)}
-}
-
-func inTheWay(t *lake.Table) error {
-	const advice = "\n  leave the table out, or give the copy a lake of its own"
-	switch {
-	case t.Err != nil && !t.Foreign():
-		return fmt.Errorf("%w\n  restore the file, or delete the table's row from iceberg_tables in the catalog", t.Err)
-	case t.Owner() != "":
-		return fmt.Errorf("the lake has a table %s of the copy %s%s", t.Name, t.Owner(), advice)
-	}
-	return fmt.Errorf("the lake has a table %s that no pipeline made%s", t.Name, advice)
-}
-
-// Create implements replicate.Sink.
-func (s *Sink) Create(ctx context.Context, g *replicate.Generation) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.hidden[g.ID] != nil {
-		return nil
-	}
 	// A table that has just been renamed is still under its old name.
-	home := s.find(func(w *lake.Writer) bool { return w.Holder() == g.Table.ID })
-	if home == nil {
-		home = s.tables[g.Table.Name]
+	replaced := s.writers.find(func(w *lake.Writer) bool { return w.Table.SourceTable() == g.Table.ID })
+	if replaced == nil {
+		replaced = s.writers.tables[g.Table.Name]
 	}
-	if s.tables[g.Table.Name] == nil {
-		if err := s.taken(ctx, g.Table.Name); err != nil {
-			return err
-		}
-	}
-	draft, err := s.lake.NewDraft(g.ID, g.Table, home)
+	draft, err := s.lake.NewDraft(g.ID, g.Table, replaced)
 	if err != nil {
-		return blame(err)
+		return classify(err)
 	}
-	s.hidden[g.ID] = draft
+	s.writers.hidden[g.ID] = draft
 	return nil
 }
 
-func (s *Sink) find(match func(*lake.Writer) bool) *lake.Writer {
-	for _, w := range s.tables {
-		if match(w) {
-			return w
-		}
-	}
-	return nil
-}
-
-var errLost = replicate.Reloadf("the lake no longer has its rows")
-
-// generation returns what takes a generation's changes.
-func (s *Sink) generation(g *replicate.Generation) (*lake.Writer, error) {
+// writerOf returns what takes a generation's changes.
+func (s *Sink) writerOf(g *contract.Generation) (*lake.Writer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.writerOf(g)
+	return s.writers.of(g)
 }
 
-// draft is generation for a load, which runs beside the commits and so must not look into the tables.
-func (s *Sink) draft(g *replicate.Generation) (*lake.Writer, error) {
+// draftOf is writerOf for a load, which runs beside the commits and so must not look into the tables.
+func (s *Sink) draftOf(g *contract.Generation) (*lake.Writer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w := s.hidden[g.ID]; w != nil && w.Err == nil {
+	if w := s.writers.hidden[g.ID]; w != nil && w.Table.Err == nil {
 		return w, nil
 	}
 	return nil, errLost
 }
 
-func (s *Sink) writerOf(g *replicate.Generation) (*lake.Writer, error) {
-	is := func(w *lake.Writer) bool { return w != nil && w.Generation() == g.ID && w.Holder() == g.Table.ID }
-	w := s.hidden[g.ID]
-	if w == nil {
-		w = s.tables[g.Table.Name]
-		if !is(w) {
-			w = s.find(is)
-		}
-	}
-	if w == nil || w.Err != nil {
-		return nil, errLost
-	}
-	return w, nil
-}
-
-// Evolve implements replicate.Sink.
-func (s *Sink) Evolve(ctx context.Context, from, to *replicate.Generation, fill map[schema.ColumnID]schema.Value) error {
-	w, err := s.generation(from)
+// Evolve implements contract.Sink.
+func (s *Sink) Evolve(ctx context.Context, from, to *contract.Generation, fill map[schema.ColumnID]schema.Value) error {
+	w, err := s.writerOf(from)
 	if err != nil {
 		return err
 	}
-	stored, fill, err := asStored(to.Table, w.Schema().Table(), fill)
+	stored, fill, err := asStored(to.Table, w.Table.Schema().Table(), fill)
 	if err != nil {
 		return err
 	}
 	_, err = w.Evolve(ctx, stored, fill)
-	return blame(err)
+	return classify(err)
 }
 
-// Write implements replicate.Sink.
-func (s *Sink) Write(ctx context.Context, g *replicate.Generation, b *change.Batch) error {
+// Write implements contract.Sink.
+func (s *Sink) Write(ctx context.Context, g *contract.Generation, b *change.Batch) error {
 	if !slices.ContainsFunc(b.Ops, change.Op.HasRow) {
 		return nil
 	}
-	find := s.generation
+	find := s.writerOf
 	if slices.Contains(b.Ops, change.Load) {
-		find = s.draft
+		find = s.draftOf
 	}
 	w, err := find(g)
 	if err != nil {
@@ -328,46 +251,63 @@ func (s *Sink) Write(ctx context.Context, g *replicate.Generation, b *change.Bat
 	if slices.ContainsFunc(b.Table.Columns, isNumber) {
 		b, err = scaled(ctx, w, b)
 		if err != nil {
-			return blame(err)
+			return classify(err)
 		}
 	}
 	if err := w.Load(ctx, b); err != nil {
-		return blame(err)
+		return classify(err)
 	}
-	return blame(w.Apply(ctx, b))
+	return classify(w.Apply(ctx, b))
 }
 
-// Show implements replicate.Sink. The commit has done it.
-func (s *Sink) Show(context.Context, *replicate.Generation) error { return nil }
-
-// Scan implements replicate.Sink.
-func (s *Sink) Scan(ctx context.Context, g *replicate.Generation, keys *change.Batch, emit replicate.Emit) error {
-	l, err := s.reader(ctx)
+// Scan implements contract.Sink.
+func (s *Sink) Scan(ctx context.Context, g *contract.Generation, keys *change.Batch, emit contract.Emit) error {
+	l, err := s.openReadable(ctx)
 	if l == nil {
 		return errors.Join(err, errLost)
 	}
-	var w *lake.Writer
-	if s.fence.Owner != "" {
-		w, err = s.generation(g)
-	} else if t, tableErr := l.Table(ctx, g.Table.Name); errors.Is(tableErr, lake.ErrNoTable) || tableErr == nil && (t.Owner() != s.Owner || t.Generation() != g.ID) {
-		err = errLost
-	} else if err = tableErr; err == nil {
-		w = t.Writer()
-		defer w.Close()
+	if s.fence.Owner == "" {
+		return s.scanCommitted(ctx, l, g, keys, emit)
 	}
+	w, err := s.writerOf(g)
 	if err != nil {
-		return blame(err)
+		return err
 	}
-	stored, _, _ := asStored(g.Table, w.Schema().Table(), nil) // only a fill can fail
-	if !w.Has(stored) {
-		return replicate.Reloadf("its columns in the lake have changed")
+	return scan(ctx, w, g.Table, keys, emit)
+}
+
+// scanCommitted is Scan for a process that is not the copy's writer.
+func (s *Sink) scanCommitted(ctx context.Context, l *lake.Lake, g *contract.Generation, keys *change.Batch, emit contract.Emit) error {
+	t, err := l.Table(ctx, g.Table.Name)
+	switch {
+	case errors.Is(err, lake.ErrNoTable):
+		return errLost
+	case err != nil:
+		return classify(err)
+	case t.Owner() != s.config.Owner || t.Generation() != g.ID:
+		return errLost
+	}
+	w := t.Writer()
+	defer w.Close()
+	err = scan(ctx, w, g.Table, keys, emit)
+	if errors.Is(err, catalog.ErrConflict) {
+		return contract.Reloadf("its files were replaced while they were being read")
+	}
+	return err
+}
+
+// scan gives a writer's rows in the types of the source's table.
+func scan(ctx context.Context, w *lake.Writer, table *schema.Table, keys *change.Batch, emit contract.Emit) error {
+	stored, _, _ := asStored(table, w.Table.Schema().Table(), nil) // only a fill can fail
+	if !w.Table.Schema().Has(stored) {
+		return contract.Reloadf("its columns in the lake have changed")
 	}
 	if keys != nil {
 		keys = inDecimals(keys, stored)
 	}
-	err = w.Scan(ctx, keys, inNumbers(g.Table, stored, emit))
-	if s.fence.Owner == "" && errors.Is(err, catalog.ErrConflict) {
-		return replicate.Reloadf("its files were replaced while they were being read")
+	view, err := w.View(ctx)
+	if err != nil {
+		return classify(err)
 	}
-	return blame(err)
+	return classify(view.Scan(ctx, keys, inNumbers(table, stored, emit)))
 }

@@ -18,7 +18,7 @@ import (
 
 	"instep/internal/lake"
 	"instep/internal/lake/sink"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/replicate/sinktest"
 	"instep/internal/schema"
 	"instep/internal/testdb"
@@ -44,7 +44,7 @@ func TestContract(t *testing.T) {
 type folder string
 
 // Open implements sinktest.Copy.
-func (f folder) Open(ctx context.Context) (replicate.Sink, error) {
+func (f folder) Open(ctx context.Context) (contract.Sink, error) {
 	at, err := lake.Locate(string(f), "", "")
 	if err != nil {
 		return nil, err

@@ -75,7 +75,8 @@ func typeOf(name, arguments string, hasArguments bool) (t schema.Type, ok bool) 
 	for _, n := range names {
 		for _, spelling := range n.names {
 			if spelling == name {
-				t, ok = n.t, true
+				t = n.t
+				ok = true
 			}
 		}
 	}
@@ -91,7 +92,8 @@ func typeOf(name, arguments string, hasArguments bool) (t schema.Type, ok bool) 
 	}
 	switch name {
 	case "decimal", "numeric":
-		t.Kind, ok = schema.Decimal, size >= 1 && size <= schema.MaxDecimalDigits && t.Scale >= 0 && t.Scale <= size
+		t.Kind = schema.Decimal
+		ok = size >= 1 && size <= schema.MaxDecimalDigits && t.Scale >= 0 && t.Scale <= size
 	case "varchar":
 		ok = !two && size >= 1
 	case "timestamp", "timestamptz":

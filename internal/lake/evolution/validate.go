@@ -1,4 +1,4 @@
-package lake
+package evolution
 
 import (
 	"fmt"
@@ -7,12 +7,14 @@ import (
 	"instep/internal/schema"
 )
 
-// validate refuses a stored version that no instep has written. Its sizes decide how memory is laid out.
-func (s *Schema) validate() error {
-	fields, names := map[int]bool{}, map[string]bool{}
+// Validate refuses a stored version that no instep has written. Its sizes decide how memory is laid out.
+func (s *Schema) Validate() error {
+	fields := map[int]bool{}
+	names := map[string]bool{}
 	for _, c := range s.Columns {
 		repeated := fields[c.Field] || c.Type.Array && fields[c.Field+1] || names[c.Name]
-		fields[c.Field], names[c.Name] = true, true
+		fields[c.Field] = true
+		names[c.Name] = true
 		if c.Type.Array {
 			fields[c.Field+1] = true // its elements'
 		}

@@ -1,4 +1,4 @@
-package lake
+package upsert
 
 import (
 	"encoding/binary"
@@ -7,6 +7,7 @@ import (
 
 	"instep/internal/blob"
 	"instep/internal/change"
+	"instep/internal/lake/keyindex"
 )
 
 const (
@@ -44,16 +45,37 @@ func (l *versionLog) add(v change.Version) (err error) {
 	if _, err := l.file.Write(l.held); err != nil {
 		return fmt.Errorf("cannot write a temporary file: %w", err)
 	}
-	l.spilled, l.held = l.spilled+heldVersions, l.held[:0]
+	l.spilled += heldVersions
+	l.held = l.held[:0]
 	return nil
 }
 
 func (l *versionLog) at(number int64) (change.Version, error) {
 	var data [versionSize]byte
-	if i := number - l.first; i >= l.spilled {
+	i := number - l.first
+	if i >= l.spilled {
 		copy(data[:], l.held[(i-l.spilled)*versionSize:])
 	} else if _, err := l.file.ReadAt(data[:], i*versionSize); err != nil {
 		return change.Version{}, fmt.Errorf("cannot read a temporary file: %w", err)
 	}
 	return change.Version{Order: binary.LittleEndian.Uint64(data[:]), Ordinal: binary.LittleEndian.Uint64(data[8:])}, nil
+}
+
+// latest returns the change of the highest version, and of equal ones the last.
+func (l *versionLog) latest(entries []keyindex.Entry) (winner keyindex.Entry, _ error) {
+	if len(entries) == 1 {
+		return entries[0], nil
+	}
+	var highest change.Version
+	for _, e := range entries {
+		v, err := l.at(e.Row())
+		if err != nil {
+			return winner, err
+		}
+		if v.Order > highest.Order || v.Order == highest.Order && v.Ordinal >= highest.Ordinal {
+			winner = e
+			highest = v
+		}
+	}
+	return winner, nil
 }
