@@ -1,8 +1,6 @@
 package sink
 
-import (
-	"instep/internal/replicate/contract"
-)
+import "instep/internal/replicate/contract"
 
 // What the sink can do. The stream loop finds these by type assertion.
 var (
@@ -12,7 +10,7 @@ var (
 )
 
 // IsLog implements contract.ChangeLog.
-func (s *Sink) IsLog() bool { return s.Log }
+func (s *Sink) IsLog() bool { return s.names.log }
 
 // EmptiesNullArrays implements contract.NullArrayEmptier. ClickHouse has no Nullable(Array).
 func (s *Sink) EmptiesNullArrays() bool { return true }

@@ -2,6 +2,7 @@ package sink
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,24 +11,33 @@ import (
 	"instep/internal/schema"
 )
 
-// ensureChanges makes the table of changes accept a generation's rows. It refuses if a user's
+// changeTables keeps each table's table of changes. That is a log's storage. In a mirror it stores
+// nothing, and only feeds users' materialized views.
+type changeTables struct {
+	db      *clickhouse.DB
+	names   naming
+	catalog *catalog
+}
+
+// ensure makes the table of changes accept a generation's rows. It refuses if a user's
 // materialized view reads a column that would get no more values.
-func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *schema.Table, g *contract.Generation, fill fills) error {
+func (ct *changeTables) ensure(ctx context.Context, describe describer, from *schema.Table, g *contract.Generation, fill fills) error {
 	t := g.Table
 	for _, c := range t.Columns {
-		if s.Log && slices.Contains([]string{opColumn, positionColumn, ordinalColumn, timeColumn, unknownColumn}, c.Name) {
+		if ct.names.log && slices.Contains([]string{opColumn, positionColumn, ordinalColumn, timeColumn, unknownColumn}, c.Name) {
 			return contract.Faultf("a log has a column %s of its own; rename the table's, or list %s.%s in exclude_columns", c.Name, t.Name, c.Name)
 		}
 	}
-	name, want := s.changesName(t.Name), label{Owner: s.Owner, Role: changesRole, Of: t.Name}
+	name := ct.names.changes(t.Name)
+	want := label{Owner: ct.catalog.owner, Role: changesRole, Of: t.Name}
 	o, err := describe(ctx, name)
-	if err == nil {
-		err = s.owns(o, want)
-	}
 	if err != nil {
 		return err
 	}
-	if err := s.addUnknownColumn(ctx, o); err != nil {
+	if err := ct.catalog.checkOwner(o, want); err != nil {
+		return err
+	}
+	if err := ct.addUnknownColumn(ctx, o); err != nil {
 		return err
 	}
 	definitions, names := newColumns(t, func(schema.ColumnID) bool { return false })
@@ -35,89 +45,91 @@ func (s *Sink) ensureChanges(ctx context.Context, describe describer, from *sche
 	if len(o.columns) == len(names) && slices.Equal(stored, names) {
 		return nil
 	}
-	var readers []reader
-	if o.exists {
-		readers, err = s.readers(ctx, name)
-		if err != nil {
-			return err
-		}
+	if !o.exists {
+		return ct.create(ctx, name, definitions, want)
+	}
+	readers, err := ct.catalog.materializedViews(ctx, name)
+	if err != nil {
+		return err
 	}
 	// While it stores nothing and nothing reads it, it can have the source's present names.
-	if !o.exists || !s.Log && len(readers) == 0 {
-		create := "CREATE OR REPLACE TABLE "
-		engine := "Null"
-		partition := ""
-		if s.Log {
-			definitions += ", " + unknownColumn + " " + unknownType
-			create, partition = "CREATE TABLE ", s.partitionKey(t.Name)
-			engine = "ReplacingMergeTree ORDER BY (" + positionColumn + ", " + ordinalColumn + ", " + rowColumn + ")" + storage(partition)
-		}
-		return blamePartition(s.ddl(ctx, name, create+s.db.Table(name)+" ("+definitions+", "+opColumn+" "+opType+", "+positionColumn+" UInt64, "+
-			ordinalColumn+" UInt64, "+timeColumn+" "+timeType+", "+rowColumn+" UInt128) ENGINE = "+engine+" "+comment(want)), partition)
+	if !ct.names.log && len(readers) == 0 {
+		return ct.create(ctx, name, definitions, want)
 	}
-	end, err := s.endOfLog(ctx, name)
+	end, err := ct.endOfLog(ctx, name)
 	if err != nil {
 		return err
 	}
 	plan := planColumns(o, from, t, fill, end)
 	for _, r := range readers {
-		if err := s.checkReader(ctx, r, name, plan); err != nil {
+		if err := ct.checkReader(ctx, r, name, plan); err != nil {
 			return err
 		}
 	}
-	return s.alter(ctx, name, plan.clauses, mutationPatience)
+	return ct.catalog.alter(ctx, name, plan.clauses, mutationWait)
 }
 
-// reader is a materialized view.
-type reader struct{ database, name string }
-
-func (s *Sink) readers(ctx context.Context, table string) ([]reader, error) {
-	rows, err := s.db.Strings(ctx, "SELECT d, t FROM system.tables ARRAY JOIN dependencies_database AS d, dependencies_table AS t WHERE database = "+
-		clickhouse.Literal(s.Address.Database)+" AND name = "+clickhouse.Literal(table))
-	var readers []reader
-	for _, row := range rows {
-		readers = append(readers, reader{row[0], row[1]})
+// create makes a table of changes. It replaces a mirror's, but never a log.
+func (ct *changeTables) create(ctx context.Context, name, definitions string, l label) error {
+	const ownColumns = opColumn + " " + opType + ", " + positionColumn + " UInt64, " + ordinalColumn + " UInt64, " +
+		timeColumn + " " + timeType + ", " + rowColumn + " UInt128"
+	verb := "CREATE OR REPLACE TABLE"
+	engine := "Null"
+	partition := ""
+	if ct.names.log {
+		verb = "CREATE TABLE"
+		definitions += ", " + unknownColumn + " " + unknownType
+		partition = ct.names.partitionKey(l.Of)
+		engine = "ReplacingMergeTree ORDER BY (" + positionColumn + ", " + ordinalColumn + ", " + rowColumn + ")" + storageClauses(partition)
 	}
-	return readers, err
+	sql := fmt.Sprintf("%s %s (%s, %s) ENGINE = %s %s", verb, ct.db.Table(name), definitions, ownColumns, engine, comment(l))
+	return classifyPartition(ct.catalog.ddl(ctx, name, sql), partition)
 }
 
-// checkReader fails if the view reads a column that would get no more values, or may store one
+// checkReader fails if a materialized view reads a column that would get no more values, or may store one
 // that is widened in its old type, to which ClickHouse would cast without a word.
-func (s *Sink) checkReader(ctx context.Context, r reader, table string, plan *columnPlan) error {
+func (ct *changeTables) checkReader(ctx context.Context, view clickhouse.Name, table string, plan *columnPlan) error {
 	unused := plan.unused()
 	if len(unused)+len(plan.widened) == 0 {
 		return nil
 	}
-	rows, err := s.db.Strings(ctx, "SELECT as_select, database, name, COLUMNS('^target_(database|table)$') FROM system.tables WHERE database = "+
-		clickhouse.Literal(r.database)+" AND name = "+clickhouse.Literal(r.name))
+	rows, err := ct.db.Strings(ctx,
+		"SELECT as_select, database, name, COLUMNS('^target_(database|table)$') FROM system.tables WHERE "+view.WhereTable())
 	if err != nil {
 		return err
 	}
 	if len(rows) == 0 {
-		return contract.Faultf("materialized view %s.%s reads %s, and the account may not see what it needs of it; grant SHOW TABLES on the view", r.database, r.name, table)
+		return contract.Faultf("materialized view %s reads %s, and the account may not see what it needs of it; "+
+			"grant SHOW TABLES on the view", view, table)
 	}
-	tree, err := s.db.Strings(ctx, "EXPLAIN AST "+rows[0][0])
+	row := rows[0]
+	tree, err := ct.db.Strings(ctx, "EXPLAIN AST "+row[0])
 	if err != nil {
 		return err
 	}
 	for _, c := range unused {
 		if reads(tree, c.name) {
-			return contract.Faultf("materialized view %s.%s reads column %s of %s, which has been dropped, excluded or given another type; "+
-				"drop the view, or change it to do without that column", r.database, r.name, c.name, table)
+			return contract.Faultf("materialized view %s reads column %s of %s, which has been dropped, excluded or given another type; "+
+				"drop the view, or change it to do without that column", view, c.name, table)
 		}
 	}
-	target := rows[0][len(rows[0])-2:] // the view itself, on a server that does not say
-	outputs, err := s.db.Strings(ctx, "SELECT name, type FROM system.columns WHERE database = "+clickhouse.Literal(target[0])+" AND table = "+clickhouse.Literal(target[1]))
+	target := clickhouse.Name{Database: row[len(row)-2], Table: row[len(row)-1]} // the view itself, on a server that does not say
+	outputs, err := ct.db.Strings(ctx, "SELECT name, type FROM system.columns WHERE "+target.Where())
+	if err != nil {
+		return err
+	}
 	for _, c := range plan.widened {
 		for _, output := range outputs {
-			another := output[0] != c.name && slices.Contains(plan.after.names, output[0])
-			if narrow := output[1] == typeName(c.Type, true) || output[1] == typeName(c.Type, false); narrow && !another && reads(tree, c.name) {
-				return contract.Faultf("materialized view %s.%s reads column %s of %s, which has been widened, and stores %s as %s; widen that column of %s.%s, or drop the view",
-					r.database, r.name, c.name, table, output[0], output[1], target[0], target[1])
+			name, storedAs := output[0], output[1]
+			another := name != c.name && slices.Contains(plan.after.names, name)
+			narrow := storedAs == typeName(c.origin.Type, true) || storedAs == typeName(c.origin.Type, false)
+			if narrow && !another && reads(tree, c.name) {
+				return contract.Faultf("materialized view %s reads column %s of %s, which has been widened, and stores %s as %s; "+
+					"widen that column of %s, or drop the view", view, c.name, table, name, storedAs, target)
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 // reads reports whether a query may read a column, by the lines of the server's EXPLAIN AST.

@@ -55,9 +55,9 @@ func (c *testCopy) Open(ctx context.Context) (contract.Sink, error) {
 	return s, nil
 }
 
-func (c *testCopy) writer() contract.Sink {
+func (c *testCopy) writer() contract.ViewSwitcher {
 	c.t.Helper()
-	s, err := c.Open(c.t.Context())
+	s, err := sink.Open(c.t.Context(), c.Config)
 	c.must(err)
 	c.t.Cleanup(s.Close)
 	_, _, err = s.Claim(c.t.Context())
@@ -109,7 +109,7 @@ func orders(types ...schema.Type) *contract.Generation {
 }
 
 // shown creates and shows a generation, as the copy's new writer.
-func (c *testCopy) shown(g *contract.Generation) contract.Sink {
+func (c *testCopy) shown(g *contract.Generation) contract.ViewSwitcher {
 	c.t.Helper()
 	s := c.writer()
 	c.must(s.Create(c.t.Context(), g))

@@ -25,20 +25,21 @@ const (
 )
 
 // addUnknownColumn gives that column to a log of format 1.
-func (s *Sink) addUnknownColumn(ctx context.Context, log *object) error {
-	if !s.Log || !log.exists || slices.Contains(log.names, unknownColumn) {
+func (ct *changeTables) addUnknownColumn(ctx context.Context, log *object) error {
+	if !ct.names.log || !log.exists || slices.Contains(log.names, unknownColumn) {
 		return nil
 	}
-	return s.alter(ctx, log.name, []string{"ADD COLUMN IF NOT EXISTS " + unknownColumn + " " + unknownType}, mutationPatience)
+	return ct.catalog.alter(ctx, log.name, []string{"ADD COLUMN IF NOT EXISTS " + unknownColumn + " " + unknownType}, mutationWait)
 }
 
 // endOfLog returns the version of a log's last row. It is zero if there is none, as in a mirror.
-func (s *Sink) endOfLog(ctx context.Context, table string) (end change.Version, _ error) {
-	if !s.Log {
+func (ct *changeTables) endOfLog(ctx context.Context, table string) (end change.Version, _ error) {
+	if !ct.names.log {
 		return end, nil
 	}
-	rows, err := s.db.Strings(ctx, fmt.Sprintf("SELECT concat(toString(%s), ' ', toString(%s)) FROM %s ORDER BY %[1]s DESC, %[2]s DESC LIMIT 1",
-		positionColumn, ordinalColumn, s.db.Table(table)))
+	rows, err := ct.db.Strings(ctx, fmt.Sprintf(
+		"SELECT concat(toString(%s), ' ', toString(%s)) FROM %s ORDER BY %[1]s DESC, %[2]s DESC LIMIT 1",
+		positionColumn, ordinalColumn, ct.db.Table(table)))
 	if err != nil || len(rows) == 0 {
 		return end, err
 	}
@@ -61,13 +62,14 @@ func encodeUnknown(b *change.Batch, names []string) proto.InputColumn {
 }
 
 // logQuery is the query of a log's view.
-func logQuery(sel *selection) string {
+func (sel *selection) logQuery() string {
 	ours := strings.Join([]string{opColumn, positionColumn, ordinalColumn, timeColumn}, ", ")
 	shown := sel.each(func(i int, c schema.Column) string { return sel.aliases[i] + " AS " + clickhouse.Ident(c.Name) }) + ", " + ours
 	stored := sel.aliased() + ", " + ours
 	if sel.marksUnknown {
 		names := sel.each(func(_ int, c schema.Column) string { return clickhouse.Literal(c.Name) })
-		shown += fmt.Sprintf(", arrayFilter((_instep_name, _instep_lacks) -> _instep_lacks, [%s], [%s]) AS %s", names, sel.each(sel.lacks), unknownColumn)
+		shown += fmt.Sprintf(", arrayFilter((_instep_name, _instep_lacks) -> _instep_lacks, [%s], [%s]) AS %s",
+			names, sel.each(sel.lacks), unknownColumn)
 		stored += ", " + unknownColumn + " AS " + unknownAlias
 	}
 	return "SELECT " + shown + " FROM (SELECT " + stored + " FROM " + sel.from + " FINAL)"
@@ -77,29 +79,37 @@ func logQuery(sel *selection) string {
 func (sel *selection) lacks(i int, _ schema.Column) string {
 	stored := sel.stored[i]
 	marked := "has(" + unknownAlias + ", " + clickhouse.Literal(stored.name) + ")"
-	if stored.After == (change.Version{}) {
+	if stored.origin.After == (change.Version{}) {
 		return marked
 	}
-	return fmt.Sprintf("%s OR %s < 'reload' AND (%s, %s) <= (%d, %d)", marked, opColumn, positionColumn, ordinalColumn, stored.After.Order, stored.After.Ordinal)
+	return fmt.Sprintf("%s OR %s < 'reload' AND (%s, %s) <= (%d, %d)",
+		marked, opColumn, positionColumn, ordinalColumn, stored.origin.After.Order, stored.origin.After.Ordinal)
 }
 
 // Earlier implements contract.ChangeLog. It finds the rows by their keys first, so that it reads no
 // large value of any other.
-func (s *Sink) Earlier(ctx context.Context, g *contract.Generation, keys *change.Batch, before change.Version, emit contract.EmitChange) error {
-	o, err := s.object(ctx, s.storageName(g))
+func (s *Sink) Earlier(
+	ctx context.Context, g *contract.Generation, keys *change.Batch, before change.Version, emit contract.EmitChange,
+) error {
+	o, err := s.catalog.object(ctx, s.names.storage(g))
 	if err != nil {
-		return blame(err)
+		return classify(err)
 	}
-	sel, err := s.selection(o, g.Table)
+	sel, err := s.views.selection(o, g.Table)
 	if err != nil {
 		return err
 	}
-	query := ch.Query{Settings: []ch.Setting{ch.SettingInt("max_block_size", 256)}, ExternalTable: "_instep_keys", ExternalData: sel.external(keys)}
-	key := list(pick(sel.names, sel.KeyIndexes()), clickhouse.Ident)
+	query := ch.Query{
+		Settings:      []ch.Setting{ch.SettingInt("max_block_size", 256)},
+		ExternalTable: "_instep_keys",
+		ExternalData:  sel.external(keys),
+	}
+	key := list(pick(sel.names, sel.table.KeyIndexes()), clickhouse.Ident)
 	order := "(" + positionColumn + ", " + ordinalColumn + ")"
 	place := "(" + positionColumn + ", " + ordinalColumn + ", " + rowColumn + ")"
 	earlier := fmt.Sprintf(" FROM %s WHERE %s < (%d, %d)", sel.from, order, before.Order, before.Ordinal)
-	places := "SELECT max(" + place + ")" + earlier + " AND " + order + " > (SELECT max(" + order + ")" + earlier + " AND " + opColumn + " >= 'reload')" +
+	places := "SELECT max(" + place + ")" + earlier +
+		" AND " + order + " > (SELECT max(" + order + ")" + earlier + " AND " + opColumn + " >= 'reload')" +
 		" AND (" + key + ") IN _instep_keys GROUP BY " + key
 
 	var ops proto.ColInt8

@@ -16,33 +16,37 @@ import (
 
 // Scan implements contract.Sink.
 func (s *Sink) Scan(ctx context.Context, g *contract.Generation, keys *change.Batch, emit contract.Emit) error {
-	if view, err := s.readObject(ctx, s.viewName(g.Table.Name)); err != nil {
-		return blame(err)
-	} else if view.Owner != s.Owner && !s.claimed() {
+	view, err := s.catalog.readObject(ctx, s.names.view(g.Table.Name))
+	if err != nil {
+		return classify(err)
+	}
+	if view.label.Owner != s.catalog.owner && !s.state.claimed() {
 		return contract.Faultf("its view %s is missing from ClickHouse; instep run makes it again within a minute", view.name)
 	}
-	o, err := s.readObject(ctx, s.storageName(g))
+	o, err := s.catalog.readObject(ctx, s.names.storage(g))
 	if err != nil {
-		return blame(err)
+		return classify(err)
 	}
-	sel, err := s.selection(o, g.Table)
+	sel, err := s.views.selection(o, g.Table)
 	if err != nil || keys != nil && keys.Len() == 0 {
 		return err
 	}
-	query, filter := ch.Query{Settings: []ch.Setting{ch.SettingInt("max_block_size", 8192), ch.SettingInt("transform_null_in", 1)}}, ""
+	query := ch.Query{Settings: []ch.Setting{ch.SettingInt("max_block_size", 8192), ch.SettingInt("transform_null_in", 1)}}
+	filter := ""
 	after := "1"
 	if keys != nil {
 		query.ExternalData = sel.external(keys)
-		query.ExternalTable, filter = "_instep_keys", "("+list(pick(sel.names, keys.Table.KeyIndexes()), clickhouse.Ident)+") IN _instep_keys"
-		if !slices.Equal(keys.Table.Key, sel.Key) { // a row counts only if its last version has the values
-			key := list(pick(sel.names, sel.KeyIndexes()), clickhouse.Ident)
+		query.ExternalTable = "_instep_keys"
+		filter = "(" + list(pick(sel.names, keys.Table.KeyIndexes()), clickhouse.Ident) + ") IN _instep_keys"
+		if !slices.Equal(keys.Table.Key, sel.table.Key) { // a row counts only if its last version has the values
+			key := list(pick(sel.names, sel.table.KeyIndexes()), clickhouse.Ident)
 			filter = "(" + key + ") IN (SELECT " + key + " FROM " + sel.from + " WHERE " + filter + ")"
 			after = "(" + strings.Join(pick(sel.aliases, keys.Table.KeyIndexes()), ", ") + ") IN _instep_keys"
 		}
 	}
 	var stamps proto.ColUInt64
 	rows := newRowReader(sel)
-	query.Body = "SELECT " + stampAlias + ", " + rows.list(sel.aliases) + " FROM (" + s.current(sel, filter) + ") WHERE " + after
+	query.Body = "SELECT " + stampAlias + ", " + rows.list(sel.aliases) + " FROM (" + sel.current(filter) + ") WHERE " + after
 	query.Result = append(proto.Results{{Data: &stamps}}, rows.results()...)
 	return s.readBlocks(ctx, query, func() error {
 		for row, stamp := range stamps {
@@ -52,14 +56,6 @@ func (s *Sink) Scan(ctx context.Context, g *contract.Generation, keys *change.Ba
 		}
 		return nil
 	})
-}
-
-// external gives the keys of a batch's rows, as a table to send with a query.
-func (sel *selection) external(keys *change.Batch) (columns []proto.InputColumn) {
-	for _, i := range keys.Table.KeyIndexes() {
-		columns = append(columns, proto.InputColumn{Name: sel.aliases[i], Data: encode(sel.Columns[i].Type, false, &keys.Columns[i])})
-	}
-	return columns
 }
 
 // readBlocks runs a query, and calls block whenever its results hold more rows. An error of that is returned as it is.
@@ -73,7 +69,7 @@ func (s *Sink) readBlocks(ctx context.Context, query ch.Query, block func() erro
 	if stopped != nil {
 		return stopped
 	}
-	return blame(err)
+	return classify(err)
 }
 
 // rowReader receives a table's columns from a query.
@@ -83,8 +79,8 @@ type rowReader struct {
 }
 
 func newRowReader(sel *selection) *rowReader {
-	r := &rowReader{values: make([]schema.Value, len(sel.Columns))}
-	for _, c := range sel.Columns {
+	r := &rowReader{values: make([]schema.Value, len(sel.table.Columns))}
+	for _, c := range sel.table.Columns {
 		r.columns = append(r.columns, &decoded{t: c.Type})
 	}
 	return r

@@ -11,21 +11,24 @@
 // A stored column keeps the name that it was made with, and its comment says which column of the
 // source it holds. So a rename only replaces the view, and every step can be worked out again from
 // ClickHouse's own catalog.
+//
+// The Sink has these parts:
+//
+//   - naming says what each table and view is called.
+//   - stateStore keeps the copy's records, and tells whether this process is still its writer.
+//   - catalog describes the database's tables, and runs all DDL on them.
+//   - views keeps the readers' views, and changeTables the tables of changes.
+//   - A sweeper drops what nothing needs any more.
 package sink
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"slices"
-	"sync"
-	"time"
 
-	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
 	"instep/internal/clickhouse"
 	"instep/internal/replicate/contract"
-	"instep/internal/wait"
 )
 
 // Config describes a copy.
@@ -61,17 +64,15 @@ var settings = map[string]string{
 	"max_query_size":                             "67108864",
 }
 
-// Sink implements contract.Sink.
+// Sink implements contract.ViewSwitcher.
 type Sink struct {
-	Config
-	db *clickhouse.DB
-	abilities
-	shown shownViews
-
-	reading sync.RWMutex // keeps a description that DDL has outdated from entering objects
-	mu      sync.Mutex
-	objects map[string]*object // by name; an entry goes when its table is altered
-	version uint64             // of the last commit: the epoch, then a count
+	db       *clickhouse.DB
+	features features
+	names    naming
+	state    *stateStore
+	catalog  *catalog
+	views    *views
+	changes  *changeTables
 }
 
 // Open connects, and changes nothing.
@@ -79,70 +80,66 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 	db, err := clickhouse.Open(ctx, config.Address, settings, config.Trace)
 	if code := clickhouse.Code(err); code == proto.ErrAuthenticationFailed || code == proto.ErrUnknownUser || code == proto.ErrRequiredPassword {
 		return nil, contract.Fatal{Err: err}
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	s := &Sink{Config: config, db: db, objects: map[string]*object{}}
-	s.abilities, err = readAbilities(ctx, db)
+	s := &Sink{db: db, names: naming{home: cmp.Or(config.Home, "public"), log: config.Log, partitionBy: config.PartitionBy}}
+	s.features, err = readFeatures(ctx, db)
 	if err != nil {
 		db.Close()
 		return nil, err
 	}
+	s.state = &stateStore{db: db, owner: config.Owner}
+	s.catalog = &catalog{db: db, owner: config.Owner, state: s.state, objects: map[string]*object{}}
+	s.views = &views{db: db, names: s.names, catalog: s.catalog, finalSettings: s.features.finalSettings}
+	s.changes = &changeTables{db: db, names: s.names, catalog: s.catalog}
 	return s, nil
 }
 
 // Close implements contract.Sink.
 func (s *Sink) Close() { s.db.Close() }
 
-// passing are the codes of errors that concern the server or the moment, and not the table.
-var passing = []proto.Error{
-	proto.ErrTimeoutExceeded, proto.ErrQuotaExpired, proto.ErrTooManySimultaneousQueries, proto.ErrSocketTimeout, proto.ErrNetworkError,
-	proto.ErrNoZookeeper, proto.ErrAborted, proto.ErrMemoryLimitExceeded, proto.ErrTableIsReadOnly, proto.ErrNotEnoughSpace,
-	proto.ErrTooManyParts, proto.ErrUnknownStatusOfInsert, proto.ErrQueryWasCancelled, proto.ErrKeeperException, proto.ErrAuthenticationFailed,
-	codeCannotScheduleTask, codeDeadlockAvoided, codeS3Error, codeCannotAssignAlter, codeServerOverloaded,
+// Records implements contract.Sink.
+func (s *Sink) Records(ctx context.Context) (contract.Records, error) {
+	_, records, err := s.state.read(ctx)
+	return records, err
 }
 
-// Codes that the driver has no name for.
-const (
-	codeCannotScheduleTask proto.Error = 439
-	codeDeadlockAvoided    proto.Error = 473
-	codeAccessDenied       proto.Error = 497
-	codeS3Error            proto.Error = 499
-	codeCannotAssignAlter  proto.Error = 517
-	codeServerOverloaded   proto.Error = 745
-)
-
-// blame marks an error that concerns one table.
-func blame(err error) error {
-	_, unfinished := errors.AsType[clickhouse.UnfinishedError](err)
-	if code := clickhouse.Code(err); unfinished || code != 0 && !slices.Contains(passing, code) {
-		return contract.Fault{Err: err}
-	} else if code != 0 {
-		return contract.ResourceError{Err: err}
+// Claim implements contract.Sink. It first waits for the last DDL of an earlier writer.
+func (s *Sink) Claim(ctx context.Context) (uint32, contract.Records, error) {
+	if err := s.catalog.runSerially(ctx, "SELECT 'claim' WHERE 0"); err != nil {
+		return 0, nil, err
 	}
-	return err
-}
-
-// inTurn runs a statement under the copy's one query id. The server runs one such at a time, so
-// the last statement of a process that was killed ends before the next one's first begins.
-func (s *Sink) inTurn(ctx context.Context, sql string) error {
-	for {
-		var ignored proto.Results
-		err := s.db.Do(ctx, ch.Query{Body: sql, QueryID: "instep " + s.Address.Database + " " + s.Owner, Result: ignored.Auto()})
-		if clickhouse.Code(err) != proto.ErrQueryWithSameIDIsAlreadyRunning {
-			return err
-		}
-		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
-			return err
+	objects, err := s.catalog.readObjects(ctx, "")
+	if err != nil {
+		return 0, nil, err
+	}
+	if !hasObject(objects, StateTable) {
+		if err := s.state.install(ctx); err != nil {
+			return 0, nil, err
 		}
 	}
+	s.catalog.reset(objects)
+	return s.state.claim(ctx)
 }
 
-// ddl runs a statement that changes the named table or view.
-func (s *Sink) ddl(ctx context.Context, name, sql string) error {
-	if err := s.fence(ctx); err != nil {
-		return err
-	}
-	defer s.forget(name)
-	return s.inTurn(ctx, sql)
+// Commit implements contract.Sink.
+func (s *Sink) Commit(ctx context.Context, records contract.Records) error {
+	return s.state.commit(ctx, records)
+}
+
+// Request implements contract.Sink.
+func (s *Sink) Request(ctx context.Context, key, value string) error {
+	return s.state.request(ctx, key, value)
+}
+
+// Requests implements contract.Sink. It fails for a writer once another process has claimed the copy.
+func (s *Sink) Requests(ctx context.Context) (contract.Records, error) {
+	return s.state.requests(ctx)
+}
+
+// Show implements contract.ViewSwitcher.
+func (s *Sink) Show(ctx context.Context, g *contract.Generation) error {
+	return s.views.show(ctx, g)
 }

@@ -21,14 +21,23 @@ func TestMain(m *testing.M) {
 	var err error
 	if url := os.Getenv(connectVariable); url != "" {
 		err = connect(url)
-	} else if server, err = testdb.StartClickHouse(context.Background()); err == nil {
-		m.Run()
-		server.Close()
+	} else {
+		err = runWithServer(m)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+func runWithServer(m *testing.M) (err error) {
+	server, err = testdb.StartClickHouse(context.Background())
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	m.Run()
+	return nil
 }
 
 func connect(url string) error {

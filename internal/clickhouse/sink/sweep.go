@@ -8,41 +8,54 @@ import (
 
 	"instep/internal/clickhouse"
 	"instep/internal/replicate/contract"
-	"instep/internal/schema"
 )
 
-// sweepPatience is how long a sweep waits for a mutation, before it leaves a column to the next one.
-const sweepPatience = 2 * time.Second
+// sweepWait is how long a sweep waits for a mutation, before it leaves a column to the next one.
+const sweepWait = 2 * time.Second
+
+// sweeper is one sweep of the copy's database.
+type sweeper struct {
+	names   naming
+	catalog *catalog
+	// users are the generations that need each table or view, by its name.
+	users map[string][]*contract.Generation
+	// excluded are the columns whose values must go. They have no types.
+	excluded map[origin]bool
+}
+
+func newSweeper(names naming, c *catalog, shown, hidden []*contract.Generation) *sweeper {
+	w := &sweeper{names: names, catalog: c, users: map[string][]*contract.Generation{}, excluded: map[origin]bool{}}
+	use := func(name string, g *contract.Generation) { w.users[name] = append(w.users[name], g) }
+	for _, g := range slices.Concat(shown, hidden) {
+		for _, id := range g.Excluded {
+			w.excluded[origin{Table: g.Table.ID, Column: id}] = true
+		}
+		use(names.generation(g), g)
+		use(names.changes(g.Table.Name), g)
+	}
+	for _, g := range shown {
+		use(names.view(g.Table.Name), g)
+	}
+	return w
+}
 
 // Sweep implements contract.Sink. A log is never dropped, nor are its view and its columns, except
 // those that are excluded.
 func (s *Sink) Sweep(ctx context.Context, shown, hidden []*contract.Generation) error {
-	objects, err := s.readObjects(ctx, "")
+	objects, err := s.catalog.readObjects(ctx, "")
 	if err != nil {
-		return blame(err)
+		return classify(err)
 	}
-	users := map[string][]*contract.Generation{}
-	excluded := map[origin]bool{} // without types
-	for _, g := range slices.Concat(shown, hidden) {
-		for _, id := range g.Excluded {
-			excluded[origin{Table: g.Table.ID, Column: id}] = true
-		}
-		for _, name := range []string{s.generationName(g), s.changesName(g.Table.Name)} {
-			users[name] = append(users[name], g)
-		}
-	}
-	for _, g := range shown {
-		users[s.viewName(g.Table.Name)] = append(users[s.viewName(g.Table.Name)], g)
-	}
+	w := newSweeper(s.names, s.catalog, shown, hidden)
 	// A view goes before the table that it reads.
 	order := []role{viewRole, changesRole, generationRole}
-	slices.SortStableFunc(objects, func(a, b *object) int { return slices.Index(order, a.Role) - slices.Index(order, b.Role) })
+	slices.SortStableFunc(objects, func(a, b *object) int { return slices.Index(order, a.label.Role) - slices.Index(order, b.label.Role) })
 	var faults []error
 	for _, o := range objects {
-		if o.Owner != s.Owner {
+		if o.label.Owner != s.catalog.owner {
 			continue
 		}
-		err := blame(s.sweep(ctx, o, users[o.name], excluded))
+		err := classify(w.sweep(ctx, o))
 		if _, fault := errors.AsType[contract.Fault](err); fault {
 			faults = append(faults, err)
 		} else if err != nil {
@@ -50,69 +63,54 @@ func (s *Sink) Sweep(ctx context.Context, shown, hidden []*contract.Generation) 
 		}
 	}
 	for _, g := range shown { // someone may have dropped its view
-		if name := s.viewName(g.Table.Name); !slices.ContainsFunc(objects, func(o *object) bool { return o.name == name }) {
-			s.forget(name)
-			faults = append(faults, s.Show(ctx, g))
+		if name := s.names.view(g.Table.Name); !hasObject(objects, name) {
+			s.catalog.forget(name)
+			faults = append(faults, s.views.show(ctx, g))
 		}
 	}
 	for _, o := range objects {
-		if s.Log && o.Role == changesRole && o.Owner == s.Owner && len(users[o.name]) == 0 {
-			faults = append(faults, s.showAgain(ctx, o.Of, hidden))
+		if s.names.log && o.label.Role == changesRole && o.label.Owner == s.catalog.owner && len(w.users[o.name]) == 0 {
+			faults = append(faults, s.views.showAgain(ctx, o.label.Of, hidden))
 		}
 	}
 	return errors.Join(faults...)
 }
 
-// showAgain gives the log of a dropped table its view back, after that has had to go for an excluded column.
-func (s *Sink) showAgain(ctx context.Context, name schema.Name, generations []*contract.Generation) error {
-	var last *contract.Generation
-	for _, g := range generations {
-		if g.Dropped != nil && g.Dropped.Name == name && (last == nil || g.Dropped.At.After(last.Dropped.At)) {
-			last = g
-		}
+// sweep drops one of the copy's tables or views if nothing needs it, and otherwise the columns that nothing needs.
+func (w *sweeper) sweep(ctx context.Context, o *object) error {
+	if len(w.users[o.name]) > 0 || w.names.log {
+		return w.dropColumns(ctx, o)
 	}
-	view, err := s.object(ctx, s.viewName(name))
-	if last == nil || err != nil || view.exists {
-		return blame(err)
-	}
-	return s.Show(ctx, last.Renamed(name))
-}
-
-func (s *Sink) sweep(ctx context.Context, o *object, users []*contract.Generation, excluded map[origin]bool) error {
-	if len(users) > 0 || s.Log {
-		return s.dropColumns(ctx, o, users, excluded)
-	}
-	if o.Role == changesRole {
-		if readers, err := s.readers(ctx, o.name); err != nil || len(readers) > 0 {
+	if o.label.Role == changesRole {
+		if readers, err := w.catalog.materializedViews(ctx, o.name); err != nil || len(readers) > 0 {
 			return err
 		}
 	}
-	return s.drop(ctx, o.name)
+	return w.catalog.drop(ctx, o.name)
 }
 
-func (s *Sink) drop(ctx context.Context, name string) error {
-	return s.ddl(ctx, name, "DROP TABLE IF EXISTS "+s.db.Table(name))
-}
-
-func (s *Sink) dropColumns(ctx context.Context, o *object, users []*contract.Generation, excluded map[origin]bool) error {
+func (w *sweeper) dropColumns(ctx context.Context, o *object) error {
+	users := w.users[o.name]
 	var clauses []string
 	for _, c := range o.columns {
-		needed := o.Role != generationRole || slices.ContainsFunc(users, func(g *contract.Generation) bool {
-			return g.Table.Index(c.Column) >= 0 || c.Column > g.Table.LastID
+		needed := o.label.Role != generationRole || slices.ContainsFunc(users, func(g *contract.Generation) bool {
+			return g.Table.Index(c.origin.Column) >= 0 || c.origin.Column > g.Table.LastID
 		})
-		if !needed || s.Log && excluded[origin{Table: c.Table, Column: c.Column}] {
+		if !needed || w.names.log && w.excluded[origin{Table: c.origin.Table, Column: c.origin.Column}] {
 			clauses = append(clauses, "DROP COLUMN "+clickhouse.Ident(c.name))
 		}
 	}
-	// The log of a name that the table has given up has a view that nothing would mend.
+	// The log of a name that the table has given up has a view that nothing would update.
 	if len(clauses) > 0 && len(users) == 0 {
-		view, err := s.readObject(ctx, s.viewName(o.Of))
-		if err == nil && view.Owner == s.Owner {
-			err = s.drop(ctx, view.name)
-		}
+		view, err := w.catalog.readObject(ctx, w.names.view(o.label.Of))
 		if err != nil {
 			return err
 		}
+		if view.label.Owner == w.catalog.owner {
+			if err := w.catalog.drop(ctx, view.name); err != nil {
+				return err
+			}
+		}
 	}
-	return s.alter(ctx, o.name, clauses, sweepPatience)
+	return w.catalog.alter(ctx, o.name, clauses, sweepWait)
 }

@@ -64,7 +64,8 @@ func (v *shownViews) widen(to *contract.Generation, log bool) (_ shownView, need
 			needed = true
 		}
 	}
-	view.wide, view.evolved = &wide, to.Table
+	view.wide = &wide
+	view.evolved = to.Table
 	v.tables[to.Table.ID] = view
 	return view, needed
 }
@@ -75,14 +76,14 @@ func versionMark(g *contract.Generation) string {
 	return fingerprint(g.ID + string(text))
 }
 
-// widenView lets the view of a generation show rows of its next version.
-func (s *Sink) widenView(ctx context.Context, from, to *contract.Generation) error {
+// widen lets the view of a generation show rows of its next version.
+func (v *views) widen(ctx context.Context, from, to *contract.Generation) error {
 	if from.Table == to.Table {
 		return nil
 	}
-	view, needed := s.shown.widen(to, s.Log)
+	view, needed := v.shown.widen(to, v.names.log)
 	if !needed {
 		return nil
 	}
-	return s.makeView(ctx, view.generation, view.wide, versionMark(view.generation))
+	return v.create(ctx, view.generation, view.wide, versionMark(view.generation))
 }

@@ -18,7 +18,8 @@ type encoded struct {
 }
 
 func (e encoded) Type() proto.ColumnType { return proto.ColumnType(e.typeName) }
-func (e encoded) Rows() int              { return e.rows }
+
+func (e encoded) Rows() int { return e.rows }
 
 func (e encoded) EncodeColumn(b *proto.Buffer) {
 	for _, part := range e.parts {
@@ -51,15 +52,18 @@ func appendScalar(to []byte, width int, v schema.Value) []byte {
 }
 
 func encode(t schema.Type, nullable bool, v *change.Vector) encoded {
-	rows, width := len(v.Nulls), t.Element().Width()
+	rows := len(v.Nulls)
+	width := t.Element().Width()
 	var offsets []byte
 	nulls, data := v.Nulls, v.Data // the layout of a fixed width is the same
 	switch {
 	case t.Array:
-		nulls, data = nil, make([]byte, 0, len(v.Data))
+		nulls = nil
+		data = make([]byte, 0, len(v.Data))
 		for row := range rows {
 			for element := range schema.Elements(v.At(row)) {
-				data, nulls = appendScalar(data, width, element), append(nulls, 0)
+				data = appendScalar(data, width, element)
+				nulls = append(nulls, 0)
 				if element == nil {
 					nulls[len(nulls)-1] = 1
 				}
@@ -88,8 +92,10 @@ type decoded struct {
 }
 
 func (d *decoded) Type() proto.ColumnType { return proto.ColumnType(typeName(d.t, true)) }
-func (d *decoded) Rows() int              { return len(d.values) }
-func (d *decoded) Reset()                 { d.values = nil }
+
+func (d *decoded) Rows() int { return len(d.values) }
+
+func (d *decoded) Reset() { d.values = nil }
 
 func (d *decoded) DecodeColumn(r *proto.Reader, rows int) (err error) {
 	if !d.t.Array {
@@ -110,7 +116,8 @@ func (d *decoded) DecodeColumn(r *proto.Reader, rows int) (err error) {
 		for _, element := range elements[start:end] {
 			array = schema.AppendElement(array, element)
 		}
-		d.values, start = append(d.values, array), end
+		d.values = append(d.values, array)
+		start = end
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ const (
 
 // Write implements contract.Sink.
 func (s *Sink) Write(ctx context.Context, g *contract.Generation, b *change.Batch) error {
-	if err := s.checkRanges(b); err != nil {
+	if err := s.features.checkRanges(b); err != nil {
 		return err
 	}
 	if g.RefusesNullArrays {
@@ -49,22 +49,22 @@ func (s *Sink) Write(ctx context.Context, g *contract.Generation, b *change.Batc
 			return err
 		}
 	}
-	if !s.Log {
+	if !s.names.log {
 		if rows := onlyRows(b); rows.Len() > 0 {
-			if err := s.insert(ctx, s.generationName(g), rows, b.Table.IsKey, generationColumns(rows)); err != nil {
+			if err := s.insert(ctx, s.names.generation(g), rows, b.Table.IsKey, generationColumns(rows)); err != nil {
 				return err
 			}
 		}
-		if readers, err := s.readers(ctx, s.changesName(b.Table.Name)); err != nil || len(readers) == 0 {
-			return blame(err)
+		if readers, err := s.catalog.materializedViews(ctx, s.names.changes(b.Table.Name)); err != nil || len(readers) == 0 {
+			return classify(err)
 		}
 	}
-	return s.insert(ctx, s.changesName(b.Table.Name), b, func(schema.ColumnID) bool { return false }, changesColumns(b))
+	return s.insert(ctx, s.names.changes(b.Table.Name), b, func(schema.ColumnID) bool { return false }, changesColumns(b))
 }
 
-func (s *Sink) checkRanges(b *change.Batch) error {
+func (f features) checkRanges(b *change.Batch) error {
 	for i, c := range b.Table.Columns {
-		if r, bounded := s.ranges[c.Type.Kind]; bounded {
+		if r, bounded := f.ranges[c.Type.Kind]; bounded {
 			for row := range b.Len() {
 				if v := r.outside(c.Type, b.Columns[i].At(row)); v != nil {
 					return outOfRange(b.Table, c, v, r)
@@ -114,7 +114,8 @@ func fixed(name, typeName string, rows int, data []byte) proto.InputColumn {
 
 func generationColumns(b *change.Batch) proto.Input {
 	rows := b.Len()
-	versions, deleted := make([]byte, 0, 16*rows), make([]byte, rows)
+	versions := make([]byte, 0, 16*rows)
+	deleted := make([]byte, rows)
 	for row, v := range b.Versions {
 		versions = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(versions, v.Ordinal), v.Order)
 		if b.Ops[row] == change.Delete {
@@ -125,8 +126,10 @@ func generationColumns(b *change.Batch) proto.Input {
 }
 
 func changesColumns(b *change.Batch) proto.Input {
-	rows, keys := b.Len(), b.Table.KeyIndexes()
-	ops, hashes := make([]byte, rows), make([]byte, 16*rows)
+	rows := b.Len()
+	keys := b.Table.KeyIndexes()
+	ops := make([]byte, rows)
+	hashes := make([]byte, 16*rows)
 	var positions, ordinals, times, key []byte
 	for row, op := range b.Ops {
 		ops[row] = byte(op)
@@ -140,15 +143,18 @@ func changesColumns(b *change.Batch) proto.Input {
 		}
 	}
 	return proto.Input{
-		fixed(opColumn, opType, rows, ops), fixed(positionColumn, "UInt64", rows, positions), fixed(ordinalColumn, "UInt64", rows, ordinals),
-		fixed(timeColumn, timeType, rows, times), fixed(rowColumn, "UInt128", rows, hashes),
+		fixed(opColumn, opType, rows, ops),
+		fixed(positionColumn, "UInt64", rows, positions),
+		fixed(ordinalColumn, "UInt64", rows, ordinals),
+		fixed(timeColumn, timeType, rows, times),
+		fixed(rowColumn, "UInt128", rows, hashes),
 	}
 }
 
 func (s *Sink) insert(ctx context.Context, table string, b *change.Batch, notNull func(schema.ColumnID) bool, input proto.Input) error {
-	o, err := s.object(ctx, table)
+	o, err := s.catalog.object(ctx, table)
 	if err != nil {
-		return blame(err)
+		return classify(err)
 	}
 	names, err := o.storedNames(b.Table)
 	if err != nil {
@@ -168,12 +174,14 @@ func (s *Sink) insert(ctx context.Context, table string, b *change.Batch, notNul
 	defer cancel()
 	err = s.db.Do(ctx, ch.Query{Body: "INSERT INTO " + s.db.Table(table) + " (" + strings.Join(quoted, ", ") + ") VALUES", Input: input})
 	if code := clickhouse.Code(err); code == proto.ErrUnknownTable || code == proto.ErrNoSuchColumnInTable {
-		if o, readErr := s.readObject(ctx, table); readErr == nil {
-			if _, missing := o.storedNames(b.Table); missing != nil {
-				s.forget(table)
-				return missing
-			}
+		o, readErr := s.catalog.readObject(ctx, table)
+		if readErr != nil {
+			return classify(err)
+		}
+		if _, missing := o.storedNames(b.Table); missing != nil {
+			s.catalog.forget(table)
+			return missing
 		}
 	}
-	return blame(err)
+	return classify(err)
 }
