@@ -41,7 +41,11 @@ func ParseAddress(address string) (Address, error) {
 	}
 	host := parsed.Addr[0]
 	if u.Port() == "" {
-		host = net.JoinHostPort(u.Hostname(), map[bool]string{false: "9000", true: "9440"}[parsed.TLS != nil])
+		port := "9000"
+		if parsed.TLS != nil {
+			port = "9440"
+		}
+		host = net.JoinHostPort(u.Hostname(), port)
 	}
 	if parsed.TLS != nil && parsed.TLS.ServerName == "" {
 		parsed.TLS.ServerName = u.Hostname()
@@ -60,7 +64,12 @@ func ParseAddress(address string) (Address, error) {
 	for key, value := range parsed.Settings {
 		options.Settings = append(options.Settings, ch.Setting{Key: key, Value: fmt.Sprint(value), Important: true})
 	}
-	return Address{Database: cmp.Or(parsed.Auth.Database, "default"), Named: parsed.Auth.Database != "", options: options, watcher: new(liveness.Watcher)}, nil
+	return Address{
+		Database: cmp.Or(parsed.Auth.Database, "default"),
+		Named:    parsed.Auth.Database != "",
+		options:  options,
+		watcher:  new(liveness.Watcher),
+	}, nil
 }
 
 // Within returns an address on whose connections a bare name is one of the database's, which must exist.

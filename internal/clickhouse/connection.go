@@ -17,7 +17,7 @@ import (
 // connection is a client that fails once it has gone silent. The server shows only queries and not
 // connections, so each has a client name of its own, by which its query is found.
 type connection struct {
-	*ch.Client
+	client  *ch.Client
 	address Address
 	name    string
 	// received counts the bytes since the query in hand began, as the server counts those that it sends.
@@ -37,7 +37,7 @@ func (a Address) connect(ctx context.Context) (*connection, error) {
 	}
 	c := &connection{address: a, name: "instep " + rand.Text()[:12]}
 	options.ClientName = c.name
-	c.Client, err = ch.Connect(ctx, counted{stream, &c.received}, options)
+	c.client, err = ch.Connect(ctx, counted{stream, &c.received}, options)
 	if err != nil {
 		_ = watched.Close() // it has failed already
 		return nil, err
@@ -46,6 +46,7 @@ func (a Address) connect(ctx context.Context) (*connection, error) {
 	return c, nil
 }
 
+// counted is a socket that counts the bytes that it receives.
 type counted struct {
 	net.Conn
 	received *atomic.Int64
@@ -67,7 +68,7 @@ func (c *connection) do(ctx context.Context, q ch.Query) error {
 		q.Settings = append([]ch.Setting{{Key: "receive_timeout", Value: strconv.Itoa(seconds)}}, q.Settings...)
 	}
 	c.received.Store(0)
-	return c.Do(ctx, q)
+	return c.client.Do(ctx, q)
 }
 
 // Probe implements liveness.Session. A query counts as idle if it has sent what has not arrived.
@@ -91,19 +92,21 @@ func (c *connection) probe(ctx context.Context, end bool) (liveness.State, error
 		return 0, err
 	}
 	defer func() { _ = client.Close() }() // the answer is in
-	if client.ServerInfo().DisplayName != c.ServerInfo().DisplayName {
+	if client.ServerInfo().DisplayName != c.client.ServerInfo().DisplayName {
 		return liveness.Hidden, nil // a load balancer has chosen another server
 	}
 	ours := "user = currentUser() AND endsWith(client_name, " + Literal(c.name) + ")"
 	var sent proto.ColUInt64
 	var kind proto.ColStr
-	state, onlyReads := liveness.Gone, false
+	state := liveness.Gone
+	onlyReads := false
 	err = client.Do(ctx, ch.Query{
 		Body:   "SELECT ProfileEvents['NetworkSendBytes'], toString(query_kind) FROM system.processes WHERE " + ours,
 		Result: proto.Results{{Data: &sent}, {Data: &kind}},
 		OnResult: func(_ context.Context, block proto.Block) error {
 			if block.Rows > 0 {
-				state, onlyReads = liveness.Working, kind.Row(0) == "Select"
+				state = liveness.Working
+				onlyReads = kind.Row(0) == "Select"
 				if int64(sent[0]) > c.received.Load() {
 					state = liveness.Idle
 				}
@@ -111,10 +114,17 @@ func (c *connection) probe(ctx context.Context, end bool) (liveness.State, error
 			return nil
 		},
 	})
+	if err != nil {
+		return state, err
+	}
 	// One that writes is left to finish, since ClickHouse would not take back what it has written.
-	if err == nil && end && state == liveness.Idle && onlyReads {
+	if end && state == liveness.Idle && onlyReads {
 		var ignored proto.Results
-		err = client.Do(ctx, ch.Query{Body: "KILL QUERY WHERE " + ours + " ASYNC", Result: ignored.Auto(), OnResult: func(context.Context, proto.Block) error { return nil }})
+		err = client.Do(ctx, ch.Query{
+			Body:     "KILL QUERY WHERE " + ours + " ASYNC",
+			Result:   ignored.Auto(),
+			OnResult: func(context.Context, proto.Block) error { return nil },
+		})
 	}
 	return state, err
 }

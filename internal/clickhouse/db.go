@@ -34,7 +34,7 @@ func Open(ctx context.Context, address Address, settings map[string]string, trac
 		address.options.Settings = append(address.options.Settings, ch.Setting{Key: key, Value: value})
 	}
 	pool, err := puddle.NewPool(&puddle.Config[*connection]{
-		Constructor: address.connect, Destructor: func(c *connection) { _ = c.Close() }, MaxSize: maxConnections,
+		Constructor: address.connect, Destructor: func(c *connection) { _ = c.client.Close() }, MaxSize: maxConnections,
 	})
 	if err != nil {
 		return nil, err
@@ -48,11 +48,11 @@ func Open(ctx context.Context, address Address, settings map[string]string, trac
 
 func (db *DB) acquire(ctx context.Context) (*puddle.Resource[*connection], error) {
 	for {
-		client, err := db.pool.Acquire(ctx)
-		if err != nil || client.IdleDuration() < maxIdle {
-			return client, err
+		conn, err := db.pool.Acquire(ctx)
+		if err != nil || conn.IdleDuration() < maxIdle {
+			return conn, err
 		}
-		client.Destroy()
+		conn.Destroy()
 	}
 }
 
@@ -64,16 +64,16 @@ func (db *DB) Do(ctx context.Context, q ch.Query) error {
 	if db.trace != nil {
 		db.trace(q.Body)
 	}
-	client, err := db.acquire(ctx)
+	conn, err := db.acquire(ctx)
 	if err != nil {
 		return ConnectionError{fmt.Errorf("cannot connect to %s: %w", db.Address, plain(err))}
 	}
-	err = client.Value().do(ctx, q)
-	if err == nil && !client.Value().IsClosed() {
-		client.Release()
+	err = conn.Value().do(ctx, q)
+	if err == nil && !conn.Value().client.IsClosed() {
+		conn.Release()
 		return nil
 	}
-	client.Destroy() // it may be in the middle of a packet
+	conn.Destroy() // it may be in the middle of a packet
 	if err == nil {
 		return nil
 	}

@@ -21,18 +21,21 @@ func (db *DB) CheckGrants(ctx context.Context, grants ...string) ([]check.Findin
 	for _, needed := range grants {
 		var result proto.ColUInt8
 		granted := false
-		err := db.Do(ctx, ch.Query{Body: "CHECK GRANT " + needed, Result: proto.Results{{Data: &result}}, OnResult: func(context.Context, proto.Block) error {
+		onResult := func(context.Context, proto.Block) error {
 			granted = granted || len(result) > 0 && result[0] == 1
 			return nil
-		}})
+		}
+		err := db.Do(ctx, ch.Query{Body: "CHECK GRANT " + needed, Result: proto.Results{{Data: &result}}, OnResult: onResult})
 		if Code(err) == proto.ErrSyntaxError {
 			break // the server is too old to say
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		f := check.Finding{Name: needed}
 		if !granted {
-			f.Problem, f.Advice = user+" lacks this in ClickHouse", "there, run: GRANT "+needed+" TO "+Ident(user)
+			f.Problem = user + " lacks this in ClickHouse"
+			f.Advice = "there, run: GRANT " + needed + " TO " + Ident(user)
 		}
 		findings = append(findings, f)
 	}

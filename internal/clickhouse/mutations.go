@@ -23,20 +23,22 @@ func (e UnfinishedError) Error() string {
 
 // AwaitMutations returns once a table has no unfinished mutation. Queuing one behind another can
 // leave both failing for ever.
-func (db *DB) AwaitMutations(ctx context.Context, table string, patience time.Duration) error {
-	return db.AwaitMutationsOf(ctx, Name{db.Database, table}, patience)
+func (db *DB) AwaitMutations(ctx context.Context, table string, limit time.Duration) error {
+	return db.AwaitMutationsOf(ctx, Name{db.Address.Database, table}, limit)
 }
 
 // AwaitMutationsOf is AwaitMutations for a table in any database.
-func (db *DB) AwaitMutationsOf(ctx context.Context, table Name, patience time.Duration) error {
-	for deadline, pause := time.Now().Add(patience), 5*time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		rows, err := db.Strings(ctx, "SELECT mutation_id, command, "+MutationFailure+" AS failure FROM system.mutations WHERE NOT is_done AND "+table.Where()+
-			" ORDER BY failure = '', create_time LIMIT 1")
+func (db *DB) AwaitMutationsOf(ctx context.Context, table Name, limit time.Duration) error {
+	deadline := time.Now().Add(limit)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		rows, err := db.Strings(ctx, "SELECT mutation_id, command, "+MutationFailure+" AS failure FROM system.mutations "+
+			"WHERE NOT is_done AND "+table.Where()+" ORDER BY failure = '', create_time LIMIT 1")
 		if err != nil || len(rows) == 0 {
 			return err
 		}
-		if m := rows[0]; m[2] != "" || time.Now().After(deadline) {
-			return UnfinishedError{table.String(), m[0], m[1], m[2]}
+		first := UnfinishedError{Table: table.String(), ID: rows[0][0], Command: rows[0][1], Failure: rows[0][2]}
+		if first.Failure != "" || time.Now().After(deadline) {
+			return first
 		}
 		if err := wait.Sleep(ctx, pause); err != nil {
 			return err

@@ -42,14 +42,23 @@ func TestMain(m *testing.M) {
 				select {}
 			}
 		}), []migrate.Source{{Name: "f", Text: fields[2]}}, migrate.Options{}, &world{})
-	} else if server, err = testdb.StartClickHouse(context.Background()); err == nil {
-		m.Run()
-		server.Close()
+	} else {
+		err = runWithServer(m)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+func runWithServer(m *testing.M) (err error) {
+	server, err = testdb.StartClickHouse(context.Background())
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	m.Run()
+	return nil
 }
 
 // counts leaves out the writes of progress alone, whose number depends on timing.

@@ -25,11 +25,11 @@ const (
 	claimPrefix = "instep apply "
 	// aliveRows is many times what the server sends to a holder that has been killed, before it notices.
 	aliveRows = 20
-	// claimPatience bounds the wait for a holder that neither goes nor is sent more rows.
-	claimPatience = 20 * time.Second
-	// leavePatience bounds the wait for the server to end a claim that has been given up.
-	leavePatience = 2 * time.Second
-	pollEvery     = 50 * time.Millisecond
+	// rivalWait bounds the wait for a holder that neither goes nor is sent more rows.
+	rivalWait = 20 * time.Second
+	// releaseWait bounds the wait for the server to end a claim that has been given up.
+	releaseWait = 2 * time.Second
+	pollEvery   = 50 * time.Millisecond
 )
 
 var errClaimLost = errors.New("the query that holds the apply's claim has ended")
@@ -43,34 +43,56 @@ type claim struct {
 	rows int64 // sent so far
 }
 
-func (d *Database) claims(ctx context.Context) (claims []claim, err error) {
-	rows, err := d.db.Strings(ctx, "SELECT Settings['log_comment'], toString(read_rows) FROM system.processes WHERE startsWith(query_id, "+clickhouse.Literal(claimPrefix)+")")
+// claimer holds this process's claim, if it has one, and reads those of all.
+type claimer struct {
+	db *clickhouse.DB
+
+	held    claim
+	ctx     context.Context // nil until a claim is made; it ends with the claim's query
+	cancel  context.CancelCauseFunc
+	holding sync.WaitGroup
+}
+
+// list returns the claims that the server has now.
+func (cl *claimer) list(ctx context.Context) (claims []claim, err error) {
+	rows, err := cl.db.Strings(ctx, "SELECT Settings['log_comment'], toString(read_rows) FROM system.processes "+
+		"WHERE startsWith(query_id, "+clickhouse.Literal(claimPrefix)+")")
 	for _, row := range rows {
-		if c := (claim{rows: number(row[1])}); json.Unmarshal([]byte(row[0]), &c) == nil {
+		c := claim{rows: number(row[1])}
+		if err := json.Unmarshal([]byte(row[0]), &c); err == nil {
 			claims = append(claims, c)
 		}
 	}
 	return claims, err
 }
 
-// Claim implements migrate.Database.
-func (d *Database) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
+// lost says why the claim has ended. It is nil while that is held, and before it is made.
+func (cl *claimer) lost() error {
+	if cl.ctx == nil {
+		return nil
+	}
+	return context.Cause(cl.ctx)
+}
+
+// acquire returns once the claim is held, and the last statement of an earlier holder has ended.
+func (cl *claimer) acquire(ctx context.Context, runID string, tables []string) (context.Context, error) {
 	host, _ := os.Hostname()
 	ours := claim{Run: runID, Tables: tables, Holder: fmt.Sprintf("process %d on %s", os.Getpid(), host)}
-	if err := d.awaitRivals(ctx, ours, false); err != nil {
+	if err := cl.awaitRivals(ctx, ours, false); err != nil {
 		return ctx, err
 	}
-	if err := d.hold(ctx, ours); err != nil {
+	if err := cl.hold(ctx, ours); err != nil {
 		return ctx, err
 	}
 	// Of two that claim at once, at least one sees the other now.
-	if err := d.awaitRivals(ctx, ours, true); err != nil {
+	if err := cl.awaitRivals(ctx, ours, true); err != nil {
 		return ctx, err
 	}
+	running := "SELECT query_id FROM system.processes WHERE startsWith(query_id, " + clickhouse.Literal(statementPrefix(runID)) + ")"
 	for {
-		rows, err := d.db.Strings(ctx, "SELECT query_id FROM system.processes WHERE startsWith(query_id, "+clickhouse.Literal(statementPrefix(runID))+")")
+		rows, err := cl.db.Strings(ctx, running)
 		if err != nil || len(rows) == 0 {
-			return d.claim, err
+			return cl.ctx, err
 		}
 		if err := wait.Sleep(ctx, pollEvery); err != nil {
 			return ctx, err
@@ -78,24 +100,32 @@ func (d *Database) Claim(ctx context.Context, runID string, tables []string) (co
 	}
 }
 
-func (d *Database) awaitRivals(ctx context.Context, ours claim, held bool) error {
-	first := map[string]int64{}
-	for deadline := time.Now().Add(claimPatience); ; {
-		claims, err := d.claims(ctx)
-		at := slices.IndexFunc(claims, func(c claim) bool {
-			if c.Run == ours.Run {
-				return !held
-			}
-			return slices.ContainsFunc(c.Tables, func(t string) bool { return slices.Contains(ours.Tables, t) })
-		})
-		if err != nil || at < 0 {
+// awaitRivals waits for other claims of the run or of its tables to end, and fails if one proves to be alive.
+// Held says that the claim of the run is ours by now.
+func (cl *claimer) awaitRivals(ctx context.Context, ours claim, held bool) error {
+	isRival := func(c claim) bool {
+		if c.Run == ours.Run {
+			return !held
+		}
+		return slices.ContainsFunc(c.Tables, func(t string) bool { return slices.Contains(ours.Tables, t) })
+	}
+	firstSeen := map[string]int64{} // the rows that each rival had been sent
+	deadline := time.Now().Add(rivalWait)
+	for {
+		claims, err := cl.list(ctx)
+		if err != nil {
 			return err
 		}
+		at := slices.IndexFunc(claims, isRival)
+		if at < 0 {
+			return nil
+		}
 		rival := claims[at]
-		if rows, seen := first[rival.Run]; !seen {
-			first[rival.Run] = rival.rows
+		if rows, seen := firstSeen[rival.Run]; !seen {
+			firstSeen[rival.Run] = rival.rows
 		} else if rival.rows > rows+aliveRows || time.Now().After(deadline) {
-			return fmt.Errorf("another apply of %s is running, as %s\n  wait for it, or end it with instep abort", cmp.Or(strings.Join(rival.Tables, ", "), "this script"), rival.Holder)
+			what := cmp.Or(strings.Join(rival.Tables, ", "), "this script")
+			return fmt.Errorf("another apply of %s is running, as %s\n  wait for it, or end it with instep abort", what, rival.Holder)
 		}
 		if err := wait.Sleep(ctx, pollEvery); err != nil {
 			return err
@@ -103,16 +133,17 @@ func (d *Database) awaitRivals(ctx context.Context, ours claim, held bool) error
 	}
 }
 
-func (d *Database) hold(ctx context.Context, ours claim) error {
+func (cl *claimer) hold(ctx context.Context, ours claim) error {
 	comment, _ := json.Marshal(ours) // strings only
-	d.held = ours
-	d.claim, d.release = context.WithCancelCause(ctx)
+	cl.held = ours
+	cl.ctx, cl.cancel = context.WithCancelCause(ctx)
 	held := make(chan struct{})
 	tell := sync.OnceFunc(func() { close(held) })
-	d.holding.Go(func() {
+	cl.holding.Go(func() {
 		var ignored proto.Results
-		err := d.db.Do(d.claim, ch.Query{
-			Body: "SELECT sleepEachRow(0.05) FROM system.numbers SETTINGS max_block_size = 1, max_threads = 1, max_execution_time = 0, max_result_rows = 0, " +
+		err := cl.db.Do(cl.ctx, ch.Query{
+			Body: "SELECT sleepEachRow(0.05) FROM system.numbers SETTINGS max_block_size = 1, max_threads = 1, " +
+				"max_execution_time = 0, max_result_rows = 0, " +
 				"max_rows_to_read = 0, replace_running_query = 0, log_comment = " + clickhouse.Literal(string(comment)),
 			QueryID: claimPrefix + ours.Run, Result: ignored.Auto(),
 			OnResult: func(context.Context, proto.Block) error {
@@ -120,26 +151,32 @@ func (d *Database) hold(ctx context.Context, ours claim) error {
 				return nil
 			},
 		})
-		d.release(fmt.Errorf("%w: %w", errClaimLost, err))
+		cl.cancel(fmt.Errorf("%w: %w", errClaimLost, err))
 	})
 	select {
 	case <-held:
 		return nil
-	case <-d.claim.Done():
-		return context.Cause(d.claim)
+	case <-cl.ctx.Done():
+		return context.Cause(cl.ctx)
 	}
 }
 
-// letGo waits until the server has ended the claim, so that the next command finds the run stopped.
-func (d *Database) letGo() {
-	d.release(nil)
-	d.holding.Wait()
-	ctx, cancel := context.WithTimeout(context.Background(), leavePatience)
+// release waits until the server has ended the claim, so that the next command finds the run stopped.
+func (cl *claimer) release() {
+	if cl.ctx == nil {
+		return
+	}
+	cl.cancel(nil)
+	cl.holding.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), releaseWait)
 	defer cancel()
 	for {
-		claims, err := d.claims(ctx)
-		ours := slices.ContainsFunc(claims, func(c claim) bool { return c.Run == d.held.Run && c.Holder == d.held.Holder })
-		if err != nil || !ours || wait.Sleep(ctx, pollEvery) != nil {
+		claims, err := cl.list(ctx)
+		ours := slices.ContainsFunc(claims, func(c claim) bool { return c.Run == cl.held.Run && c.Holder == cl.held.Holder })
+		if err != nil || !ours {
+			return
+		}
+		if err := wait.Sleep(ctx, pollEvery); err != nil {
 			return
 		}
 	}

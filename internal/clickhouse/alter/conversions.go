@@ -12,33 +12,38 @@ import (
 
 // checkConversions reads each column that gets another type, and fails if a value does not convert.
 // The server would change the definition first, and then leave the column unreadable.
-func (s *script) checkConversions(ctx context.Context, job *migrate.Job, st *statement) error {
+func (e *execution) checkConversions(ctx context.Context, st *statement) error {
 	for _, c := range st.commands {
 		typ := newType(c)
 		if len(typ) == 0 {
 			continue
 		}
-		rows, err := s.db.Strings(ctx, "SELECT type FROM system.columns WHERE default_kind NOT IN ('ALIAS', 'EPHEMERAL') AND "+st.table.Where()+" AND name = "+clickhouse.Literal(c.Column)+
+		rows, err := e.db.Strings(ctx, "SELECT type FROM system.columns WHERE default_kind NOT IN ('ALIAS', 'EPHEMERAL') AND "+
+			st.table.Where()+" AND name = "+clickhouse.Literal(c.Column)+
 			" AND (database, table) IN (SELECT database, table FROM system.parts WHERE active AND "+st.table.Where()+")")
 		if err != nil {
 			return err
 		}
-		to := st.of(typ)
+		to := st.textOf(typ)
 		if len(rows) == 0 || rows[0][0] == to {
 			continue
 		}
-		if err := job.Enter(ctx, migrate.Verifying, 0, 0); err != nil {
+		if err := e.job.Enter(ctx, migrate.Verifying, 0, 0); err != nil {
 			return err
 		}
 		values := "SELECT " + clickhouse.Ident(c.Column) + " AS value FROM " + st.table.SQL()
 		if c.Tokens.Index("DEFAULT") >= 0 && strings.Contains(rows[0][0], "Nullable(") { // a NULL takes the default
 			values = "SELECT assumeNotNull(value) AS present FROM (" + values + ") WHERE value IS NOT NULL"
 		}
-		err = s.send(ctx, "", "SELECT sum(byteSize(CAST(*, "+clickhouse.Literal(to)+"))) FROM ("+values+") "+
-			"SETTINGS apply_deleted_mask = 0, cast_keep_nullable = 0, max_execution_time = 0, max_rows_to_read = 0, max_bytes_to_read = 0, force_primary_key = 0, force_index_by_date = 0", st.settings)
-		if clickhouse.Code(err) != 0 && s.Severity(err) == migrate.Fatal {
-			return fmt.Errorf("column %s of %s cannot become %s: %w\n  mend such values first; rows that DELETE FROM has hidden count until ALTER TABLE ... APPLY DELETED MASK", c.Column, st.table, to, err)
-		} else if err != nil {
+		err = send(ctx, e.db, "", "SELECT sum(byteSize(CAST(*, "+clickhouse.Literal(to)+"))) FROM ("+values+") "+
+			"SETTINGS apply_deleted_mask = 0, cast_keep_nullable = 0, max_execution_time = 0, max_rows_to_read = 0, "+
+			"max_bytes_to_read = 0, force_primary_key = 0, force_index_by_date = 0", st.settings)
+		if clickhouse.Code(err) != 0 && severity(err) == migrate.Fatal {
+			return fmt.Errorf("column %s of %s cannot become %s: %w\n"+
+				"  mend such values first; rows that DELETE FROM has hidden count until ALTER TABLE ... APPLY DELETED MASK",
+				c.Column, st.table, to, err)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -52,10 +57,12 @@ func newType(c syntax.Command) syntax.Tokens {
 	}
 	_, rest := c.Tokens[2:].Skip("IF EXISTS").Column()
 	rest = rest.Skip("TYPE")
-	end := rest.Index("DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL", "COMMENT", "CODEC", "STATISTICS", "TTL", "SETTINGS", "FIRST", "AFTER", "REMOVE", "MODIFY", "RESET", "ADD", "NOT")
+	end := rest.Index("DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL", "COMMENT", "CODEC", "STATISTICS", "TTL",
+		"SETTINGS", "FIRST", "AFTER", "REMOVE", "MODIFY", "RESET", "ADD", "NOT")
 	if rest.Index("NULL") == len(rest)-1 && end < 0 {
 		return nil // it is the type's Nullable, spelt otherwise
-	} else if end >= 0 {
+	}
+	if end >= 0 {
 		return rest[:end]
 	}
 	return rest

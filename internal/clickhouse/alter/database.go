@@ -3,6 +3,13 @@
 // ClickHouse alters a table online by itself: it changes the definition at once, and rewrites the parts
 // later, in a mutation. But a mutation that is queued behind another can leave both failing for ever.
 // So each statement waits for its table's mutations, is sent, and waits for its own.
+//
+// There are no transactions, so the journal gets a record before a statement is sent and another once it
+// has been accepted. Between the two, a resume looks for evidence in the system tables, and stops if it
+// cannot tell whether the statement has run.
+//
+// A script is read into statements. A planner rehearses them on empty clones, and an execution takes one
+// through those steps. The journal holds the runs, and a claimer keeps other processes away.
 package alter
 
 import (
@@ -10,7 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync"
+	"slices"
 
 	"github.com/ClickHouse/ch-go/proto"
 
@@ -31,12 +38,10 @@ var settings = map[string]string{
 
 // Database implements migrate.Database.
 type Database struct {
-	db *clickhouse.DB
-
-	claim   context.Context // nil until Claim
-	release context.CancelCauseFunc
-	holding sync.WaitGroup
-	held    claim
+	db      *clickhouse.DB
+	system  systemTables
+	claimer *claimer
+	journal *journal
 }
 
 // Open connects, and changes nothing.
@@ -48,34 +53,37 @@ func Open(ctx context.Context, address clickhouse.Address, trace func(string)) (
 	db, err := clickhouse.Open(ctx, address.Within(), settings, redacted)
 	if _, unreachable := errors.AsType[net.Error](err); unreachable {
 		return nil, fmt.Errorf("%w: %w", migrate.ErrDisconnected, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	return &Database{db: db}, nil
+	claims := &claimer{db: db}
+	return &Database{db: db, system: systemTables{db}, claimer: claims, journal: &journal{db: db, claimer: claims}}, nil
 }
 
 // Close implements migrate.Database.
 func (d *Database) Close() {
-	if d.release != nil {
-		d.letGo()
-	}
+	d.claimer.release()
 	d.db.Close()
 }
 
 // Schema implements migrate.Database.
 func (d *Database) Schema() string {
-	if !d.db.Named {
+	if !d.db.Address.Named {
 		return ""
 	}
-	return d.db.Database
+	return d.db.Address.Database
 }
 
 // Severity implements migrate.Database.
-func (d *Database) Severity(err error) migrate.Severity {
+func (d *Database) Severity(err error) migrate.Severity { return severity(err) }
+
+func severity(err error) migrate.Severity {
 	if _, lost := errors.AsType[clickhouse.ConnectionError](err); lost || errors.Is(err, errClaimLost) {
 		return migrate.Disconnected
 	}
-	if code := clickhouse.Code(err); code == proto.ErrTooManySimultaneousQueries || code == proto.ErrMemoryLimitExceeded || code == proto.ErrTableIsReadOnly {
+	transient := []proto.Error{proto.ErrTooManySimultaneousQueries, proto.ErrMemoryLimitExceeded, proto.ErrTableIsReadOnly}
+	if slices.Contains(transient, clickhouse.Code(err)) {
 		return migrate.Passing
 	}
 	return migrate.Fatal
@@ -84,6 +92,70 @@ func (d *Database) Severity(err error) migrate.Severity {
 // Check implements migrate.Database.
 func (d *Database) Check(ctx context.Context) ([]check.Finding, error) {
 	return d.db.CheckGrants(ctx,
-		"SELECT, ALTER ON "+clickhouse.Ident(d.db.Database)+".*", "SELECT, INSERT, CREATE DATABASE, CREATE TABLE ON "+journalDatabase+".*",
+		"SELECT, ALTER ON "+clickhouse.Ident(d.db.Address.Database)+".*",
+		"SELECT, INSERT, CREATE DATABASE, CREATE TABLE ON "+journalDatabase+".*",
 		"SELECT ON system.mutations", "SELECT ON system.parts", "SELECT ON system.processes")
+}
+
+// Mutations returns those of the target's database, or of all if it names none.
+func (d *Database) Mutations(ctx context.Context) ([]Mutation, error) {
+	if !d.db.Address.Named {
+		return d.system.pendingMutations(ctx, "1")
+	}
+	return d.system.pendingMutations(ctx, "database = "+clickhouse.Literal(d.db.Address.Database))
+}
+
+// Claim implements migrate.Database.
+func (d *Database) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
+	return d.claimer.acquire(ctx, runID, tables)
+}
+
+// Undo implements migrate.Database. What a mutation has rewritten cannot be undone, so it can only end one.
+func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
+	f, err := readInFlight(job.Run)
+	if err != nil {
+		return err
+	}
+	e := &execution{db: d.db, system: d.system, journal: d.journal, job: job, flight: f}
+	return e.undo(ctx)
+}
+
+// Run implements migrate.Journal.
+func (d *Database) Run(ctx context.Context, id string) (*migrate.Run, error) {
+	return d.journal.Run(ctx, id)
+}
+
+// Unfinished implements migrate.Journal.
+func (d *Database) Unfinished(ctx context.Context) ([]*migrate.Run, error) {
+	return d.journal.Unfinished(ctx)
+}
+
+// Store implements migrate.Journal.
+func (d *Database) Store(ctx context.Context, run *migrate.Run) error {
+	return d.journal.Store(ctx, run)
+}
+
+// Forget implements migrate.Journal.
+func (d *Database) Forget(ctx context.Context, id string) error {
+	return d.journal.Forget(ctx, id)
+}
+
+// SaveInFlight implements migrate.Journal.
+func (d *Database) SaveInFlight(ctx context.Context, id string, state []byte) error {
+	return d.journal.SaveInFlight(ctx, id, state)
+}
+
+// SaveProgress implements migrate.Journal.
+func (d *Database) SaveProgress(ctx context.Context, id string, p migrate.Progress) error {
+	return d.journal.SaveProgress(ctx, id, p)
+}
+
+// Controls implements migrate.Journal.
+func (d *Database) Controls(ctx context.Context, id string) (migrate.Controls, error) {
+	return d.journal.Controls(ctx, id)
+}
+
+// Steer implements migrate.Journal.
+func (d *Database) Steer(ctx context.Context, id string, command migrate.Command) error {
+	return d.journal.Steer(ctx, id, command)
 }

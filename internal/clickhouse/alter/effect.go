@@ -46,7 +46,8 @@ func (s *statement) effectOfAlter() migrate.Effect {
 			name, _ := definition.Skip("IF NOT EXISTS").Column()
 			e.Adds = append(e.Adds, column(name))
 		case c.Verb == syntax.Rename:
-			e.Drops, e.Adds = append(e.Drops, column(c.Column)), append(e.Adds, column(c.To))
+			e.Drops = append(e.Drops, column(c.Column))
+			e.Adds = append(e.Adds, column(c.To))
 		case c.Verb == syntax.Drop:
 			e.Drops = append(e.Drops, column(c.Column))
 		}

@@ -3,7 +3,6 @@ package alter
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,201 +18,195 @@ import (
 // mutating is the phase in which the server rewrites parts.
 const mutating migrate.Phase = "mutating"
 
-// inFlight is stored before a statement is sent, and again once it has been accepted.
-type inFlight struct {
-	Digest   string            `json:"digest"`
-	QueryID  string            `json:"query_id"`
-	Database string            `json:"database,omitempty"`
-	Table    string            `json:"table,omitempty"`
-	Named    []clickhouse.Name `json:"named,omitempty"`
-	Trace    trace             `json:"trace"`
-	// KeepsNames says that it renames no column. The first release did not record that.
-	KeepsNames bool `json:"keeps_names,omitempty"`
-	// Marks and LastMutation are from before it.
-	Marks        migrate.Marks `json:"marks"`
-	LastMutation int64         `json:"last_mutation"`
-	// Accepted says that it has run, and Mutation is the number of the last mutation then.
-	Accepted bool  `json:"accepted,omitempty"`
-	Mutation int64 `json:"mutation,omitempty"`
-	// Answer is an error from the server that leaves open whether it has run.
-	Answer string `json:"answer,omitempty"`
+const halfWritten = "ClickHouse does not take back the rows that the statement has written; remove any before you run it again"
+
+// execution takes one statement of a job from its first record in the journal to the end of its mutations.
+type execution struct {
+	db      *clickhouse.DB
+	system  systemTables
+	journal *journal
+	job     *migrate.Job
+	flight  *inFlight // nil until the statement has been begun, by this process or an earlier one
 }
 
-func (f *inFlight) table() clickhouse.Name {
-	return clickhouse.Name{Database: f.Database, Table: f.Table}
-}
-
-func (f *inFlight) mutates() bool { return f.Mutation > f.LastMutation }
-
-// own is the condition for its mutations in system.mutations.
-func (f *inFlight) own() string {
-	return fmt.Sprintf("%s AND %s BETWEEN %d AND %d", f.table().Where(), mutationNumber, f.LastMutation+1, f.Mutation)
-}
-
-func readInFlight(run *migrate.Run) (*inFlight, error) {
-	f := &inFlight{}
-	if err := json.Unmarshal(run.InFlight, f); err != nil {
-		return nil, fmt.Errorf("run %s in %s is damaged: %w", run.ID, journalTable, err)
-	}
-	return f, nil
-}
-
-func statementPrefix(runID string) string { return "instep statement " + runID + " " }
-
-// Execute implements migrate.Script.
-func (s *script) Execute(ctx context.Context, job *migrate.Job) (err error) {
-	st, digest := s.statements[job.Run.Done], s.listed[job.Run.Done].Digest
-	if st.isSet() {
-		return s.advance(ctx, job, digest, false, false)
-	}
-	f := &inFlight{}
-	if job.Run.InFlight != nil {
-		f, err = readInFlight(job.Run)
-		if err == nil && !f.Accepted {
-			err = s.recover(ctx, job, f)
+// run sends a statement, unless an earlier process has, and waits for its mutations.
+func (e *execution) run(ctx context.Context, st *statement, digest string) (err error) {
+	if e.job.Run.InFlight != nil {
+		e.flight, err = readInFlight(e.job.Run)
+		if err != nil {
+			return err
+		}
+		if err := e.recover(ctx); err != nil {
+			return err
 		}
 	}
-	if err == nil && !f.Accepted {
-		f, err = s.begin(ctx, job, st, digest)
+	if e.flight == nil || !e.flight.Accepted {
+		if err := e.begin(ctx, st, digest); err != nil {
+			return err
+		}
 	}
-	if err == nil && f.mutates() {
-		err = s.await(ctx, job, f.own())
+	if e.flight.mutates() {
+		if err := e.await(ctx, e.flight.ownMutations()); err != nil {
+			return err
+		}
+		if err := e.system.checkNotKilled(ctx, e.flight); err != nil {
+			return err
+		}
 	}
-	if err == nil && f.mutates() {
-		err = s.checkNotKilled(ctx, f)
+	return e.journal.advance(ctx, e.job, digest, true, e.flight.Table != "")
+}
+
+// begin records a statement and sends it.
+func (e *execution) begin(ctx context.Context, st *statement, digest string) (err error) {
+	f := &inFlight{
+		Digest:     digest,
+		QueryID:    statementPrefix(e.job.Run.ID) + rand.Text(),
+		Database:   st.table.Database,
+		Table:      st.table.Table,
+		Named:      st.named,
+		KeepsNames: !slices.ContainsFunc(st.commands, func(c syntax.Command) bool { return c.Verb == syntax.Rename }),
 	}
+	e.flight = f
+	if err := e.obeyControls(ctx); err != nil {
+		return err
+	}
+	if f.Table != "" {
+		if err := e.prepareTable(ctx, st); err != nil {
+			return err
+		}
+	}
+	f.Evidence, err = e.system.evidence(ctx, st)
 	if err != nil {
 		return err
 	}
-	return s.advance(ctx, job, digest, true, f.Table != "")
+	f.Marks, err = e.system.marks(ctx, st.named)
+	if err != nil {
+		return err
+	}
+	if err := e.job.Enter(ctx, migrate.Executing, 0, 0); err != nil {
+		return err
+	}
+	// A query log that has this write and lacks the statement proves that the statement was not sent.
+	savedID := f.QueryID + savedSuffix
+	if st.controlsQueryLog() {
+		savedID = ""
+	}
+	if err := e.journal.write(ctx, savedID, map[string]fields{e.job.Run.ID: {inFlightField: encode(*f)}}); err != nil {
+		return err
+	}
+	if failure := send(ctx, e.db, f.QueryID, st.sent(), st.settings); failure != nil {
+		if err := e.failed(ctx, st, failure); err != nil {
+			return err
+		}
+	}
+	return e.accept(ctx)
 }
 
-const halfWritten = "ClickHouse does not take back the rows that the statement has written; remove any before you run it again"
-
-// begin sends a statement, once its table has no mutation left.
-func (s *script) begin(ctx context.Context, job *migrate.Job, st *statement, digest string) (f *inFlight, err error) {
-	f = &inFlight{Digest: digest, QueryID: statementPrefix(job.Run.ID) + rand.Text(), Database: st.table.Database, Table: st.table.Table, Named: st.named}
-	f.KeepsNames = !slices.ContainsFunc(st.commands, func(c syntax.Command) bool { return c.Verb == syntax.Rename })
-	if f.Table != "" {
-		if err := job.AwaitCutover(ctx, wait.Sleep); err != nil {
-			return nil, err
+// obeyControls waits while the run is held or paused. A hold applies only to a statement that alters a table.
+func (e *execution) obeyControls(ctx context.Context) error {
+	if e.flight.Table != "" {
+		if err := e.job.AwaitCutover(ctx, wait.Sleep); err != nil {
+			return err
 		}
 	}
-	for job.Controls().Paused {
-		job.Throttle("paused until instep resume")
+	for e.job.Controls().Paused {
+		e.job.Throttle("paused until instep resume")
 		if err := wait.Sleep(ctx, pollEvery); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	job.Throttle("")
-	if f.Table != "" {
-		storage, err := s.storage(ctx, st.table)
-		if err != nil {
-			return nil, err
-		}
-		f.Database, f.Table = storage.Database, storage.Table
-		if err := s.await(ctx, job, storage.Where()); err != nil {
-			return nil, err
-		}
-		if err := s.checkConversions(ctx, job, st); err != nil {
-			return nil, err
-		}
-		f.LastMutation, err = s.lastMutation(ctx, f.table())
-		if err != nil {
-			return nil, err
-		}
-	}
-	f.Trace, err = s.evidence(ctx, st)
+	e.job.Throttle("")
+	return nil
+}
+
+// prepareTable waits until the statement's table has no mutation left, and notes the number of its last.
+func (e *execution) prepareTable(ctx context.Context, st *statement) error {
+	storage, err := e.system.storage(ctx, st.table)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	f.Marks, err = s.marks(ctx, st.named)
-	if err != nil {
-		return nil, err
+	e.flight.Database, e.flight.Table = storage.Database, storage.Table
+	if err := e.await(ctx, storage.Where()); err != nil {
+		return err
 	}
-	if err := job.Enter(ctx, migrate.Executing, 0, 0); err != nil {
-		return nil, err
+	if err := e.checkConversions(ctx, st); err != nil {
+		return err
 	}
-	witness := f.QueryID + savedSuffix
-	if st.steersLog() {
-		witness = ""
-	}
-	if err := s.write(ctx, witness, map[string]fields{job.Run.ID: {inFlightField: encode(*f)}}); err != nil {
-		return nil, err
-	}
-	if failure := s.send(ctx, f.QueryID, st.sent(), st.settings); failure != nil {
-		if err := s.failed(ctx, job, st, f, failure); err != nil {
-			return nil, err
-		}
-	}
-	return f, s.accept(ctx, job, f)
+	e.flight.LastMutation, err = e.system.lastMutation(ctx, storage)
+	return err
 }
 
 // failed records what a statement's error says of its outcome. It returns nil if the statement has run all the same.
-func (s *script) failed(ctx context.Context, job *migrate.Job, st *statement, f *inFlight, failure error) error {
+func (e *execution) failed(ctx context.Context, st *statement, failure error) error {
+	f := e.flight
 	if clickhouse.Code(failure) == 0 {
 		return failure
 	}
 	if st.onCluster() && st.mayHaveRun(failure) {
-		return s.doubt(ctx, job, f, failure)
+		return e.leaveInDoubt(ctx, failure)
 	}
 	if f.Table != "" && strings.Contains(strings.ToLower(failure.Error()), "mutation") {
 		// A statement whose own SETTINGS wait for its mutation fails with it, and leaves it queued.
-		last, err := s.lastMutation(ctx, f.table())
+		last, err := e.system.lastMutation(ctx, f.table())
 		if err != nil {
-			return s.doubt(ctx, job, f, failure)
+			return e.leaveInDoubt(ctx, failure)
 		}
 		if last > f.LastMutation {
 			return nil
 		}
 	}
 	if st.mayHaveRun(failure) {
-		return s.doubt(ctx, job, f, failure)
+		return e.leaveInDoubt(ctx, failure)
 	}
-	if (st.inserts() || st.trace == filling) && !slices.Contains(s.logged(ctx, f.QueryID), "ExceptionBeforeStart") {
+	if (st.inserts() || st.evidence == filling) && !slices.Contains(e.system.logged(ctx, f.QueryID), "ExceptionBeforeStart") {
 		// Even if its cause passes, it is not for the same command to resume.
-		job.Damage = halfWritten
+		e.job.Damage = halfWritten
 		failure = errors.New(failure.Error())
 	}
-	err := job.SaveInFlight(ctx, nil)
+	err := e.job.SaveInFlight(ctx, nil)
 	return errors.Join(failure, err)
 }
 
+// leaveInDoubt leaves a statement in flight, in such a way that no resume sends it again.
+func (e *execution) leaveInDoubt(ctx context.Context, failure error) error {
+	f := e.flight
+	f.Evidence = onlyLogged
+	f.Answer = failure.Error()
+	if err := e.job.SaveInFlight(ctx, []byte(encode(*f))); err != nil {
+		return migrate.Unfinished(fmt.Errorf("%s\n  %w", f.Answer, err))
+	}
+	return f.unknownOutcome()
+}
+
 // accept records that the statement has run, and which mutations are its own.
-func (d *Database) accept(ctx context.Context, job *migrate.Job, f *inFlight) (err error) {
-	f.Accepted, f.Mutation = true, f.LastMutation
+func (e *execution) accept(ctx context.Context) (err error) {
+	f := e.flight
+	f.Accepted = true
+	f.Mutation = f.LastMutation
 	if f.Table != "" {
-		if err := d.pull(ctx, f.table()); err != nil {
+		if err := e.system.syncReplica(ctx, f.table()); err != nil {
 			return migrate.Unfinished(err)
 		}
-		f.Mutation, err = d.lastMutation(ctx, f.table())
+		f.Mutation, err = e.system.lastMutation(ctx, f.table())
 		if err != nil {
 			return migrate.Unfinished(err)
 		}
 	}
-	if err := job.SaveInFlight(ctx, []byte(encode(*f))); err != nil {
+	if err := e.job.SaveInFlight(ctx, []byte(encode(*f))); err != nil {
 		return migrate.Unfinished(err)
 	}
 	return nil
 }
 
-// pull has a Replicated table learn of its mutations, which reach it through Keeper.
-func (d *Database) pull(ctx context.Context, table clickhouse.Name) error {
-	rows, err := d.db.Strings(ctx, "SELECT name FROM system.tables WHERE startsWith(engine, 'Replicated') AND database = "+
-		clickhouse.Literal(table.Database)+" AND name = "+clickhouse.Literal(table.Table))
-	if err != nil || len(rows) == 0 {
-		return err
-	}
-	return d.db.Exec(ctx, "SYSTEM SYNC REPLICA "+table.SQL()+" PULL")
-}
-
 // await follows some mutations to their end. One that fails leaves the run to be resumed.
-func (d *Database) await(ctx context.Context, job *migrate.Job, where string) error {
-	for pause, shown := 5*time.Millisecond, ""; ; pause = min(2*pause, 500*time.Millisecond) {
-		pending, err := d.pending(ctx, where)
+func (e *execution) await(ctx context.Context, where string) error {
+	shown := "" // the mutation that the user was last told of
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		pending, err := e.system.pendingMutations(ctx, where)
 		if err != nil {
 			return migrate.Unfinished(err)
-		} else if len(pending) == 0 {
+		}
+		if len(pending) == 0 {
 			return nil
 		}
 		if at := slices.IndexFunc(pending, func(m Mutation) bool { return m.Failure != "" }); at >= 0 {
@@ -221,30 +214,15 @@ func (d *Database) await(ctx context.Context, job *migrate.Job, where string) er
 		}
 		m := pending[0]
 		if m.ID != shown {
-			if err := job.Enter(ctx, mutating, m.Rows, m.Total); err != nil {
+			if err := e.job.Enter(ctx, mutating, m.Rows, m.Total); err != nil {
 				return err
 			}
 			shown = m.ID
-			job.Tell(fmt.Sprintf("waiting for mutation %s of %s, %s", m.ID, m.Table, migrate.Abridge(m.Command)))
+			e.job.Tell(fmt.Sprintf("waiting for mutation %s of %s, %s", m.ID, m.Table, migrate.Abridge(m.Command)))
 		}
-		job.Advance(m.Rows, m.Total)
+		e.job.Advance(m.Rows, m.Total)
 		if err := wait.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
-}
-
-var errKilled = errors.New("its mutation has left system.mutations unfinished, as after KILL MUTATION")
-
-// checkNotKilled tells a mutation that has finished from one that was ended, which the server forgets.
-// It also forgets a finished one, but only once many later ones have finished.
-func (d *Database) checkNotKilled(ctx context.Context, f *inFlight) error {
-	rows, err := d.db.Strings(ctx, fmt.Sprintf("SELECT toString(countIf(%[1]s = %[2]d AND is_done) > 0 OR countIf(%[1]s < %[2]d) = 0 AND uniqExactIf(mutation_id, is_done) >= 100) "+
-		"FROM system.mutations WHERE %[3]s", mutationNumber, f.Mutation, f.table().Where()))
-	if err != nil {
-		return migrate.Unfinished(err)
-	} else if rows[0][0] != "1" {
-		return errKilled
-	}
-	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -25,7 +24,8 @@ const rehearsalPrefix = "instep_rehearsal_"
 
 // planner rehearses a script's ALTERs on empty clones.
 type planner struct {
-	*script
+	db      *clickhouse.DB
+	system  systemTables
 	scratch string // once it has been made
 	clones  map[clickhouse.Name]clickhouse.Name
 	// redefined are the tables that a statement which is not rehearsed has made, renamed or dropped.
@@ -38,12 +38,15 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 	if opts.Rebuild || opts.KeepOld || len(opts.Replicas)+len(opts.MaxLoad) > 0 {
 		return nil, errors.New("--rebuild, --keep-old, --replica and --max-load are not for ClickHouse, which rewrites a table by itself")
 	}
-	p := &planner{script: s, clones: map[clickhouse.Name]clickhouse.Name{}, redefined: map[clickhouse.Name]bool{}}
+	p := &planner{db: s.db, system: s.system, clones: map[clickhouse.Name]clickhouse.Name{}, redefined: map[clickhouse.Name]bool{}}
 	defer p.close(ctx)
 	steps := []migrate.Step{}
 	for i := run.Done; i < len(s.statements); i++ {
 		st, listed := s.statements[i], s.listed[i]
-		step := migrate.Step{Origin: listed.Origin, SQL: listed.SQL, Table: listed.Table, Method: migrate.AsWritten, Locks: "none for long", Drops: st.drops(), Commits: !st.isSet()}
+		step := migrate.Step{
+			Origin: listed.Origin, SQL: listed.SQL, Table: listed.Table, Method: migrate.AsWritten,
+			Locks: "none for long", Drops: st.drops(), Commits: !st.isSet(),
+		}
 		begun := i == run.Done && run.InFlight != nil
 		if begun {
 			step.Method, step.Why = migrate.Undecided, "an earlier run has begun it"
@@ -71,8 +74,8 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 	if p.redefined[st.table] {
 		return undecided("it depends on an earlier statement")
 	}
-	rows, err := p.db.Strings(ctx, "SELECT engine, create_table_query, toString(ifNull(total_rows, 0)), toString(ifNull(total_bytes, 0)) FROM system.tables WHERE database = "+
-		clickhouse.Literal(st.table.Database)+" AND name = "+clickhouse.Literal(st.table.Table))
+	rows, err := p.db.Strings(ctx, "SELECT engine, create_table_query, toString(ifNull(total_rows, 0)), toString(ifNull(total_bytes, 0)) "+
+		"FROM system.tables WHERE "+st.table.WhereTable())
 	switch {
 	case err != nil:
 		return err
@@ -81,13 +84,13 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 	case len(rows) == 0:
 		return fmt.Errorf("there is no table %s", st.table)
 	}
-	step.Rows, _ = strconv.ParseInt(rows[0][2], 10, 64) // they are numbers
-	bytes, _ := strconv.ParseInt(rows[0][3], 10, 64)
-	storage, err := p.storage(ctx, st.table)
+	engine, definition := rows[0][0], rows[0][1]
+	step.Rows = number(rows[0][2])
+	storage, err := p.system.storage(ctx, st.table)
 	if err != nil {
 		return err
 	}
-	pending, err := p.pending(ctx, storage.Where())
+	pending, err := p.system.pendingMutations(ctx, storage.Where())
 	if err != nil {
 		return err
 	}
@@ -97,11 +100,11 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 		}
 		step.Notes = append(step.Notes, "it first waits for mutation "+m.ID+", "+m.Command)
 	}
-	if !strings.HasSuffix(rows[0][0], "MergeTree") || slices.ContainsFunc(st.commands, movesParts) || st.onCluster() {
-		p.redefined[st.table] = st.trace == cataloged
+	if !strings.HasSuffix(engine, "MergeTree") || slices.ContainsFunc(st.commands, movesParts) || st.onCluster() {
+		p.redefined[st.table] = st.evidence == cataloged
 		return nil
 	}
-	mutates, err := p.rehearse(ctx, st, rows[0][1])
+	mutates, err := p.rehearse(ctx, st, definition)
 	switch {
 	case errors.Is(err, errNoClone):
 		p.redefined[st.table] = true
@@ -114,8 +117,9 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 	case mutates:
 		step.Method = byMutation
 		step.Locks = "none: reads and inserts go on"
-		step.ExtraDisk = bytes
-		step.Notes = append(step.Notes, "the server rewrites the parts one by one, and that cannot be undone; the extra disk is at most the table's size")
+		step.ExtraDisk = number(rows[0][3])
+		step.Notes = append(step.Notes,
+			"the server rewrites the parts one by one, and that cannot be undone; the extra disk is at most the table's size")
 	case st.commands != nil:
 		step.Method = migrate.Instant
 	}
@@ -123,7 +127,8 @@ func (p *planner) plan(ctx context.Context, st *statement, step *migrate.Step, r
 }
 
 func missesObject(err error) bool {
-	return slices.Contains([]proto.Error{proto.ErrUnknownTable, proto.ErrUnknownDatabase, proto.ErrUnknownFunction, proto.ErrBadArguments}, clickhouse.Code(err))
+	code := clickhouse.Code(err)
+	return isMissing(err) || code == proto.ErrUnknownFunction || code == proto.ErrBadArguments
 }
 
 // readsTable reports whether a statement has a query, or a column that is given with its table's name.
@@ -143,21 +148,22 @@ func (p *planner) rehearse(ctx context.Context, st *statement, definition string
 	clone, err := p.clone(ctx, st.table, definition)
 	if clickhouse.Code(err) != 0 {
 		return false, fmt.Errorf("%w: %s", errNoClone, err.Error())
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
-	before, err := p.lastMutation(ctx, clone)
+	before, err := p.system.lastMutation(ctx, clone)
 	if err != nil {
 		return false, err
 	}
 	_, rest, _ := st.tokens[st.tableAt:].Name("")
-	if err := p.send(ctx, "", st.of(st.tokens[:st.tableAt])+" "+clone.SQL()+" "+st.of(rest), st.settings); err != nil {
+	if err := send(ctx, p.db, "", st.textOf(st.tokens[:st.tableAt])+" "+clone.SQL()+" "+st.textOf(rest), st.settings); err != nil {
 		if e, ok := errors.AsType[*clickhouse.Error](err); ok {
 			e.Message = strings.ReplaceAll(e.Message, clone.String(), st.table.String())
 		}
 		return false, err
 	}
-	after, err := p.lastMutation(ctx, clone)
+	after, err := p.system.lastMutation(ctx, clone)
 	if err != nil || after == before {
 		return false, err
 	}
@@ -194,7 +200,8 @@ func (p *planner) close(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	old, _ := p.db.Strings(ctx, "SELECT name FROM system.databases WHERE toUInt64OrNull(extract(name, '^"+rehearsalPrefix+"([0-9]+)_[a-z0-9]{8}$')) < toUnixTimestamp(now()) - 3600")
+	old, _ := p.db.Strings(ctx, "SELECT name FROM system.databases "+
+		"WHERE toUInt64OrNull(extract(name, '^"+rehearsalPrefix+"([0-9]+)_[a-z0-9]{8}$')) < toUnixTimestamp(now()) - 3600")
 	for _, name := range append(slices.Concat(old...), p.scratch) {
 		_ = p.db.Exec(ctx, "DROP DATABASE IF EXISTS "+name) // else a later plan does
 	}

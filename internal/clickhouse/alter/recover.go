@@ -6,116 +6,123 @@ import (
 	"fmt"
 	"slices"
 
-	"instep/internal/clickhouse"
 	"instep/internal/migrate"
 )
 
-// savedSuffix ends the query id of the journal's write that comes just before a statement.
-const savedSuffix = " saved"
-
 // recover finds out whether a statement that got no answer has run, and accepts it if so.
-func (d *Database) recover(ctx context.Context, job *migrate.Job, f *inFlight) error {
-	marks, err := d.marks(ctx, f.Named)
+func (e *execution) recover(ctx context.Context) error {
+	f := e.flight
+	if f.Accepted {
+		return nil
+	}
+	marks, err := e.system.marks(ctx, f.Named)
 	if err != nil {
 		return err
 	}
-	last := f.LastMutation
+	redefined := !marks.Equal(f.Marks)
+	mutated := false
 	if f.Table != "" {
-		err = d.pull(ctx, f.table())
-		if err == nil {
-			last, err = d.lastMutation(ctx, f.table())
+		if err := e.system.syncReplica(ctx, f.table()); err != nil {
+			return err
 		}
+		last, err := e.system.lastMutation(ctx, f.table())
 		if err != nil {
 			return err
 		}
+		mutated = last > f.LastMutation
 	}
-	redefined, mutated := !marks.Equal(f.Marks), last > f.LastMutation
-	if f.Trace == harmless || f.Trace != onlyLogged && !redefined && !mutated {
+	if f.Evidence == harmless || f.Evidence != onlyLogged && !redefined && !mutated {
 		return nil
 	}
 	if f.Answer != "" {
 		return f.unknownOutcome()
 	}
 	// What has changed may be another client's doing.
-	switch logged := d.logged(ctx, f.QueryID); {
-	case slices.Contains(logged, "QueryFinish"):
+	logged := e.system.logged(ctx, f.QueryID)
+	switch {
 	case slices.Equal(logged, []string{"unsent"}):
 		return nil
-	case f.Trace == cataloged && (redefined || slices.Contains(logged, "QueryStart")):
-	default:
-		return migrate.ErrUnknownOutcome
+	case slices.Contains(logged, "QueryFinish"),
+		f.Evidence == cataloged && (redefined || slices.Contains(logged, "QueryStart")):
+		return e.accept(ctx)
 	}
-	return d.accept(ctx, job, f)
+	return migrate.ErrUnknownOutcome
 }
 
-// logged returns the types of a query's rows in the query log, or "unsent" if the log is sure to have any that
-// there were: it has the write that came before, and the server has not restarted. Without a log there are none.
-func (d *Database) logged(ctx context.Context, queryID string) []string {
-	if d.db.Exec(ctx, "SYSTEM FLUSH LOGS") != nil {
-		return nil
-	}
-	id, saved := clickhouse.Literal(queryID), clickhouse.Literal(queryID+savedSuffix)
-	rows, _ := d.db.Strings(ctx, "SELECT DISTINCT if(query_id = "+id+", toString(type), 'unsent') FROM system.query_log WHERE query_id = "+id+
-		" OR query_id = "+saved+" AND type = 'QueryStart' AND event_time > now() - uptime() AND getSetting('log_queries_probability') = 1")
-	return slices.Concat(rows...)
-}
-
-// Undo implements migrate.Database. What a mutation has rewritten cannot be undone, so it can only end one.
-func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
-	f, err := readInFlight(job.Run)
-	if err == nil && !f.Accepted {
-		err = d.recover(ctx, job, f)
-		if errors.Is(err, migrate.ErrUnknownOutcome) {
-			job.Tell("the statement that was cut short may have taken effect, in whole or in part, and that is not undone")
-			err = nil
-		}
-	}
-	switch {
-	case err != nil:
+// undo counts the statement in flight as done if it has finished. Otherwise it forgets it, and says what is left.
+func (e *execution) undo(ctx context.Context) error {
+	f := e.flight
+	err := e.recover(ctx)
+	if errors.Is(err, migrate.ErrUnknownOutcome) {
+		e.job.Tell("the statement that was cut short may have taken effect, in whole or in part, and that is not undone")
+	} else if err != nil {
 		return err
-	case !f.Accepted:
-		return job.SaveInFlight(ctx, nil)
-	case !f.mutates():
-		return d.advance(ctx, job, f.Digest, true, false)
 	}
-	pending, err := d.pending(ctx, f.own())
+	if !f.Accepted {
+		return e.job.SaveInFlight(ctx, nil)
+	}
+	if !f.mutates() {
+		return e.journal.advance(ctx, e.job, f.Digest, true, false)
+	}
+	pending, err := e.system.pendingMutations(ctx, f.ownMutations())
 	if err != nil {
 		return err
 	}
 	if len(pending) == 0 {
-		if err := d.checkNotKilled(ctx, f); err == nil {
-			return d.advance(ctx, job, f.Digest, true, false)
-		} else if !errors.Is(err, errKilled) {
+		err := e.system.checkNotKilled(ctx, f)
+		if err == nil {
+			return e.journal.advance(ctx, e.job, f.Digest, true, false)
+		}
+		if !errors.Is(err, errKilled) {
 			return err
 		}
 	}
-	marks, err := d.marks(ctx, f.Named)
+	if err := e.abandonMutation(ctx, pending); err != nil {
+		return err
+	}
+	return e.job.SaveInFlight(ctx, nil)
+}
+
+// abandonMutation kills the statement's unfinished mutation where that is safe, and records the damage in the job.
+func (e *execution) abandonMutation(ctx context.Context, pending []Mutation) error {
+	f := e.flight
+	marks, err := e.system.marks(ctx, f.Named)
 	if err != nil {
 		return err
 	}
-	redefined := !marks.Equal(f.Marks)
-	job.Damage = fmt.Sprintf("the parts of %s that the mutation had reached stay changed, and the others do not; running the statement again changes all", f.table())
-	switch {
-	case redefined && len(pending) > 0:
-		// Parts that never got a rename or a new type would be read wrongly.
-		job.Damage = fmt.Sprintf("%s has its new definition, so its mutation %s is left to finish; instep status shows it", f.table(), pending[0].ID)
-	case redefined && !f.KeepsNames:
-		job.Damage = fmt.Sprintf("%s has its new definition, and some of its parts still have the old one\n"+
-			"  in those a renamed column reads as empty, and the next merge drops its values\n"+
-			"  at once, ADD COLUMN with its old name and type; then UPDATE the new one from that where it is empty, and drop the old one", f.table())
-	case redefined:
-		job.Damage = fmt.Sprintf("%s has its new definition, and some of its parts still have the old one; alter it back, or rewrite them with OPTIMIZE TABLE ... FINAL", f.table())
-	case len(pending) > 0:
-		// Any other in the range is another client's, so there is no telling which to end.
-		all, err := d.db.Strings(ctx, "SELECT DISTINCT mutation_id FROM system.mutations WHERE "+f.own())
-		if err != nil {
-			return err
-		}
-		if len(all) > 1 {
-			job.Damage = fmt.Sprintf("its mutation of %s cannot be told from another client's, so none is killed; instep status shows those that are left", f.table())
-		} else if err := d.send(ctx, "", pending[0].Kill(), nil); err != nil {
-			return err
-		}
+	if !marks.Equal(f.Marks) {
+		e.job.Damage = redefinedDamage(f, pending)
+		return nil
 	}
-	return job.SaveInFlight(ctx, nil)
+	e.job.Damage = fmt.Sprintf("the parts of %s that the mutation had reached stay changed, and the others do not; "+
+		"running the statement again changes all", f.table())
+	if len(pending) == 0 {
+		return nil
+	}
+	// Any other in the range is another client's, so there is no telling which to end.
+	all, err := e.db.Strings(ctx, "SELECT DISTINCT mutation_id FROM system.mutations WHERE "+f.ownMutations())
+	if err != nil {
+		return err
+	}
+	if len(all) > 1 {
+		e.job.Damage = fmt.Sprintf("its mutation of %s cannot be told from another client's, so none is killed; "+
+			"instep status shows those that are left", f.table())
+		return nil
+	}
+	return send(ctx, e.db, "", pending[0].Kill(), nil)
+}
+
+// redefinedDamage describes a table that has its new definition, and parts that its mutation has not reached.
+func redefinedDamage(f *inFlight, pending []Mutation) string {
+	switch {
+	case len(pending) > 0: // parts that never got a rename or a new type would be read wrongly
+		return fmt.Sprintf("%s has its new definition, so its mutation %s is left to finish; instep status shows it", f.table(), pending[0].ID)
+	case !f.KeepsNames:
+		return fmt.Sprintf("%s has its new definition, and some of its parts still have the old one\n"+
+			"  in those a renamed column reads as empty, and the next merge drops its values\n"+
+			"  at once, ADD COLUMN with its old name and type; then UPDATE the new one from that where it is empty, and drop the old one",
+			f.table())
+	}
+	return fmt.Sprintf("%s has its new definition, and some of its parts still have the old one; "+
+		"alter it back, or rewrite them with OPTIMIZE TABLE ... FINAL", f.table())
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"slices"
 	"strings"
 
@@ -19,47 +20,22 @@ import (
 
 // script implements migrate.Script.
 type script struct {
-	*Database
+	db      *clickhouse.DB
+	system  systemTables
+	journal *journal
+
 	statements []*statement
-	listed     []migrate.Statement
+	listed     []migrate.Statement // the same, as migrate sees them
 }
 
 // Load implements migrate.Database.
 func (d *Database) Load(ctx context.Context, sources []migrate.Source) (migrate.Script, error) {
-	s := &script{Database: d}
-	hash := sha256.New()
-	fmt.Fprintf(hash, "%q", d.db.Database)
-	var settings []ch.Setting
+	s := &script{db: d.db, system: d.system, journal: d.journal}
+	digest := sha256.New() // of the database and all statements so far
+	fmt.Fprintf(digest, "%q", d.db.Address.Database)
 	for _, source := range sources {
-		line, counted := 1, 0
-		origin := func(offset int) string {
-			line, counted = line+strings.Count(source.Text[counted:offset], "\n"), offset
-			return fmt.Sprintf("%s:%d", source.Name, line)
-		}
-		tokens, err := syntax.Lex(source.Text)
-		if fault, ok := errors.AsType[*syntax.Error](err); ok {
-			return nil, fmt.Errorf("%s: %w", origin(fault.Offset), err)
-		}
-		pieces := tokens.Split(";")
-		for i, piece := range pieces {
-			listed := migrate.Statement{Origin: origin(piece[0].Start), EndsSource: i == len(pieces)-1}
-			st, err := readStatement(piece.In(source.Text), piece, d.db.Database)
-			if err == nil {
-				err = d.checkSyntax(ctx, st)
-			}
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", listed.Origin, err)
-			}
-			for i := range piece {
-				fmt.Fprintf(hash, "%q", strings.ReplaceAll(st.of(piece[i:i+1]), "\r\n", "\n")) // a script is the same one with either kind of line end
-			}
-			fmt.Fprint(hash, ";")
-			listed.SQL, listed.Digest = syntax.Redact(st.text), hex.EncodeToString(hash.Sum(nil))
-			if st.table.Table != "" {
-				listed.Table = st.table.String()
-			}
-			st.settings, settings = settings, slices.Concat(settings, st.sets)
-			s.statements, s.listed = append(s.statements, st), append(s.listed, listed)
+		if err := s.load(ctx, source, digest); err != nil {
+			return nil, err
 		}
 	}
 	if len(s.statements) == 0 {
@@ -68,10 +44,51 @@ func (d *Database) Load(ctx context.Context, sources []migrate.Source) (migrate.
 	return s, nil
 }
 
+func (s *script) load(ctx context.Context, source migrate.Source, digest hash.Hash) error {
+	line := 1
+	counted := 0
+	origin := func(offset int) string { // offsets only rise
+		line += strings.Count(source.Text[counted:offset], "\n")
+		counted = offset
+		return fmt.Sprintf("%s:%d", source.Name, line)
+	}
+	tokens, err := syntax.Lex(source.Text)
+	if fault, ok := errors.AsType[*syntax.Error](err); ok {
+		return fmt.Errorf("%s: %w", origin(fault.Offset), err)
+	}
+	pieces := tokens.Split(";")
+	for i, piece := range pieces {
+		listed := migrate.Statement{Origin: origin(piece[0].Start), EndsSource: i == len(pieces)-1}
+		st, err := readStatement(piece.In(source.Text), piece, s.db.Address.Database)
+		if err != nil {
+			return fmt.Errorf("%s: %w", listed.Origin, err)
+		}
+		if err := s.checkSyntax(ctx, st); err != nil {
+			return fmt.Errorf("%s: %w", listed.Origin, err)
+		}
+		for i := range piece { // a script is the same one with either kind of line end
+			fmt.Fprintf(digest, "%q", strings.ReplaceAll(st.textOf(piece[i:i+1]), "\r\n", "\n"))
+		}
+		fmt.Fprint(digest, ";")
+		listed.SQL = syntax.Redact(st.text)
+		listed.Digest = hex.EncodeToString(digest.Sum(nil))
+		if st.table.Table != "" {
+			listed.Table = st.table.String()
+		}
+		if len(s.statements) > 0 {
+			previous := s.statements[len(s.statements)-1]
+			st.settings = slices.Concat(previous.settings, previous.sets)
+		}
+		s.statements = append(s.statements, st)
+		s.listed = append(s.listed, listed)
+	}
+	return nil
+}
+
 // checkSyntax has the server parse a statement, or try the settings of a SET.
-func (d *Database) checkSyntax(ctx context.Context, st *statement) error {
+func (s *script) checkSyntax(ctx context.Context, st *statement) error {
 	if st.isSet() {
-		return d.send(ctx, "", "SELECT 1", st.sets)
+		return send(ctx, s.db, "", "SELECT 1", st.sets)
 	}
 	if st.tokens.Begins("INSERT") && st.tokens.Index("VALUES", "FORMAT") >= 0 {
 		return nil // its rows are not SQL
@@ -79,9 +96,10 @@ func (d *Database) checkSyntax(ctx context.Context, st *statement) error {
 	// It is sent as data, since the server would log a string with the passwords in it.
 	var text proto.ColStr
 	text.Append(st.text)
-	err := d.db.Do(ctx, ch.Query{
-		Body: "SELECT length(formatQuery(text)) FROM statement", ExternalTable: "statement", ExternalData: proto.Input{{Name: "text", Data: &text}},
-		Result: discard{}, OnResult: func(context.Context, proto.Block) error { return nil },
+	err := s.db.Do(ctx, ch.Query{
+		Body:          "SELECT length(formatQuery(text)) FROM statement",
+		ExternalTable: "statement", ExternalData: proto.Input{{Name: "text", Data: &text}},
+		Result: discard{}, OnResult: ignoreBlock,
 	})
 	if e, ok := errors.AsType[*clickhouse.Error](err); ok {
 		e.Message, _, _ = strings.Cut(e.Message, ": while executing")
@@ -93,9 +111,11 @@ func (d *Database) checkSyntax(ctx context.Context, st *statement) error {
 }
 
 // send runs a statement, and discards any rows that it gives.
-func (d *Database) send(ctx context.Context, queryID, sql string, settings []ch.Setting) error {
-	return d.db.Do(ctx, ch.Query{Body: sql, QueryID: queryID, Settings: settings, Result: discard{}, OnResult: func(context.Context, proto.Block) error { return nil }})
+func send(ctx context.Context, db *clickhouse.DB, queryID, sql string, settings []ch.Setting) error {
+	return db.Do(ctx, ch.Query{Body: sql, QueryID: queryID, Settings: settings, Result: discard{}, OnResult: ignoreBlock})
 }
+
+func ignoreBlock(context.Context, proto.Block) error { return nil }
 
 // discard reads blocks of any shape.
 type discard struct{}
@@ -113,21 +133,16 @@ func (s *script) Marks(ctx context.Context, n int) (migrate.Marks, error) {
 	for _, st := range s.statements[:n] {
 		names = append(names, st.named...)
 	}
-	return s.marks(ctx, names)
+	return s.system.marks(ctx, names)
 }
 
-func (d *Database) marks(ctx context.Context, names []clickhouse.Name) (migrate.Marks, error) {
-	marks := migrate.Marks{}
-	if len(names) == 0 {
-		return marks, nil
+// Execute implements migrate.Script.
+func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
+	st := s.statements[job.Run.Done]
+	digest := s.listed[job.Run.Done].Digest
+	if st.isSet() {
+		return s.journal.advance(ctx, job, digest, false, false)
 	}
-	pairs := make([]string, len(names))
-	for i, name := range names {
-		pairs[i] = "(" + clickhouse.Literal(name.Database) + ", " + clickhouse.Literal(name.Table) + ")"
-	}
-	rows, err := d.db.Strings(ctx, "SELECT database, name, toString(uuid), hex(sipHash128(create_table_query)) FROM system.tables WHERE (database, name) IN ("+strings.Join(pairs, ", ")+")")
-	for _, row := range rows {
-		marks[row[0]+"."+row[1]] = migrate.Mark{Born: row[2], Shape: row[3]}
-	}
-	return marks, err
+	e := &execution{db: s.db, system: s.system, journal: s.journal, job: job}
+	return e.run(ctx, st, digest)
 }

@@ -12,14 +12,14 @@ import (
 	"instep/internal/clickhouse/syntax"
 )
 
-// trace is what shows, after a crash, that a statement has run. Its numbers are stored.
-type trace int
+// evidence is what shows, after a crash, that a statement has run. Its numbers are stored.
+type evidence int
 
 const (
-	onlyLogged trace = iota // nothing but the query log
-	cataloged               // a changed definition, or a new mutation
-	harmless                // nothing, and it can run twice
-	filling                 // it makes a table and then fills it, so only the query log shows that it has finished
+	onlyLogged evidence = iota // nothing but the query log
+	cataloged                  // a changed definition, or a new mutation
+	harmless                   // nothing, and it can run twice
+	filling                    // it makes a table and then fills it, so only the query log shows that it has finished
 )
 
 // statement is one statement of a script.
@@ -31,7 +31,7 @@ type statement struct {
 	tableAt  int // the token at which its name begins
 	named    []clickhouse.Name
 	commands []syntax.Command // of an ALTER
-	trace    trace
+	evidence evidence
 	// sets are the settings of a SET, and settings those of all earlier ones.
 	sets, settings []ch.Setting
 }
@@ -75,7 +75,8 @@ func readStatement(text string, ts syntax.Tokens, database string) (*statement, 
 	}
 	switch {
 	case ts.Begins("USE", "BEGIN", "COMMIT", "ROLLBACK", "START TRANSACTION", "CREATE TEMPORARY", "SET ROLE"):
-		return nil, errors.New("each statement runs in a session of its own, so this one would have no effect\n  remove it; name the database in the URL, or before each table")
+		return nil, errors.New("each statement runs in a session of its own, so this one would have no effect\n" +
+			"  remove it; name the database in the URL, or before each table")
 	case s.isSet():
 		return s, s.readSet()
 	case ts.Begins("ALTER TABLE"):
@@ -86,19 +87,20 @@ func readStatement(text string, ts syntax.Tokens, database string) (*statement, 
 		s.readTable(ts[1:], database)
 	case ts.Begins("CREATE INDEX", "DROP INDEX") && ts.Index("ON") > 0:
 		s.readTable(ts[ts.Index("ON")+1:], database)
-		s.trace = cataloged
+		s.evidence = cataloged
 	case s.inserts():
 		return s, s.readInsert(ts[ts.Index("INSERT INTO")+2:].Skip("TABLE"), database)
 	case ts.Begins("TRUNCATE") && !ts.Begins("TRUNCATE DATABASE", "TRUNCATE ALL"):
 		s.readNames(after.Skip("IF EXISTS"), database)
 	case s.defines() && noun >= 0:
 		s.readNames(after, database)
-		s.trace = cataloged
+		s.evidence = cataloged
 		if s.fills() {
-			s.trace = filling
+			s.evidence = filling
 		}
-	case ts.Begins("SELECT", "WITH", "SHOW", "OPTIMIZE", "SYSTEM", "GRANT", "REVOKE", "CHECK"), s.defines() && ts.Index("IF NOT EXISTS", "IF EXISTS", "OR REPLACE") >= 0:
-		s.trace = harmless
+	case ts.Begins("SELECT", "WITH", "SHOW", "OPTIMIZE", "SYSTEM", "GRANT", "REVOKE", "CHECK"),
+		s.defines() && ts.Index("IF NOT EXISTS", "IF EXISTS", "OR REPLACE") >= 0:
+		s.evidence = harmless
 	}
 	if s.table.Table != "" {
 		s.named = append(s.named, s.table)
@@ -119,8 +121,10 @@ func (s *statement) readInsert(ts syntax.Tokens, database string) error {
 	}
 	_, ts, _ = ts.Name(database)
 	at := ts.Index("FORMAT", "VALUES", "SELECT", "WITH")
-	if format := ts.At(at + 1); ts.At(at).Is("FORMAT") && !format.Is("Values") && !strings.HasPrefix(strings.ToUpper(format.Value), "JSON") {
-		return fmt.Errorf("rows in the format %s cannot be told from the SQL around them\n  write them as VALUES, or as JSONEachRow", format.Value)
+	format := ts.At(at + 1)
+	if ts.At(at).Is("FORMAT") && !format.Is("Values") && !strings.HasPrefix(strings.ToUpper(format.Value), "JSON") {
+		return fmt.Errorf("rows in the format %s cannot be told from the SQL around them\n"+
+			"  write them as VALUES, or as JSONEachRow", format.Value)
 	}
 	return nil
 }
@@ -144,19 +148,20 @@ func (s *statement) readAlter(ts syntax.Tokens, database string) {
 	if ts.Begins("ON CLUSTER") && len(ts) > 2 {
 		ts = ts[3:]
 	}
-	s.trace = cataloged
+	s.evidence = cataloged
 	for _, piece := range ts.Split(",") {
 		c := syntax.ReadCommand(piece)
 		s.commands = append(s.commands, c)
 		if movesParts(c) {
-			s.trace = onlyLogged
+			s.evidence = onlyLogged
 		}
 	}
 }
 
 // movesParts reports whether a command acts on the parts at once, and perhaps on another table or on files.
 func movesParts(c syntax.Command) bool {
-	return c.Tokens.Begins("ATTACH", "DETACH", "DROP PARTITION", "DROP PART", "DROP DETACHED", "MOVE", "REPLACE", "FETCH", "FREEZE", "UNFREEZE", "FORGET")
+	return c.Tokens.Begins("ATTACH", "DETACH", "DROP PARTITION", "DROP PART", "DROP DETACHED",
+		"MOVE", "REPLACE", "FETCH", "FREEZE", "UNFREEZE", "FORGET")
 }
 
 func (s *statement) readSet() error {
@@ -166,15 +171,15 @@ func (s *statement) readSet() error {
 		}
 		value := piece[2].Value
 		if len(piece) > 3 {
-			value = s.of(piece[2:])
+			value = s.textOf(piece[2:])
 		}
 		s.sets = append(s.sets, ch.Setting{Key: piece[0].Value, Value: value, Important: true})
 	}
 	return nil
 }
 
-// of returns the text of some of the statement's tokens.
-func (s *statement) of(ts syntax.Tokens) string {
+// textOf returns the text of some of the statement's tokens.
+func (s *statement) textOf(ts syntax.Tokens) string {
 	if len(ts) == 0 {
 		return ""
 	}
@@ -204,7 +209,7 @@ func (s *statement) drops() []string {
 		case c.Tokens.Begins("DELETE"):
 			drops = append(drops, "the rows that it matches")
 		case c.Tokens.Begins("DROP PARTITION", "DROP PART", "DROP DETACHED", "REPLACE PARTITION"):
-			drops = append(drops, "the rows of "+s.of(c.Tokens[1:]))
+			drops = append(drops, "the rows of "+s.textOf(c.Tokens[1:]))
 		case c.Tokens.Begins("MODIFY TTL", "MATERIALIZE TTL"):
 			drops = append(drops, "what the TTL expires")
 		}

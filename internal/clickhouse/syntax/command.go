@@ -17,7 +17,9 @@ const (
 	Clear
 )
 
-var verbs = map[string]Verb{"MODIFY COLUMN": Modify, "ALTER COLUMN": Modify, "RENAME COLUMN": Rename, "DROP COLUMN": Drop, "CLEAR COLUMN": Clear}
+var verbs = map[string]Verb{
+	"MODIFY COLUMN": Modify, "ALTER COLUMN": Modify, "RENAME COLUMN": Rename, "DROP COLUMN": Drop, "CLEAR COLUMN": Clear,
+}
 
 // Command is one command of an ALTER, or of a mutation.
 type Command struct {
@@ -51,11 +53,13 @@ func (c Command) Covers(column string) bool {
 	return c.Verb != Other && (column == c.Column || strings.HasPrefix(column, c.Column+"."))
 }
 
-// unsteady are the beginnings of the names of functions whose result depends on when or where they run.
-var unsteady = []string{
-	"now", "today", "yesterday", "current", "utctimestamp", "utc_timestamp", "rand", "generateuuid", "generateulid", "generatesnowflake", "generateserial",
-	"fuzzbits", "arrayshuffle", "arraypartialshuffle", "arrayrandomsample", "rownumberin", "blocknumber", "blocksize", "hostname", "fqdn", "uptime", "serveruuid",
-	"getmacro", "dictget", "dicthas", "dictisin", "joinget", "file",
+// volatileFunctions are the beginnings of the names of functions whose result depends on when or where they run.
+var volatileFunctions = []string{
+	"now", "today", "yesterday", "current", "utctimestamp", "utc_timestamp",
+	"rand", "generateuuid", "generateulid", "generatesnowflake", "generateserial",
+	"fuzzbits", "arrayshuffle", "arraypartialshuffle", "arrayrandomsample",
+	"rownumberin", "blocknumber", "blocksize", "hostname", "fqdn", "uptime", "serveruuid", "getmacro",
+	"dictget", "dicthas", "dictisin", "joinget", "file",
 }
 
 // Unrepeatable says what may give the command another result when it runs on a table later or elsewhere, or returns "".
@@ -67,8 +71,10 @@ func (c Command) Unrepeatable(table Definition) string {
 	}
 	for i, t := range ts {
 		name := strings.ToLower(t.Value)
-		switch after := ts[i+1:]; {
-		case t.Kind == Word && after.At(0).Is("(") && slices.ContainsFunc(unsteady, func(prefix string) bool { return strings.HasPrefix(name, prefix) }):
+		after := ts[i+1:]
+		isPrefix := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+		switch {
+		case t.Kind == Word && after.At(0).Is("(") && slices.ContainsFunc(volatileFunctions, isPrefix):
 			return "calls " + t.Value + "()"
 		case t.Is("FROM") && ts[:i].has("SELECT"), t.Is("IN") && namesTable(after):
 			return "reads a table"

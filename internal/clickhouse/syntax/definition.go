@@ -67,7 +67,8 @@ func (d Definition) Unreplicated() Definition {
 	if at < 2 || !replicated {
 		return d
 	}
-	end, inside := ts[at].End, ts[at+1:].Inside()
+	end := ts[at].End
+	inside := ts[at+1:].Inside()
 	if inside != nil {
 		end = ts.At(at + len(inside) + 2).End
 		if inside.At(0).Kind == String && inside.At(2).Kind == String { // the path in Keeper, and the replica

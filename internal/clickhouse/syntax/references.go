@@ -18,7 +18,8 @@ func MapNames(text string, mapping Mapping) string {
 	ts, _ := Lex(text)
 	m := mapper{mapping: mapping}
 	for i, t := range ts {
-		name, arguments := strings.ToLower(t.Value), Tokens(nil)
+		name := strings.ToLower(t.Value)
+		var arguments Tokens
 		if t.Kind == Word && ts.At(i+1).Is("(") && readsTables(name) {
 			arguments = ts[i+1:].Inside()
 		}

@@ -12,15 +12,18 @@ import (
 const Hidden = "[HIDDEN]"
 
 // keyed are the beginnings of the names of engines and functions that can be given a password or a key.
-var keyed = strings.Fields(`mysql postgresql materializedmysql materializedpostgresql mongodb redis cassandra odbc jdbc externaldistributed ytsaurus arrowflight
-	url http s3 gcs oss cosn azure hdfs iceberg deltalake datalake hudi paimon kafka rabbitmq nats remote disk encrypt decrypt trydecrypt aes_ hmac`)
+var keyed = strings.Fields(`mysql postgresql materializedmysql materializedpostgresql mongodb redis
+	cassandra odbc jdbc externaldistributed ytsaurus arrowflight
+	url http s3 gcs oss cosn azure hdfs iceberg deltalake datalake hudi paimon
+	kafka rabbitmq nats remote disk encrypt decrypt trydecrypt aes_ hmac`)
 
 // leadsToSecret reports whether any string after a token may be a password or a key.
 func (ts Tokens) leadsToSecret(i int) bool {
 	if ts[i].Kind != Word {
 		return false
 	}
-	word, next := strings.ToLower(ts[i].Value), ts.At(i+1)
+	word := strings.ToLower(ts[i].Value)
+	next := ts.At(i + 1)
 	switch {
 	case word == "identified" || ts[i:].Begins("NAMED COLLECTION"):
 		return true

@@ -101,7 +101,8 @@ func next(text string) (t Token, size int) {
 }
 
 func wordSize(text string) int {
-	return len(text) - len(strings.TrimLeftFunc(text, func(r rune) bool { return r == '_' || r == '$' || unicode.IsLetter(r) || unicode.IsDigit(r) }))
+	inWord := func(r rune) bool { return r == '_' || r == '$' || unicode.IsLetter(r) || unicode.IsDigit(r) }
+	return len(text) - len(strings.TrimLeftFunc(text, inWord))
 }
 
 // commentSize allows for nested comments.
@@ -109,9 +110,11 @@ func commentSize(text string) int {
 	for at, open := 0, 0; at+1 < len(text); at++ {
 		switch text[at : at+2] {
 		case "/*":
-			at, open = at+1, open+1
+			at++
+			open++
 		case "*/":
-			at, open = at+1, open-1
+			at++
+			open--
 			if open == 0 {
 				return at + 1
 			}
@@ -128,7 +131,8 @@ var escapes = map[byte]byte{
 func quoted(kind Kind, text string) (Token, int) {
 	var value strings.Builder
 	for at, quote := 1, text[0]; at < len(text); at++ {
-		c, more := text[at], at+1 < len(text)
+		c := text[at]
+		more := at+1 < len(text)
 		switch {
 		case c == quote && more && text[at+1] == quote:
 			at++
@@ -136,9 +140,11 @@ func quoted(kind Kind, text string) (Token, int) {
 			return Token{Kind: kind, Value: value.String()}, at + 1
 		case c == '\\' && more:
 			if meant, ok := escapes[text[at+1]]; ok {
-				c, at = meant, at+1
+				c = meant
+				at++
 			} else if code, err := strconv.ParseUint(text[at+2:min(at+4, len(text))], 16, 8); text[at+1] == 'x' && err == nil {
-				c, at = byte(code), at+3
+				c = byte(code)
+				at += 3
 			}
 		}
 		value.WriteByte(c)

@@ -104,7 +104,8 @@ func (ts Tokens) Column() (name string, rest Tokens) {
 	if !ts.At(0).IsName() {
 		return "", ts
 	}
-	for name, rest = ts[0].Value, ts[1:]; rest.At(0).Is(".") && rest.At(1).IsName(); rest = rest[2:] {
+	name = ts[0].Value
+	for rest = ts[1:]; rest.At(0).Is(".") && rest.At(1).IsName(); rest = rest[2:] {
 		name += "." + rest[1].Value
 	}
 	return name, rest

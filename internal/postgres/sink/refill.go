@@ -89,7 +89,8 @@ func (tx transaction) saveUserColumns(r *relation, d *difference) ([]string, err
 	}
 	err := tx.run("CREATE TEMPORARY TABLE instep_extra AS SELECT " + strings.Join(saved, ", ") + " FROM ONLY " + r.String())
 	return []string{
-		"UPDATE ONLY " + r.String() + " t SET " + strings.Join(restored, ", ") + " FROM pg_temp.instep_extra s WHERE " + strings.Join(same, " AND "),
+		"UPDATE ONLY " + r.String() + " t SET " + strings.Join(restored, ", ") +
+			" FROM pg_temp.instep_extra s WHERE " + strings.Join(same, " AND "),
 		"DROP TABLE pg_temp.instep_extra",
 	}, err
 }

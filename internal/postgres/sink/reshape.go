@@ -42,7 +42,8 @@ func (r *reshaping) reshape() ([]userObject, error) {
 		sql = append(sql, r.table.alter("DROP CONSTRAINT IF EXISTS "+postgres.Ident(ownKey)))
 	}
 	sql = append(sql, r.columnStatements()...)
-	if r.diff.rekeyed || slices.ContainsFunc(r.diff.columns, func(s columnChange) bool { return s.moved && r.diff.to.Table.IsKey(s.column.ID) }) {
+	movesKey := func(s columnChange) bool { return s.moved && r.diff.to.Table.IsKey(s.column.ID) }
+	if r.diff.rekeyed || slices.ContainsFunc(r.diff.columns, movesKey) {
 		sql = append(sql, r.table.alter(r.diff.to.identity()))
 	}
 	if err := r.tx.run(sql...); err != nil {
