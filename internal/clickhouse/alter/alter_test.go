@@ -2,7 +2,6 @@ package alter_test
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -407,7 +406,8 @@ func TestHold(t *testing.T) {
 	w.until(w.saw(migrate.Holding))
 	w.expect("SELECT DISTINCT s FROM $db.t", "old")
 	_, err := migrate.Cutover(t.Context(), w.open(), "t")
-	w.must(errors.Join(err, <-ended))
+	w.must(err)
+	w.must(<-ended)
 	w.expect("SELECT DISTINCT * EXCEPT (p, id) FROM $db.t", "10")
 }
 

@@ -46,9 +46,9 @@ func FuzzApply(f *testing.F) {
 		if _, err := reader.open().Load(t.Context(), sources); err != nil {
 			return
 		}
-		w, twin := newWorld(t), newWorld(t)
+		w, plain := newWorld(t), newWorld(t)
 		t.Cleanup(func() {
-			for _, name := range []string{w.name, twin.name} {
+			for _, name := range []string{w.name, plain.name} {
 				_, _ = server.Query(context.Background(), "DROP DATABASE "+name+" SYNC") // it only saves room
 			}
 		})
@@ -61,8 +61,8 @@ func FuzzApply(f *testing.F) {
 		if err != nil {
 			return
 		}
-		twin.plainly(script)
-		if got, want := w.dump(), twin.dump(); got != want {
+		plain.plainly(script)
+		if got, want := w.dump(), plain.dump(); got != want {
 			t.Fatalf("%s leaves\n%s\nand not\n%s", script, got, want)
 		}
 	})

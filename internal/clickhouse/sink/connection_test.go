@@ -25,7 +25,7 @@ import (
 func TestInsertsAreWaitedFor(t *testing.T) {
 	c, g := newCopy(t, false), orders(int32Type)
 	// The log has only the settings that differ from the default, so the URL's would show.
-	c.connectTo(server.URL(c.Address.Database) + "?async_insert=1&wait_for_async_insert=0&max_threads=3")
+	c.connectTo(server.URL(c.config.Address.Database) + "?async_insert=1&wait_for_async_insert=0&max_threads=3")
 	c.write(c.shown(g), g, change.Insert, []int64{1, 2})
 	c.query("SYSTEM FLUSH LOGS query_log")
 	c.expect("SELECT count(), countIf(Settings['max_threads'] = '3'), countIf(Settings['wait_for_async_insert'] = '0' OR Settings['async_insert'] != '0') "+
@@ -34,7 +34,7 @@ func TestInsertsAreWaitedFor(t *testing.T) {
 
 func TestWrongPassword(t *testing.T) {
 	c := newCopy(t, false)
-	place := "@" + server.Addr + "/" + c.Address.Database
+	place := "@" + server.Addr + "/" + c.config.Address.Database
 	for _, account := range []string{"guarded:hunter2", "nobody:hunter2", "guarded"} {
 		c.connectTo("clickhouse://" + account + place)
 		_, err := c.Open(t.Context())
@@ -49,7 +49,7 @@ func TestWrongPassword(t *testing.T) {
 func TestTLS(t *testing.T) {
 	c, g := newCopy(t, false), orders(int32Type)
 	certificate := selfSigned(t)
-	url := "clickhouse://default@" + terminateTLS(t, certificate) + "/" + c.Address.Database + "?secure=true"
+	url := "clickhouse://default@" + terminateTLS(t, certificate) + "/" + c.config.Address.Database + "?secure=true"
 
 	c.connectTo(url)
 	_, err := c.Open(t.Context())

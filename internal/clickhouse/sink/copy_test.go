@@ -19,15 +19,15 @@ import (
 
 // testCopy is a copy in a database of its own.
 type testCopy struct {
-	sink.Config
-	t     *testing.T
-	order uint64
+	config sink.Config
+	t      *testing.T
+	order  uint64
 }
 
 var databases atomic.Int64
 
 func newCopy(t *testing.T, log bool) *testCopy {
-	c := &testCopy{t: t, Config: sink.Config{Owner: "shop/analytics", Log: log}}
+	c := &testCopy{t: t, config: sink.Config{Owner: "shop/analytics", Log: log}}
 	c.connectTo(server.URL(fmt.Sprint("copy_", databases.Add(1))))
 	return c
 }
@@ -42,13 +42,13 @@ func (c *testCopy) must(err error) {
 func (c *testCopy) connectTo(url string) {
 	c.t.Helper()
 	var err error
-	c.Address, err = clickhouse.ParseAddress(url)
+	c.config.Address, err = clickhouse.ParseAddress(url)
 	c.must(err)
 }
 
 // Open implements sinktest.Copy.
 func (c *testCopy) Open(ctx context.Context) (contract.Sink, error) {
-	s, err := sink.Open(ctx, c.Config)
+	s, err := sink.Open(ctx, c.config)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (c *testCopy) Open(ctx context.Context) (contract.Sink, error) {
 
 func (c *testCopy) writer() contract.ViewSwitcher {
 	c.t.Helper()
-	s, err := sink.Open(c.t.Context(), c.Config)
+	s, err := sink.Open(c.t.Context(), c.config)
 	c.must(err)
 	c.t.Cleanup(s.Close)
 	_, _, err = s.Claim(c.t.Context())
@@ -68,7 +68,7 @@ func (c *testCopy) writer() contract.ViewSwitcher {
 // query runs a statement in which $db stands for the copy's database.
 func (c *testCopy) query(sql string) string {
 	c.t.Helper()
-	out, err := server.Query(c.t.Context(), strings.ReplaceAll(sql, "$db", c.Address.Database))
+	out, err := server.Query(c.t.Context(), strings.ReplaceAll(sql, "$db", c.config.Address.Database))
 	c.must(err)
 	return strings.TrimSpace(out)
 }

@@ -20,7 +20,7 @@ func TestPendingMutationIsWaitedFor(t *testing.T) {
 	inBothModes(t, func(t *testing.T, log bool) {
 		c, table := newCopy(t, log), storageOf(log)
 		var polls atomic.Int64
-		c.Trace = func(sql string) {
+		c.config.Trace = func(sql string) {
 			if strings.Contains(sql, "system.mutations") && strings.Contains(sql, table) {
 				polls.Add(1)
 			}

@@ -35,8 +35,8 @@ func TestOthersTablesAreNeverReplaced(t *testing.T) {
 func TestAnotherCopysTablesAreLeftAlone(t *testing.T) {
 	c, g := newCopy(t, false), orders(int32Type)
 	c.write(c.shown(g), g, change.Insert, []int64{1, 2})
-	owner := c.Owner
-	c.Owner = "shop/other"
+	owner := c.config.Owner
+	c.config.Owner = "shop/other"
 	s := c.writer()
 	c.expectFault(s.Create(t.Context(), g), "belongs to the copy "+owner)
 	c.must(s.Sweep(t.Context(), nil, nil))

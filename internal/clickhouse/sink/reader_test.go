@@ -20,13 +20,14 @@ func (c *testCopy) Read(ctx context.Context, name schema.Name) (view sinktest.Vi
 	if name.Schema != "public" {
 		table = name.Schema + "_" + table
 	}
-	exists, err := server.Query(ctx, "EXISTS TABLE "+c.Address.Table(table))
+	exists, err := server.Query(ctx, "EXISTS TABLE "+c.config.Address.Table(table))
 	if exists == "0\n" {
 		return view, sinktest.ErrNoTable
-	} else if err != nil {
+	}
+	if err != nil {
 		return view, err
 	}
-	body, err := server.Query(ctx, "SELECT * FROM "+c.Address.Table(table)+" FORMAT RowBinaryWithNamesAndTypes")
+	body, err := server.Query(ctx, "SELECT * FROM "+c.config.Address.Table(table)+" FORMAT RowBinaryWithNamesAndTypes")
 	if err != nil {
 		return view, err
 	}
@@ -37,7 +38,7 @@ func (c *testCopy) Read(ctx context.Context, name schema.Name) (view sinktest.Vi
 		header[i] = string(r.value("String"))
 	}
 	names, types := header[:columns], header[columns:]
-	if c.Log {
+	if c.config.Log {
 		ours := []string{"_instep_op", "_instep_position", "_instep_ordinal", "_instep_time", "_instep_unknown"}
 		columns -= len(ours)
 		if columns < 0 || !slices.Equal(names[columns:], ours) {
@@ -50,7 +51,7 @@ func (c *testCopy) Read(ctx context.Context, name schema.Name) (view sinktest.Vi
 			values = append(values, r.value(t))
 		}
 		row := sinktest.Row{Values: values[:columns]}
-		if ours := values[columns:]; c.Log {
+		if ours := values[columns:]; c.config.Log {
 			row.Op, row.Version = change.Op(ours[0][0]), change.Version{Order: uint64(ours[1].Int64()), Ordinal: uint64(ours[2].Int64())}
 		}
 		view.Rows = append(view.Rows, row)

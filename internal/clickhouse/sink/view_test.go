@@ -14,7 +14,7 @@ func TestRowsMoveBetweenPartitions(t *testing.T) {
 			t.Parallel()
 			c, g := newCopy(t, false), orders(int32Type, int32Type)
 			g.Table.Columns[1].NotNull = partition != "a"
-			c.PartitionBy = map[string]string{"orders": partition}
+			c.config.PartitionBy = map[string]string{"orders": partition}
 			s := c.shown(g)
 			c.write(s, g, change.Insert, []int64{1, 10, 0}, []int64{2, 10, 0}, []int64{3, 10, 0}, []int64{4, 20, 0})
 			c.write(s, g, change.Update, []int64{1, 20, 1}, []int64{4, 30, 1})
@@ -41,7 +41,7 @@ func TestRowsMoveBetweenPartitions(t *testing.T) {
 
 func TestPartitionedLog(t *testing.T) {
 	c, g := newCopy(t, true), orders(int32Type)
-	c.PartitionBy = map[string]string{"public.orders": "a"}
+	c.config.PartitionBy = map[string]string{"public.orders": "a"}
 	s := c.shown(g)
 	c.write(s, g, change.Insert, []int64{1, 10}, []int64{2, 10})
 	moved := c.batch(g, change.Update, []int64{1, 20})
@@ -56,7 +56,7 @@ func TestPartitionedLog(t *testing.T) {
 func TestWrongPartitionKeyIsNamed(t *testing.T) {
 	inBothModes(t, func(t *testing.T, log bool) {
 		c := newCopy(t, log)
-		c.PartitionBy = map[string]string{"orders": "toYYYYMM(missing)"}
+		c.config.PartitionBy = map[string]string{"orders": "toYYYYMM(missing)"}
 		c.expectFault(c.writer().Create(t.Context(), orders(int32Type)), "partition_by toYYYYMM(missing)")
 	})
 }

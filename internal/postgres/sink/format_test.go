@@ -39,7 +39,7 @@ func TestLoadOfFormat1IsFinished(t *testing.T) {
 	w := newWriter(d)
 	w.live = generationOf("1_1", idColumn, textColumn)
 	w.commit()
-	w.expect("TABLE t ORDER BY id", "1 loaded; 3 changed; 4 changed")
+	w.db.expect("TABLE t ORDER BY id", "1 loaded; 3 changed; 4 changed")
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {

@@ -26,7 +26,8 @@ func (d *database) Read(ctx context.Context, name schema.Name) (view sinktest.Vi
 	rows, err := conn.Query(ctx, "SELECT * FROM "+postgres.Ident(name.Schema, name.Table))
 	if postgres.Code(err) == postgres.UndefinedTable {
 		return view, sinktest.ErrNoTable
-	} else if err != nil {
+	}
+	if err != nil {
 		return view, err
 	}
 	fields := slices.Clone(rows.FieldDescriptions())

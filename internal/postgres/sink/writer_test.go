@@ -16,7 +16,7 @@ import (
 
 // writer drives a sink with one table of a source that is not Postgres.
 type writer struct {
-	*database
+	db    *database
 	sink  *sink.Sink
 	live  *contract.Generation
 	shown *contract.Generation
@@ -29,7 +29,7 @@ func newWriter(d *database) *writer {
 	d.t.Cleanup(s.Close)
 	_, _, err = s.Claim(d.t.Context())
 	must(d.t, err)
-	return &writer{database: d, sink: s}
+	return &writer{db: d, sink: s}
 }
 
 var (
@@ -50,14 +50,14 @@ func (w *writer) write(op change.Op, values ...schema.Value) error {
 	b := change.NewBatch(w.live.Table)
 	w.order++
 	b.Add(op, change.Version{Order: w.order}, time.Time{}, values)
-	return w.sink.Write(w.t.Context(), w.live, b)
+	return w.sink.Write(w.db.t.Context(), w.live, b)
 }
 
 func (w *writer) commit() {
-	w.t.Helper()
-	faults, err := w.sink.Prepare(w.t.Context(), change.Position{}, []contract.TableAtCommit{{ID: "t", Shown: w.shown, Live: w.live, Current: true}})
-	must(w.t, errors.Join(err, faults["t"]))
-	must(w.t, w.sink.Commit(w.t.Context(), contract.Records{"kept": "yes"}))
+	w.db.t.Helper()
+	faults, err := w.sink.Prepare(w.db.t.Context(), change.Position{}, []contract.TableAtCommit{{ID: "t", Shown: w.shown, Live: w.live, Current: true}})
+	must(w.db.t, errors.Join(err, faults["t"]))
+	must(w.db.t, w.sink.Commit(w.db.t.Context(), contract.Records{"kept": "yes"}))
 	w.shown = w.live
 }
 
@@ -71,18 +71,18 @@ func TestColumnsChangePlaces(t *testing.T) {
 	must(t, w.sink.Create(t.Context(), w.live))
 	must(t, w.write(change.Load, number(1), []byte("a"), []byte("b")))
 	w.commit()
-	w.sql(`CREATE INDEX by_a ON t (a, b); ALTER TABLE t ADD CONSTRAINT once UNIQUE (b); CREATE VIEW v AS SELECT a FROM t GROUP BY id;
+	w.db.sql(`CREATE INDEX by_a ON t (a, b); ALTER TABLE t ADD CONSTRAINT once UNIQUE (b); CREATE VIEW v AS SELECT a FROM t GROUP BY id;
 		CREATE TABLE mine (id int REFERENCES t); INSERT INTO mine VALUES (1); GRANT SELECT (a) ON t TO PUBLIC`)
-	before := w.sql(attachments)
+	before := w.db.sql(attachments)
 
 	next := generationOf("1_1", c, b, idColumn, a)
 	must(t, w.sink.Evolve(t.Context(), w.live, next, map[schema.ColumnID]schema.Value{4: []byte("fill")}))
 	w.live = next
 	must(t, w.write(change.Insert, nil, []byte("b2"), number(2), []byte("a2")))
 	w.commit()
-	w.expect("TABLE t ORDER BY id", "fill b 1 a; NULL b2 2 a2")
-	w.expect(definition("t"), "c text f f; b text f f; id integer t t; a text t f")
-	w.expect(attachments, before)
+	w.db.expect("TABLE t ORDER BY id", "fill b 1 a; NULL b2 2 a2")
+	w.db.expect(definition("t"), "c text f f; b text f f; id integer t t; a text t f")
+	w.db.expect(attachments, before)
 }
 
 func TestNearestTypes(t *testing.T) {
@@ -97,8 +97,8 @@ func TestNearestTypes(t *testing.T) {
 	row := []schema.Value{number(1), {0x80}, []byte("-838:59:58.500"), []byte(`{"a": 1e100}`), []byte("x")}
 	must(t, w.write(change.Load, row...))
 	w.commit()
-	w.expect(definition("t"), "id integer t t; tiny smallint f f; lasts interval f f; doc json f f; body text f f")
-	w.expect("TABLE t", `1 -128 -838:59:58.5 {"a": 1e100} x`)
+	w.db.expect(definition("t"), "id integer t t; tiny smallint f f; lasts interval f f; doc json f f; body text f f")
+	w.db.expect("TABLE t", `1 -128 -838:59:58.5 {"a": 1e100} x`)
 	var got []string
 	must(t, w.sink.Scan(t.Context(), w.live, nil, func(values []schema.Value, _ uint64) error {
 		for _, v := range values {
@@ -129,10 +129,10 @@ func TestQuietTableKeepsNoTemporaryTable(t *testing.T) {
 		w.commit()
 		for _, left := range []string{"1", "0"} {
 			must(t, w.sink.Sweep(t.Context(), nil, nil))
-			w.expect("SELECT count(*) FROM pg_class WHERE relpersistence = 't' AND relkind = 'r'", left)
+			w.db.expect("SELECT count(*) FROM pg_class WHERE relpersistence = 't' AND relkind = 'r'", left)
 		}
 	}
-	w.expect("TABLE t ORDER BY id", "0; 1")
+	w.db.expect("TABLE t ORDER BY id", "0; 1")
 }
 
 func expectFault(t *testing.T, err error, words string) {
@@ -148,9 +148,9 @@ func TestBrokenCopyLetsGoOfItsBatch(t *testing.T) {
 	w := newWriter(newDatabase(t))
 	w.live = generationOf("1_1", idColumn, textColumn)
 	must(t, w.sink.Create(t.Context(), w.live))
-	w.sql(`CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END'`)
-	hidden := w.sql(`SELECT attrelid::regclass FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE attname = 'a' AND relkind = 'r'`)
-	w.sql("CREATE TRIGGER hang_up BEFORE INSERT ON " + hidden + " FOR EACH ROW EXECUTE FUNCTION hang_up(); ALTER TABLE " + hidden + " ENABLE ALWAYS TRIGGER hang_up")
+	w.db.sql(`CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END'`)
+	hidden := w.db.sql(`SELECT attrelid::regclass FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE attname = 'a' AND relkind = 'r'`)
+	w.db.sql("CREATE TRIGGER hang_up BEFORE INSERT ON " + hidden + " FOR EACH ROW EXECUTE FUNCTION hang_up(); ALTER TABLE " + hidden + " ENABLE ALWAYS TRIGGER hang_up")
 	b := change.NewBatch(w.live.Table)
 	for range 40 {
 		for i := range uint32(50_000) {

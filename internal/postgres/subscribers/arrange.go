@@ -108,5 +108,5 @@ func (tx *transaction) signalAfter(place int) {
 		signals[last] = place
 		return
 	}
-	tx.plan.Signals = append(signals, place)
+	tx.plan.Signals = append(tx.plan.Signals, place)
 }

@@ -7,7 +7,7 @@ import (
 	"instep/internal/postgres/subscribers/topology"
 )
 
-// The former names, until the callers have the new ones.
+// Orderer and the rest are former names, until the callers have the new ones.
 type (
 	Orderer     = Planner
 	Order       = Plan
