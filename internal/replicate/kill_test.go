@@ -132,6 +132,16 @@ func TestNameThatIsTakenAtOnceKeepsItsRowsUntilTheBackfill(t *testing.T) {
 	})
 }
 
+func TestTransactionalSinkKeepsTheVeryLastStateOfATableWithASuccessor(t *testing.T) {
+	killAtEachStep(t, []sinkKind{transactionalSink}, func(p *pipeline) {
+		p.copyShop()
+		p.source.run(together(truncate("1"), put("1", "b", "last"), drop("1"), create("3", "orders"), put("3", "c", "next")))
+		p.runKilled()
+		p.catchUp()
+		p.expect(map[string]rows{"orders-": {"b": "last"}, "orders": {"c": "next"}, "users": {"u": "user"}})
+	})
+}
+
 func TestDroppedTableKeepsValuesThatTheLogLeftOut(t *testing.T) {
 	killAtEachStep(t, []sinkKind{transactionalSink}, func(p *pipeline) {
 		p.copyShop()

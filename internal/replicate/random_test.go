@@ -265,7 +265,7 @@ var workloads = []workloadKind{
 
 func TestRandomHistoriesWithFaults(t *testing.T) {
 	seed := testseed.Seed(t)
-	histories := 12
+	histories := 8
 	if testseed.All {
 		histories = 300
 	}

@@ -66,7 +66,7 @@ type TableAtCommit struct {
 // Records are a copy's stored state, by key.
 type Records map[string]string
 
-// Generation is one filling of a table's copy, at one version of the table.
+// Generation is one backfill of a table and the changes since, at one version of the table.
 // It is never modified once it has been shared.
 type Generation struct {
 	// ID is unique in the copy, and has only digits and underscores.

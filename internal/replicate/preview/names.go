@@ -19,7 +19,9 @@ const UnlistedAdvice = "list it again in tables and in any publications, or remo
 
 // CheckNames reports what a run would make of the patterns: those that match nothing, the copied
 // tables that they no longer list, and the columns that look like excluded ones.
-func (s Settings) CheckNames(ctx context.Context, source contract.Source, tables []change.Definition, stored *state.State) ([]check.Finding, error) {
+func (s Settings) CheckNames(
+	ctx context.Context, source contract.Source, tables []change.Definition, stored *state.State,
+) ([]check.Finding, error) {
 	findings, err := s.checkUnlisted(ctx, source, stored)
 	refused := s.refusedPatterns(tables, stored)
 	for _, pattern := range refused {
@@ -66,7 +68,8 @@ func (s Settings) checkExclusions(tables []change.Definition, stored *state.Stat
 		old := stored.Named(d.Table.Name)
 		if old == nil || old.Shown == nil {
 			if pattern := known.UnmatchedFor(t, patterns); pattern != "" {
-				findings = append(findings, check.Finding{Problem: t.Name.String() + ": " + mask.UnmatchedProblem(pattern), Advice: mask.UnmatchedAdvice})
+				problem := t.Name.String() + ": " + mask.UnmatchedProblem(pattern)
+				findings = append(findings, check.Finding{Problem: problem, Advice: mask.UnmatchedAdvice})
 			}
 		}
 		noneCopied := func(schema.Column) bool { return false }
