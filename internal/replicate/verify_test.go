@@ -1,12 +1,16 @@
 package replicate_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"instep/internal/change"
+	"instep/internal/replicate/contract"
 	"instep/internal/replicate/verify"
 )
 
@@ -51,6 +55,36 @@ func TestVerifyFindsWhatTheLogDidNotTellAndResyncRepairsIt(t *testing.T) {
 		}
 		if got := p.verify(); got != equal {
 			p.fatalf("after a resync: %s", got)
+		}
+	})
+}
+
+// losingSource loses its connection at the second wait for the copy. It passes contract.Source on.
+type losingSource struct {
+	*sourceConnection
+	waits int
+}
+
+var errLost = errors.New("the connection was lost")
+
+func (s *losingSource) Horizon(ctx context.Context) (func(change.Position) bool, error) {
+	s.waits++
+	if s.waits > 1 {
+		return nil, errLost
+	}
+	return s.sourceConnection.Horizon(ctx)
+}
+
+func TestVerifyReportsAConnectionThatIsLostBetweenAttempts(t *testing.T) {
+	inMemory(t, plainSink, func(p *pipeline) {
+		p.source.run(create("1", "not_copied_yet"))
+		c := p.copy()
+		c.Source = func(context.Context) (contract.Source, error) {
+			return &losingSource{sourceConnection: &sourceConnection{source: p.source}}, nil
+		}
+		err := c.Verify(p.t.Context(), time.Minute, func(v verify.Verdict) { p.fatalf("there is a verdict: %v", v) })
+		if !errors.Is(err, errLost) {
+			p.fatalf("verify ended with: %v", err)
 		}
 	})
 }

@@ -121,15 +121,7 @@ func (v *verifier) table(ctx context.Context, name schema.Name, stored *state.St
 	why := ""
 	for attempt := range attempts {
 		var err error
-		if attempt > 0 {
-			stored, err = v.catchUp(ctx)
-		}
-		if t := stored.Named(name); err == nil && t != nil && t.Phase != state.Streaming {
-			stored, err = v.await(ctx, func(s *state.State) bool {
-				t := s.Named(name)
-				return t == nil || t.Phase == state.Streaming || t.Failure != ""
-			})
-		}
+		stored, err = v.awaitTable(ctx, name, stored, attempt > 0)
 		if err != nil && !errors.Is(err, errSlow) {
 			return Verdict{}, nil, err
 		}
@@ -164,4 +156,23 @@ func (v *verifier) table(ctx context.Context, name schema.Name, stored *state.St
 		}
 	}
 	return Verdict{Result: Unverified, Why: why}, stored, nil
+}
+
+// awaitTable returns the copy's state once a table is no longer being backfilled. Outdated says that
+// the state in hand will not do. With errSlow it returns the last state that it has read.
+func (v *verifier) awaitTable(ctx context.Context, name schema.Name, stored *state.State, outdated bool) (*state.State, error) {
+	if outdated {
+		var err error
+		stored, err = v.catchUp(ctx)
+		if err != nil {
+			return stored, err
+		}
+	}
+	if t := stored.Named(name); t == nil || t.Phase == state.Streaming {
+		return stored, nil
+	}
+	return v.await(ctx, func(s *state.State) bool {
+		t := s.Named(name)
+		return t == nil || t.Phase == state.Streaming || t.Failure != ""
+	})
 }
