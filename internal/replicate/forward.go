@@ -13,30 +13,68 @@ import (
 	"instep/internal/schema"
 )
 
-// These types are in package contract.
-type (
-	Sink       = contract.Sink
-	Source     = contract.Source
-	Records    = contract.Records
-	Generation = contract.Generation
-	Resume     = contract.Resume
-	Start      = contract.Start
-	Stream     = contract.Stream
-	Chunk      = contract.Chunk
-	Emit       = contract.Emit
-	EmitChange = contract.EmitChange
-	Snapshot   = contract.Snapshot
-	Inspection = contract.Inspection
-	Fault      = contract.Fault
-	Fatal      = contract.Fatal
-	Ended      = contract.Ended
-	Held       = contract.Held
-	Rewind     = contract.Rewind
-	Standing   = contract.TableAtCommit
-	Strain     = contract.ResourceError
-	Witness    = contract.StampedSnapshot
-	Archive    = contract.ChangeLog
-)
+// Sink is contract.Sink.
+type Sink = contract.Sink
+
+// Source is contract.Source.
+type Source = contract.Source
+
+// Records is contract.Records.
+type Records = contract.Records
+
+// Generation is contract.Generation.
+type Generation = contract.Generation
+
+// Resume is contract.Resume.
+type Resume = contract.Resume
+
+// Start is contract.Start.
+type Start = contract.Start
+
+// Stream is contract.Stream.
+type Stream = contract.Stream
+
+// Chunk is contract.Chunk.
+type Chunk = contract.Chunk
+
+// Emit is contract.Emit.
+type Emit = contract.Emit
+
+// EmitChange is contract.EmitChange.
+type EmitChange = contract.EmitChange
+
+// Snapshot is contract.Snapshot.
+type Snapshot = contract.Snapshot
+
+// Inspection is contract.Inspection.
+type Inspection = contract.Inspection
+
+// Fault is contract.Fault.
+type Fault = contract.Fault
+
+// Fatal is contract.Fatal.
+type Fatal = contract.Fatal
+
+// Ended is contract.Ended.
+type Ended = contract.Ended
+
+// Held is contract.Held.
+type Held = contract.Held
+
+// Rewind is contract.Rewind.
+type Rewind = contract.Rewind
+
+// Standing is contract.TableAtCommit.
+type Standing = contract.TableAtCommit
+
+// Strain is contract.ResourceError.
+type Strain = contract.ResourceError
+
+// Witness is contract.StampedSnapshot.
+type Witness = contract.StampedSnapshot
+
+// Archive is contract.ChangeLog.
+type Archive = contract.ChangeLog
 
 // These errors are in package contract.
 var (
@@ -54,19 +92,35 @@ func Faultf(format string, args ...any) error { return contract.Faultf(format, a
 // Fatalf is contract.Fatalf.
 func Fatalf(format string, args ...any) error { return contract.Fatalf(format, args...) }
 
-// These types have moved.
-type (
-	Patterns         = mask.Patterns
-	Mask             = mask.Mask
-	Typing           = typing.Rules
-	Event            = progress.Event
-	Stats            = progress.Stats
-	Phase            = state.Phase
-	Prospect         = preview.Table
-	Verdict          = verify.Verdict
-	Difference       = verify.Difference
-	ColumnDifference = verify.ColumnDifference
-)
+// Patterns is mask.Patterns.
+type Patterns = mask.Patterns
+
+// Mask is mask.Mask.
+type Mask = mask.Mask
+
+// Typing is typing.Rules.
+type Typing = typing.Rules
+
+// Event is progress.Event.
+type Event = progress.Event
+
+// Stats is progress.Stats.
+type Stats = progress.Stats
+
+// Phase is state.Phase.
+type Phase = state.Phase
+
+// Prospect is preview.Table.
+type Prospect = preview.Table
+
+// Verdict is verify.Verdict.
+type Verdict = verify.Verdict
+
+// Difference is verify.Difference.
+type Difference = verify.Difference
+
+// ColumnDifference is verify.ColumnDifference.
+type ColumnDifference = verify.ColumnDifference
 
 // These constants have moved.
 const (

@@ -78,7 +78,7 @@ func (t *Table) AwaitsSnapshot() bool {
 func (t *Table) NoteWriter(tx uint64) {
 	recent := t.Attempt.RecentTxs
 	if len(recent) == 0 || recent[len(recent)-1] != tx {
-		t.Attempt.RecentTxs = append(recent, tx)
+		t.Attempt.RecentTxs = append(t.Attempt.RecentTxs, tx)
 	}
 	if len(t.Attempt.RecentTxs) > mostRecentTxs {
 		t.Abandon()
