@@ -39,7 +39,8 @@ func ParseAddress(address string) (Address, error) {
 	// JDBC gives the account as options, which the driver would send to the server in a SET.
 	user := take(cfg, "user")
 	password := take(cfg, "password")
-	cfg.User, cfg.Passwd = cmp.Or(user, cfg.User), cmp.Or(password, cfg.Passwd)
+	cfg.User = cmp.Or(user, cfg.User)
+	cfg.Passwd = cmp.Or(password, cfg.Passwd)
 	if err := configureTLS(cfg); err != nil {
 		return Address{}, err
 	}
@@ -54,7 +55,8 @@ func hostOf(address string) string {
 func parseDSN(dsn string) (*driver.Config, error) {
 	cfg, err := driver.ParseDSN(dsn)
 	if err != nil || cfg.Net != "tcp" && cfg.Net != "tcp4" && cfg.Net != "tcp6" && cfg.Net != "unix" {
-		return nil, errors.New("the DSN is not of the form user:password@(host:port)/database?option=value, or one of its options is invalid")
+		return nil, errors.New("the DSN is not of the form user:password@(host:port)/database?option=value, " +
+			"or one of its options is invalid")
 	}
 	return cfg, nil
 }
@@ -79,7 +81,8 @@ func parseURL(address string) (*driver.Config, error) {
 	if socket != "" {
 		cfg.Net, cfg.Addr = "unix", socket
 	}
-	cfg.User, cfg.DBName = u.User.Username(), strings.TrimPrefix(u.Path, "/")
+	cfg.User = u.User.Username()
+	cfg.DBName = strings.TrimPrefix(u.Path, "/")
 	cfg.Passwd, _ = u.User.Password()
 	return cfg, nil
 }

@@ -25,7 +25,10 @@ func TestParseAddress(t *testing.T) {
 }
 
 func TestBadAddressesHidePasswords(t *testing.T) {
-	for _, address := range []string{"mysql://u:s3c/ret@h/db", "mysql://u:123/s3c@h/db", "mysql://u:123?s3c@h", "mysql://u:s3c#ret@h", "mysql://u:p@s3c/ret@h/db", "u:s3cret(h)/db", "u:s3cret@h/db", "u:s3cret@(h)"} {
+	for _, address := range []string{
+		"mysql://u:s3c/ret@h/db", "mysql://u:123/s3c@h/db", "mysql://u:123?s3c@h", "mysql://u:s3c#ret@h",
+		"mysql://u:p@s3c/ret@h/db", "u:s3cret(h)/db", "u:s3cret@h/db", "u:s3cret@(h)",
+	} {
 		if _, err := ParseAddress(address); err == nil || strings.Contains(err.Error(), "s3c") {
 			t.Errorf("%s: got %v", address, err)
 		}

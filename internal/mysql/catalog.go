@@ -24,29 +24,46 @@ func (db *DB) Exists(ctx context.Context, name syntax.Name) (bool, error) {
 // Table reads a table from the catalog. It returns nil if no base table has the name.
 func (db *DB) Table(ctx context.Context, name syntax.Name) (*Table, error) {
 	rows, err := db.Query(ctx, "SELECT /*+ SET_VAR(information_schema_stats_expiry = 0) */ table_schema, table_name, engine, table_rows, "+
-		"data_length + index_length FROM information_schema.tables"+whereTable(name)+" AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')")
+		"data_length + index_length FROM information_schema.tables"+whereTable(name)+
+		" AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')")
 	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
 	row := rows[0]
 	t := &Table{Name: syntax.Name{Schema: row.Text(0), Name: row.Text(1)}, Engine: row.Text(2), Rows: row.Int(3), Bytes: row.Int(4)}
-	for _, read := range []func() error{
-		func() (err error) { t.Definition, err = db.Definition(ctx, name); return },
-		func() (err error) { t.Columns, err = db.Columns(ctx, name); return },
-		func() (err error) { t.Indexes, err = db.indexes(ctx, name); return },
-		func() (err error) { t.Parents, err = db.Parents(ctx, name); return },
-		func() (err error) { t.Children, err = db.Children(ctx, name); return },
-		func() (err error) { t.Triggers, err = db.Triggers(ctx, name); return },
-	} {
-		if err := read(); err != nil {
-			return nil, fmt.Errorf("cannot read the definition of %s: %w", name, err)
-		}
+	if err := db.readParts(ctx, name, t); err != nil {
+		return nil, fmt.Errorf("cannot read the definition of %s: %w", name, err)
 	}
 	position := func(index Index) int {
 		return slices.IndexFunc(t.Definition.Indexes, func(item syntax.Item) bool { return item.Name == index.Name })
 	}
 	slices.SortFunc(t.Indexes, func(a, b Index) int { return position(a) - position(b) })
 	return t, nil
+}
+
+func (db *DB) readParts(ctx context.Context, name syntax.Name, t *Table) (err error) {
+	t.Definition, err = db.Definition(ctx, name)
+	if err != nil {
+		return err
+	}
+	t.Columns, err = db.Columns(ctx, name)
+	if err != nil {
+		return err
+	}
+	t.Indexes, err = db.indexes(ctx, name)
+	if err != nil {
+		return err
+	}
+	t.Parents, err = db.Parents(ctx, name)
+	if err != nil {
+		return err
+	}
+	t.Children, err = db.Children(ctx, name)
+	if err != nil {
+		return err
+	}
+	t.Triggers, err = db.Triggers(ctx, name)
+	return err
 }
 
 // Definition reads SHOW CREATE TABLE.
@@ -65,11 +82,13 @@ func (db *DB) Columns(ctx context.Context, name syntax.Name) ([]Column, error) {
 		"FROM information_schema.columns"+whereTable(name)+" ORDER BY ordinal_position")
 	columns := make([]Column, len(rows))
 	for i, row := range rows {
-		extra, hasDefault := row.Text(9), !row.IsNull(8)
+		extra := row.Text(9)
+		hasDefault := !row.IsNull(8)
 		computed := strings.Contains(extra, "DEFAULT_GENERATED")
 		if db.IsMariaDB() { // it shows a default as SQL
 			ts := syntax.Lex(row.Text(8), syntax.Mode{})
-			hasDefault, computed = hasDefault && row.Text(8) != "NULL", ts.Contains("(") || ts.At(0).Kind == syntax.QuotedName
+			hasDefault = hasDefault && row.Text(8) != "NULL"
+			computed = ts.Contains("(") || ts.At(0).Kind == syntax.QuotedName
 		}
 		now := computed && strings.HasPrefix(strings.ToUpper(row.Text(8)), "CURRENT_TIMESTAMP") && !strings.Contains(row.Text(8), " ")
 		columns[i] = Column{
@@ -85,12 +104,18 @@ func (db *DB) Columns(ctx context.Context, name syntax.Name) ([]Column, error) {
 }
 
 func (db *DB) indexes(ctx context.Context, name syntax.Name) ([]Index, error) {
-	rows, err := db.Query(ctx, "SELECT index_name, non_unique, index_type, "+db.Either("is_visible", "IF(ignored = 'NO', 'YES', 'NO')")+", sub_part, column_name "+
+	visible := db.Either("is_visible", "IF(ignored = 'NO', 'YES', 'NO')")
+	rows, err := db.Query(ctx, "SELECT index_name, non_unique, index_type, "+visible+", sub_part, column_name "+
 		"FROM information_schema.statistics"+whereTable(name)+" ORDER BY index_name, seq_in_index")
 	var indexes []Index
 	for _, row := range rows {
 		if len(indexes) == 0 || indexes[len(indexes)-1].Name != row.Text(0) {
-			indexes = append(indexes, Index{Name: row.Text(0), Unique: !row.Bool(1), BTree: row.Text(2) == "BTREE", Visible: row.Text(3) == "YES"})
+			indexes = append(indexes, Index{
+				Name:    row.Text(0),
+				Unique:  !row.Bool(1),
+				BTree:   row.Text(2) == "BTREE",
+				Visible: row.Text(3) == "YES",
+			})
 		}
 		index := &indexes[len(indexes)-1]
 		index.Prefix = index.Prefix || !row.IsNull(4)
@@ -106,8 +131,9 @@ func (db *DB) Parents(ctx context.Context, name syntax.Name) ([]ForeignKey, erro
 	if err != nil || len(rules) == 0 {
 		return nil, err
 	}
-	parts, err := db.Query(ctx, "SELECT constraint_name, table_schema, table_name, column_name, referenced_table_schema, referenced_table_name, "+
-		"referenced_column_name FROM information_schema.key_column_usage"+whereTable(name)+" AND referenced_table_name IS NOT NULL ORDER BY ordinal_position")
+	parts, err := db.Query(ctx, "SELECT constraint_name, table_schema, table_name, column_name, "+
+		"referenced_table_schema, referenced_table_name, referenced_column_name FROM information_schema.key_column_usage"+
+		whereTable(name)+" AND referenced_table_name IS NOT NULL ORDER BY ordinal_position")
 	if err != nil {
 		return nil, err
 	}
@@ -117,8 +143,10 @@ func (db *DB) Parents(ctx context.Context, name syntax.Name) ([]ForeignKey, erro
 		fk := ForeignKey{Name: rule.Text(0), OnDelete: rule.Text(1), OnUpdate: rule.Text(2), Spelled: db.IsMariaDB()}
 		for _, part := range parts {
 			if part.Text(0) == fk.Name {
-				fk.Child, fk.Columns = syntax.Name{Schema: part.Text(1), Name: part.Text(2)}, append(fk.Columns, part.Text(3))
-				fk.Parent, fk.ParentColumns = syntax.Name{Schema: part.Text(4), Name: part.Text(5)}, append(fk.ParentColumns, part.Text(6))
+				fk.Child = syntax.Name{Schema: part.Text(1), Name: part.Text(2)}
+				fk.Columns = append(fk.Columns, part.Text(3))
+				fk.Parent = syntax.Name{Schema: part.Text(4), Name: part.Text(5)}
+				fk.ParentColumns = append(fk.ParentColumns, part.Text(6))
 			}
 		}
 		fk.Indexes = Supporting(indexes, fk.Columns)
@@ -167,7 +195,8 @@ func (db *DB) AllChildren(ctx context.Context, name syntax.Name) ([]syntax.Name,
 		const part = "CONVERT(CONVERT(CAST(SUBSTRING_INDEX(%s, '/', %d) AS BINARY) USING filename) USING utf8mb4)"
 		return db.Either(column, "CONCAT("+fmt.Sprintf(part, column, 1)+", '/', "+fmt.Sprintf(part, column, -1)+")")
 	}
-	rows, err := db.Query(ctx, "SELECT DISTINCT "+decoded("for_name")+", "+decoded("ref_name")+" FROM "+db.InnoDB("foreign")+" WHERE "+decoded("ref_name")+" = "+syntax.Literal(path))
+	rows, err := db.Query(ctx, "SELECT DISTINCT "+decoded("for_name")+", "+decoded("ref_name")+" FROM "+db.InnoDB("foreign")+
+		" WHERE "+decoded("ref_name")+" = "+syntax.Literal(path))
 	var names []syntax.Name
 	for _, row := range rows {
 		if schema, table, _ := strings.Cut(row.Text(0), "/"); db.foldsNames || row.Text(1) == path {
@@ -207,7 +236,14 @@ func (db *DB) Triggers(ctx context.Context, name syntax.Name) ([]Trigger, error)
 		if err != nil {
 			return nil, err
 		}
-		t := Trigger{Name: row.Text(0), When: row.Text(1), Definer: row.Text(2), SQLMode: shown.Text(1), Charset: shown.Text(3), Collation: shown.Text(4)}
+		t := Trigger{
+			Name:      row.Text(0),
+			When:      row.Text(1),
+			Definer:   row.Text(2),
+			SQLMode:   shown.Text(1),
+			Charset:   shown.Text(3),
+			Collation: shown.Text(4),
+		}
 		t.Body = []byte(syntax.TriggerBody(shown.Text(2), t.Mode()))
 		if db.IsMariaDB() {
 			t.Head = []byte(strings.TrimSuffix(shown.Text(2), string(t.Body)))
@@ -238,4 +274,48 @@ func (db *DB) Histograms(ctx context.Context, name syntax.Name) (map[string]stri
 func (db *DB) HasRows(ctx context.Context, name syntax.Name, condition string) (bool, error) {
 	rows, err := db.Query(ctx, "SELECT 1 FROM "+name.SQL()+" WHERE "+condition+" LIMIT 1")
 	return len(rows) > 0, err
+}
+
+// TableNames lists a schema's base tables, by their folded names.
+func (db *DB) TableNames(ctx context.Context, schema string) ([]string, error) {
+	rows, err := db.Query(ctx, "SELECT table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE' AND table_schema = "+
+		syntax.Literal(schema))
+	names := make([]string, len(rows))
+	for i, row := range rows {
+		names[i] = db.Fold(syntax.Name{Name: row.Text(0)}).Name
+	}
+	return names, err
+}
+
+// CreateTime tells a table from an earlier one of its name. It is "" if there is no such table.
+func (db *DB) CreateTime(ctx context.Context, name syntax.Name) (string, error) {
+	row, err := QueryRow(ctx, db, "SELECT MAX(create_time) FROM information_schema.tables"+whereTable(name))
+	if err != nil {
+		return "", err
+	}
+	return row.Text(0), nil
+}
+
+// StorageID changes when a table or one of its partitions is truncated, which fires no trigger.
+func (db *DB) StorageID(ctx context.Context, t *Table) (string, error) {
+	if t.Engine != "InnoDB" {
+		return db.CreateTime(ctx, t.Name)
+	}
+	name := db.Fold(t.Name)
+	pattern := "^"
+	for _, r := range name.Schema + "\x00" + name.Name {
+		switch {
+		case r == 0:
+			pattern += "/"
+		case r == '_' || '0' <= r && r <= '9' || r < 128 && 'a' <= r|0x20 && r|0x20 <= 'z':
+			pattern += string(r)
+		default: // InnoDB may spell it as @ and a code
+			pattern += "([^0-9A-Za-z_]|@[0-9A-Za-z]{2}|@[0-9a-f]{4})"
+		}
+	}
+	row, err := QueryRow(ctx, db, "SELECT SUM(table_id) FROM "+db.InnoDB("tables")+" WHERE name REGEXP '"+pattern+"(#|$)'")
+	if err != nil {
+		return "", err
+	}
+	return row.Text(0), nil
 }

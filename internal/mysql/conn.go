@@ -105,9 +105,11 @@ func (c *Conn) Scan(ctx context.Context, query string, each func([]driver.Value)
 		defer func() { _ = rows.Close() }() // Next has reported any failure
 		values := make([]driver.Value, len(rows.Columns()))
 		for {
-			if err := rows.Next(values); errors.Is(err, io.EOF) {
+			err := rows.Next(values)
+			if errors.Is(err, io.EOF) {
 				return nil
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
 			if err := each(values); err != nil {

@@ -1,4 +1,7 @@
-// Package mysql connects to MySQL and reads its catalog.
+// Package mysql connects to MySQL and MariaDB, reads their catalogs, and bounds waits for metadata locks.
+//
+// A DB has a small pool for short queries. A Conn is one session, whose locks and settings outlast a
+// cancelled statement. The packages alter and source are built on both.
 package mysql
 
 import (
@@ -81,6 +84,11 @@ func Open(ctx context.Context, address Address, trace func(sql string)) (*DB, er
 		return nil, err
 	}
 	return db, nil
+}
+
+// OpenOther connects to another server, such as a replica, and gives its statements to the same trace.
+func (db *DB) OpenOther(ctx context.Context, address Address) (*DB, error) {
+	return Open(ctx, address, db.trace)
 }
 
 // Ration makes Exec and Query wait for one of a few connections, and not open more.

@@ -44,11 +44,14 @@ var (
 	erGone = []Code{1053, 1152, 1158, 1159, 1160, 1161, 3169, 4031}
 )
 
-// ErrLost marks the loss of a connection that the driver did not carry.
+// ErrLost marks a lost connection, or a lost claim, that the driver has not reported itself.
 var ErrLost = errors.New("lost the connection to the server")
 
-// The last two are how the driver meets the farewell of a server that has timed a session out.
-var disconnects = []error{ErrLost, driver.ErrInvalidConn, sqldriver.ErrBadConn, sql.ErrConnDone, io.ErrUnexpectedEOF, driver.ErrBusyBuffer, driver.ErrPktSync}
+// The driver gives the last two for the packet that a server sends when it times a session out.
+var disconnects = []error{
+	ErrLost, driver.ErrInvalidConn, sqldriver.ErrBadConn, sql.ErrConnDone, io.ErrUnexpectedEOF,
+	driver.ErrBusyBuffer, driver.ErrPktSync,
+}
 
 // Is reports whether err is a server error with one of the codes.
 func Is(err error, codes ...Code) bool {

@@ -33,7 +33,12 @@ func (db *DB) Grants(ctx context.Context) (*Grants, error) {
 		return nil, err
 	}
 	rows, err := db.Query(ctx, "SHOW GRANTS")
-	g := &Grants{Account: Account(user.Text(0)), Wildcards: values["partial_revokes"] != "ON", granted: map[string][]string{}, revoked: map[string][]string{}}
+	g := &Grants{
+		Account:   Account(user.Text(0)),
+		Wildcards: values["partial_revokes"] != "ON",
+		granted:   map[string][]string{},
+		revoked:   map[string][]string{},
+	}
 	for _, row := range rows {
 		ts := syntax.Lex(row.Text(0), syntax.Mode{})
 		on := ts.Find("ON")

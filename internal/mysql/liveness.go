@@ -104,7 +104,8 @@ func (t thread) Probe(ctx context.Context, end bool) liveness.State {
 
 func (t thread) probe(ctx context.Context, end bool) (liveness.State, error) {
 	cfg := t.address.Config()
-	cfg.DBName, cfg.Logger = "", &driver.NopLogger{}
+	cfg.DBName = ""
+	cfg.Logger = &driver.NopLogger{}
 	connector, err := driver.NewConnector(cfg)
 	if err != nil {
 		return 0, err

@@ -62,10 +62,12 @@ func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []synta
 			return &BlockedError{Tables: tables, Blockers: blockers}
 		}
 	}
-	l.lastHolds, l.skips = nil, 0
+	l.lastHolds = nil
+	l.skips = 0
 
 	var watcher sync.WaitGroup
-	done, killed := make(chan struct{}), false
+	done := make(chan struct{})
+	killed := false
 	watcher.Go(func() { killed = l.watch(ctx, conn, done) })
 	maintenance, err := conn.runChecked(ctx, sql)
 	close(done)
@@ -97,8 +99,8 @@ func (l *Locker) watch(ctx context.Context, conn *Conn, done <-chan struct{}) bo
 			return false
 		case <-time.After(interval):
 		}
-		rows, err := l.DB.Query(ctx, fmt.Sprintf("SELECT 1 FROM information_schema.processlist WHERE id = %d AND state LIKE 'Waiting for %%'", conn.ID)+
-			" AND (state LIKE '% lock' OR state LIKE '% flush')")
+		rows, err := l.DB.Query(ctx, fmt.Sprintf("SELECT 1 FROM information_schema.processlist WHERE id = %d", conn.ID)+
+			" AND state LIKE 'Waiting for %' AND (state LIKE '% lock' OR state LIKE '% flush')")
 		switch {
 		case err == nil && len(rows) == 0:
 			since = time.Now()
@@ -119,12 +121,14 @@ func (l *Locker) holders(ctx context.Context, conn *Conn, tables []syntax.Name) 
 	for i, t := range tables {
 		names[i] = "(" + syntax.Literal(l.DB.Fold(t).Schema) + ", " + syntax.Literal(l.DB.Fold(t).Name) + ")"
 	}
-	const session = "p.id, p.user, p.host, p.command, COALESCE(TIMESTAMPDIFF(SECOND, x.trx_started, CONVERT_TZ(NOW(), '+00:00', 'SYSTEM')), p.time) AS age"
+	const session = "p.id, p.user, p.host, p.command, " +
+		"COALESCE(TIMESTAMPDIFF(SECOND, x.trx_started, CONVERT_TZ(NOW(), '+00:00', 'SYSTEM')), p.time) AS age"
 	rows, err := l.DB.Query(ctx, "SELECT CONCAT(m.owner_thread_id, ':', m.owner_event_id, ':', m.object_instance_begin), "+session+
 		" FROM performance_schema.metadata_locks m LEFT JOIN performance_schema.threads t ON t.thread_id = m.owner_thread_id"+
 		" LEFT JOIN information_schema.processlist p ON p.id = t.processlist_id"+
 		" LEFT JOIN information_schema.innodb_trx x ON x.trx_mysql_thread_id = p.id"+
-		" WHERE m.object_type = 'TABLE' AND m.lock_status = 'GRANTED' AND (m.object_schema, m.object_name) IN ("+strings.Join(names, ", ")+")"+
+		" WHERE m.object_type = 'TABLE' AND m.lock_status = 'GRANTED'"+
+		" AND (m.object_schema, m.object_name) IN ("+strings.Join(names, ", ")+")"+
 		fmt.Sprintf(" AND NOT p.id <=> %d ORDER BY age DESC LIMIT 50", conn.ID))
 	state := "holding it for"
 	if err != nil || len(rows) == 0 {
@@ -145,7 +149,11 @@ func (l *Locker) holders(ctx context.Context, conn *Conn, tables []syntax.Name) 
 			blockers = append(blockers, "a prepared XA transaction (see XA RECOVER)")
 			continue
 		}
-		blockers = append(blockers, fmt.Sprintf("connection %s (%s@%s, %s, %s %ds)", row.Text(1), row.Text(2), row.Text(3), row.Text(4), state, row.Int(5)))
+		blockers = append(blockers, fmt.Sprintf("connection %s (%s@%s, %s, %s %ds)",
+			row.Text(1), row.Text(2), row.Text(3), row.Text(4), state, row.Int(5)))
 	}
 	return holds, blockers
 }
+
+// LockName quotes the name of one of instep's named locks. A name has at most 64 characters, so the id must be a digest or a token.
+func LockName(kind, id string) string { return syntax.Literal("instep." + kind + "." + id) }

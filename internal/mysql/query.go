@@ -23,6 +23,14 @@ type Row struct {
 // Text returns column i, or "" for NULL.
 func (r Row) Text(i int) string { return r.values[i].String }
 
+// Bytes returns column i, or nil for NULL.
+func (r Row) Bytes(i int) []byte {
+	if r.IsNull(i) {
+		return nil
+	}
+	return []byte(r.Text(i))
+}
+
 // IsNull reports whether column i is NULL.
 func (r Row) IsNull(i int) bool { return !r.values[i].Valid }
 

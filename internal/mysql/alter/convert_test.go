@@ -1,10 +1,12 @@
-package alter
+package alter_test
 
 import (
 	"testing"
 
 	"instep/internal/migrate/rebuild"
 	"instep/internal/mysql"
+	"instep/internal/mysql/alter/rowkey"
+	"instep/internal/mysql/alter/spec"
 	"instep/internal/mysql/syntax"
 	"instep/internal/testdb"
 )
@@ -35,16 +37,16 @@ func TestOneRowEqualsItsCopyOnMariaDB(t *testing.T) {
 	table, err := db.Table(ctx, syntax.Name{Schema: "shop", Name: "s"})
 	must(err)
 
-	source, shadow := newKeyset("s", table.Columns), newKeyset("t", table.Columns)
-	row, err := mysql.QueryRow(ctx, db, "SELECT "+source.expr()+" FROM shop.s WHERE a > 1")
+	source, shadow := rowkey.New("s", table.Columns), rowkey.New("t", table.Columns)
+	row, err := mysql.QueryRow(ctx, db, "SELECT "+source.Expr()+" FROM shop.s WHERE a > 1")
 	must(err)
-	key := []rebuild.Key{source.parse(row.Text(0))}
+	key := []rebuild.Key{source.Parse(row.Text(0))}
 	for i, c := range source {
-		row, err := mysql.QueryRow(ctx, db, "SELECT COUNT(*) FROM shop.s LEFT JOIN shop.t ON "+source.joins(shadow)+
-			" WHERE "+source.in(key)+" AND (t.a IS NULL OR NOT ("+same(c.ref, shadow[i].ref, c.Column)+"))")
+		row, err := mysql.QueryRow(ctx, db, "SELECT COUNT(*) FROM shop.s LEFT JOIN shop.t ON "+source.Joins(shadow)+
+			" WHERE "+source.In(key)+" AND (t.a IS NULL OR NOT ("+spec.Same(c.Ref, shadow[i].Ref, c.Def)+"))")
 		must(err)
 		if row.Int(0) != 0 {
-			t.Errorf("a %s differs from its copy", c.Type)
+			t.Errorf("a %s differs from its copy", c.Def.Type)
 		}
 	}
 }

@@ -9,97 +9,104 @@ import (
 
 	"instep/internal/migrate"
 	"instep/internal/mysql"
+	"instep/internal/mysql/alter/journal"
+	"instep/internal/mysql/alter/script"
 	"instep/internal/mysql/syntax"
 )
 
-// Marks implements migrate.Script.
-func (s *script) Marks(ctx context.Context, n int) (migrate.Marks, error) {
+// touchedObjects returns what the units make, change, remove or may write to.
+func touchedObjects(ctx context.Context, db *mysql.DB, units []script.Unit) ([]syntax.Object, error) {
 	objects := map[syntax.Object]bool{}
-	tables := map[string][]string{} // by schema
-	for _, u := range s.units[:n] {
-		if u.alter != nil {
-			objects[syntax.Object{Type: "TABLE", Name: u.alter.Table}] = true
+	tables := tableLists{}
+	for _, u := range units {
+		if u.Alter != nil {
+			objects[syntax.Object{Type: "TABLE", Name: u.Alter.Table}] = true
 		}
-		for _, p := range u.parts {
-			ts := p.tokens()
-			for _, object := range syntax.Objects(ts, p.schema) {
+		for _, p := range u.Parts {
+			ts := p.Tokens()
+			for _, object := range syntax.Objects(ts, p.Schema) {
 				objects[object] = true
 			}
-			if p.kind != syntax.DML {
+			if p.Kind != syntax.DML {
 				continue
 			}
 			// Which of a query's words are tables is for the catalog to say.
-			for _, name := range ts.Names(p.schema) {
-				name = s.db.Fold(name)
-				if _, listed := tables[name.Schema]; !listed {
-					var err error
-					tables[name.Schema], err = s.tablesOf(ctx, name.Schema)
-					if err != nil {
-						return nil, err
-					}
-				}
-				if slices.Contains(tables[name.Schema], name.Name) {
-					objects[syntax.Object{Type: "TABLE", Name: name}] = true
-				}
+			named, err := tables.among(ctx, db, ts.Names(p.Schema))
+			if err != nil {
+				return nil, err
+			}
+			for _, name := range named {
+				objects[syntax.Object{Type: "TABLE", Name: name}] = true
 			}
 		}
 	}
-	return s.marks(ctx, slices.Collect(maps.Keys(objects)), s.createTime)
+	return slices.Collect(maps.Keys(objects)), nil
 }
 
-func (s *Server) tablesOf(ctx context.Context, schema string) ([]string, error) {
-	rows, err := s.db.Query(ctx, "SELECT table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE' AND table_schema = "+syntax.Literal(schema))
-	names := make([]string, len(rows))
-	for i, row := range rows {
-		names[i] = s.db.Fold(syntax.Name{Name: row.Text(0)}).Name
+// tableLists caches the names of each schema's tables.
+type tableLists map[string][]string
+
+// among returns those of the names that tables have, folded.
+func (l tableLists) among(ctx context.Context, db *mysql.DB, names []syntax.Name) (tables []syntax.Name, err error) {
+	for _, name := range names {
+		name = db.Fold(name)
+		if _, listed := l[name.Schema]; !listed {
+			l[name.Schema], err = db.TableNames(ctx, name.Schema)
+			if err != nil {
+				return nil, err
+			}
+		}
+		if slices.Contains(l[name.Schema], name.Name) {
+			tables = append(tables, name)
+		}
 	}
-	return names, err
+	return tables, nil
 }
 
-func (s *Server) marks(ctx context.Context, objects []syntax.Object, born func(context.Context, syntax.Name) (string, error)) (migrate.Marks, error) {
+// bornFunc gives what tells a table from an earlier one of its name, for a migrate.Mark.
+type bornFunc func(context.Context, *mysql.DB, syntax.Name) (string, error)
+
+func createTime(ctx context.Context, db *mysql.DB, name syntax.Name) (string, error) {
+	return db.CreateTime(ctx, name)
+}
+
+// readMarks describes those of the objects that exist.
+func readMarks(ctx context.Context, db *mysql.DB, objects []syntax.Object, born bornFunc) (migrate.Marks, error) {
 	marks := migrate.Marks{}
 	for _, object := range objects {
 		name := object.Name.SQL()
 		if object.Type == "DATABASE" {
 			name = syntax.Ident(object.Name.Schema)
 		}
-		row, err := mysql.QueryRow(ctx, s.db, "SHOW CREATE "+object.Type+" "+name)
+		row, err := mysql.QueryRow(ctx, db, "SHOW CREATE "+object.Type+" "+name)
 		if mysql.IsRefusal(err) {
 			continue // missing, or hidden from this account
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		var mark migrate.Mark
 		switch object.Type {
 		case "TABLE":
-			mark.Shape = digest(syntax.ParseDefinition(row.Text(1)).String())
-			mark.Born, err = born(ctx, object.Name)
+			mark.Shape = journal.Digest(syntax.ParseDefinition(row.Text(1)).String())
+			mark.Born, err = born(ctx, db, object.Name)
 			if err != nil {
 				return nil, err
 			}
 		case "DATABASE", "VIEW":
-			mark.Shape = digest(row.Text(1))
+			mark.Shape = journal.Digest(row.Text(1))
 		default:
-			mark.Shape = digest(row.Text(row.Index("SQL Original Statement", "Create Procedure", "Create Function", "Create Event")))
+			body := row.Index("SQL Original Statement", "Create Procedure", "Create Function", "Create Event")
+			mark.Shape = journal.Digest(row.Text(body))
 		}
 		marks[object.Type+" "+name] = mark
 	}
 	return marks, nil
 }
 
-// createTime tells a table from an earlier one of its name.
-func (s *Server) createTime(ctx context.Context, name syntax.Name) (string, error) {
-	row, err := mysql.QueryRow(ctx, s.db, "SELECT MAX(create_time) FROM information_schema.tables WHERE table_schema = "+
-		syntax.Literal(name.Schema)+" AND table_name = "+syntax.Literal(name.Name))
-	if err != nil {
-		return "", err
-	}
-	return row.Text(0), nil
-}
-
-// storageIDs changes with a TRUNCATE, an exchanged partition or a swap of like tables, none of
+// storageDigest changes with a TRUNCATE, an exchanged partition or a swap of like tables, none of
 // which shows in a definition. It is "" without the PROCESS privilege.
-func (s *Server) storageIDs(ctx context.Context, name syntax.Name) (string, error) {
+func storageDigest(ctx context.Context, db *mysql.DB, name syntax.Name) (string, error) {
 	// InnoDB spells any other character as @ and a code.
 	pattern := func(name string) string {
 		return strings.Map(func(r rune) rune {
@@ -110,8 +117,8 @@ func (s *Server) storageIDs(ctx context.Context, name syntax.Name) (string, erro
 		}, name)
 	}
 	path := pattern(name.Schema) + "/" + pattern(name.Name)
-	row, err := mysql.QueryRow(ctx, s.db, fmt.Sprintf("SELECT SUM(CRC32(CONCAT(name, table_id))) FROM %[2]s "+
-		"WHERE name LIKE '%[1]s' OR name LIKE '%[1]s#%%'", path, s.db.InnoDB("tables")))
+	row, err := mysql.QueryRow(ctx, db, fmt.Sprintf("SELECT SUM(CRC32(CONCAT(name, table_id))) FROM %[2]s "+
+		"WHERE name LIKE '%[1]s' OR name LIKE '%[1]s#%%'", path, db.InnoDB("tables")))
 	switch {
 	case mysql.Is(err, mysql.ErDenied...):
 		return "", nil
@@ -122,18 +129,18 @@ func (s *Server) storageIDs(ctx context.Context, name syntax.Name) (string, erro
 }
 
 // tookEffect says whether a statement that was interrupted had committed.
-func (s *Server) tookEffect(ctx context.Context, state *directState) (bool, error) {
+func tookEffect(ctx context.Context, db *mysql.DB, state *journal.Direct) (bool, error) {
 	if state.Opaque {
 		return false, migrate.ErrUnknownOutcome
 	}
-	now, err := s.marks(ctx, state.Objects, s.storageIDs)
+	now, err := readMarks(ctx, db, state.Objects, storageDigest)
 	if err != nil || now.Equal(state.Before) {
 		return false, err
 	}
 	if state.Columns == nil {
 		return true, nil
 	}
-	definition, err := s.db.Definition(ctx, state.Table)
+	definition, err := db.Definition(ctx, state.Table)
 	switch {
 	case err != nil && !mysql.IsRefusal(err):
 		return false, err

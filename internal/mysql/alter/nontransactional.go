@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"instep/internal/mysql"
+	"instep/internal/mysql/alter/script"
 	"instep/internal/mysql/syntax"
 )
 
@@ -14,8 +15,8 @@ import (
 type nontransactional map[string]map[string]bool
 
 // reachedBy reports whether a statement has one of the names.
-func (n nontransactional) reachedBy(ctx context.Context, db *mysql.DB, p part) (bool, error) {
-	for _, name := range p.tokens().Names(p.schema) {
+func (n nontransactional) reachedBy(ctx context.Context, db *mysql.DB, p script.Part) (bool, error) {
+	for _, name := range p.Tokens().Names(p.Schema) {
 		if n[name.Schema] == nil {
 			names, err := readNontransactional(ctx, db, name.Schema)
 			if err != nil {

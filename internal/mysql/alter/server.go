@@ -1,8 +1,25 @@
-// Package alter applies schema changes to MySQL and MariaDB: it is the engine behind package migrate and the
-// dialect behind package rebuild.
+// Package alter applies schema changes to MySQL and MariaDB. It is the engine behind package migrate.
 //
-// It never works out what an ALTER means. It rehearses the statement on empty copies of the
-// table and its neighbours, and reads the result, or the error, from the server.
+// This package runs a script, one unit at a time, so that each takes effect exactly once:
+//
+//   - A write of rows commits together with its update of the journal: see transaction.go.
+//   - DDL cannot, so it shares a packet with that update: see direct.go.
+//   - An ALTER that would block writes or read every row becomes a rebuild, which package online runs.
+//
+// The packages below it, each of which imports only those that come after it here:
+//
+//	online     a rebuild from its start, or an interruption, to its end
+//	plan       rehearsals, which pick each ALTER's method
+//	script     the user's SQL, read into units
+//	swap       putting shadows in place, on MySQL and on MariaDB
+//	capture    the keys of changed rows, from the binary log or triggers
+//	shadow     making, filling and comparing shadow tables
+//	preflight  the settings and privileges that a rebuild needs
+//	throttle   replica lag and server load
+//	journal    runs, claims and the history of a folder
+//	spec       what a rebuild is to do, as the journal stores it
+//	rowkey     the keys of rows, as text and in SQL
+//	ddl        instep's own DDL, and the connection that runs it
 package alter
 
 import (
@@ -10,8 +27,13 @@ import (
 	"errors"
 	"fmt"
 
+	"instep/internal/check"
 	"instep/internal/migrate"
 	"instep/internal/mysql"
+	"instep/internal/mysql/alter/journal"
+	"instep/internal/mysql/alter/online"
+	"instep/internal/mysql/alter/preflight"
+	"instep/internal/mysql/alter/script"
 )
 
 const (
@@ -20,14 +42,10 @@ const (
 	minMariaDB = 101100
 )
 
-// errNotReady marks a setting or privilege that has been lost since a rebuild began.
-var errNotReady = errors.New("cannot resume")
-
-// Server is a connected MySQL server. It implements migrate.Database.
+// Server is a connected MySQL or MariaDB server. It implements migrate.Database and migrate.History.
 type Server struct {
-	*journal
-	db    *mysql.DB
-	trace func(sql string)
+	db      *mysql.DB
+	journal *journal.Journal
 }
 
 // Open connects to a server that instep supports. If trace is not nil it is given every statement.
@@ -42,7 +60,7 @@ func Open(ctx context.Context, address mysql.Address, trace func(sql string)) (*
 		db.Close()
 		return nil, fmt.Errorf("%s runs %s, and instep needs MySQL 8.0.13 or MariaDB 10.11, or later", address, db.Banner)
 	}
-	return &Server{journal: &journal{db: db}, db: db, trace: trace}, nil
+	return &Server{db: db, journal: journal.New(db)}, nil
 }
 
 // unreachable keeps an error's text and makes it a migrate.ErrDisconnected.
@@ -55,10 +73,32 @@ func (s *Server) Schema() string { return s.db.Address.Schema() }
 
 // Close implements migrate.Database.
 func (s *Server) Close() {
-	if s.claim != nil {
-		s.claim.release()
-	}
+	s.journal.Release()
 	s.db.Close()
+}
+
+// Check implements migrate.Database.
+func (s *Server) Check(ctx context.Context) ([]check.Finding, error) {
+	return preflight.Findings(ctx, s.db)
+}
+
+// Load implements migrate.Database.
+func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Script, error) {
+	loaded, err := script.Load(ctx, s.db, sources)
+	if err != nil {
+		return nil, err
+	}
+	return &runner{db: s.db, journal: s.journal, script: loaded, nontransactional: nontransactional{}}, nil
+}
+
+// EndsInside implements migrate.Enclosure.
+func (s *Server) EndsInside(ctx context.Context, sql string) (bool, error) {
+	return script.EndsInside(ctx, s.db, sql)
+}
+
+// Claim implements migrate.Database.
+func (s *Server) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
+	return s.journal.Acquire(ctx, runID, tables)
 }
 
 // Severity implements migrate.Database.
@@ -66,7 +106,7 @@ func (s *Server) Severity(err error) migrate.Severity {
 	switch {
 	case mysql.IsDisconnect(err):
 		return migrate.Disconnected
-	case mysql.IsPassing(err), errors.Is(err, errNotReady):
+	case mysql.IsPassing(err), errors.Is(err, online.ErrNotReady):
 		return migrate.Passing
 	}
 	return migrate.Fatal
@@ -74,32 +114,19 @@ func (s *Server) Severity(err error) migrate.Severity {
 
 // Undo implements migrate.Database.
 func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
-	state, err := decodeInFlight(job.Run.InFlight)
+	state, err := journal.DecodeInFlight(job.Run.InFlight)
 	if err != nil {
 		return err
 	}
 	if state.Rebuild != nil {
-		return s.crewFor(job, state).undo(ctx)
+		return online.New(s.db, s.journal, job, state.Advance, state.Group()).Undo(ctx)
 	}
-	applied, err := s.tookEffect(ctx, state.Direct)
+	applied, err := tookEffect(ctx, s.db, state.Direct)
 	switch {
 	case applied:
-		return s.write(ctx, advanceSQL(job.Run.ID, state.Advance))
+		return s.journal.Advance(ctx, job.Run.ID, state.Advance)
 	case err != nil && !errors.Is(err, migrate.ErrUnknownOutcome):
 		return err
 	}
 	return job.SaveInFlight(ctx, nil)
 }
-
-// retryable turns a lock attempt that gave way into the error that Job.Retry repeats.
-func retryable(err error) error {
-	if _, ok := errors.AsType[*mysql.BlockedError](err); ok {
-		return blocked{err}
-	}
-	return err
-}
-
-// blocked keeps an error's text and makes it a migrate.ErrBlocked.
-type blocked struct{ error }
-
-func (blocked) Is(target error) bool { return target == migrate.ErrBlocked }

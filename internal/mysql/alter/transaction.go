@@ -7,6 +7,9 @@ import (
 	"slices"
 
 	"instep/internal/mysql"
+	"instep/internal/mysql/alter/ddl"
+	"instep/internal/mysql/alter/journal"
+	"instep/internal/mysql/alter/script"
 	"instep/internal/mysql/syntax"
 )
 
@@ -17,7 +20,8 @@ func (e *execution) transaction(ctx context.Context) error {
 		return err
 	}
 	if !atomic {
-		if err := e.job.SaveInFlight(ctx, encode(inFlight{Advance: e.advance, Direct: &directState{Opaque: true}})); err != nil {
+		unknown := journal.InFlight{Advance: e.unit.Advance, Direct: &journal.Direct{Opaque: true}}
+		if err := e.job.SaveInFlight(ctx, unknown.Encode()); err != nil {
 			return err
 		}
 	}
@@ -25,26 +29,26 @@ func (e *execution) transaction(ctx context.Context) error {
 	if err == nil || mysql.IsDisconnect(err) {
 		return err
 	}
-	if err := mysql.Run(context.WithoutCancel(ctx), e.conn, "ROLLBACK; SET "+mysql.LongTimeouts); err != nil {
+	if err := mysql.Run(context.WithoutCancel(ctx), e.session.conn, "ROLLBACK; SET "+mysql.LongTimeouts); err != nil {
 		return err
 	}
 	if !atomic || !mysql.Is(err, mysql.ErLockTimeout, mysql.ErDeadlock) {
 		return err
 	}
-	if err := e.variables.restore(ctx, e.conn); err != nil {
+	if err := e.session.variables.restore(ctx, e.session.conn); err != nil {
 		return err
 	}
-	return blocked{err}
+	return ddl.Blocked(err)
 }
 
 // isAtomic reports whether a rollback undoes all of the unit. A procedure may commit part of the
 // way, and a write to a MyISAM table stays.
 func (e *execution) isAtomic(ctx context.Context) (bool, error) {
-	if slices.ContainsFunc(e.parts, func(p part) bool { return p.kind == syntax.Opaque }) {
+	if slices.ContainsFunc(e.unit.Parts, func(p script.Part) bool { return p.Kind == syntax.Opaque }) {
 		return false, nil
 	}
-	for _, p := range e.parts {
-		if p.kind != syntax.DML {
+	for _, p := range e.unit.Parts {
+		if p.Kind != syntax.DML {
 			continue
 		}
 		found, err := e.nontransactional.reachedBy(ctx, e.db, p)
@@ -57,35 +61,37 @@ func (e *execution) isAtomic(ctx context.Context) (bool, error) {
 
 func (e *execution) commitParts(ctx context.Context) error {
 	begin := "SET " + mysql.ShortTimeouts(mysql.MaxSilence) + "; START TRANSACTION"
-	names := e.variableNames() // now, since a long statement takes seconds to lex
+	names := variableNames(e.unit) // now, since a long statement takes seconds to lex
 	// Some settings cannot be changed inside a transaction.
-	if e.kind == syntax.DML {
-		if err := mysql.Run(ctx, e.conn, begin); err != nil {
+	if e.unit.Kind == syntax.DML {
+		if err := mysql.Run(ctx, e.session.conn, begin); err != nil {
 			return err
 		}
 	}
-	for i, p := range e.parts {
-		err := e.conn.RunChecked(ctx, p.sql)
+	for i, p := range e.unit.Parts {
+		err := e.session.conn.RunChecked(ctx, p.SQL)
 		if err != nil && i > 0 {
-			return fmt.Errorf("at %s: %w", p.origin, err)
-		} else if err != nil {
+			return fmt.Errorf("at %s: %w", p.Origin, err)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	sql := ""
-	if e.rollback || e.kind == syntax.Session {
+	if e.unit.Rollback || e.unit.Kind == syntax.Session {
 		sql = "ROLLBACK; " + begin + "; "
 	}
-	now, err := e.variables.capture(ctx, e.conn, names)
+	now, err := e.session.variables.reread(ctx, e.session.conn, names)
 	if err != nil {
 		return err
 	}
-	if !maps.Equal(now, e.variables) {
-		sql += sessionSQL(e.job.Run.ID, now) + "; "
+	if !maps.Equal(now, e.session.variables) {
+		sql += journal.SessionSQL(e.job.Run.ID, now) + "; "
 	}
-	if err := mysql.Run(ctx, e.conn, sql+advanceSQL(e.job.Run.ID, e.advance)+"; COMMIT; SET "+mysql.LongTimeouts); err != nil {
+	sql += journal.AdvanceSQL(e.job.Run.ID, e.unit.Advance) + "; COMMIT; SET " + mysql.LongTimeouts
+	if err := mysql.Run(ctx, e.session.conn, sql); err != nil {
 		return err
 	}
-	e.variables = now
+	e.session.variables = now
 	return nil
 }

@@ -123,17 +123,22 @@ func parseClause(ts Tokens) Clause {
 	case renameTarget(ts) != nil:
 		c.Action = RenameTable
 	case ts.HasPrefix("DROP", "FOREIGN", "KEY"):
-		c.Action, c.Name = DropForeignKey, ts[3:].Skip("IF", "EXISTS").At(0).Value()
+		c.Action = DropForeignKey
+		c.Name = ts[3:].Skip("IF", "EXISTS").At(0).Value()
 	case ts.HasPrefix("DROP", "CONSTRAINT"):
-		c.Action, c.Name = DropConstraint, ts[2:].Skip("IF", "EXISTS").At(0).Value()
+		c.Action = DropConstraint
+		c.Name = ts[2:].Skip("IF", "EXISTS").At(0).Value()
 	case first.IsAny("DROP", "ALTER") && second.IsAny("CHECK", "CONSTRAINT"):
 		c.Action = ChangeCheck
 	case first.Is("DROP") && !second.IsAny("PRIMARY", "INDEX", "KEY"):
-		c.Action, c.Name = DropColumn, ts[1:].Skip("COLUMN").Skip("IF", "EXISTS").At(0).Value()
+		c.Action = DropColumn
+		c.Name = ts[1:].Skip("COLUMN").Skip("IF", "EXISTS").At(0).Value()
 	case first.Is("ALGORITHM"):
-		c.Action, c.Name = Algorithm, strings.ToUpper(ts[1:].Skip("=").At(0).Value())
+		c.Action = Algorithm
+		c.Name = strings.ToUpper(ts[1:].Skip("=").At(0).Value())
 	case first.Is("LOCK"):
-		c.Action, c.Name = Lock, strings.ToUpper(ts[1:].Skip("=").At(0).Value())
+		c.Action = Lock
+		c.Name = strings.ToUpper(ts[1:].Skip("=").At(0).Value())
 	}
 	return c
 }

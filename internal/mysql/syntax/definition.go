@@ -45,7 +45,9 @@ type Definition struct {
 // Computes reports whether a check or another expression reads the column.
 func (d Definition) Computes(column string) bool {
 	return slices.ContainsFunc(slices.Concat(d.Columns, d.Checks), func(item Item) bool {
-		return slices.ContainsFunc(Lex(item.SQL, Mode{})[1:], func(t Token) bool { return t.Kind == QuotedName && strings.EqualFold(t.Value(), column) })
+		return slices.ContainsFunc(Lex(item.SQL, Mode{})[1:], func(t Token) bool {
+			return t.Kind == QuotedName && strings.EqualFold(t.Value(), column)
+		})
 	})
 }
 
@@ -95,7 +97,8 @@ func (d Definition) WithoutExpressions() Definition {
 		*items = slices.Clone(*items)
 		for i, item := range *items {
 			ts := Lex(item.SQL, Mode{})
-			if ts.Contains("CHECK", "GENERATED") || ts.Find("DEFAULT", "(") >= 0 || items == &d.Indexes && strings.Count(item.SQL, "(") > 1 {
+			functionalIndex := items == &d.Indexes && strings.Count(item.SQL, "(") > 1
+			if ts.Contains("CHECK", "GENERATED") || ts.Find("DEFAULT", "(") >= 0 || functionalIndex {
 				(*items)[i].SQL = Ident(item.Name) + " ..."
 			}
 		}
@@ -112,4 +115,31 @@ func (i Item) Constraint() string { return "CONSTRAINT " + Ident(i.Name) + " " +
 // HasOption reports whether the keywords stand among the table's options.
 func (d Definition) HasOption(words ...string) bool {
 	return Lex(d.Options, Mode{}).Find(words...) >= 0
+}
+
+// HasItem reports whether one of the items has exactly that name.
+func HasItem(items []Item, name string) bool {
+	return slices.ContainsFunc(items, func(item Item) bool { return item.Name == name })
+}
+
+// CompareItems orders items by name.
+func CompareItems(a, b Item) int { return strings.Compare(a.Name, b.Name) }
+
+// Difference describes a difference between two definitions, or is "".
+func Difference(was, now Definition) string {
+	old, current := was.Lines(), now.Lines()
+	for _, line := range current {
+		if !slices.Contains(old, line) {
+			return "it now has " + line
+		}
+	}
+	for _, line := range old {
+		if !slices.Contains(current, line) {
+			return "it lacks " + line
+		}
+	}
+	if !slices.Equal(old, current) {
+		return "its parts are in another order"
+	}
+	return ""
 }

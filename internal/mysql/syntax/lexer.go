@@ -91,7 +91,9 @@ func (l *lexer) versionMarker() int {
 	digits = min(digits, 6)
 	version, _ := strconv.Atoi(rest[:digits])
 	const firstForeign, lastForeign = 50700, 99999 // MySQL's versions, since MariaDB parted from it
-	if l.mode.Version != 0 && version > l.mode.Version || l.mode.MariaDB && opening == "/*!" && firstForeign <= version && version <= lastForeign {
+	tooNew := l.mode.Version != 0 && version > l.mode.Version
+	onlyForMySQL := l.mode.MariaDB && opening == "/*!" && firstForeign <= version && version <= lastForeign
+	if tooNew || onlyForMySQL {
 		return 0
 	}
 	return len(opening) + digits

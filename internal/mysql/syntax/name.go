@@ -40,6 +40,14 @@ func Literal(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", "''") + "'"
 }
 
+// Blob gives bytes as a literal, and nil as NULL.
+func Blob(b []byte) string {
+	if b == nil {
+		return "NULL"
+	}
+	return "X'" + hex.EncodeToString(b) + "'"
+}
+
 // Name reads an optionally qualified name and returns how many tokens it took.
 func (ts Tokens) Name(schema string) (Name, int) {
 	switch {

@@ -14,7 +14,8 @@ func Redact(sql string) string {
 		return sql
 	}
 	var b strings.Builder
-	done, secret := 0, false
+	done := 0
+	secret := false
 	for _, t := range Lex(sql, Mode{}) {
 		word := strings.ToLower(t.Text)
 		switch {

@@ -33,7 +33,8 @@ func (s *Splitter) Next(mode Mode) (Statement, error) {
 	st, err := s.next()
 	if at := s.lex.strayReturn; at > 0 {
 		return Statement{Line: 1 + strings.Count(s.lex.src[:at], "\n")},
-			errors.New("a lone carriage return does not end this comment, so the server would skip what follows it\n  save the file with LF or CRLF line ends")
+			errors.New("a lone carriage return does not end this comment, so the server would skip what follows it\n" +
+				"  save the file with LF or CRLF line ends")
 	}
 	return st, err
 }

@@ -16,7 +16,8 @@ func split(script string, mode Mode) ([]string, error) {
 		st, err := s.Next(mode)
 		if errors.Is(err, io.EOF) {
 			return got, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return got, fmt.Errorf("line %d: %w", st.Line, err)
 		}
 		got = append(got, fmt.Sprintf("%d:%s", st.Line, st.SQL))

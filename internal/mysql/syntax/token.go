@@ -170,7 +170,8 @@ func (ts Tokens) List() []Tokens {
 		if i < 0 {
 			return append(items, ts)
 		}
-		items, ts = append(items, ts[:i]), ts[i+1:]
+		items = append(items, ts[:i])
+		ts = ts[i+1:]
 	}
 	return items
 }
