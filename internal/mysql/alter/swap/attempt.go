@@ -1,7 +1,6 @@
 package swap
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -96,7 +95,10 @@ func counterSQL(t *shadow.Table, source syntax.Definition) string {
 		return ""
 	}
 	// The server raises a counter that is too low to one past the highest value.
-	counter := cmp.Or(r.Counter, strconv.FormatUint(max(source.AutoIncrement, 1), 10))
+	counter := r.Counter
+	if counter == "" {
+		counter = strconv.FormatUint(max(source.AutoIncrement, 1), 10)
+	}
 	return ddl.Alter(t.Name, []string{"AUTO_INCREMENT = " + counter}, ddl.InPlace)
 }
 
