@@ -174,12 +174,13 @@ func (in *inspector) triggerFindings(ctx context.Context) ([]check.Finding, erro
 	return []check.Finding{creating, definers}, err
 }
 
-// performanceSchemaFindings gives MariaDB none, since it has that schema off by default.
+// performanceSchemaFindings are only warnings. MariaDB gets none, since it has that schema off by default.
 func (in *inspector) performanceSchemaFindings() []check.Finding {
 	if in.db.IsMariaDB() {
 		return nil
 	}
 	const purpose = "counting writes that are not logged, and naming the sessions that block a lock"
 	f := in.grants.Finding(purpose, "performance_schema", "`performance_schema`.*", "SELECT")
+	f.Optional = true
 	return []check.Finding{f}
 }
