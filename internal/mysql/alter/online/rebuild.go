@@ -88,7 +88,11 @@ func (r *Rebuild) Resume(ctx context.Context) error {
 	if err := r.job.Enter(ctx, migrate.Preparing, 0, 0); err != nil {
 		return err
 	}
-	r.job.Tell(fmt.Sprintf("resuming the rebuild of %s, which has %d rows copied", r.group, from.Rows))
+	rows := "rows"
+	if from.Rows == 1 {
+		rows = "row"
+	}
+	r.job.Tell(fmt.Sprintf("resuming the rebuild of %s, which has %d %s copied", r.group, from.Rows, rows))
 	for _, t := range r.group.Tables {
 		if err := t.Map(); err != nil {
 			return err
