@@ -2,115 +2,116 @@ package source
 
 import (
 	"context"
-	"fmt"
-	"strings"
+	"time"
 
-	"instep/internal/mysql"
 	"instep/internal/mysql/binlog"
-	"instep/internal/mysql/shape"
-	"instep/internal/replicate"
+	"instep/internal/mysql/source/rows"
+	"instep/internal/mysql/source/tracker"
+	"instep/internal/replicate/contract"
 )
 
-// Follow implements replicate.Source.
-func (s *Source) Follow(ctx context.Context, resume replicate.Resume) (replicate.Stream, replicate.Start, error) {
-	var start replicate.Start
-	if err := s.requireReady(ctx); err != nil {
-		return nil, start, err
+// Follow implements contract.Source.
+func (s *Source) Follow(ctx context.Context, resume contract.Resume) (contract.Stream, contract.Start, error) {
+	if err := s.preflight.requireReady(ctx); err != nil {
+		return nil, contract.Start{}, err
 	}
-	st, from, err := s.newStream(ctx, resume, &start)
+	collations, err := s.server.Collations(ctx)
 	if err != nil {
-		return nil, start, err
+		return nil, contract.Start{}, err
 	}
-	first, err := s.survey(ctx, st.tables.names())
+	origin, err := s.log.findOrigin(ctx, resume)
 	if err != nil {
-		return nil, start, err
+		return nil, contract.Start{}, err
 	}
-	if err := mysql.Run(ctx, s.lock, fmt.Sprintf("SET wait_timeout = %.0f", lockIdle.Seconds())); err != nil {
-		return nil, start, err
+	progress, err := newProgress(s.server, origin)
+	if err != nil {
+		return nil, contract.Start{}, err
 	}
-	start.Tables, st.seekUntil = first.definitions(), first.from
-	st.run(ctx, from, first)
+	scanner := &scanner{server: s.server, catalog: s.catalog, preflight: s.preflight, requests: make(chan struct{}, 1)}
+	tables := tracker.New(s.catalog.Scope, s.server.Charsets, scanner.request)
+	if err := tables.Restore(resume.Tables, resume.Position == nil || origin.gap != ""); err != nil {
+		return nil, contract.Start{}, err
+	}
+	first, err := scanner.scan(ctx, tables.Names())
+	if err != nil {
+		return nil, contract.Start{}, err
+	}
+	progress.seekUntil = first.found.From
+	if err := s.lock.expireWhenIdle(ctx); err != nil {
+		return nil, contract.Start{}, err
+	}
+	start := contract.Start{Gap: origin.gap, Failover: origin.failover, Tables: first.found.Tables.Definitions()}
+
+	st := &stream{log: s.log, tables: tables, progress: progress, scanner: scanner, block: &block{}}
+	st.ctx, st.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	st.ahead = newReadAhead(st.ctx, s.log)
+	st.rows = rows.NewRouter(st.ctx, s.catalog.Scope, tables, s.server.Charsets, collations)
+	st.xa = xaBuffer{prepared: origin.bookmark.Prepared}
+	st.statements = statementRouter{
+		log: s.log, scope: s.catalog.Scope, tables: tables, rows: st.rows,
+		lexer: tracker.Lexer{MariaDB: s.server.MariaDB, Charsets: s.server.Charsets, Collations: collations},
+	}
+	st.goRun(func() error { return s.log.listen(st.ctx, origin.from, st.ahead) })
+	st.goRun(func() error { return scanner.run(st.ctx, first, st.ahead.wakeStream) })
+	// The probes keep the lock's session alive, and notice its loss.
+	st.goRun(func() error { return progress.keepProbing(st.ctx, s.lock.session) })
 	s.stream.Store(st)
 	return st, start, nil
 }
 
-func (s *Source) newStream(ctx context.Context, resume replicate.Resume, start *replicate.Start) (st *stream, from binlog.Start, err error) {
-	st = &stream{source: s, order: orderStride, layouts: map[uint64]*layout{}, inbox: newInbox(), nudges: make(chan struct{}, 1)}
-	st.row.encoder.Charsets = s.charsets
-	st.collations, err = s.collations(ctx)
+// origin is where a stream begins.
+type origin struct {
+	from     binlog.Start
+	bookmark bookmark
+	// order and complete are as in progress, and now is the server's time.
+	order         uint64
+	complete, now time.Time
+	// gap and failover are as in contract.Start.
+	gap      string
+	failover bool
+}
+
+// findOrigin goes on from the copy's position if the log still has it, and else from the present.
+func (l binaryLog) findOrigin(ctx context.Context, resume contract.Resume) (o origin, err error) {
+	o.order = orderStride
+	o.now, err = l.server.Clock(ctx, l.server.DB)
 	if err != nil {
-		return nil, from, err
-	}
-	st.now, err = s.clock(ctx, s.db)
-	if err != nil {
-		return nil, from, err
+		return o, err
 	}
 	if p := resume.Position; p != nil {
-		st.place, err = decodePlace(*p)
-		if err == nil {
-			from, start.Gap, err = s.resumeAt(ctx, st.place)
-		}
-		st.order, st.complete = p.Order, p.Time
+		o.order = p.Order
+		o.complete = p.Time
+		o.bookmark, err = decodeBookmark(*p)
 		if err != nil {
-			return nil, from, err
+			return o, err
+		}
+		o.from, o.gap, err = l.locate(ctx, o.bookmark)
+		if err != nil {
+			return o, err
 		}
 	}
 	if resume.Written != nil {
-		if err := s.checkLeadsTo(ctx, *resume.Written); err != nil {
-			return nil, from, err
+		if err := l.checkLeadsTo(ctx, *resume.Written); err != nil {
+			return o, err
 		}
 	}
 	switch {
-	case resume.Position == nil || start.Gap != "":
-		st.place, err = s.present(ctx)
-		if err != nil {
-			return nil, from, err
+	case resume.Position == nil || o.gap != "":
+		o.bookmark, err = l.present(ctx)
+		o.from = binlog.Start{Position: o.bookmark.Position}
+		o.complete = o.now
+		if o.gap != "" {
+			o.order += gapStride
 		}
-		from, st.complete = (binlog.Start{Position: st.place.Position}), st.now
-		if start.Gap != "" {
-			st.order += gapStride
-		}
-	case from.After != nil:
-		start.Failover = st.place.Server != s.server
-		if start.Failover {
+	case o.from.After != nil:
+		o.failover = o.bookmark.Server != l.server.ID
+		if o.failover {
 			resume.Tell("the source is another server now; going on by GTID")
 		}
-		st.place.Server = s.server
-		st.place.Position = binlog.Position{}
-		st.place.Born = 0
-		st.place.Seeking = true
+		o.bookmark.Server = l.server.ID
+		o.bookmark.Position = binlog.Position{}
+		o.bookmark.FileCreated = 0
+		o.bookmark.Seeking = true
 	}
-	st.gtids, err = binlog.ParseGTIDs(s.db, st.place.GTIDs)
-	if err != nil {
-		return nil, from, err
-	}
-	return st, from, st.tables.restore(resume.Tables, resume.Position == nil || start.Gap != "")
-}
-
-// collations gives the character set of each collation's id.
-func (s *Source) collations(ctx context.Context) (map[int]string, error) {
-	view := "collations"
-	if s.maria && s.db.Version >= 101001 {
-		view = "collation_character_set_applicability"
-	}
-	rows, err := s.db.Query(ctx, "SELECT id, character_set_name FROM information_schema."+view)
-	charsets := map[int]string{}
-	for _, row := range rows {
-		charsets[int(row.Int(0))] = shape.Charset(row.Text(1))
-	}
-	return charsets, err
-}
-
-func (s *Source) requireReady(ctx context.Context) error {
-	findings, _, err := s.readiness(ctx)
-	var problems []string
-	for _, f := range findings {
-		if f.Problem != "" && !f.Optional {
-			problems = append(problems, "\n  "+f.Problem+"; to mend it: "+f.Remedy())
-		}
-	}
-	if err == nil && problems != nil {
-		return replicate.Fatalf("cannot follow %s:%s", s.Address, strings.Join(problems, ""))
-	}
-	return err
+	return o, err
 }

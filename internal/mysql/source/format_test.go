@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"instep/internal/change"
+	"instep/internal/mysql/shape"
 	"instep/internal/replicate"
 	"instep/internal/schema"
 )
@@ -22,8 +23,8 @@ const (
 	swapFormat1 = "/* instep swap eyJmb3JtYXQiOjEsImRlZmluaXRpb24iOiJRMUpGUVZSRklGUkJRa3hGSUhRZ0tHQnBaR0FnWW1sbmFXNTBJRTVQVkNCT1ZVeE1MQ0JnZEdsMGJHVmdJSFpoY21Ob1lYSW9NakFwSUVOSVFWSkJRMVJGVWlCVFJWUWdiR0YwYVc0eElFUkZSa0ZWVEZRZ1RsVk1UQ3dnWUdGMFlDQmtZWFJsZEdsdFpTQkVSVVpCVlV4VUlFTlZVbEpGVGxSZlZFbE5SVk5VUVUxUUxDQlFVa2xOUVZKWklFdEZXU0FvWUdsa1lDa3BJRVZPUjBsT1JUMUpibTV2UkVJZ1JFVkdRVlZNVkNCRFNFRlNVMFZVUFhWMFpqaHRZalE9Iiwic291cmNlcyI6WyJpZCIsIm5hbWUiLCIiXSwic3RhcnRlZCI6MTcwMDAwMDAwMDAwMDAwMCwidGltZV96b25lIjoiKzAyOjAwIn0 */"
 )
 
-func TestPlaceOfFormat1(t *testing.T) {
-	at, err := decodePlace(change.Position{Note: []byte(placeFormat1)})
+func TestPositionOfFormat1(t *testing.T) {
+	at, err := decodeBookmark(change.Position{Note: []byte(placeFormat1)})
 	if again, _ := json.Marshal(at); err != nil || string(again) != placeFormat1 {
 		t.Errorf("it reads as %s, with the error %v", again, err)
 	}
@@ -35,7 +36,7 @@ func TestTableAndSwapOfFormat1(t *testing.T) {
 	m.must(m.follow(replicate.Resume{}))
 	m.catchUp()
 	position := m.stream.Position()
-	var stored note
+	var stored struct{ Shape *shape.Table }
 	m.must(json.Unmarshal([]byte(noteFormat1), &stored))
 	m.definition, m.stale = change.Definition{Table: stored.Shape.Logical("T", schema.Name{Schema: "formats", Table: "t"}), Note: []byte(noteFormat1)}, ""
 	resume := replicate.Resume{Position: &position, Tables: []change.Definition{m.definition}}

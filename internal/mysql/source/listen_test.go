@@ -18,7 +18,7 @@ func TestListenFromTop(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := newMirror(t, server, "top", "FLUSH BINARY LOGS; CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
 			m.must(m.follow(replicate.Resume{}))
-			from, err := binlog.End(t.Context(), m.source.db)
+			from, err := binlog.End(t.Context(), m.source.server.DB)
 			m.must(err)
 			m.exec("INSERT INTO t VALUES (2); FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")
 			var events []string
@@ -29,10 +29,11 @@ func TestListenFromTop(t *testing.T) {
 				}
 				return nil
 			}
-			m.must(m.source.readSome(t.Context(), binlog.Start{Position: from}, note))
+			m.must(m.source.log.readSome(t.Context(), binlog.Start{Position: from}, note))
 			want := events
 			events = nil
-			if err := m.source.listenFromTop(t.Context(), from, passing{m.source, note}); !errors.Is(err, errEnough) || !slices.Equal(events, want) {
+			err = m.source.log.listenFromTop(t.Context(), from, eachEvent{m.source.log, note})
+			if !errors.Is(err, errEnough) || !slices.Equal(events, want) {
 				t.Errorf("it gives %v and the error %v, and the server %v", events, err, want)
 			}
 		})

@@ -27,16 +27,16 @@ func (c *counter) Row(schema.TableID, change.Decoder) error {
 	return nil
 }
 
-// TestSnapshotsOfABag takes snapshots while the log never stands still. Each must know just which
+// TestSnapshotsOfAKeylessTable takes snapshots while the log never stands still. Each must know just which
 // transactions it sees, or rows without a key would be counted twice or not at all.
-func TestSnapshotsOfABag(t *testing.T) {
+func TestSnapshotsOfAKeylessTable(t *testing.T) {
 	for name, server := range servers {
 		t.Run(name, func(t *testing.T) {
-			c := &counter{mirror: newMirror(t, server, "bag", "CREATE TABLE t (v int)")}
+			c := &counter{mirror: newMirror(t, server, "keyless", "CREATE TABLE t (v int)")}
 			c.must(c.follow(replicate.Resume{}))
 			c.catchUp()
 			writers := testdb.StartLoad(t.Context(), server.DB, 4, 1e6, func(ctx context.Context, conn *sql.Conn, _ *rand.Rand) error {
-				_, err := conn.ExecContext(ctx, "INSERT INTO bag.t VALUES (1)")
+				_, err := conn.ExecContext(ctx, "INSERT INTO keyless.t VALUES (1)")
 				return err
 			})
 			rows := map[replicate.Snapshot]int{}
@@ -70,28 +70,28 @@ func TestSnapshotsOfABag(t *testing.T) {
 	}
 }
 
-// TestSettle has a commit reach the log a second before readers can see it.
-func TestSettle(t *testing.T) {
+// TestAwaitWriters has a commit reach the log a second before readers can see it.
+func TestAwaitWriters(t *testing.T) {
 	for name, delay := range map[string][2]string{
 		"mysql":   {"binlog_group_commit_sync_delay = 1000000", "binlog_group_commit_sync_delay = 0"},
 		"mariadb": {"rpl_semi_sync_master_wait_point = AFTER_SYNC, rpl_semi_sync_master_timeout = 1000, rpl_semi_sync_master_enabled = ON", "rpl_semi_sync_master_enabled = OFF"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := newMirror(t, servers[name], "settle", "CREATE TABLE t (id int PRIMARY KEY)")
+			m := newMirror(t, servers[name], "commits", "CREATE TABLE t (id int PRIMARY KEY)")
 			m.must(m.follow(replicate.Resume{}))
 			m.catchUp()
 			m.stale = ""
 			m.exec("SET GLOBAL " + delay[0])
 			committed := make(chan error)
 			go func() {
-				_, err := m.server.DB.ExecContext(t.Context(), "INSERT INTO settle.t VALUES (1)")
+				_, err := m.server.DB.ExecContext(t.Context(), "INSERT INTO commits.t VALUES (1)")
 				committed <- err
 			}()
 			for len(m.rows) == 0 {
 				m.must(m.stream.Next(t.Context(), nil, m))
 			}
-			m.must(m.source.Settle(t.Context(), m.definition.Table.ID, nil))
-			m.compare("settling")
+			m.must(m.source.AwaitWriters(t.Context(), m.definition.Table.ID, nil))
+			m.compare("the wait")
 			m.must(<-committed)
 			m.exec("SET GLOBAL " + delay[1])
 		})

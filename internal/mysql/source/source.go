@@ -1,10 +1,10 @@
-// Package source follows a MySQL or MariaDB server through its binary log. It writes nothing there.
+// Package source follows a MySQL or MariaDB server through its binary log, as the source of one copy.
+// It writes nothing there.
 //
-// A table's definition is read from the catalog once, and from then on follows the DDL in the log,
-// so the stream can be any distance behind. Two things check it: the map before each table's rows,
-// and a survey of the catalog, which is applied when the stream has reached the point where it was
-// taken. A table that fails either check, or whose DDL was not understood, is unsure. Its rows are
-// passed over until the next survey defines it again, and then it is loaded.
+// One goroutine reads the log ahead, and the stream takes it from there transaction by transaction.
+// DDL goes to package tracker, which keeps the tables' definitions as of the stream's position, and row
+// events go to package rows. Beside the stream, a scanner reads the catalog now and then, which checks
+// those definitions. Package snapshot reads tables for a backfill.
 //
 // Orders count transactions, since files and offsets change with the server. So a transaction has
 // the same order whether it is replayed from the same server or, after a failover, from another.
@@ -13,21 +13,18 @@ package source
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"instep/internal/change"
 	"instep/internal/mysql"
 	"instep/internal/mysql/binlog"
-	"instep/internal/mysql/value"
+	"instep/internal/mysql/source/catalog"
+	"instep/internal/mysql/source/server"
+	"instep/internal/mysql/source/snapshot"
 	"instep/internal/replicate"
-)
-
-// The first versions whose table maps name their columns, and that have all that the queries here use.
-const (
-	oldestMySQL   = 80017
-	oldestMariaDB = 100500
+	"instep/internal/replicate/contract"
+	"instep/internal/schema"
 )
 
 // Config describes what one copy follows.
@@ -38,18 +35,16 @@ type Config struct {
 	Trace          func(sql string)
 }
 
-// Source implements replicate.Source.
+// Source implements contract.Source.
 type Source struct {
-	Config
-	db       *mysql.DB
-	maria    bool
-	server   string // tells it from the others that the address may lead to
-	charsets *value.Charsets
-	sessions sessions
+	server    *server.Server
+	catalog   catalog.Reader
+	log       binaryLog
+	preflight preflight
+	lock      *copyLock
+	snapshots *snapshot.Pool
 
-	lock    *mysql.Conn
 	stream  atomic.Pointer[stream]
-	settler settler
 	closing sync.Once
 }
 
@@ -57,74 +52,107 @@ type Source struct {
 func Open(ctx context.Context, config Config) (*Source, error) {
 	db, err := mysql.Open(ctx, config.Address, config.Trace)
 	if mysql.Is(err, mysql.ErLogin...) {
-		return nil, replicate.Fatal{Err: err}
-	} else if err != nil {
+		return nil, contract.Fatal{Err: err}
+	}
+	if err != nil {
 		return nil, err
 	}
 	db.Ration() // every table that waits for its load asks where the log ends
-	s := &Source{Config: config, db: db, maria: db.IsMariaDB(), charsets: value.NewCharsets(db)}
-	var row mysql.Row
-	if db.Version < oldestMySQL || s.maria && db.Version < oldestMariaDB {
-		err = replicate.Fatalf("%s is version %s, and a source must be MySQL 8.0.17, MariaDB 10.5 or later", config.Address, db.Banner)
-	} else if row, err = mysql.QueryRow(ctx, db, "SELECT "+s.identity()); err == nil {
-		s.server = row.Text(0)
-		return s, nil
+	srv, err := server.Identify(ctx, db)
+	if err != nil {
+		db.Close()
+		return nil, err
 	}
-	db.Close()
-	return nil, err
+	reader := catalog.Reader{DB: db, Scope: catalog.NewScope(db, config.Patterns)}
+	return &Source{
+		server:    srv,
+		catalog:   reader,
+		log:       binaryLog{srv},
+		preflight: preflight{srv, reader},
+		lock:      newCopyLock(db, config.Pipeline, config.Copy),
+		snapshots: snapshot.NewPool(srv, reader),
+	}, nil
 }
 
-// identity is the expression that gives the server's identity.
-func (s *Source) identity() string {
-	if s.maria {
-		return "CONCAT('server_id ', @@global.server_id)"
-	}
-	return "@@global.server_uuid"
-}
-
-func (s *Source) checkIdentity(found string) error {
-	if found != s.server {
-		return fmt.Errorf("%s now leads to another server", s.Address)
-	}
-	return nil
-}
-
-// Close implements replicate.Source.
+// Close implements contract.Source.
 func (s *Source) Close() {
 	s.closing.Do(func() {
 		if st := s.stream.Load(); st != nil {
 			st.close()
 		}
-		s.unlock()
-		s.sessions.close()
-		s.db.Close()
+		s.lock.release()
+		s.snapshots.Close()
+		s.server.DB.Close()
 	})
 }
 
-// Now implements replicate.Source.
+// Lock implements contract.Source.
+func (s *Source) Lock(ctx context.Context) error { return s.lock.acquire(ctx) }
+
+// Detach has nothing to remove, but refuses while the copy is being fed, as on any source.
+func (s *Source) Detach(ctx context.Context) ([]string, error) {
+	if err := s.Lock(ctx); err != nil {
+		return nil, err
+	}
+	return []string{"the server keeps nothing for a copy, so there is nothing to remove"}, nil
+}
+
+// Inspect implements contract.Source.
+func (s *Source) Inspect(ctx context.Context, position *change.Position) (contract.Inspection, error) {
+	holder, err := s.lock.holder(ctx)
+	if err != nil || position == nil {
+		return contract.Inspection{Holder: holder}, err
+	}
+	found, err := s.log.inspect(ctx, *position)
+	found.Holder = holder
+	return found, err
+}
+
+// Now implements contract.Source.
 func (s *Source) Now(ctx context.Context) (uint64, error) {
 	st := s.stream.Load()
 	if st == nil {
 		return 0, errors.New("the stream has not begun")
 	}
-	end, err := binlog.End(ctx, s.db)
+	end, err := binlog.End(ctx, s.server.DB)
 	if err != nil {
 		return 0, err
 	}
 	return st.await(ctx, end)
 }
 
-// Horizon implements replicate.Source.
+// Horizon implements contract.Source.
 func (s *Source) Horizon(ctx context.Context) (func(change.Position) bool, error) {
-	end, err := binlog.End(ctx, s.db)
+	end, err := binlog.End(ctx, s.server.DB)
 	return func(p change.Position) bool {
-		at, err := decodePlace(p)
-		return err == nil && at.Server == s.server && !at.Before(end)
+		at, err := decodeBookmark(p)
+		return err == nil && at.Server == s.server.ID && !at.Position.Before(end)
 	}, err
 }
 
-// Tables implements replicate.Source.
+// AwaitWriters implements contract.Source. A transaction that is still open will be logged later, and
+// in full, so only those that are committing matter.
+func (s *Source) AwaitWriters(ctx context.Context, _ schema.TableID, waiting func(string)) error {
+	_, err := s.server.AwaitCommits(ctx, waiting)
+	return err
+}
+
+// Open implements contract.Source. Only a stream needs to know just what a keyless table's snapshot sees.
+func (s *Source) Open(ctx context.Context, table *schema.Table) (contract.Snapshot, error) {
+	return s.snapshots.Open(ctx, table, len(table.Key) == 0 && s.stream.Load() != nil)
+}
+
+// Tables implements contract.Source.
 func (s *Source) Tables(ctx context.Context) ([]change.Definition, error) {
-	c, err := s.readCatalog(ctx, nil)
-	return c.definitions(), err
+	tables, err := s.catalog.Read(ctx, nil)
+	return tables.Definitions(), err
+}
+
+// Lists implements contract.Source.
+func (s *Source) Lists(name schema.Name) bool { return s.catalog.Scope.Wants(name) }
+
+// Has implements contract.Source. A table that the account may not see is taken to be there.
+func (s *Source) Has(ctx context.Context, name schema.Name) (bool, error) {
+	t, err := s.catalog.Describe(ctx, s.server.DB, name)
+	return t != nil, err
 }

@@ -2,87 +2,43 @@ package source
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"time"
-
-	"github.com/go-mysql-org/go-mysql/replication"
 
 	"instep/internal/change"
 	"instep/internal/mysql/binlog"
-	"instep/internal/replicate"
-	"instep/internal/wait"
+	"instep/internal/mysql/source/rows"
+	"instep/internal/mysql/source/tracker"
+	"instep/internal/replicate/contract"
 )
 
-const (
-	// Each transaction of the log takes the order to the next multiple of orderStride. The orders in
-	// between are for surveys and loads, whose timing a replay does not repeat.
-	orderStride = 1 << 12
-	// gapStride skips every order that an earlier run can have used after its last checkpoint.
-	gapStride = orderStride << 26
-
-	probeEvery = 500 * time.Millisecond
-	mostProbes = 16
-)
-
-// stream implements replicate.Stream.
+// stream implements contract.Stream. It finds where transactions begin and end (see transaction.go),
+// and hands each event in them to the part that it concerns.
 type stream struct {
-	source     *Source
-	collations map[int]string
-	inbox      *inbox
-	nudges     chan struct{} // asks for a survey
+	log     binaryLog
+	ahead   *readAhead
+	scanner *scanner
+	waiters waiters
+
+	// These belong to the goroutine that calls Next.
+	block      *block
+	tx         transaction
+	progress   *progress
+	tables     *tracker.Tracker
+	rows       *rows.Router
+	statements statementRouter
+	xa         xaBuffer
 
 	ctx   context.Context // of the tasks beside the stream
 	stop  context.CancelCauseFunc
 	tasks sync.WaitGroup
-
-	// These belong to the goroutine that calls Next.
-	block     *block
-	place     place
-	gtids     binlog.GTIDs
-	seekUntil binlog.Position
-	order     uint64
-	complete  time.Time
-	now       time.Time // on the server's clock, not long ago
-	tx        transaction
-	heldBytes int // of the prepared transactions
-	tables    tables
-	layouts   map[uint64]*layout // by the log's own table id
-	row       rowDecoder
-	reach     *reach
-
-	mu      sync.Mutex
-	probes  []probe
-	waiters []waiter
-	pending *survey
 }
 
-// probe is where the log ended at a time.
-type probe struct {
-	time time.Time
-	end  binlog.Position
-}
-
-// waiter is given the order once the stream has reached a position.
-type waiter struct {
-	at    binlog.Position
-	order chan uint64
-}
-
-// run starts the tasks that read the source.
-func (st *stream) run(ctx context.Context, from binlog.Start, first *survey) {
-	st.ctx, st.stop = context.WithCancelCause(context.WithoutCancel(ctx))
-	st.block, st.inbox.ctx, st.inbox.parser, st.row.ctx = &block{}, st.ctx, newMapParser(st.source), st.ctx
-	for _, task := range []func() error{
-		func() error { return st.source.listen(st.ctx, from, st.inbox) },
-		func() error { return st.keepSurveying(first) },
-		st.keepProbing,
-	} {
-		st.tasks.Go(func() { st.stop(task()) })
-	}
+// goRun runs a task beside the stream. Its end ends the stream.
+func (st *stream) goRun(task func() error) {
+	st.tasks.Go(func() { st.stop(task()) })
 }
 
 func (st *stream) close() {
@@ -90,109 +46,65 @@ func (st *stream) close() {
 	st.tasks.Wait()
 }
 
-// keepProbing notes where the log ends, so that a copy that has reached that point is known to be
-// fresh. It asks on the session that holds the lock, which keeps that alive and notices its loss.
-func (st *stream) keepProbing() error {
-	for {
-		var p probe
-		var err error
-		p.time, err = st.source.clock(st.ctx, st.source.lock)
-		if err == nil {
-			p.end, err = binlog.End(st.ctx, st.source.db)
-		}
-		if err != nil {
-			return err
-		}
-		st.mu.Lock()
-		st.probes = append(st.probes[:min(len(st.probes), mostProbes)], p)
-		st.mu.Unlock()
-		if err := wait.Sleep(st.ctx, probeEvery); err != nil {
-			return err
-		}
-	}
-}
+// Position implements contract.Stream.
+func (st *stream) Position() change.Position { return st.progress.position(st.xa.prepared) }
 
-// Position implements replicate.Stream.
-func (st *stream) Position() change.Position {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if len(st.probes) > 0 {
-		st.now = st.probes[len(st.probes)-1].time
-	}
-	for len(st.probes) > 0 && !st.place.Before(st.probes[0].end) {
-		st.completeAt(st.probes[0].time)
-		st.probes = st.probes[1:]
-	}
-	st.place.GTIDs = st.gtids.String()
-	text := st.place.String()
-	if st.place.Seeking {
-		text = st.place.GTIDs
-	}
-	note, _ := json.Marshal(st.place) // numbers and strings
-	return change.Position{Order: st.order, Text: text, Time: st.complete.UTC(), Note: note}
-}
+// Delivered implements contract.Stream.
+func (st *stream) Delivered() change.Position { return st.progress.delivered(&st.tx) }
 
-// Delivered implements replicate.Stream.
-func (st *stream) Delivered() change.Position {
-	at, order := st.place, st.order
-	at.Prepared = nil
-	at.GTIDs = st.gtids.String()
-	if tx := &st.tx; tx.open {
-		order = tx.Order + 1
-		at.Position = tx.name.end
-		at.Named = tx.name.kind != replication.ANONYMOUS_GTID_EVENT
-		// The set has just been printed, and the transaction's commit reports a name that cannot be read.
-		gtids, _ := binlog.ParseGTIDs(st.source.db, at.GTIDs)
-		_ = gtids.Add(tx.name.kind, tx.name.server, tx.name.body)
-		at.GTIDs = gtids.String()
-	}
-	note, _ := json.Marshal(at) // numbers and strings
-	return change.Position{Order: order, Text: at.String(), Note: note}
-}
-
-func (st *stream) completeAt(t time.Time) {
-	if t.After(st.complete) {
-		st.complete = t
-	}
-}
-
-// Release implements replicate.Stream. The server purges its log by age alone.
-func (st *stream) Release(change.Position) {}
-
-// Next implements replicate.Stream.
+// Next implements contract.Stream.
 func (st *stream) Next(ctx context.Context, wake <-chan struct{}, h change.Handler) error {
-	st.block = st.inbox.take(st.block)
+	st.block = st.ahead.take(st.block)
 	if len(st.block.events) == 0 {
 		select {
-		case <-st.inbox.arrived:
-			st.block = st.inbox.take(st.block)
+		case <-st.ahead.arrived:
+			st.block = st.ahead.take(st.block)
 		case <-wake:
 		case <-st.ctx.Done():
-			return replicate.Ended{Err: fmt.Errorf("the stream from %s ended: %w", st.source.Address, context.Cause(st.ctx))}
+			return contract.Ended{Err: fmt.Errorf("the stream from %s ended: %w", st.log.server.DB.Address, context.Cause(st.ctx))}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 	for i := range st.block.events {
-		if err := st.handle(&st.block.events[i], h); err != nil {
+		if err := st.handle(h, &st.block.events[i]); err != nil {
 			return err
 		}
 	}
 	if st.tx.open {
 		return nil
 	}
-	return st.serve(h)
+	return st.serveDue(h)
+}
+
+// serveDue attends to the catalog scan and the waiters that the stream has reached, in a transaction of its own.
+func (st *stream) serveDue(h change.Handler) error {
+	p := st.progress
+	waiters := st.waiters.takeDue(p.at())
+	scan := st.scanner.takeDue(p.at())
+	if scan == nil && waiters == nil {
+		return nil
+	}
+	h.Begin(change.Tx{ID: p.at().Rank(), Order: p.order, Time: p.now})
+	if scan != nil {
+		if err := st.tables.ApplyScan(h, scan.found); err != nil {
+			return err
+		}
+		scan.applied <- st.tables.Names()
+	}
+	p.stepBetween()
+	for _, w := range waiters {
+		w.order <- p.order
+	}
+	return h.Commit(p.order)
 }
 
 // await returns the order of a new boundary, once the stream has reached a position.
 func (st *stream) await(ctx context.Context, at binlog.Position) (uint64, error) {
-	w := waiter{at, make(chan uint64, 1)}
-	st.mu.Lock()
-	st.waiters = append(st.waiters, w)
-	st.mu.Unlock()
-	signal(st.inbox.arrived)
+	reached := st.waiters.add(at)
+	st.ahead.wakeStream()
 	select {
-	case order := <-w.order:
+	case order := <-reached:
 		return order, nil
 	case <-st.ctx.Done():
 		return 0, context.Cause(st.ctx)
@@ -201,37 +113,36 @@ func (st *stream) await(ctx context.Context, at binlog.Position) (uint64, error)
 	}
 }
 
-// serve attends to the survey and the waiters that the stream has reached, in a transaction of its own.
-func (st *stream) serve(h change.Handler) error {
-	var served []waiter
-	st.mu.Lock()
-	st.waiters = slices.DeleteFunc(st.waiters, func(w waiter) bool {
-		if !st.place.Before(w.at) {
-			served = append(served, w)
+// waiters are the callers of await. They are safe for concurrent use.
+type waiters struct {
+	mu   sync.Mutex
+	list []waiter
+}
+
+// waiter is given the order once the stream has reached a position.
+type waiter struct {
+	at    binlog.Position
+	order chan uint64
+}
+
+func (ws *waiters) add(at binlog.Position) <-chan uint64 {
+	w := waiter{at, make(chan uint64, 1)}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.list = append(ws.list, w)
+	return w.order
+}
+
+// takeDue removes those that wait for no later position than this.
+func (ws *waiters) takeDue(at binlog.Position) (due []waiter) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	isDue := func(w waiter) bool { return !at.Before(w.at) }
+	for _, w := range ws.list {
+		if isDue(w) {
+			due = append(due, w)
 		}
-		return !st.place.Before(w.at)
-	})
-	due := st.pending
-	if due != nil && st.place.Before(due.to) {
-		due = nil
-	} else {
-		st.pending = nil
 	}
-	st.mu.Unlock()
-	if due == nil && served == nil {
-		return nil
-	}
-	h.Begin(change.Tx{ID: st.place.Rank(), Order: st.order, Time: st.now})
-	if due != nil {
-		if err := st.applySurvey(due, h); err != nil {
-			return err
-		}
-	}
-	if (st.order+2)%orderStride != 0 { // the last is for the next transaction's rows
-		st.order++
-	}
-	for _, w := range served {
-		w.order <- st.order
-	}
-	return h.Commit(st.order)
+	ws.list = slices.DeleteFunc(ws.list, isDue)
+	return due
 }

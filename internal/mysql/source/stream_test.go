@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"instep/internal/mysql/source/rows"
 	"instep/internal/replicate"
 )
 
@@ -75,7 +76,7 @@ func TestManyMaps(t *testing.T) {
 	m.must(m.follow(replicate.Resume{}))
 	m.catchUp()
 	m.stale = ""
-	m.exec(fmt.Sprintf("FOR i IN 1..%d DO FLUSH LOCAL TABLES t; REPLACE INTO t VALUES (i %% 7, i); END FOR", mostMaps+10))
+	m.exec(fmt.Sprintf("FOR i IN 1..%d DO FLUSH LOCAL TABLES t; REPLACE INTO t VALUES (i %% 7, i); END FOR", rows.MostMaps+10))
 	m.catchUp()
 	m.compare("the flushes")
 }

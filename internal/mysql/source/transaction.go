@@ -4,194 +4,170 @@ import (
 	"bytes"
 	"time"
 
-	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"instep/internal/change"
 	"instep/internal/mysql/binlog"
 )
 
-// transaction is the group of events that the stream is in.
+// transaction is the group of events that the stream is in, or was last in.
 type transaction struct {
-	change.Tx
-	open bool
-	// lasting says that it has begun, so that its next statement does not end it.
-	lasting bool
-	// name is the event that began it, which enters the GTIDs only when it ends.
-	name event
-	// xa holds its events back, if it is an XA transaction.
-	xa  *prepared
+	header change.Tx
+	open   bool
+	// explicit says that it has had a BEGIN, so that its next statement does not end it.
+	explicit bool
+	// opening is the event that began it. Its GTID counts only once the transaction has ended.
+	opening event
+	// xa holds its events back, if it is an XA transaction, and xid is its id.
+	xa  *xaTransaction
 	xid string
-	// written are the tables that it has changed.
-	written []*table
 }
 
-func (st *stream) handle(e *event, h change.Handler) error {
+func (tx *transaction) hasGTID() bool { return tx.opening.kind != replication.ANONYMOUS_GTID_EVENT }
+
+func (tx *transaction) addTo(gtids binlog.GTIDs) error {
+	return gtids.Add(tx.opening.kind, tx.opening.server, tx.opening.body)
+}
+
+func (st *stream) handle(h change.Handler, e *event) error {
+	if binlog.OpensTransaction(e.kind) {
+		return st.begin(h, e)
+	}
 	switch e.kind {
-	case replication.GTID_EVENT, replication.ANONYMOUS_GTID_EVENT, replication.GTID_TAGGED_LOG_EVENT, replication.MARIADB_GTID_EVENT:
-		return st.begin(e, h)
 	case replication.XID_EVENT:
-		return st.commit(e, h)
+		return st.commit(h, e.end)
 	case replication.XA_PREPARE_LOG_EVENT:
-		if err := st.prepare(e.body[0] != 0, h); err != nil {
+		onePhase := e.body[0] != 0
+		if err := st.prepareXA(h, onePhase); err != nil {
 			return err
 		}
-		return st.commit(e, h)
+		return st.commit(h, e.end)
 	case replication.QUERY_EVENT, replication.MARIADB_QUERY_COMPRESSED_EVENT:
-		return st.query(e, h)
+		return st.query(h, e)
 	case replication.INCIDENT_EVENT:
-		st.doubtAll(h, binlog.Opaque(e.kind))
-		if st.tx.open && !st.tx.lasting {
-			return st.commit(e, h)
+		st.tables.DoubtAll(h, binlog.Opaque(e.kind))
+		if st.tx.open && !st.tx.explicit {
+			return st.commit(h, e.end)
 		}
 	case replication.PREVIOUS_GTIDS_EVENT:
-		if err := st.gtids.Add(e.kind, e.server, e.body); err != nil {
+		if err := st.progress.gtids.Add(e.kind, e.server, e.body); err != nil {
 			return err
 		}
 	default:
 	}
 	if st.tx.open {
-		return st.content(e, h)
+		return st.content(h, e)
 	}
 	if e.unknown() {
-		st.doubtAll(h, binlog.Opaque(e.kind))
+		st.tables.DoubtAll(h, binlog.Opaque(e.kind))
 	}
-	st.moveTo(e.end)
-	if e.kind == replication.FORMAT_DESCRIPTION_EVENT {
-		st.place.Born = e.time
-	}
+	st.progress.pass(e)
 	return nil
 }
-
-// unknown reports whether the event is of a type that may hold rows, for all that can be told.
-func (e *event) unknown() bool { return e.kind != 0 && !binlog.Known(e.kind) }
 
 // content handles an event that may change rows.
-func (st *stream) content(e *event, h change.Handler) error {
+func (st *stream) content(h change.Handler, e *event) error {
 	switch {
 	case st.tx.xa != nil:
-		st.hold(e)
+		st.holdXA(e)
 	case e.unknown():
-		st.doubtAll(h, binlog.Opaque(e.kind))
+		st.tables.DoubtAll(h, binlog.Opaque(e.kind))
 	case e.kind == replication.TABLE_MAP_EVENT:
-		st.mapTable(e.table)
+		st.rows.Map(e.table)
 	case binlog.RowsKind(e.kind) != binlog.NotRows:
-		return st.rows(e, h)
+		return st.rows.Rows(h, e.kind, e.body, e.end)
 	case binlog.IsQuery(e.kind):
-		q, err := binlog.ParseQuery(e.kind, e.body)
-		if err != nil {
-			return err
-		}
-		return st.statement(q, e, h)
+		return st.statements.route(st.ctx, h, e, st.tx.opening.end)
 	}
 	return nil
 }
 
-func (st *stream) moveTo(end binlog.Position) {
-	if end.File != st.place.File {
-		st.place.Born = 0
-	}
-	st.place.Position = end
-	if st.place.Seeking && !end.Before(st.seekUntil) {
-		st.place.Seeking = false
-	}
-}
-
-func (st *stream) begin(e *event, h change.Handler) error {
+func (st *stream) begin(h change.Handler, e *event) error {
 	if st.tx.open { // a crash cut the last one short, and the server has rolled it back
-		st.doubtWritten(h, "a transaction in the log has no end")
-		if err := st.commit(&event{end: st.place.Position}, h); err != nil {
+		st.rows.DoubtWritten(h, "a transaction in the log has no end")
+		if err := st.commit(h, st.progress.at()); err != nil {
 			return err
 		}
 	}
-	if len(st.layouts) > mostMaps {
-		clear(st.layouts)
+	st.rows.Begin()
+	opening := binlog.ParseOpening(e.kind, e.body)
+	committed := opening.Committed
+	if committed.IsZero() {
+		committed = time.Unix(int64(e.time), 0)
 	}
-	tx := &st.tx
-	*tx = transaction{open: true, name: event{kind: e.kind, server: e.server, body: append(tx.name.body[:0], e.body...)}, written: tx.written[:0]}
-	tx.Tx = change.Tx{ID: e.end.Rank(), Order: st.order/orderStride*orderStride + orderStride - 1, Time: time.Unix(int64(e.time), 0)}
-	const commitTimeAt, commitTimeBits, mariaFlagsAt, preparedXA = 42, 55, 12, 64
-	if e.kind == replication.MARIADB_GTID_EVENT {
-		tx.lasting = e.body[mariaFlagsAt]&replication.BINLOG_MARIADB_FL_STANDALONE == 0
-		if e.body[mariaFlagsAt]&preparedXA != 0 {
-			st.beginXA(e.end)
-		}
-	} else if e.kind != replication.GTID_TAGGED_LOG_EVENT && len(e.body) >= commitTimeAt+7 {
-		tx.Time = time.UnixMicro(int64(protocol.FixedLengthInt(e.body[commitTimeAt:commitTimeAt+7]) & (1<<commitTimeBits - 1)))
+	body := append(st.tx.opening.body[:0], e.body...) // the block's memory does not last to the commit
+	st.tx = transaction{
+		header:   change.Tx{ID: e.end.Rank(), Order: st.progress.nextTransactionOrder(), Time: committed},
+		open:     true,
+		explicit: opening.Explicit,
+		opening:  event{kind: e.kind, server: e.server, body: body, end: e.end},
 	}
-	tx.name.end = e.end
-	h.Begin(tx.Tx)
+	if opening.PreparedXA {
+		st.beginXA()
+	}
+	h.Begin(st.tx.header)
 	return nil
 }
 
-func (st *stream) commit(e *event, h change.Handler) error {
-	tx := &st.tx
-	if !tx.open {
+func (st *stream) commit(h change.Handler, end binlog.Position) error {
+	if !st.tx.open {
 		return nil
 	}
-	if err := st.gtids.Add(tx.name.kind, tx.name.server, tx.name.body); err != nil {
+	if err := st.progress.commit(&st.tx, end); err != nil {
 		return err
 	}
-	tx.open, st.place.Named, st.order = false, tx.name.kind != replication.ANONYMOUS_GTID_EVENT, tx.Order+1
-	st.moveTo(e.end)
-	if tx.Time.Before(st.now) { // a session can set its own clock
-		st.completeAt(tx.Time)
-	}
-	return h.Commit(st.order)
-}
-
-// query handles the statements that begin and end transactions, and passes on the others.
-func (st *stream) query(e *event, h change.Handler) error {
-	q, err := binlog.ParseQuery(e.kind, e.body)
-	if err != nil {
-		return err
-	}
-	xid := func(start string) (string, bool) {
-		rest, ok := bytes.CutPrefix(q.SQL, []byte(start))
-		if !ok {
-			return "", false
-		}
-		return string(bytes.TrimSuffix(rest, []byte(" ONE PHASE"))), true
-	}
-	if string(q.SQL) == "BEGIN" {
-		st.tx.lasting = true
-		return nil
-	} else if _, ok := xid("XA START "); ok {
-		st.tx.lasting = true
-		st.beginXA(st.tx.name.end)
-		return nil
-	} else if id, ok := xid("XA END "); ok {
-		st.tx.xid = id
-		return nil
-	} else if id, ok := xid("XA COMMIT "); ok {
-		err = st.commitXA(id, h)
-	} else if id, ok := xid("XA ROLLBACK "); ok {
-		st.forgetXA(id)
-	} else if string(q.SQL) == "ROLLBACK" {
-		st.doubtWritten(h, rolledBack)
-	} else if string(q.SQL) != "COMMIT" {
-		err = st.content(e, h)
-		if st.tx.lasting {
-			return err
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return st.commit(e, h)
+	st.tx.open = false
+	return h.Commit(st.progress.order)
 }
 
 // The server logs what is rolled back if it cannot take back all of it.
 const rolledBack = "a transaction that had also changed a table without transactions was rolled back"
 
-func (st *stream) doubtWritten(h change.Handler, why string) {
-	for _, t := range st.tx.written {
-		h.Doubt(t.id, why)
+// query handles the statements that begin and end transactions, and passes on the others.
+func (st *stream) query(h change.Handler, e *event) error {
+	q, err := binlog.ParseQuery(e.kind, e.body)
+	if err != nil {
+		return err
 	}
+	switch verb, xid := parseControl(q.SQL); verb {
+	case "BEGIN":
+		st.tx.explicit = true
+		return nil
+	case "XA START":
+		st.tx.explicit = true
+		st.beginXA()
+		return nil
+	case "XA END":
+		st.tx.xid = xid
+		return nil
+	case "XA COMMIT":
+		if err := st.commitXA(h, xid); err != nil {
+			return err
+		}
+	case "XA ROLLBACK":
+		st.xa.forget(xid)
+	case "ROLLBACK":
+		st.rows.DoubtWritten(h, rolledBack)
+	case "COMMIT":
+	default:
+		if err := st.content(h, e); err != nil || st.tx.explicit {
+			return err
+		}
+	}
+	return st.commit(h, e.end)
 }
 
-func (st *stream) doubtAll(h change.Handler, why string) {
-	for _, t := range st.tables.byName {
-		h.Doubt(t.id, why)
+// parseControl recognises the statements that the server itself writes around a transaction. The verb of any other is "".
+func parseControl(sql []byte) (verb, xid string) {
+	for _, verb := range [...]string{"BEGIN", "COMMIT", "ROLLBACK"} {
+		if string(sql) == verb {
+			return verb, ""
+		}
 	}
+	for _, verb := range [...]string{"XA START", "XA END", "XA COMMIT", "XA ROLLBACK"} {
+		if rest, found := bytes.CutPrefix(sql, []byte(verb+" ")); found {
+			return verb, string(bytes.TrimSuffix(rest, []byte(" ONE PHASE")))
+		}
+	}
+	return "", ""
 }

@@ -1,4 +1,4 @@
-package source
+package snapshot
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 
 	"instep/internal/mysql/shape"
 	"instep/internal/mysql/syntax"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 // span is a chunk: the keys after one and up to another, in the server's order. Each is its columns
@@ -19,12 +19,17 @@ type span struct {
 	UpTo  [][]byte `json:"up_to,omitempty"`
 }
 
-func (sn *snapshot) parseChunk(chunk replicate.Chunk) (s span, err error) {
-	fits := func(bound [][]byte) bool { return bound == nil || len(bound) == len(sn.live.Key) }
-	if chunk != "" && (json.Unmarshal([]byte(chunk), &s) != nil || !fits(s.After) || !fits(s.UpTo)) || !sn.Matches() {
-		err = replicate.ErrChanged
+func (sn *snapshot) parseChunk(chunk contract.Chunk) (s span, err error) {
+	if chunk != "" {
+		if err := json.Unmarshal([]byte(chunk), &s); err != nil {
+			return s, contract.ErrChanged
+		}
 	}
-	return s, err
+	fits := func(bound [][]byte) bool { return bound == nil || len(bound) == len(sn.live.Key) }
+	if !fits(s.After) || !fits(s.UpTo) || !sn.Matches() {
+		return s, contract.ErrChanged
+	}
+	return s, nil
 }
 
 func (sn *snapshot) keyColumn(i int) shape.Column {
@@ -54,7 +59,8 @@ func (sn *snapshot) beyond(bound [][]byte, side, last string) string {
 	condition := ""
 	for i := len(bound) - 1; i >= 0; i-- {
 		c := sn.keyColumn(i)
-		name, literal := syntax.Ident(c.Name), boundLiteral(c, bound[i])
+		name := syntax.Ident(c.Name)
+		literal := boundLiteral(c, bound[i])
 		if condition == "" {
 			condition = name + " " + last + " " + literal
 		} else {
@@ -75,8 +81,8 @@ func (sn *snapshot) where(s span) string {
 	return condition
 }
 
-// Next implements replicate.Snapshot.
-func (sn *snapshot) Next(ctx context.Context, after replicate.Chunk, rows int) (next replicate.Chunk, last bool, err error) {
+// Next implements contract.Snapshot.
+func (sn *snapshot) Next(ctx context.Context, after contract.Chunk, rows int) (next contract.Chunk, last bool, err error) {
 	previous, err := sn.parseChunk(after)
 	if err != nil {
 		return "", false, err
@@ -97,7 +103,8 @@ func (sn *snapshot) Next(ctx context.Context, after replicate.Chunk, rows int) (
 		}
 		selected = append(selected, name)
 	}
-	query := fmt.Sprintf("SELECT %s%s%s ORDER BY %s LIMIT 1 OFFSET %d", strings.Join(selected, ", "), sn.from(), sn.where(s), strings.Join(order, ", "), rows-1)
+	query := fmt.Sprintf("SELECT %s%s%s ORDER BY %s LIMIT 1 OFFSET %d",
+		strings.Join(selected, ", "), sn.from(), sn.where(s), strings.Join(order, ", "), rows-1)
 	err = sn.conn.Scan(ctx, query, func(values []driver.Value) error {
 		for _, v := range values {
 			switch v := v.(type) {
@@ -112,11 +119,11 @@ func (sn *snapshot) Next(ctx context.Context, after replicate.Chunk, rows int) (
 		return nil
 	})
 	text, _ := json.Marshal(s) // bytes
-	return replicate.Chunk(text), s.UpTo == nil, sn.blame(err)
+	return contract.Chunk(text), s.UpTo == nil, sn.classify(err)
 }
 
-// Scan implements replicate.Snapshot.
-func (sn *snapshot) Scan(ctx context.Context, chunk replicate.Chunk, emit replicate.Emit) error {
+// Scan implements contract.Snapshot.
+func (sn *snapshot) Scan(ctx context.Context, chunk contract.Chunk, emit contract.Emit) error {
 	s, err := sn.parseChunk(chunk)
 	if err != nil {
 		return err
