@@ -8,7 +8,7 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/mysql/shape"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -33,13 +33,13 @@ func TestPositionOfFormat1(t *testing.T) {
 func TestTableAndSwapOfFormat1(t *testing.T) {
 	m := newMirror(t, servers["mysql"], "formats",
 		"CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, name varchar(9) CHARSET latin1, n decimal(6, 2) unsigned, e enum('x', 'y'))")
-	m.must(m.follow(replicate.Resume{}))
+	m.must(m.follow(contract.Resume{}))
 	m.catchUp()
 	position := m.stream.Position()
 	var stored struct{ Shape *shape.Table }
 	m.must(json.Unmarshal([]byte(noteFormat1), &stored))
 	m.definition, m.stale = change.Definition{Table: stored.Shape.Logical("T", schema.Name{Schema: "formats", Table: "t"}), Note: []byte(noteFormat1)}, ""
-	resume := replicate.Resume{Position: &position, Tables: []change.Definition{m.definition}}
+	resume := contract.Resume{Position: &position, Tables: []change.Definition{m.definition}}
 
 	m.exec("INSERT INTO t VALUES (1, 'é', 1.5, 'y')")
 	m.must(m.follow(resume))
@@ -56,7 +56,7 @@ func TestTableAndSwapOfFormat1(t *testing.T) {
 	newer := func(note []byte) []byte { return []byte(strings.Replace(string(note), `"format":1`, `"format":2`, 1)) }
 	for _, stored := range []*json.RawMessage{&resume.Tables[0].Note, &position.Note} {
 		*stored = newer(*stored)
-		if fatal, ok := errors.AsType[replicate.Fatal](m.follow(resume)); !ok || !strings.Contains(fatal.Error(), "format 2") {
+		if fatal, ok := errors.AsType[contract.Fatal](m.follow(resume)); !ok || !strings.Contains(fatal.Error(), "format 2") {
 			t.Errorf("%s is not refused by name", *stored)
 		}
 		resume.Tables = nil

@@ -9,7 +9,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"instep/internal/mysql/binlog"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 // TestListenFromTop checks the way to an offset above 4 GB against the server's own way to a lower one.
@@ -17,7 +17,7 @@ func TestListenFromTop(t *testing.T) {
 	for name, server := range servers {
 		t.Run(name, func(t *testing.T) {
 			m := newMirror(t, server, "top", "FLUSH BINARY LOGS; CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
-			m.must(m.follow(replicate.Resume{}))
+			m.must(m.follow(contract.Resume{}))
 			from, err := binlog.End(t.Context(), m.source.server.DB)
 			m.must(err)
 			m.exec("INSERT INTO t VALUES (2); FLUSH BINARY LOGS; INSERT INTO t VALUES (3)")

@@ -16,7 +16,8 @@ import (
 
 	"instep/internal/change"
 	"instep/internal/mysql"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
 	"instep/internal/schema"
 	"instep/internal/testdb"
 )
@@ -53,7 +54,7 @@ type mirror struct {
 	database string
 	conn     *sql.Conn
 	source   *Source
-	stream   replicate.Stream
+	stream   contract.Stream
 
 	definition change.Definition
 	rows       map[string]map[schema.ColumnID]string
@@ -88,13 +89,13 @@ func (m *mirror) exec(statements string) {
 }
 
 // follow replaces the source by one that goes on from what is stored.
-func (m *mirror) follow(resume replicate.Resume) error {
+func (m *mirror) follow(resume contract.Resume) error {
 	if m.source != nil {
 		m.source.Close()
 	}
 	address, err := mysql.ParseAddress(m.server.URL(m.database))
 	m.must(err)
-	m.source, err = Open(m.Context(), Config{Address: address, Pipeline: "p", Copy: "c", Patterns: replicate.Patterns{"t"}})
+	m.source, err = Open(m.Context(), Config{Address: address, Pipeline: "p", Copy: "c", Patterns: mask.Patterns{"t"}})
 	m.must(err)
 	m.Cleanup(m.source.Close)
 	m.must(m.source.Lock(m.Context()))

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"instep/internal/change"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 	"instep/internal/testdb"
 )
@@ -33,16 +33,16 @@ func TestSnapshotsOfAKeylessTable(t *testing.T) {
 	for name, server := range servers {
 		t.Run(name, func(t *testing.T) {
 			c := &counter{mirror: newMirror(t, server, "keyless", "CREATE TABLE t (v int)")}
-			c.must(c.follow(replicate.Resume{}))
+			c.must(c.follow(contract.Resume{}))
 			c.catchUp()
 			writers := testdb.StartLoad(t.Context(), server.DB, 4, 1e6, func(ctx context.Context, conn *sql.Conn, _ *rand.Rand) error {
 				_, err := conn.ExecContext(ctx, "INSERT INTO keyless.t VALUES (1)")
 				return err
 			})
-			rows := map[replicate.Snapshot]int{}
+			rows := map[contract.Snapshot]int{}
 			for len(rows) < 10 {
 				snapshot, err := c.source.Open(t.Context(), c.definition.Table)
-				if errors.Is(err, replicate.ErrBusy) {
+				if errors.Is(err, contract.ErrBusy) {
 					continue
 				}
 				c.must(err)
@@ -78,7 +78,7 @@ func TestAwaitWriters(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMirror(t, servers[name], "commits", "CREATE TABLE t (id int PRIMARY KEY)")
-			m.must(m.follow(replicate.Resume{}))
+			m.must(m.follow(contract.Resume{}))
 			m.catchUp()
 			m.stale = ""
 			m.exec("SET GLOBAL " + delay[0])

@@ -22,8 +22,8 @@ import (
 	"instep/internal/mysql/source/catalog"
 	"instep/internal/mysql/source/server"
 	"instep/internal/mysql/source/snapshot"
-	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
 	"instep/internal/schema"
 )
 
@@ -31,7 +31,7 @@ import (
 type Config struct {
 	Address        mysql.Address
 	Pipeline, Copy string
-	Patterns       replicate.Patterns
+	Patterns       mask.Patterns
 	Trace          func(sql string)
 }
 

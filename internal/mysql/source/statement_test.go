@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 // TestMisleadingStatements runs statements that do not do to the table t what they seem to.
@@ -38,7 +38,7 @@ func TestMisleadingStatements(t *testing.T) {
 			}
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				m := newMirror(t, server, name, "CREATE TABLE t (id int PRIMARY KEY, v int, c char(5))")
-				m.must(m.follow(replicate.Resume{}))
+				m.must(m.follow(contract.Resume{}))
 				m.catchUp()
 				m.stale = ""
 				m.exec("INSERT INTO t VALUES (1, 1, 'a'); " + c.sql + "; SET NAMES utf8mb4, binlog_format = ROW, sql_mode = DEFAULT")
@@ -54,7 +54,7 @@ func TestMisleadingStatements(t *testing.T) {
 // TestBinaryInJSON has a value that the server prints over several lines, as no parser takes it.
 func TestBinaryInJSON(t *testing.T) {
 	m := newMirror(t, servers["mysql"], "blobs", "CREATE TABLE t (id int PRIMARY KEY, j json)")
-	m.must(m.follow(replicate.Resume{}))
+	m.must(m.follow(contract.Resume{}))
 	m.catchUp()
 	m.stale = ""
 	m.exec("INSERT INTO t VALUES (1, JSON_ARRAY(CAST(REPEAT('x', 200) AS BINARY), 'a\\nb'))")

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"instep/internal/mysql/source/rows"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 )
 
 // TestRandomChanges alters a table at random. The stream must know the definition that the server
@@ -22,7 +22,7 @@ func TestRandomChanges(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			m := newMirror(t, server, "random", "CREATE TABLE t (id int PRIMARY KEY, tick int DEFAULT 0)")
-			m.must(m.follow(replicate.Resume{}))
+			m.must(m.follow(contract.Resume{}))
 			m.catchUp()
 			g, inPlace := generator{rand.New(rand.NewPCG(uint64(len(name)), uint64(steps)))}, 0
 			for range steps {
@@ -73,7 +73,7 @@ func (m *mirror) step(g generator) (inPlace bool) {
 // TestManyMaps has the server number more maps than the stream remembers.
 func TestManyMaps(t *testing.T) {
 	m := newMirror(t, servers["mariadb"], "maps", "CREATE TABLE t (id int PRIMARY KEY, v int) ENGINE = MEMORY")
-	m.must(m.follow(replicate.Resume{}))
+	m.must(m.follow(contract.Resume{}))
 	m.catchUp()
 	m.stale = ""
 	m.exec(fmt.Sprintf("FOR i IN 1..%d DO FLUSH LOCAL TABLES t; REPLACE INTO t VALUES (i %% 7, i); END FOR", rows.MostMaps+10))

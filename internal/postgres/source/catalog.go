@@ -12,7 +12,7 @@ import (
 	"instep/internal/check"
 	"instep/internal/postgres"
 	"instep/internal/postgres/announce"
-	"instep/internal/replicate"
+	"instep/internal/replicate/mask"
 	"instep/internal/schema"
 )
 
@@ -20,12 +20,12 @@ import (
 type catalog struct {
 	pool     *pgxpool.Pool
 	reader   *announce.Reader
-	patterns replicate.Patterns
+	patterns mask.Patterns
 	// scanRequests are for the stream's scanner.
 	scanRequests chan struct{}
 }
 
-func newCatalog(pool *pgxpool.Pool, reader *announce.Reader, patterns replicate.Patterns) *catalog {
+func newCatalog(pool *pgxpool.Pool, reader *announce.Reader, patterns mask.Patterns) *catalog {
 	return &catalog{pool: pool, reader: reader, patterns: patterns, scanRequests: make(chan struct{}, 1)}
 }
 

@@ -23,8 +23,8 @@ import (
 	"instep/internal/change"
 	"instep/internal/postgres"
 	"instep/internal/postgres/announce"
-	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
 	"instep/internal/schema"
 	"instep/internal/wait"
 )
@@ -36,7 +36,7 @@ const spareConnections = 6
 type Config struct {
 	Address        postgres.Address
 	Pipeline, Copy string
-	Patterns       replicate.Patterns
+	Patterns       mask.Patterns
 	// Publications are the user's own. Without any, the source keeps one for the copy.
 	Publications []string
 	Threads      int

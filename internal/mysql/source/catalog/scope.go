@@ -7,20 +7,20 @@ import (
 	"instep/internal/mysql"
 	"instep/internal/mysql/shape"
 	"instep/internal/mysql/syntax"
-	"instep/internal/replicate"
+	"instep/internal/replicate/mask"
 	"instep/internal/schema"
 )
 
 // Scope says which tables a copy wants, by their names alone. It asks the server nothing.
 type Scope struct {
 	db       *mysql.DB
-	patterns replicate.Patterns
+	patterns mask.Patterns
 	// home is the database in the source's URL, or "".
 	home string
 }
 
 // NewScope takes the database from the server's address.
-func NewScope(db *mysql.DB, patterns replicate.Patterns) *Scope {
+func NewScope(db *mysql.DB, patterns mask.Patterns) *Scope {
 	return &Scope{db: db, patterns: patterns, home: db.Fold(syntax.Name{Schema: db.Address.Schema()}).Schema}
 }
 
@@ -54,7 +54,7 @@ func (s *Scope) matches(name schema.Name) bool {
 		return false
 	}
 	return s.home == "" || name.Schema == s.home || slices.ContainsFunc(s.patterns, func(pattern string) bool {
-		return strings.Contains(pattern, ".") && !strings.HasPrefix(pattern, "!") && replicate.Patterns{pattern}.Match(name)
+		return strings.Contains(pattern, ".") && !strings.HasPrefix(pattern, "!") && mask.Patterns{pattern}.Match(name)
 	})
 }
 
@@ -66,7 +66,7 @@ func (s *Scope) covers(database string) bool {
 	}
 	return s.home == "" || database == s.home || slices.ContainsFunc(s.patterns, func(pattern string) bool {
 		part, _, qualified := strings.Cut(pattern, ".")
-		return qualified && !strings.HasPrefix(pattern, "!") && replicate.Patterns{part + ".*"}.Match(schema.Name{Schema: database})
+		return qualified && !strings.HasPrefix(pattern, "!") && mask.Patterns{part + ".*"}.Match(schema.Name{Schema: database})
 	})
 }
 
