@@ -1,15 +1,14 @@
-// Package postgres connects to PostgreSQL, quotes for it, and reads its values.
+// Package postgres has what every part of instep that talks to PostgreSQL needs: addresses and connections,
+// quoting, queries, error codes, advisory locks, and the types and texts of values.
 package postgres
 
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/url"
 	"os"
 	"regexp"
@@ -17,29 +16,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"instep/internal/liveness/pgwatch"
 )
-
-// Printing are the settings under which a value has the text that Parse expects.
-var Printing = map[string]string{
-	"DateStyle": "ISO, YMD", "TimeZone": "UTC", "IntervalStyle": "postgres", "extra_float_digits": "3", "bytea_output": "hex",
-	"lc_monetary": "C", "search_path": "pg_catalog, pg_temp", "quote_all_identifiers": "off",
-}
-
-// neutral undoes what a role's or a database's settings might do to our sessions.
-var neutral = map[string]string{
-	"client_encoding": "UTF8", "standard_conforming_strings": "on", "array_nulls": "on", "client_min_messages": "error",
-	"statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0", "idle_session_timeout": "0",
-	"default_transaction_isolation": "read committed", "default_transaction_read_only": "off",
-	"synchronous_commit": "local", // a standby that is down must not stop us
-	"row_security":       "off",   // a policy is an error, and not fewer rows
-	"jit":                "off", "max_parallel_workers_per_gather": "0",
-}
 
 // Address is a server, an account and a database.
 type Address struct {
@@ -73,7 +54,8 @@ func ParseAddress(address string) (Address, error) {
 var settingName = regexp.MustCompile(`^[\pL\pN_.$]+$`)
 
 func parseConfig(address string) (*pgxpool.Config, error) {
-	form := errors.New("the target is not of the form host=HOST user=USER password='PASSWORD' dbname=DATABASE; put spaces between the pairs, and quotes around a value that has one")
+	form := errors.New("the target is not of the form host=HOST user=USER password='PASSWORD' dbname=DATABASE; " +
+		"put spaces between the pairs, and quotes around a value that has one")
 	if scheme, rest, isURL := strings.Cut(address, "://"); isURL && !strings.Contains(scheme, "=") {
 		form = errors.New("the URL is not postgres://user:password@host:port/database; percent-encode @ / ? # % in the password")
 		u, err := url.Parse(address)
@@ -91,7 +73,8 @@ func parseConfig(address string) (*pgxpool.Config, error) {
 	}
 	// Where a separator is wrong, a password is taken for a part of what messages do show.
 	c := config.ConnConfig
-	if strings.ContainsAny(c.Host, "=; ") && !strings.HasPrefix(c.Host, "/") || strings.Contains(strings.ToLower(c.Host+c.User+c.Database), "password=") {
+	oddHost := strings.ContainsAny(c.Host, "=; ") && !strings.HasPrefix(c.Host, "/")
+	if oddHost || strings.Contains(strings.ToLower(c.Host+c.User+c.Database), "password=") {
 		return nil, form
 	}
 	for name := range c.RuntimeParams {
@@ -119,92 +102,3 @@ func (a Address) Name() string {
 	c := a.config.ConnConfig
 	return fmt.Sprintf("%s:%d/%s", c.Host, c.Port, cmp.Or(c.Database, c.User))
 }
-
-// Pool connects. Trace, if not nil, is given each query.
-func (a Address) Pool(ctx context.Context, connections int, trace func(string)) (*pgxpool.Pool, error) {
-	config := a.config.Copy()
-	config.MaxConns, config.MaxConnIdleTime = int32(connections), 30*time.Second
-	config.HealthCheckPeriod = config.MaxConnIdleTime
-	if trace != nil {
-		config.ConnConfig.Tracer = tracer(trace)
-	}
-	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, "SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) <> '0'")
-		return err
-	}
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err == nil {
-		err = pool.Ping(ctx)
-		if err == nil {
-			return pool, nil
-		}
-		pool.Close()
-	}
-	return nil, a.cannotConnect(err)
-}
-
-// AsUser opens a session with the role's own settings, in which a statement means what it does in
-// psql. It has no timeouts, and the server stops its work soon after the client has gone.
-func (a Address) AsUser(ctx context.Context, trace func(string)) (*pgx.Conn, error) {
-	config := a.config.ConnConfig.Copy()
-	ours := config.RuntimeParams
-	config.RuntimeParams, config.DefaultQueryExecMode = maps.Clone(a.given), pgx.QueryExecModeDescribeExec
-	for _, name := range []string{"application_name", "client_encoding", "standard_conforming_strings", "statement_timeout", "lock_timeout",
-		"idle_in_transaction_session_timeout", "idle_session_timeout", "default_transaction_isolation", "jit"} {
-		config.RuntimeParams[name] = ours[name]
-	}
-	config.RuntimeParams["client_connection_check_interval"] = "500"
-	if trace != nil {
-		config.Tracer = tracer(trace)
-	}
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return nil, a.cannotConnect(err)
-	}
-	return conn, nil
-}
-
-// Replication opens a session that can both run SQL and stream a slot.
-func (a Address) Replication(ctx context.Context) (*pgconn.PgConn, error) {
-	config := a.config.ConnConfig.Config.Copy()
-	config.RuntimeParams["replication"] = "database"
-	dial := config.DialFunc
-	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return &gatherer{Conn: conn}, nil
-	}
-	config.BuildFrontend = pgproto3.NewFrontend // the stream is read from the socket itself, so each read of that is a wait
-	conn, err := pgconn.ConnectConfig(ctx, config)
-	if err != nil {
-		return nil, a.cannotConnect(err)
-	}
-	return conn, nil
-}
-
-func (a Address) cannotConnect(err error) error {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		err = e
-	} else if e, ok := errors.AsType[*net.OpError](err); ok {
-		err = e
-	}
-	return fmt.Errorf("cannot connect to %s: %w", a, err)
-}
-
-// password is where a logged query is cut short: at the first thing that a secret may follow.
-var password = regexp.MustCompile(`(?i)password|postgres(ql)?://|subscription .*?\bconnection\b`)
-
-type tracer func(string)
-
-func (t tracer) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
-	sql := strings.Join(strings.Fields(data.SQL), " ")
-	if at := password.FindStringIndex(sql); at != nil {
-		sql = sql[:at[1]] + " ..."
-	}
-	t(sql)
-	return ctx
-}
-
-func (tracer) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}

@@ -88,7 +88,11 @@ func appendScalar(to []byte, t *schema.Type, text []byte) ([]byte, error) {
 		if len(text) != 36 {
 			return to, errRange
 		}
-		_ = append(append(append(append(append(digits[:0], text[:8]...), text[9:13]...), text[14:18]...), text[19:23]...), text[24:]...)
+		copy(digits[0:], text[:8]) // the groups, without their hyphens
+		copy(digits[8:], text[9:13])
+		copy(digits[12:], text[14:18])
+		copy(digits[16:], text[19:23])
+		copy(digits[20:], text[24:])
 		return hex.AppendDecode(to, digits[:])
 	case schema.Bytes:
 		digits, isHex := bytes.CutPrefix(text, []byte(`\x`))
@@ -113,7 +117,8 @@ func parseInt(text []byte) (int64, error) {
 		return strconv.ParseInt(string(text), 10, 64)
 	}
 	var n int64
-	digits, negative := text, text[0] == '-'
+	digits := text
+	negative := text[0] == '-'
 	if negative {
 		digits = text[1:]
 		if len(digits) == 0 {
@@ -132,17 +137,19 @@ func parseInt(text []byte) (int64, error) {
 	return n, nil
 }
 
-func two(text []byte) int { return int(text[0]-'0')*10 + int(text[1]-'0') }
+func twoDigits(text []byte) int { return int(text[0]-'0')*10 + int(text[1]-'0') }
 
+// days counts from 1970 to a date that is written as YYYY-MM-DD.
 func days(date []byte) int64 {
-	return time.Date(two(date)*100+two(date[2:]), time.Month(two(date[5:])), two(date[8:]), 0, 0, 0, 0, time.UTC).Unix() / (24 * 60 * 60)
+	year := twoDigits(date)*100 + twoDigits(date[2:])
+	return time.Date(year, time.Month(twoDigits(date[5:])), twoDigits(date[8:]), 0, 0, 0, 0, time.UTC).Unix() / (24 * 60 * 60)
 }
 
 func parseTimestamp(text []byte) (int64, error) {
 	if len(text) < len(time.DateTime) || text[4] != '-' || text[len(text)-1] == 'C' {
 		return 0, errCalendar
 	}
-	micros := (days(text)*24*60*60 + int64(two(text[11:])*60*60+two(text[14:])*60+two(text[17:]))) * 1e6
+	micros := (days(text)*24*60*60 + int64(twoDigits(text[11:])*60*60+twoDigits(text[14:])*60+twoDigits(text[17:]))) * 1e6
 	rest := text[len(time.DateTime):]
 	if len(rest) > 0 && rest[0] == '.' {
 		rest = rest[1:]

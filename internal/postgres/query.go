@@ -51,13 +51,13 @@ func Explained(err error) error {
 	return err
 }
 
-type serverError struct{ *pgconn.PgError }
+type serverError struct{ cause *pgconn.PgError }
 
-func (e serverError) Unwrap() error { return e.PgError }
+func (e serverError) Unwrap() error { return e.cause }
 
 func (e serverError) Error() string {
-	text := e.Message + " (SQLSTATE " + e.Code + ")"
-	for _, more := range []string{e.Detail, e.Hint} {
+	text := e.cause.Message + " (SQLSTATE " + e.cause.Code + ")"
+	for _, more := range []string{e.cause.Detail, e.cause.Hint} {
 		if more != "" {
 			text += "\n  " + more
 		}

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 }
 
 // session has the settings of the product's own.
-type session struct{ *pgconn.PgConn }
+type session struct{ conn *pgconn.PgConn }
 
 func connect(t *testing.T) session {
 	address, err := postgres.ParseAddress(server.URL("postgres"))
@@ -61,7 +61,7 @@ type cast struct {
 // cast has the server read a text as a type.
 func (s session) cast(native, text string) (cast, error) {
 	const sql = "SELECT v, v, coalesce(nullif(t.typelem, 0), t.oid), t.typcategory = 'A' FROM (SELECT $1::text::%s AS v) AS x, pg_type AS t WHERE t.oid = pg_typeof(v)"
-	result := s.ExecParams(context.Background(), fmt.Sprintf(sql, native), [][]byte{append([]byte{}, text...)}, nil, nil, []int16{0, 1, 0, 0}).Read()
+	result := s.conn.ExecParams(context.Background(), fmt.Sprintf(sql, native), [][]byte{append([]byte{}, text...)}, nil, nil, []int16{0, 1, 0, 0}).Read()
 	if result.Err != nil {
 		return cast{}, result.Err
 	}

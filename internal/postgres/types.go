@@ -31,7 +31,8 @@ func TypeOf(oid uint32, modifier int32, array bool) schema.Type {
 	case pgtype.Float8OID:
 		t.Kind, t.Size = schema.Float, 64
 	case pgtype.NumericOID:
-		if digits, scale := numericModifier(modifier); modifier >= 0 && scale >= 0 && scale <= digits && digits <= schema.MaxDecimalDigits {
+		digits, scale := numericModifier(modifier)
+		if modifier >= 0 && scale >= 0 && scale <= digits && digits <= schema.MaxDecimalDigits {
 			t.Kind = schema.Decimal
 			t.Size = digits
 			t.Scale = scale

@@ -38,7 +38,11 @@ var (
 // useCache takes the grammar from the user's cache folder, or leaves it there. If that fails, the
 // library compiles its own.
 var useCache = sync.OnceFunc(func() {
-	if dir, ok := privateCache(); ok && loadGrammar(context.Background(), dir) != nil {
+	dir, ok := privateCache()
+	if !ok {
+		return
+	}
+	if err := loadGrammar(context.Background(), dir); err != nil {
 		_ = os.RemoveAll(dir) // it may be damaged
 	}
 })
@@ -46,8 +50,11 @@ var useCache = sync.OnceFunc(func() {
 // privateCache refuses a folder that another user can write to, since it holds machine code.
 func privateCache() (dir string, ok bool) {
 	caches, err := os.UserCacheDir()
+	if err != nil {
+		return "", false
+	}
 	dir = filepath.Join(caches, "instep", "grammar")
-	if err != nil || os.MkdirAll(dir, 0o700) != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", false
 	}
 	for _, folder := range []string{caches, filepath.Dir(dir), dir} {
@@ -67,24 +74,26 @@ func loadGrammar(ctx context.Context, dir string) error {
 	const features = api.CoreFeaturesV2 | experimental.CoreFeaturesThreads | experimental.CoreFeaturesExceptionHandling
 	ctx = experimental.WithMemoryAllocator(ctx, allocator.NewNonMoving())
 	// With debug information the cache has a map of the source, which takes a system call for each entry to read.
-	runtime := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfig().WithCoreFeatures(features).WithCompilationCache(cache).WithDebugInfoEnabled(false))
+	config := wazero.NewRuntimeConfig().WithCoreFeatures(features).WithCompilationCache(cache).WithDebugInfoEnabled(false)
+	runtime := wazero.NewRuntimeWithConfig(ctx, config)
 	grammar, err := runtime.CompileModule(ctx, grammarCode)
-	if err == nil {
-		_, err = wasi_snapshot_preview1.Instantiate(ctx, runtime)
-	}
-	if err == nil {
-		_, err = runtime.InstantiateWithConfig(ctx, memoryCode, wazero.NewModuleConfig().WithName("env"))
-	}
 	if err != nil {
 		return err
 	}
-	root, err := runtime.InstantiateModule(ctx, grammar, wazero.NewModuleConfig().WithName("").WithSysNanotime().WithStartFunctions("_initialize"))
-	if err == nil {
-		libraryOnce.Do(func() {
-			libraryRuntime = runtime
-			libraryGrammar = grammar
-			libraryRoot = root
-		})
+	if _, err := wasi_snapshot_preview1.Instantiate(ctx, runtime); err != nil {
+		return err
 	}
-	return err
+	if _, err := runtime.InstantiateWithConfig(ctx, memoryCode, wazero.NewModuleConfig().WithName("env")); err != nil {
+		return err
+	}
+	root, err := runtime.InstantiateModule(ctx, grammar, wazero.NewModuleConfig().WithName("").WithSysNanotime().WithStartFunctions("_initialize"))
+	if err != nil {
+		return err
+	}
+	libraryOnce.Do(func() {
+		libraryRuntime = runtime
+		libraryGrammar = grammar
+		libraryRoot = root
+	})
+	return nil
 }

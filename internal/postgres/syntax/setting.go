@@ -1,7 +1,6 @@
 package syntax
 
 import (
-	"slices"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -16,8 +15,13 @@ func (s Statement) setConfig() []*pg.Node {
 		return nil
 	}
 	call := query.TargetList[0].GetResTarget().GetVal().GetFuncCall()
-	if len(call.GetArgs()) != 3 || call.Funcname[len(call.Funcname)-1].GetString_().GetSval() != "set_config" ||
-		slices.ContainsFunc(call.Args[:2], func(n *pg.Node) bool { return n.GetAConst().GetSval() == nil }) || call.Args[2].GetAConst().GetBoolval() == nil {
+	if len(call.GetArgs()) != 3 || RelationOf(call.Funcname).Relname != "set_config" {
+		return nil
+	}
+	name := call.Args[0].GetAConst()
+	value := call.Args[1].GetAConst()
+	local := call.Args[2].GetAConst()
+	if name.GetSval() == nil || value.GetSval() == nil || local.GetBoolval() == nil {
 		return nil
 	}
 	return call.Args
@@ -35,7 +39,9 @@ func (s Statement) Local() bool {
 // one that only a transaction can have.
 func (s Statement) Lasting() string {
 	if args := s.setConfig(); args != nil {
-		return "SELECT pg_catalog.set_config(" + postgres.EscapedLiteral(args[0].GetAConst().GetSval().Sval) + ", " + postgres.EscapedLiteral(args[1].GetAConst().GetSval().Sval) + ", false)"
+		name := postgres.EscapedLiteral(args[0].GetAConst().GetSval().Sval)
+		value := postgres.EscapedLiteral(args[1].GetAConst().GetSval().Sval)
+		return "SELECT pg_catalog.set_config(" + name + ", " + value + ", false)"
 	}
 	switch set := s.Node.GetVariableSetStmt(); {
 	case set == nil || strings.HasPrefix(set.Name, "TRANSACTION"):

@@ -53,14 +53,15 @@ func Columns(tree proto.Message) []string {
 		names = append(names, element.Name)
 	}
 	for _, c := range Find[*pg.Constraint](tree) {
-		names = append(append(append(names, Words(c.Keys)...), Words(c.Including)...), Words(c.FkAttrs)...)
+		names = append(names, Words(slices.Concat(c.Keys, c.Including, c.FkAttrs))...)
 	}
 	return names
 }
 
 // IsColumn reports whether an expression is a column, or for an integer its cast to another.
 func IsColumn(n *pg.Node, name string, integer bool) bool {
-	if cast := n.GetTypeCast(); cast != nil && integer && slices.Contains([]string{"int2", "int4", "int8"}, RelationOf(cast.TypeName.Names).Relname) {
+	integers := []string{"int2", "int4", "int8"}
+	if cast := n.GetTypeCast(); cast != nil && integer && slices.Contains(integers, RelationOf(cast.TypeName.Names).Relname) {
 		n = cast.Arg
 	}
 	return n.GetColumnRef() != nil && RelationOf(n.GetColumnRef().Fields).Relname == name

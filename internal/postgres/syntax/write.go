@@ -2,8 +2,11 @@ package syntax
 
 import (
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
+	pgquery "github.com/wasilibs/go-pgquery"
+	"google.golang.org/protobuf/proto"
 
 	"instep/internal/postgres"
 )
@@ -64,15 +67,28 @@ func DropForeignKeys(tree *pg.Node, to func(*pg.RangeVar) bool) {
 	}
 }
 
-// Created returns the table that the statement makes, or nil.
-func (s Statement) Created() *pg.RangeVar {
-	if as := s.Node.GetCreateTableAsStmt(); as.GetObjtype() == pg.ObjectType_OBJECT_TABLE {
-		return as.Into.Rel
-	}
-	return s.Node.GetCreateStmt().GetRelation()
+// Clone returns a statement whose tree may be changed.
+func (s Statement) Clone() Statement {
+	s.Node = proto.CloneOf(s.Node)
+	return s
 }
 
-// Opaque reports whether the statement runs code that may itself change a table's definition.
-func (s Statement) Opaque() bool {
-	return s.Node.GetDoStmt() != nil || s.Node.GetCallStmt() != nil || s.Node.GetSelectStmt() != nil && s.Kind() == Data
+// Deparse writes a statement.
+func Deparse(node *pg.Node) (string, error) {
+	useCache()
+	tree, err := pgquery.Parse("SELECT") // for its version
+	if err != nil {
+		return "", err
+	}
+	tree.Stmts[0].Stmt = node
+	return pgquery.Deparse(tree)
+}
+
+// Expression writes an expression.
+func Expression(node *pg.Node) (string, error) {
+	text, err := Deparse(&pg.Node{Node: &pg.Node_SelectStmt{SelectStmt: &pg.SelectStmt{
+		TargetList: []*pg.Node{{Node: &pg.Node_ResTarget{ResTarget: &pg.ResTarget{Val: node}}}},
+		Op:         pg.SetOperation_SETOP_NONE, LimitOption: pg.LimitOption_LIMIT_OPTION_DEFAULT,
+	}}})
+	return "(" + strings.TrimPrefix(text, "SELECT ") + ")", err
 }
