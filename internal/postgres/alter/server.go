@@ -1,32 +1,19 @@
-// Package alter changes the schema of a live PostgreSQL database.
-//
-// Each transaction of a script is first rehearsed on empty clones, in a transaction that is rolled
-// back, to learn from the server whether it rewrites, scans or builds an index. One that does none
-// of that on a large table runs as written, under a lock deadline. Otherwise its one slow statement
-// is prepared out of sight, as concurrent indexes, validated constraints or a shadow table, and then
-// takes effect in one brief transaction together with its entry in the journal.
 package alter
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"net"
-
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
-	"instep/internal/postgres/subscribers"
+	"instep/internal/postgres/alter/fanout"
+	"instep/internal/postgres/alter/journal"
+	"instep/internal/postgres/alter/parse"
+	"instep/internal/postgres/alter/session"
+	"instep/internal/postgres/subscribers/topology"
+	"instep/internal/postgres/syntax"
 	"instep/internal/schema"
 )
-
-const oldestVersion = 140000
-
-// idleInTransaction is the SQLSTATE with which the server ends a session that has been silent for too long.
-const idleInTransaction = "25P03"
 
 // Config is a database, and the subscribers that are changed with it.
 type Config struct {
@@ -39,18 +26,16 @@ type Config struct {
 	Trace   func(sql string)
 }
 
-// Server implements migrate.Database.
+// Server implements migrate.Database and migrate.History.
 type Server struct {
-	Config
-	pool     *pgxpool.Pool // for the journal, and for watching other sessions
-	database string
-	version  int
-	claim    *claim
-	migrated string // see historySchema
+	config   Config
+	sessions *session.Server
+	journal  *journal.Journal
+	history  *journal.History
 
-	// node is its place among the servers, and fleet all of them if it is their source. See discover.
-	node  *subscribers.Node
-	fleet *subscribers.Fleet
+	// node is its place among the servers, and topology all of them if it is their source. See discover.
+	node     *topology.Node
+	topology *topology.Topology
 }
 
 // Open connects, and changes nothing.
@@ -62,20 +47,27 @@ func Open(ctx context.Context, config Config) (*Server, error) {
 		}
 		return nil, err
 	}
-	s := &Server{Config: config, pool: pool}
-	if err := s.identify(ctx); err != nil {
+	sessions, err := session.NewServer(ctx, config.Address, pool, config.Trace)
+	if err != nil {
 		pool.Close()
 		return nil, err
 	}
-	return s, nil
+	return newServer(config, sessions), nil
 }
 
-func (s *Server) identify(ctx context.Context) error {
-	err := s.pool.QueryRow(ctx, "SELECT current_database(), current_setting('server_version_num')::int").Scan(&s.database, &s.version)
-	if err == nil && s.version < oldestVersion {
-		err = fmt.Errorf("%s is version %d, and instep needs 14 or later", s.Address, s.version/10000)
+func newServer(config Config, sessions *session.Server) *Server {
+	return &Server{config: config, sessions: sessions, journal: journal.New(sessions), history: journal.NewHistory(sessions)}
+}
+
+// openSubscriber returns one of the topology's servers. It shares the topology's connections, and is not closed.
+func (s *Server) openSubscriber(ctx context.Context, node *topology.Node) (fanout.Subscriber, error) {
+	sessions, err := session.NewServer(ctx, node.Address, node.Pool, s.config.Trace)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	subscriber := newServer(Config{Address: node.Address, Subscribers: s.config.Subscribers, Trace: s.config.Trace}, sessions)
+	subscriber.node = node
+	return subscriber, nil
 }
 
 // discover finds the server's subscribers, unless it has, or is one itself.
@@ -83,36 +75,54 @@ func (s *Server) discover(ctx context.Context, opts migrate.Options) error {
 	if s.node != nil {
 		return nil
 	}
-	fleet, err := subscribers.Discover(ctx, &subscribers.Node{Name: s.Address.Name(), Address: s.Address, Pool: s.pool}, s.Subscribers, opts.IgnoredSlots, s.Trace)
-	if err == nil {
-		s.node, s.fleet = fleet.Source, fleet
+	source := &topology.Node{Name: s.config.Address.Name(), Address: s.config.Address, Pool: s.sessions.Pool}
+	found, err := topology.Discover(ctx, source, s.config.Subscribers, opts.IgnoredSlots, s.config.Trace)
+	if err != nil {
+		return err
 	}
-	return err
+	s.node = found.Source
+	s.topology = found
+	return nil
 }
 
+// Load implements migrate.Database.
+func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Script, error) {
+	return s.LoadTurn(ctx, sources, nil)
+}
+
+// LoadTurn implements fanout.Subscriber.
+func (s *Server) LoadTurn(ctx context.Context, sources []migrate.Source, stream *fanout.InStream) (migrate.Script, error) {
+	parsed, err := parse.Load(ctx, s.sessions, sources)
+	if err != nil {
+		return nil, err
+	}
+	return &script{server: s, parsed: parsed, stream: stream}, nil
+}
+
+// EndsInside implements migrate.Enclosure.
+func (s *Server) EndsInside(_ context.Context, sql string) (bool, error) {
+	return syntax.EndsInside(sql), nil
+}
+
+// Claim implements migrate.Database.
+func (s *Server) Claim(ctx context.Context, runID string, tables []string) (context.Context, error) {
+	return s.sessions.Claim(ctx, runID, tables)
+}
+
+// Release implements fanout.Subscriber.
+func (s *Server) Release() { s.sessions.Release() }
+
 // Schema implements migrate.Database.
-func (s *Server) Schema() string { return s.database }
+func (s *Server) Schema() string { return s.sessions.Database }
+
+// Severity implements migrate.Database.
+func (s *Server) Severity(err error) migrate.Severity { return session.Severity(err) }
 
 // Close implements migrate.Database.
 func (s *Server) Close() {
-	s.release()
-	if s.fleet != nil {
-		s.fleet.Close()
+	s.sessions.Release()
+	if s.topology != nil {
+		s.topology.Close()
 	}
-	s.pool.Close()
-}
-
-// Severity implements migrate.Database.
-func (s *Server) Severity(err error) migrate.Severity {
-	_, network := errors.AsType[net.Error](err)
-	_, connecting := errors.AsType[*pgconn.ConnectError](err)
-	switch code, class := postgres.Code(err), postgres.Class(err); {
-	case errors.Is(err, errClaimLost), code == idleInTransaction, class == "08", class == "57" && code != postgres.QueryCanceled:
-		return migrate.Disconnected
-	case code == "" && (network || connecting || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, pgconn.ErrConnClosed)):
-		return migrate.Disconnected
-	case code != "" && postgres.Passing(err):
-		return migrate.Passing
-	}
-	return migrate.Fatal
+	s.sessions.Pool.Close()
 }

@@ -1,0 +1,129 @@
+// Package commit is the last stage of an apply. It runs a transaction's statements in order, in one brief
+// session.Attempt. Each slow statement is replaced by the Adoption of what has been prepared for it.
+//
+// The journal is written in that same transaction, so a script's transaction has either taken effect and
+// been counted, or neither.
+package commit
+
+import (
+	"context"
+	"fmt"
+
+	"instep/internal/postgres"
+	"instep/internal/postgres/alter/parse"
+	"instep/internal/postgres/alter/session"
+	"instep/internal/postgres/subscribers"
+	"instep/internal/postgres/subscribers/topology"
+	"instep/internal/postgres/syntax"
+	"instep/internal/wait"
+)
+
+// Adoption gives a slow statement's result in a moment, from work that was done beforehand.
+type Adoption func(context.Context, *session.Attempt) error
+
+// Adoptions are by the places of the statements that they replace.
+type Adoptions map[int]Adoption
+
+// Transaction is one of a script's transactions, on one server.
+type Transaction struct {
+	Written parse.Transaction
+	// Topology is the server's subscribers. It is nil if the server is one itself.
+	Topology *topology.Topology
+	// Subscribers is their part in the transaction, or nil. It has the signals that the transaction sends them.
+	Subscribers *subscribers.Plan
+}
+
+// Commit repeats the transaction until it gets its locks and commits. Count writes the journal, as its last step.
+func (t *Transaction) Commit(ctx context.Context, s *session.Session, adoptions Adoptions, count func(postgres.Querier) error) error {
+	return t.retry(ctx, s, func(a *session.Attempt) error {
+		if err := t.Run(ctx, a, adoptions); err != nil {
+			return err
+		}
+		if err := postgres.ExecAll(ctx, a.Conn, "SET CONSTRAINTS ALL IMMEDIATE; "+session.ResetRoleSQL); err != nil {
+			return err
+		}
+		if err := checkKeysKept(ctx, a.Conn, s.Server.Pool); err != nil {
+			return err
+		}
+		return count(a.Conn)
+	})
+}
+
+// Record is Commit for a subscriber's transaction that the stream will commit. It fails with session.ErrRecorded if all is well.
+func (t *Transaction) Record(ctx context.Context, s *session.Session, adoptions Adoptions, recording *session.Recording) error {
+	return t.retry(ctx, s, func(a *session.Attempt) error {
+		return recording.Take(a, func() error { return t.Run(ctx, a, adoptions) })
+	})
+}
+
+func (t *Transaction) retry(ctx context.Context, s *session.Session, do func(*session.Attempt) error) error {
+	return s.Job.Retry(ctx, func() error { return s.Try(ctx, t.Written.Begin, do) }, wait.Sleep)
+}
+
+// Run runs the statements and their signals in an attempt that the caller has begun, and will count and commit.
+func (t *Transaction) Run(ctx context.Context, a *session.Attempt, adoptions Adoptions) error {
+	var opening []string
+	if t.Subscribers != nil {
+		opening = t.Subscribers.Opening
+	}
+	for place, st := range t.Written.Statements {
+		if st.Kind() != syntax.Setting { // SET TRANSACTION must come first
+			if err := a.Run(ctx, opening...); err != nil {
+				return err
+			}
+			opening = nil
+			if err := reserveTable(ctx, a, st); err != nil {
+				return err
+			}
+		}
+		if err := t.runStatement(ctx, a, st, adoptions[place]); err != nil {
+			return err
+		}
+		if t.Subscribers != nil {
+			if err := a.Run(ctx, t.Subscribers.SignalSQL(t.Topology, place, a.LockTimeout)...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reserveTable drives autovacuum off the table that a statement alters, unless others may be queueing already.
+func reserveTable(ctx context.Context, a *session.Attempt, st syntax.Statement) error {
+	if a.HasDeadline() || st.Altered() == nil {
+		return nil
+	}
+	const sql = "SELECT $1::text FROM pg_catalog.pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p')"
+	tables, err := postgres.Texts(ctx, a.Conn, sql, syntax.Written(st.Altered()))
+	if err != nil {
+		return postgres.Explained(err)
+	}
+	return a.Reserve(ctx, tables...)
+}
+
+func (t *Transaction) runStatement(ctx context.Context, a *session.Attempt, st syntax.Statement, adopt Adoption) error {
+	switch {
+	case adopt != nil:
+		return adopt(ctx, a)
+	case !st.Opaque():
+		return t.runAsWritten(ctx, a, st)
+	case t.Written.EndsFile:
+		return t.runOpaque(ctx, a, st)
+	}
+	return keepingSettings(ctx, a.Conn, st, func() error { return t.runOpaque(ctx, a, st) })
+}
+
+// runAsWritten sends a statement. DML waits for rows as it always would, until the transaction holds a
+// lock that others may queue behind.
+func (t *Transaction) runAsWritten(ctx context.Context, a *session.Attempt, st syntax.Statement) (err error) {
+	locksNoTable := st.Kind() == syntax.Setting || st.Kind() == syntax.Data && !st.RunsCode()
+	if locksNoTable && !a.HasDeadline() {
+		err = a.RunWithoutDeadline(ctx, st.SQL)
+	} else {
+		err = a.Run(ctx, st.SQL)
+	}
+	if err != nil && st.Origin != t.Written.Origin() { // package migrate names where the transaction begins
+		return fmt.Errorf("at %s: %w", st.Origin, err)
+	}
+	return err
+}

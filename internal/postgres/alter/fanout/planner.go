@@ -1,0 +1,222 @@
+package fanout
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"instep/internal/migrate"
+	"instep/internal/postgres/alter/parse"
+	"instep/internal/postgres/alter/plan"
+	"instep/internal/postgres/alter/rehearsal"
+	"instep/internal/postgres/alter/session"
+	"instep/internal/postgres/subscribers"
+	"instep/internal/postgres/subscribers/topology"
+	"instep/internal/postgres/syntax"
+)
+
+// PlannerConfig is what a Planner knows of the source.
+type PlannerConfig struct {
+	Topology *topology.Topology
+	Script   subscribers.Script
+	// Rehearsal is the source's.
+	Rehearsal   *rehearsal.Rehearsal
+	IdleLimit   time.Duration
+	LockTimeout time.Duration
+	Trace       func(sql string)
+}
+
+// Planner plans a script's transactions on the subscribers, each of which has a rehearsal of its own.
+type Planner struct {
+	config  PlannerConfig
+	turns   *subscribers.Planner
+	servers map[string]*subscriberPlanner // each opened when it is first needed
+}
+
+type subscriberPlanner struct {
+	server  *session.Server
+	planner *plan.Planner
+}
+
+// NewPlanner starts from the servers as they are now.
+func NewPlanner(config PlannerConfig) *Planner {
+	return &Planner{
+		config:  config,
+		turns:   subscribers.NewPlanner(config.Topology, config.Rehearsal.Conn, config.Script),
+		servers: map[string]*subscriberPlanner{},
+	}
+}
+
+// Close ends the subscribers' rehearsals.
+func (p *Planner) Close(ctx context.Context) {
+	for _, sub := range p.servers {
+		sub.planner.Close(ctx)
+	}
+}
+
+// Add takes the transaction's next statement, before the source's rehearsal does. It returns notes for the user.
+func (p *Planner) Add(ctx context.Context, st syntax.Statement) ([]string, error) {
+	return p.turns.Add(ctx, st)
+}
+
+// Finish ends a transaction whose statements have been added. It returns nil if the subscribers have no part in it.
+func (p *Planner) Finish(ctx context.Context, source *plan.Transaction) (*State, error) {
+	turns, err := p.turns.Finish(ctx)
+	if err != nil || turns == nil {
+		return nil, err
+	}
+	s := &State{Plan: turns, Strategies: map[string]strategy{}}
+	origin := source.Written.Origin()
+	for _, sub := range slices.Backward(turns.Shares) {
+		steps, err := p.planTurn(ctx, s, sub, beforeSource, false)
+		if err != nil {
+			return nil, err
+		}
+		s.Early = append(s.Early, label(steps, origin, sub.Server, "before the source")...)
+	}
+	for _, sub := range turns.Shares {
+		steps, err := p.planInStream(ctx, s, sub, source)
+		if err != nil {
+			return nil, err
+		}
+		s.Late = append(s.Late, label(steps, origin, sub.Server, "in the stream, at the source's commit")...)
+	}
+	for _, sub := range turns.Shares {
+		steps, err := p.planTurn(ctx, s, sub, afterSource, false)
+		if err != nil {
+			return nil, err
+		}
+		steps = append(refreshSteps(sub), steps...)
+		s.Late = append(s.Late, label(steps, origin, sub.Server, "after the source, once it has caught up")...)
+	}
+	return s, nil
+}
+
+func refreshSteps(sub subscribers.SubscriberPlan) (steps []migrate.Step) {
+	for _, refresh := range sub.Adopt {
+		steps = append(steps, migrate.Step{
+			SQL:    "ALTER SUBSCRIPTION " + refresh.Subscription + " REFRESH PUBLICATION",
+			Method: migrate.AsWritten,
+			Drops:  []string{},
+			Locks:  "none that readers or writers wait for",
+			Notes:  []string{"apply waits until any new table has been copied"},
+		})
+	}
+	return steps
+}
+
+func label(steps []migrate.Step, origin, server, when string) []migrate.Step {
+	for i := range steps {
+		steps[i].Origin = origin
+		steps[i].Server = server
+		steps[i].When = when
+		steps[i].Commits = false
+	}
+	return steps
+}
+
+// planInStream finds a way to make a subscriber's turn in the stream brief. A constraint can be added there
+// beforehand only if the source enforces it by then. Otherwise it takes a shadow, whose constraints refuse no row of the table.
+func (p *Planner) planInStream(ctx context.Context, s *State, sub subscribers.SubscriberPlan, source *plan.Transaction) ([]migrate.Step, error) {
+	if len(statementsOf(sub, inStream)) == 0 {
+		return nil, nil
+	}
+	on, err := p.open(ctx, sub.Server)
+	if err != nil {
+		return nil, err
+	}
+	slony := p.config.Topology.Node(sub.Server).FedBySlony()
+	provisional := on.planner.Rehearsal.Inexact()
+	slow := source.FirstSlow()
+	sourceEnforces := slow >= 0 && source.Decisions[slow].Concurrent != nil
+
+	var steps []migrate.Step
+	kept, err := on.planner.Rehearsal.Tentatively(ctx, func() (keep bool, err error) {
+		steps, err = p.planTurn(ctx, s, sub, inStream, false)
+		return s.strategy(sub.Server, inStream).Method != migrate.Concurrent || sourceEnforces || slony, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !kept {
+		steps, err = p.planTurn(ctx, s, sub, inStream, true)
+		if err != nil {
+			return nil, err
+		}
+	}
+
+	chosen := s.strategy(sub.Server, inStream)
+	preparable := chosen.Method == migrate.Rebuild || chosen.Method == migrate.Concurrent && sourceEnforces
+	switch {
+	case chosen.Method == "", chosen.Method == migrate.Undecided && provisional:
+		return steps, nil
+	case preparable && !chosen.Split && !slony && len(busySignals(sub)) == 1:
+		return steps, nil
+	}
+	return nil, fmt.Errorf("%s must make this transaction at one position of the stream, and that would keep a large table locked there\n"+
+		"  pass --split, or give its slow statements a transaction of their own", sub.Server)
+}
+
+// busySignals returns the places, among the signals, of those at which a subscriber has something to run.
+func busySignals(sub subscribers.SubscriberPlan) (places []int) {
+	for i, statements := range sub.At {
+		if statements != nil {
+			places = append(places, i)
+		}
+	}
+	return places
+}
+
+// planTurn rehearses a subscriber's turn, notes its strategy in the state, and returns its steps.
+func (p *Planner) planTurn(ctx context.Context, s *State, sub subscribers.SubscriberPlan, when turn, rebuild bool) (steps []migrate.Step, err error) {
+	statements := statementsOf(sub, when)
+	if len(statements) == 0 {
+		return nil, nil
+	}
+	on, err := p.open(ctx, sub.Server)
+	if err != nil {
+		return nil, err
+	}
+	script, err := parse.Load(ctx, on.server, s.source(sub.Server, when, statements))
+	if err != nil {
+		return nil, err
+	}
+	chosen := strategy{Rebuild: rebuild}
+	for from := 0; from < script.Len(); {
+		t, err := on.planner.Plan(ctx, script.Transaction(from, false), plan.Options{Rebuild: rebuild, LockTimeout: p.config.LockTimeout})
+		if err != nil {
+			return nil, fmt.Errorf("on %w", err) // it begins with the server's name
+		}
+		chosen.Split = chosen.Split || !t.Atomic()
+		if slow := t.FirstSlow(); slow >= 0 {
+			chosen.Method = t.Decisions[slow].Step.Method
+		}
+		for _, d := range t.Decisions {
+			if d.Statement.Kind() != syntax.Setting {
+				steps = append(steps, d.Step)
+			}
+		}
+		from = t.Written.To
+	}
+	s.Strategies[turnKey(sub.Server, when)] = chosen
+	return steps, nil
+}
+
+func (p *Planner) open(ctx context.Context, name string) (*subscriberPlanner, error) {
+	if on := p.servers[name]; on != nil {
+		return on, nil
+	}
+	node := p.config.Topology.Node(name)
+	server, err := session.NewServer(ctx, node.Address, node.Pool, p.config.Trace)
+	if err != nil {
+		return nil, err
+	}
+	planner, err := plan.Open(ctx, plan.Config{Server: server, Node: node, IdleLimit: p.config.IdleLimit})
+	if err != nil {
+		return nil, fmt.Errorf("on %s: %w", name, err)
+	}
+	planner.Rehearsal.Join(p.config.Rehearsal)
+	p.servers[name] = &subscriberPlanner{server: server, planner: planner}
+	return p.servers[name], nil
+}

@@ -1,0 +1,66 @@
+package parse
+
+import (
+	"slices"
+
+	"instep/internal/postgres/syntax"
+)
+
+// Transaction is the statements that take effect in one commit.
+type Transaction struct {
+	// From and To count the units that are done before it, and after. Digest covers the script up to To.
+	From, To int
+	Digest   string
+	// ScriptDigest covers the whole script.
+	ScriptDigest string
+	// Begin is the written BEGIN, or "".
+	Begin string
+	// Statements are never empty. A statement's place is its index here.
+	Statements []syntax.Statement
+	// EndsFile says that its file has nothing more to run.
+	EndsFile bool
+}
+
+// Transaction returns the one that follows so many units. With split it is a single unit.
+func (s *Script) Transaction(from int, split bool) Transaction {
+	last := from
+	for !split && s.units[last].joined {
+		last++
+	}
+	t := Transaction{
+		From:         from,
+		To:           last + 1,
+		Digest:       s.summaries[last].Digest,
+		ScriptDigest: s.summaries[len(s.units)-1].Digest,
+		Begin:        s.units[from].begin,
+		EndsFile:     s.summaries[last].EndsSource,
+	}
+	for _, u := range s.units[t.From:t.To] {
+		t.Statements = append(t.Statements, u.statements...)
+	}
+	return t
+}
+
+// Origin is the file and line at which it begins.
+func (t Transaction) Origin() string { return t.Statements[0].Origin }
+
+// Changes reports whether it does more than change its own session.
+func (t Transaction) Changes() bool {
+	return slices.ContainsFunc(t.Statements, func(st syntax.Statement) bool { return st.Kind() != syntax.Setting })
+}
+
+// AltersTable reports whether it has a statement that --hold applies to.
+func (t Transaction) AltersTable() bool {
+	return slices.ContainsFunc(t.Statements, func(st syntax.Statement) bool { return st.Altered() != nil })
+}
+
+// SettingsBefore returns its own SETs that come before a place, in a form that lasts for a session.
+func (t Transaction) SettingsBefore(place int) []string {
+	var settings []string
+	for _, st := range t.Statements[:place] {
+		if sql := st.Lasting(); sql != "" {
+			settings = append(settings, sql)
+		}
+	}
+	return settings
+}

@@ -1,0 +1,123 @@
+package shadow
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"instep/internal/postgres"
+	"instep/internal/postgres/alter/session"
+)
+
+// loggingFunctionSQL defines the trigger's function as one that logs the keys that a write touches.
+func loggingFunctionSQL(s *State) string { return captureFunctionSQL(s, "") }
+
+// dualFunctionSQL defines it as one that writes the rows to the shadow instead while a condition holds,
+// so that a snapshot from before the swap finds them there. It reads them from the table, which a later
+// trigger may have changed. It logs what it cannot write, since the application must see no error of
+// ours, and for that the shadow's deferrable constraints are checked at once.
+//
+// The condition is tested again under the shadow's lock. So once it has ended, whoever may still write the shadow has that lock.
+func dualFunctionSQL(s *State, condition string, deferrable []string) string {
+	immediately := ""
+	if len(deferrable) > 0 {
+		immediately = "SET CONSTRAINTS " + strings.Join(deferrable, ", ") + " IMMEDIATE;"
+	}
+	inTable := fmt.Sprintf("(%s) IN ((%s), (%s))", s.key(""), s.key("OLD."), s.key("NEW."))
+	inShadow := fmt.Sprintf("(%s) IN ((%s), (%s))", s.key(""), s.newKey("OLD."), s.newKey("NEW."))
+	return captureFunctionSQL(s, fmt.Sprintf(`
+  IF %[1]s THEN BEGIN
+    LOCK TABLE ONLY %[2]s IN ROW EXCLUSIVE MODE;
+    IF %[1]s THEN
+      %[3]s
+      DELETE FROM %[2]s WHERE %[4]s;
+      IF FOUND OR TG_OP = 'INSERT' OR current_setting('transaction_isolation') = 'read committed' THEN
+        %[5]s;
+        RETURN NULL;
+      END IF;
+    END IF;
+  EXCEPTION WHEN OTHERS THEN NULL;
+  END; END IF;`, condition, s.shadow(), immediately, inShadow, s.copySQL(inTable)))
+}
+
+// captureFunctionSQL defines a function that logs the keys, unless the statements before that have returned.
+func captureFunctionSQL(s *State, before string) string {
+	body := before + fmt.Sprintf(`
+  IF TG_OP <> 'INSERT' THEN INSERT INTO %[1]s VALUES (%[2]s); END IF;
+  IF TG_OP = 'INSERT' OR TG_OP = 'UPDATE' AND NOT ROW(%[2]s)::record *= ROW(%[3]s)::record THEN INSERT INTO %[1]s VALUES (%[3]s); END IF;`,
+		s.log(), s.key("OLD."), s.key("NEW."))
+	return fmt.Sprintf(`SELECT set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), 'pg_temp'), true);
+		CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+		SET search_path FROM CURRENT SET TimeZone FROM CURRENT SET DateStyle FROM CURRENT SET IntervalStyle FROM CURRENT
+		SET extra_float_digits FROM CURRENT SET row_security = off SET enable_seqscan = off AS %s`,
+		s.function(), postgres.EscapedLiteral("#variable_conflict use_column\nBEGIN"+body+"\n  RETURN NULL;\nEND"))
+}
+
+// startCapture creates the trigger, unless that has been done. Its lock waits for the writers that it would miss.
+func startCapture(ctx context.Context, c *Config) error {
+	s := c.State
+	if s.Capturing {
+		return nil
+	}
+	statements := []string{"CREATE TRIGGER " + captureTrigger + " AFTER INSERT OR UPDATE OR DELETE ON " + s.table() +
+		" FOR EACH ROW EXECUTE FUNCTION " + s.function()}
+	for _, r := range s.Tree {
+		statements = append(statements, "ALTER TABLE "+r.Live()+" ENABLE ALWAYS TRIGGER "+captureTrigger)
+	}
+	return c.Session.Briefly(ctx, func(a *session.Attempt) (err error) {
+		if err := a.Reserve(ctx, s.table()); err != nil {
+			return err
+		}
+		if err := a.Run(ctx, statements...); err != nil {
+			return err
+		}
+		s.Triggers, err = triggerVersions(ctx, a.Conn, s)
+		if err != nil {
+			return err
+		}
+		return c.setFlag(ctx, a.Conn, &s.Capturing)
+	})
+}
+
+// resumeLogging ends the dual write of an earlier process. Its lock waits for the writers of that time.
+func resumeLogging(ctx context.Context, c *Config) error {
+	s := c.State
+	if !s.Dual {
+		return nil
+	}
+	s.Dual = false
+	return c.Session.Briefly(ctx, func(a *session.Attempt) error {
+		if err := a.Reserve(ctx, s.table()); err != nil {
+			return err
+		}
+		if err := a.Run(ctx, stopWritersSQL(s), loggingFunctionSQL(s), session.ResetRoleSQL); err != nil {
+			return err
+		}
+		return c.Save(ctx, a.Conn)
+	})
+}
+
+// stopWritersSQL waits for the table's writers and keeps new ones out. Reads go on.
+func stopWritersSQL(s *State) string {
+	return "LOCK TABLE " + s.table() + " IN SHARE ROW EXCLUSIVE MODE"
+}
+
+// triggerVersions names the catalog rows of the triggers that are enabled. Disabling one gives it another row.
+func triggerVersions(ctx context.Context, q postgres.Querier, s *State) ([]string, error) {
+	const sql = "SELECT xmin::text FROM pg_catalog.pg_trigger WHERE tgrelid = ANY ($1) AND tgname = $2 AND tgenabled = 'A' ORDER BY tgrelid"
+	return postgres.Texts(ctx, q, sql, s.Tree.OIDs(), captureTrigger)
+}
+
+// checkCaptured fails if the trigger may have missed a write, even though it is enabled again.
+func checkCaptured(ctx context.Context, q postgres.Querier, s *State) error {
+	now, err := triggerVersions(ctx, q, s)
+	if err != nil {
+		return err
+	}
+	if len(now) != len(s.Tree) || s.Triggers != nil && !slices.Equal(now, s.Triggers) {
+		return fmt.Errorf("the trigger %s on %s was disabled while its shadow was being filled\n"+
+			"  run the same command again once nothing disables the table's triggers", captureTrigger, s.Tree.Root())
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package alter
+
+import (
+	"context"
+
+	"instep/internal/migrate"
+	"instep/internal/postgres/alter/concurrent"
+	"instep/internal/postgres/alter/shadow"
+)
+
+// Undo implements migrate.Database. It works from the stored state alone, without the script.
+func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
+	stopReporting := s.sessions.ReportBlockers(ctx, job)
+	defer stopReporting()
+	state, err := decodeInFlight(job.Run.InFlight)
+	if err != nil {
+		return err
+	}
+	if err := s.sessions.AwaitWork(ctx); err != nil {
+		return err
+	}
+	if err := s.discover(ctx, job.Options); err != nil {
+		return err
+	}
+	if state.Fanout != nil {
+		return s.undoEverywhere(ctx, job, state)
+	}
+	if state.swapped() {
+		return s.finishSwap(ctx, job, state)
+	}
+	if err := s.dropPrepared(ctx, job, state); err != nil {
+		return err
+	}
+	return job.SaveInFlight(ctx, nil)
+}
+
+// undoEverywhere takes back what the subscribers did ahead of a source that has failed. If the source
+// has committed, it finishes instead, or gives up what a subscriber refuses.
+func (s *Server) undoEverywhere(ctx context.Context, job *migrate.Job, state *inFlight) error {
+	subscribers, err := s.newExecutor(job, state)
+	if err != nil {
+		return err
+	}
+	if state.swapped() {
+		if err := s.finishSwap(ctx, job, state); err != nil {
+			return err
+		}
+		state.Fanout.Committed = true
+		state.Shadow = nil
+	}
+	if state.Fanout.Committed {
+		return subscribers.AfterOrGiveUp(ctx)
+	}
+	if err := subscribers.ForgetRuns(ctx); err != nil {
+		return err
+	}
+	if err := s.dropPrepared(ctx, job, state); err != nil {
+		return err
+	}
+	if err := subscribers.UndoBefore(ctx); err != nil {
+		return err
+	}
+	return job.SaveInFlight(ctx, nil)
+}
+
+// finishSwap completes a rebuild that is past its point of no return.
+func (s *Server) finishSwap(ctx context.Context, job *migrate.Job, state *inFlight) error {
+	sess, err := s.sessions.Open(ctx, job, nil)
+	if err != nil {
+		return err
+	}
+	defer sess.Close()
+	if err := shadow.Finish(ctx, sess, s.node, state.Shadow, true); err != nil {
+		return err
+	}
+	return state.saveCommitted(ctx, s.sessions.Fenced(), job, true)
+}
+
+// dropPrepared removes what has been prepared on this server.
+func (s *Server) dropPrepared(ctx context.Context, job *migrate.Job, state *inFlight) error {
+	sess, err := s.sessions.Open(ctx, job, nil)
+	if err != nil {
+		return err
+	}
+	defer sess.Close()
+	switch {
+	case state.Shadow != nil:
+		return shadow.Drop(ctx, sess, s.node, state.Shadow)
+	case state.Concurrent != nil:
+		return concurrent.Drop(ctx, sess, state.Concurrent)
+	}
+	return concurrent.DropReindexLeftovers(ctx, sess, state.InvalidIndexes)
+}
