@@ -1,4 +1,4 @@
-package backup
+package backup_test
 
 import (
 	"strings"
@@ -6,6 +6,9 @@ import (
 
 	"instep/internal/clickhouse/sink"
 	"instep/internal/replicate"
+
+	"instep/internal/clickhouse/backup/create"
+	"instep/internal/clickhouse/backup/restore"
 )
 
 func (w *world) openCopy() *sink.Sink {
@@ -54,11 +57,11 @@ func TestCheckpointComesBeforeRows(t *testing.T) {
 					w.must(writer.Commit(t.Context(), replicate.Records{"checkpoint": "2", "table:1": `{"live": {"id": "` + c.generation + `"}}`}))
 				}
 			}
-			opts := CreateOptions{Options: w.options()}
-			opts.Threads = 1
-			_, err := w.store.Create(t.Context(), w.at(w.db), "b", opts)
+			opts := create.Options{Options: w.options()}
+			opts.Options.Threads = 1
+			_, err := create.Run(t.Context(), w.store, w.at(w.db), "b", opts)
 			w.must(err)
-			w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+			w.must(w.tryRestore("b", restore.Options{Into: w.db, Replace: true}))
 			w.checkpointIs(c.checkpoint)
 			w.expect("SELECT (SELECT max(x) FROM $db.A_fed), (SELECT max(x) FROM $db.a), (SELECT max(x) FROM $db.z)", c.fed+"\t2\t2")
 		})
@@ -78,7 +81,7 @@ func TestRestoreKeepsWritersAway(t *testing.T) {
 			during = append(during, err)
 		}
 	}
-	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	w.must(w.tryRestore("b", restore.Options{Into: w.db, Replace: true}))
 	if len(during) != 2 {
 		t.Fatalf("%d tables were exchanged", len(during))
 	}
@@ -94,11 +97,11 @@ func TestPartOfACopy(t *testing.T) {
 	t.Parallel()
 	w, _ := newCopy(t)
 	w.create("b")
-	w.fails(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true, Tables: []string{"a"}}), "$db.a is a part of a copy")
-	w.must(w.tryRestore("b", RestoreOptions{Tables: []string{"!z"}}))
+	w.fails(w.tryRestore("b", restore.Options{Into: w.db, Replace: true, Tables: []string{"a"}}), "$db.a is a part of a copy")
+	w.must(w.tryRestore("b", restore.Options{Tables: []string{"!z"}}))
 	w.warned("the rows of $db.instep_state are not in the backup")
 	w.expect("SELECT count() FROM $to.instep_state", "0")
-	_, err := w.tryCreate("partitions", CreateOptions{Partitions: []string{"all"}})
+	_, err := w.tryCreate("partitions", create.Options{Partitions: []string{"all"}})
 	w.must(err)
 	w.warned("the rows of $db.instep_state are not in the backup")
 }
@@ -114,6 +117,6 @@ func TestCopyChangesUntilItsStateIsRestored(t *testing.T) {
 			w.sql("DROP TABLE $db.a", `CREATE TABLE $db.z (x UInt8) ENGINE = MergeTree ORDER BY x COMMENT '{"instep": "shop/mirror"}'`)
 		}
 	}
-	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	w.must(w.tryRestore("b", restore.Options{Into: w.db, Replace: true}))
 	w.expect("SELECT (SELECT sum(x) FROM $db.a), (SELECT sum(x) FROM $db.z)", "1\t1")
 }

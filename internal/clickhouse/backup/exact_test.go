@@ -1,4 +1,4 @@
-package backup
+package backup_test
 
 import (
 	"fmt"
@@ -9,6 +9,11 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"instep/internal/clickhouse/backup/create"
+	"instep/internal/clickhouse/backup/manifest"
+	"instep/internal/clickhouse/backup/restore"
+	"instep/internal/testseed"
 )
 
 const patchable = ", enable_block_number_column = 1, enable_block_offset_column = 1"
@@ -71,7 +76,7 @@ func TestHalfAppliedMutations(t *testing.T) {
 				w.restore("b")
 				w.warned()
 				w.expect("SELECT arrayStringConcat(groupArray(toString("+c.column+")), ' ') FROM (SELECT * FROM $to.t ORDER BY id)", c.want)
-				w.settle("t")
+				w.finishMutations("t")
 				w.same("t")
 				w.sql("ALTER TABLE $to.t UPDATE s = 'later' WHERE 1 SETTINGS mutations_sync = 1")
 				w.expect("SELECT DISTINCT s FROM $to.t", "later")
@@ -86,7 +91,7 @@ func TestMutationAfterFinishedOnes(t *testing.T) {
 	w := newWorld(t)
 	w.sql("CREATE TABLE $db.t (id UInt8, x UInt64) ENGINE = MergeTree ORDER BY id", "INSERT INTO $db.t VALUES (1, 10)")
 	w.queue(slices.Repeat([]string{"UPDATE x = x + 1 WHERE 1"}, 5)...)
-	w.settle("t")
+	w.finishMutations("t")
 	if created := w.create("b"); created.Mutations != 0 {
 		t.Fatalf("%d finished mutations were saved", created.Mutations)
 	}
@@ -98,7 +103,7 @@ func TestMutationAfterFinishedOnes(t *testing.T) {
 func TestRunningMutations(t *testing.T) {
 	t.Parallel()
 	seeds := 2
-	if testAll {
+	if testseed.All {
 		seeds = 200
 	}
 	for seed := range seeds {
@@ -135,7 +140,7 @@ func TestRunningMutations(t *testing.T) {
 			}
 			t.Logf("%d mutations were pending", w.create("b").Mutations)
 			w.restore("b")
-			w.settle("t")
+			w.finishMutations("t")
 			w.same("t")
 			for _, db := range []string{"$db", "$to"} {
 				w.sql("ALTER TABLE " + db + ".t UPDATE x = x + 3 WHERE 1 SETTINGS mutations_sync = 1")
@@ -172,7 +177,7 @@ func TestChangeDuringFreeze(t *testing.T) {
 		"recreated": {"CREATE OR REPLACE TABLE $db.t ENGINE = MergeTree ORDER BY x AS SELECT 1 AS x"},
 	} {
 		for _, after := range []bool{false, true} {
-			if !testAll && name != "update" && after != (name == "rename") {
+			if !testseed.All && name != "update" && after != (name == "rename") {
 				continue
 			}
 			t.Run(fmt.Sprint(name, " after=", after), func(t *testing.T) {
@@ -185,7 +190,7 @@ func TestChangeDuringFreeze(t *testing.T) {
 					t.Fatalf("the table was frozen %d times, and not twice", *freezes)
 				}
 				w.restore("b")
-				w.settle("t")
+				w.finishMutations("t")
 				w.same("t")
 			})
 		}
@@ -202,11 +207,11 @@ func TestChangeDuringFreeze(t *testing.T) {
 	})
 }
 
-func TestRestlessTableIsUnfrozen(t *testing.T) {
+func TestTableThatKeepsChangingIsUnfrozen(t *testing.T) {
 	w := newWorld(t)
 	w.sixRows("t", compact)
-	w.meddle(true, maxTries, "UPDATE x = x + 1 WHERE 1")
-	_, err := w.tryCreate("b", CreateOptions{})
+	w.meddle(true, 30, "UPDATE x = x + 1 WHERE 1")
+	_, err := w.tryCreate("b", create.Options{})
 	w.fails(err, "$db.t has changed during each of 30 attempts")
 	w.unfrozen()
 	w.expect("SELECT count() FROM system.parts WHERE database = '$db' AND active AND data_version <= 3", "3")
@@ -221,10 +226,10 @@ func TestFailingMutation(t *testing.T) {
 	w.until("SELECT latest_fail_reason != '' AND parts_to_do = 1 FROM system.mutations WHERE database = '$db'")
 	w.create("b")
 	w.warned("a mutation of $db.t is failing")
-	w.fails(w.tryRestore("b", RestoreOptions{Replace: true}), "cannot restore $to.t", "no twos", "no table was made or replaced")
+	w.fails(w.tryRestore("b", restore.Options{Replace: true}), "cannot restore $to.t", "no twos", "no table was made or replaced")
 	w.expect("SELECT * FROM $to.t", "kept")
-	w.tidy(w.to)
-	w.must(w.tryRestore("b", RestoreOptions{Replace: true, KeepFailing: true}))
+	w.noLeftovers(w.to)
+	w.must(w.tryRestore("b", restore.Options{Replace: true, KeepFailing: true}))
 	w.warned("$to.t is restored with its mutation")
 	w.same("t")
 	w.expect("SELECT count() FROM system.mutations WHERE database = '$to' AND NOT is_done", "1")
@@ -237,15 +242,15 @@ func TestUnrepeatableMutations(t *testing.T) {
 	w.sixRows("z", compact)
 	w.queue("ALTER TABLE $db.a DELETE WHERE id IN (SELECT id FROM $db.z WHERE p = 1)", "ALTER TABLE $db.a UPDATE x = rand() % 1 WHERE now() > 0",
 		"ALTER TABLE $db.a UPDATE s = 'now()' WHERE id IN (1.5, 2)", "ALTER TABLE $db.a UPDATE s = hex(aes_encrypt_mysql('aes-128-ecb', s, 'a key of 16 long')) WHERE 1")
-	_, err := w.tryCreate("b", CreateOptions{})
+	_, err := w.tryCreate("b", create.Options{})
 	w.fails(err, "$db.a: a pending mutation reads a table", "--save-inexact-mutations")
-	_, err = w.tryCreate("b", CreateOptions{SaveInexact: true})
+	_, err = w.tryCreate("b", create.Options{SaveInexact: true})
 	w.must(err)
 	w.warned("$db.a reads a table", "$db.a calls rand()", "$db.a may hold a key")
 
-	waiting := CreateOptions{Options: w.options(), MutationWait: time.Minute}
-	waiting.Warn = func(string) { w.sql("SYSTEM START MERGES $db.a") }
-	created, err := w.store.Create(t.Context(), w.at(w.db), "waited", waiting)
+	waiting := create.Options{Options: w.options(), MutationWait: time.Minute}
+	waiting.Options.Warn = func(string) { w.sql("SYSTEM START MERGES $db.a") }
+	created, err := create.Run(t.Context(), w.store, w.at(w.db), "waited", waiting)
 	w.must(err)
 	if created.Mutations != 0 {
 		t.Fatalf("%d mutations were saved", created.Mutations)
@@ -253,7 +258,7 @@ func TestUnrepeatableMutations(t *testing.T) {
 	if text, err := os.ReadFile(w.glob("backups/waited~*")[0]); err != nil || strings.Contains(string(text), "a key of") {
 		t.Fatalf("the manifest has the key, or %v", err)
 	}
-	w.settle("a")
+	w.finishMutations("a")
 	w.sql("DROP TABLE $db.z")
 	w.restore("b")
 	w.same("a")
@@ -269,18 +274,18 @@ func TestStagingOfReplicatedTables(t *testing.T) {
 	w.sql("UPDATE $db.patched SET x = 1 WHERE id < 2")
 	w.create("b")
 	// This server cannot run a Replicated table, so the backup gets what one would give: numbers for each partition.
-	w.edit("b", func(m *manifest) {
+	w.edit("b", func(m *manifest.Manifest) {
 		for _, o := range m.Objects {
 			all := o.Mutations
 			o.Replicated, o.Mutations = true, nil
 			for _, partition := range []string{"1", "2", "3"} {
 				for _, m := range all {
-					o.Mutations = append(o.Mutations, mutation{m.Number, partition, m.Commands})
+					o.Mutations = append(o.Mutations, manifest.Mutation{Number: m.Number, Partition: partition, Commands: m.Commands})
 				}
 			}
 		}
 	})
-	w.settle("t")
+	w.finishMutations("t")
 	var attached int
 	w.trace = func(sql string) {
 		w.mu.Lock()
@@ -296,11 +301,11 @@ func TestStagingOfReplicatedTables(t *testing.T) {
 	// The old table takes the rows itself, since it has other replicas.
 	identity := "SELECT uuid FROM system.tables WHERE database = '$to' AND name = 't'"
 	before := w.sql("INSERT INTO $to.t VALUES (1, 8, 0, ''), (9, 9, 0, '')", identity)
-	w.must(w.tryRestore("b", RestoreOptions{Replace: true}))
+	w.must(w.tryRestore("b", restore.Options{Replace: true}))
 	w.same("t", "patched")
 	w.expect(identity, before)
 	w.sql("ALTER TABLE $to.t UPDATE x = 0 WHERE 1 SETTINGS mutations_sync = 1", "ALTER TABLE $to.t ADD COLUMN more UInt8")
 	w.expect("SELECT max(x) FROM $to.t", "0")
-	w.fails(w.tryRestore("b", RestoreOptions{Replace: true}), "its definition is not the backup's")
-	w.tidy(w.to)
+	w.fails(w.tryRestore("b", restore.Options{Replace: true}), "its definition is not the backup's")
+	w.noLeftovers(w.to)
 }

@@ -1,4 +1,4 @@
-package backup
+package backup_test
 
 import (
 	"context"
@@ -10,8 +10,18 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"instep/internal/clickhouse"
+
+	"instep/internal/blob"
+	"instep/internal/blob/blobtest"
+	"instep/internal/clickhouse/backup/create"
+	"instep/internal/clickhouse/backup/host"
+	"instep/internal/clickhouse/backup/restore"
+	"instep/internal/clickhouse/backup/store"
+	"instep/internal/clickhouse/backup/transfer"
+	"instep/internal/testseed"
 )
 
 // victimVariable has the test binary run a victim and exit.
@@ -33,10 +43,7 @@ func runVictim(text string) error {
 	if err != nil {
 		return err
 	}
-	store, err := OpenStore(v.Store)
-	if err != nil {
-		return err
-	}
+	files := blob.NewFolder(v.Store)
 	var steps atomic.Int64
 	step := func(counts bool) {
 		if counts && steps.Add(1) == v.Step {
@@ -44,17 +51,17 @@ func runVictim(text string) error {
 			select {}
 		}
 	}
-	at := Server{Address: address, Trace: func(sql string) { step(!strings.HasPrefix(sql, "SELECT")) }}
-	opts := Options{Threads: 1, Warn: func(string) {}, Progress: func(int64, int64) { step(v.Into != "") }}
+	at := host.Server{Address: address, Trace: func(sql string) { step(!strings.HasPrefix(sql, "SELECT")) }}
+	opts := transfer.Options{Threads: 1, Warn: func(string) {}, Progress: func(int64, int64) { step(v.Into != "") }}
 	if v.Into != "" {
-		_, err = store.Restore(context.Background(), at, "b", RestoreOptions{Options: opts, Into: v.Into, Replace: v.Replace})
+		_, err = restore.Run(context.Background(), store.New(files), at, "b", restore.Options{Options: opts, Into: v.Into, Replace: v.Replace})
 		return err
 	}
-	store.files = gated{store.files, func(name string) error {
+	gated := blobtest.Gated{Store: files, Exempt: ".beat", Gate: func(name string) error {
 		step(!strings.HasPrefix(name, "list"))
 		return nil
 	}}
-	_, err = store.Create(context.Background(), at, "b", CreateOptions{Options: opts})
+	_, err = create.Run(context.Background(), store.New(gated), at, "b", create.Options{Options: opts})
 	return err
 }
 
@@ -73,6 +80,17 @@ func (w *world) killed(v victim) bool {
 	return err != nil
 }
 
+// deleteKilled deletes a backup without waiting for a killed create's heartbeat to fall silent.
+func (w *world) deleteKilled(name string) {
+	w.Helper()
+	earlier := time.Now().Add(-time.Minute)
+	for _, path := range w.glob("running/*") {
+		w.must(os.Chtimes(path, earlier, earlier))
+	}
+	_, err := w.store.Delete(w.Context(), name)
+	w.must(err)
+}
+
 // It runs alone, since it looks at all that is frozen.
 func TestKilledCreate(t *testing.T) {
 	w := newWorld(t)
@@ -80,7 +98,7 @@ func TestKilledCreate(t *testing.T) {
 	resumed := false
 	for step := int64(1); w.killed(victim{Step: step}); step++ {
 		if w.states() == "b complete" {
-			_, err := w.tryCreate("b", CreateOptions{})
+			_, err := w.tryCreate("b", create.Options{})
 			w.fails(err, "already exists")
 		} else {
 			created := w.create("b")
@@ -89,7 +107,7 @@ func TestKilledCreate(t *testing.T) {
 		}
 		w.sound()
 		w.unfrozen()
-		w.must(revoke(t.Context(), w.store, "b"))
+		w.deleteKilled("b")
 		if left := w.glob("*/*"); len(left) > 0 {
 			t.Fatalf("step %d: %q are left", step, left)
 		}
@@ -109,10 +127,10 @@ func TestKilledRestore(t *testing.T) {
 				"CREATE MATERIALIZED VIEW $db.mv ENGINE = MergeTree ORDER BY id AS SELECT id FROM $db.t", "INSERT INTO $db.t VALUES (1, 10)")
 			w.queue("UPDATE x = x + 1 WHERE 1")
 			w.create("b")
-			w.settle("t")
+			w.finishMutations("t")
 			// Between them the two cases take every other step, and with INSTEP_TEST_ALL each takes all.
 			first, stride := int64(4), int64(4)
-			if testAll {
+			if testseed.All {
 				first, stride = 1, 1
 			} else if replace {
 				first = 6
@@ -133,10 +151,10 @@ func TestKilledRestore(t *testing.T) {
 				if replace { // each is whole, as it was or as it will be
 					w.expect("SELECT (SELECT sum(x) FROM $to.t) IN (11, 61), (SELECT sum(id) FROM $to.mv) IN (1, 3)", "1\t1")
 				}
-				w.must(w.tryRestore("b", RestoreOptions{Replace: replace}))
+				w.must(w.tryRestore("b", restore.Options{Replace: replace}))
 				w.same("t", "mv")
 				w.expect("SELECT count() FROM system.tables WHERE database = '$to'", "3")
-				w.tidy(w.to)
+				w.noLeftovers(w.to)
 				if !replace {
 					w.sql("DROP DATABASE $to")
 				}
@@ -153,7 +171,7 @@ func TestOneRestoreAtATime(t *testing.T) {
 	var second error
 	w.trace = func(sql string) {
 		if strings.HasPrefix(sql, "RENAME") {
-			_, second = w.store.Restore(t.Context(), Server{Address: w.at("").Address}, "b", RestoreOptions{Options: w.options(), Into: w.to})
+			_, second = restore.Run(t.Context(), w.store, host.Server{Address: w.at("").Address}, "b", restore.Options{Options: w.options(), Into: w.to})
 		}
 	}
 	w.restore("b")

@@ -1,9 +1,12 @@
-package backup
+package backup_test
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,32 +19,59 @@ import (
 
 	"instep/internal/clickhouse"
 	"instep/internal/testdb"
+
+	"instep/internal/blob"
+	"instep/internal/clickhouse/backup/create"
+	"instep/internal/clickhouse/backup/host"
+	"instep/internal/clickhouse/backup/manifest"
+	"instep/internal/clickhouse/backup/restore"
+	"instep/internal/clickhouse/backup/store"
+	"instep/internal/clickhouse/backup/transfer"
 )
 
 var server *testdb.ClickHouse
 
-var testAll = os.Getenv("INSTEP_TEST_ALL") != ""
+// These are on servers and in stores, so they cannot change.
+const (
+	partsFolder   = "parts"
+	backupsFolder = "backups"
+	runningFolder = "running"
+	sweepsFolder  = "sweeps"
+	freezerPrefix = "instep_backup_"
+)
+
+func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+
+// scratchOf is the database in which a restore to another stages its tables.
+func scratchOf(database string) string { return "instep_restore_" + digest([]byte(database))[:16] }
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "6") // they mostly wait for the server's background tasks
-	var err error
-	if job := os.Getenv(victimVariable); job != "" {
-		err = runVictim(job)
-	} else if server, err = testdb.StartClickHouse(context.Background()); err == nil {
-		m.Run()
-		server.Close()
-	}
-	if err != nil {
+	if err := run(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+func run(m *testing.M) (err error) {
+	if job := os.Getenv(victimVariable); job != "" {
+		return runVictim(job)
+	}
+	_ = flag.Set("test.parallel", "6") // they mostly wait for the server's background tasks
+	server, err = testdb.StartClickHouse(context.Background())
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	m.Run()
+	return nil
 }
 
 // world is a database and a store. In SQL, $db stands for the database and $to for a second one.
 type world struct {
 	*testing.T
 	db, to, dir string
-	store       *Store
+	files       blob.Store
+	store       *store.Store
 	trace       func(string)
 
 	mu       sync.Mutex
@@ -56,9 +86,7 @@ func newWorld(t *testing.T) *world {
 
 func newWorldIn(t *testing.T, db string) *world {
 	w := &world{T: t, db: db, to: db + "_to", dir: t.TempDir()}
-	var err error
-	w.store, err = OpenStore(w.dir)
-	w.must(err)
+	w.useStore(blob.NewFolder(w.dir))
 	w.sql("CREATE DATABASE $db")
 	t.Cleanup(func() {
 		for _, name := range []string{w.to, w.db} {
@@ -66,6 +94,11 @@ func newWorldIn(t *testing.T, db string) *world {
 		}
 	})
 	return w
+}
+
+func (w *world) useStore(files blob.Store) {
+	w.files = files
+	w.store = store.New(files)
 }
 
 func (w *world) must(err error) {
@@ -130,8 +163,8 @@ func (w *world) until(query string) {
 	}
 }
 
-// settle lets the original's mutations finish.
-func (w *world) settle(table string) {
+// finishMutations lets the original's mutations finish.
+func (w *world) finishMutations(table string) {
 	w.Helper()
 	w.sql("SYSTEM START MERGES $db." + table)
 	w.until("SELECT count() = 0 FROM system.mutations WHERE database = '$db' AND NOT is_done")
@@ -145,14 +178,14 @@ func (w *world) same(tables ...string) {
 	}
 }
 
-func (w *world) at(database string) Server {
+func (w *world) at(database string) host.Server {
 	address, err := clickhouse.ParseAddress(server.URL(database))
 	w.must(err)
-	return Server{Address: address, Trace: w.trace}
+	return host.Server{Address: address, Trace: w.trace}
 }
 
-func (w *world) options() Options {
-	return Options{Threads: 4, Progress: func(int64, int64) {}, Warn: func(message string) {
+func (w *world) options() transfer.Options {
+	return transfer.Options{Threads: 4, Progress: func(int64, int64) {}, Warn: func(message string) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.warnings = append(w.warnings, message)
@@ -173,40 +206,45 @@ func (w *world) warned(texts ...string) {
 	w.warnings = nil
 }
 
-func (w *world) tryCreate(name string, opts CreateOptions) (Created, error) {
+func (w *world) tryCreate(name string, opts create.Options) (create.Result, error) {
 	opts.Options = w.options()
-	return w.store.Create(w.Context(), w.at(w.db), name, opts)
+	return create.Run(w.Context(), w.store, w.at(w.db), name, opts)
 }
 
-func (w *world) create(name string) Created {
+func (w *world) create(name string) create.Result {
 	w.Helper()
-	created, err := w.tryCreate(name, CreateOptions{})
+	created, err := w.tryCreate(name, create.Options{})
 	w.must(err)
 	return created
 }
 
 // tryRestore restores to the second database, unless the options name one.
-func (w *world) tryRestore(name string, opts RestoreOptions) error {
+func (w *world) tryRestore(name string, opts restore.Options) error {
 	opts.Options = w.options()
 	if opts.Into == "" {
 		opts.Into = w.to
 	}
-	_, err := w.store.Restore(w.Context(), w.at(""), name, opts)
+	_, err := restore.Run(w.Context(), w.store, w.at(""), name, opts)
 	return err
 }
 
 func (w *world) restore(name string) {
 	w.Helper()
-	w.must(w.tryRestore(name, RestoreOptions{}))
+	w.must(w.tryRestore(name, restore.Options{}))
 }
 
 // edit changes a stored manifest, and gives it a right checksum.
-func (w *world) edit(name string, change func(*manifest)) {
+func (w *world) edit(name string, change func(*manifest.Manifest)) {
 	w.Helper()
-	a, m, err := w.store.find(w.Context(), name)
+	id, m, err := w.store.Find(w.Context(), name)
 	w.must(err)
 	change(m)
-	w.must(write(w.Context(), w.store, a.manifestKey(), m))
+	body, err := json.Marshal(m)
+	w.must(err)
+	w.must(w.files.Put(w.Context(), backupsFolder+"/"+name+"~"+id+".json", func(to io.Writer) error {
+		_, err := fmt.Fprintf(to, `{"format":%d,"sha256":%q,"body":%s}`, m.Format(), digest(body), body)
+		return err
+	}))
 }
 
 func (w *world) glob(pattern string) []string {
@@ -215,10 +253,10 @@ func (w *world) glob(pattern string) []string {
 	return paths
 }
 
-// tidy fails if a restore has left anything of its own.
-func (w *world) tidy(database string) {
+// noLeftovers fails if a restore has left anything of its own.
+func (w *world) noLeftovers(database string) {
 	w.Helper()
-	scratch := clickhouse.Literal(scratchPrefix + digest([]byte(database))[:16])
+	scratch := clickhouse.Literal(scratchOf(database))
 	w.expect("SELECT name FROM system.databases WHERE name = "+scratch, "")
 	w.expect("SELECT name FROM system.tables WHERE startsWith(name, "+scratch+")", "")
 }

@@ -1,4 +1,4 @@
-package backup
+package backup_test
 
 import (
 	"io/fs"
@@ -9,6 +9,11 @@ import (
 	"testing"
 
 	"instep/internal/clickhouse"
+
+	"instep/internal/clickhouse/backup/create"
+	"instep/internal/clickhouse/backup/host"
+	"instep/internal/clickhouse/backup/manifest"
+	"instep/internal/clickhouse/backup/restore"
 )
 
 // Each object's name comes before those of the objects that it needs.
@@ -55,16 +60,16 @@ func TestEveryKindOfObject(t *testing.T) {
 		w.expect("SELECT (SELECT count() FROM $db.y_target), (SELECT sum(total) FROM $db.d_inner)", "2\t3")
 		w.sql("SYSTEM REFRESH VIEW $to.b_refreshed", "SYSTEM WAIT VIEW $to.b_refreshed")
 		w.expect("SELECT count() FROM $to.b_refreshed", "5")
-		w.tidy(w.to)
+		w.noLeftovers(w.to)
 	}
 	w.restore("b")
 	check()
-	w.fails(w.tryRestore("b", RestoreOptions{}), "already has tables $to.", "--replace")
-	w.must(w.tryRestore("b", RestoreOptions{Replace: true}))
+	w.fails(w.tryRestore("b", restore.Options{}), "already has tables $to.", "--replace")
+	w.must(w.tryRestore("b", restore.Options{Replace: true}))
 	check()
 
 	// Views that are not restored go on reading and feeding the tables that are.
-	w.must(w.tryRestore("b", RestoreOptions{Replace: true, Tables: []string{"?_source", "*.y_*"}}))
+	w.must(w.tryRestore("b", restore.Options{Replace: true, Tables: []string{"?_source", "*.y_*"}}))
 	w.sql("INSERT INTO $to.z_source VALUES (4, 'four')")
 	w.expect("SELECT groupArray(id) FROM (SELECT id FROM $to.y_target ORDER BY id)", "[1,2,4]")
 }
@@ -104,8 +109,8 @@ func TestDisksAndOrderOfParts(t *testing.T) {
 	// A restored table can be frozen, and a part whose disk the server lacks goes to the first.
 	w.db, w.to = w.to, w.to+"2"
 	w.create("again")
-	w.edit("again", func(m *manifest) {
-		for _, p := range partsOf(m.Objects) {
+	w.edit("again", func(m *manifest.Manifest) {
+		for _, p := range manifest.Parts(m.Objects) {
 			p.Disk = "gone"
 		}
 	})
@@ -139,29 +144,29 @@ func TestOtherEngines(t *testing.T) {
 		}
 		w.sql("INSERT INTO $to.Log VALUES (7, [])", "INSERT INTO $to.empty_Log VALUES (7, [])")
 		w.expect("SELECT sum(x), count() FROM $to.mv", "7\t2")
-		w.tidy(w.to)
+		w.noLeftovers(w.to)
 	}
 	w.restore("b")
 	check()
-	w.must(w.tryRestore("b", RestoreOptions{Replace: true}))
+	w.must(w.tryRestore("b", restore.Options{Replace: true}))
 	check()
 	if text, err := os.ReadFile(w.glob("backups/*")[0]); err != nil || !strings.HasPrefix(string(text), `{"format":2`) {
 		t.Fatalf("the first release would restore the tables empty, or %v", err)
 	}
 
-	_, err := w.tryCreate("schema", CreateOptions{SchemaOnly: true, Tables: []string{"Log"}})
+	_, err := w.tryCreate("schema", create.Options{SchemaOnly: true, Tables: []string{"Log"}})
 	w.must(err)
-	w.must(w.tryRestore("schema", RestoreOptions{Replace: true}))
+	w.must(w.tryRestore("schema", restore.Options{Replace: true}))
 	w.warned("$to.Log stays as it is")
 	w.expect("SELECT count() FROM $to.Log", "4")
 }
 
 // It runs alone, since it looks at every database.
-func TestCarriersAreDropped(t *testing.T) {
+func TestIntermediateTablesAreDropped(t *testing.T) {
 	w := newWorld(t)
-	w.sql("CREATE TABLE $db.t ENGINE = Log AS SELECT 1 AS x", "CREATE DATABASE "+shadowPrefix+nonce()) // as a kill leaves it
+	w.sql("CREATE TABLE $db.t ENGINE = Log AS SELECT 1 AS x", "CREATE DATABASE "+freezerPrefix+"abcdefgh23456777") // as a kill leaves it
 	w.create("b")
-	w.expect("SHOW DATABASES LIKE '"+shadowPrefix+"%'", "")
+	w.expect("SHOW DATABASES LIKE '"+freezerPrefix+"%'", "")
 	w.unfrozen()
 }
 
@@ -171,15 +176,15 @@ func TestWhatCannotBeSaved(t *testing.T) {
 	w.sql("CREATE TABLE $db.t ENGINE = MergeTree ORDER BY x AS SELECT 1 AS x", "CREATE TABLE $db.`a,\"set'` ENGINE = Set AS SELECT 1 AS x",
 		"CREATE DICTIONARY $db.d (x UInt64) PRIMARY KEY x SOURCE(CLICKHOUSE(DB '$db' TABLE 't' USER 'guarded' PASSWORD 's3cret')) LAYOUT(FLAT()) LIFETIME(0)",
 		"CREATE TABLE $db.aside (x UInt8) ENGINE = MergeTree ORDER BY x", "DETACH TABLE $db.aside")
-	_, err := w.tryCreate("b", CreateOptions{})
+	_, err := w.tryCreate("b", create.Options{})
 	w.fails(err, "the rows of the engine Set cannot be saved")
-	rest := CreateOptions{Tables: []string{w.advised(err, `--tables '([^']*)'`)}}
+	rest := create.Options{Tables: []string{w.advised(err, `--tables '([^']*)'`)}}
 	_, err = w.tryCreate("b", rest)
 	w.fails(err, "$db.aside, since it is detached")
-	_, failure := w.tryCreate("without", CreateOptions{Tables: append(rest.Tables, w.advised(err, `--tables '([^']*)'`))})
+	_, failure := w.tryCreate("without", create.Options{Tables: append(rest.Tables, w.advised(err, `--tables '([^']*)'`))})
 	w.must(failure)
 	w.sql(w.advised(err, `run (ATTACH .*), or`))
-	_, err = w.tryCreate("schema", CreateOptions{SchemaOnly: true})
+	_, err = w.tryCreate("schema", create.Options{SchemaOnly: true})
 	w.must(err)
 	w.warnings = nil
 
@@ -194,7 +199,7 @@ func TestWhatCannotBeSaved(t *testing.T) {
 	}
 	w.restore("b")
 	w.warned("$db.d has a password")
-	w.must(w.tryRestore("b", RestoreOptions{Replace: true, Into: w.db}))
+	w.must(w.tryRestore("b", restore.Options{Replace: true, Into: w.db}))
 	w.warned("$db.d stays as it is")
 	w.expect("SELECT * FROM $db.d", "1")
 }
@@ -222,23 +227,23 @@ func TestSecretsThatTheServerShows(t *testing.T) {
 func TestRestrictedAccount(t *testing.T) {
 	t.Parallel()
 	part, all := newWorldIn(t, "part_seen"), newWorldIn(t, "all_seen")
-	create := func(w *world, tables ...string) error {
+	save := func(w *world, tables ...string) error {
 		address, err := clickhouse.ParseAddress("clickhouse://limited@" + server.Addr + "/" + w.db)
 		w.must(err)
-		_, err = w.store.Create(t.Context(), Server{Address: address}, "b", CreateOptions{Options: w.options(), Tables: tables})
+		_, err = create.Run(t.Context(), w.store, host.Server{Address: address}, "b", create.Options{Options: w.options(), Tables: tables})
 		return err
 	}
 	for _, w := range []*world{part, all} {
 		w.sixRows("t", compact)
 		w.sql("CREATE TABLE $db.u ENGINE = Log AS SELECT 1 AS x")
 	}
-	all.must(create(all))
+	all.must(save(all))
 	all.restore("b")
 	all.same("t", "u")
 
 	part.create("whole")
-	part.fails(create(part), "may not see every table", "GRANT SHOW TABLES ON `part_seen`.*", "--tables")
-	part.must(create(part, "*"))
+	part.fails(save(part), "may not see every table", "GRANT SHOW TABLES ON `part_seen`.*", "--tables")
+	part.must(save(part, "*"))
 	part.prunes(1, "")
 }
 
@@ -249,29 +254,29 @@ func TestPartialBackups(t *testing.T) {
 		w.sixRows(table, compact+patchable)
 	}
 	w.sql("UPDATE $db.t SET x = id WHERE 1", "CREATE TABLE $db.days (d Date) ENGINE = MergeTree PARTITION BY d ORDER BY d", "INSERT INTO $db.days VALUES ('2026-01-01'), ('2026-01-02')")
-	_, err := w.tryCreate("some", CreateOptions{Tables: []string{"t*", "!*_tmp", w.db + ".days"}, Partitions: []string{"2", "2026-01-02", "2026-1-1"}})
+	_, err := w.tryCreate("some", create.Options{Tables: []string{"t*", "!*_tmp", w.db + ".days"}, Partitions: []string{"2", "2026-01-02", "2026-1-1"}})
 	w.must(err)
 	w.warned("--partitions 2026-1-1 matches no partition")
 	w.restore("some")
 	w.expect("SHOW TABLES FROM $to", "days\nt")
 	w.expect("SELECT groupArray(x), (SELECT groupArray(d) FROM $to.days) FROM $to.t FORMAT TSVRaw", "[1,4]\t['2026-01-02']")
-	w.must(w.tryRestore("some", RestoreOptions{Replace: true}))
-	w.fails(w.tryRestore("some", RestoreOptions{Replace: true, Into: w.db, Tables: []string{"t"}}), "replacing $db.t would lose its partitions 1, 3")
+	w.must(w.tryRestore("some", restore.Options{Replace: true}))
+	w.fails(w.tryRestore("some", restore.Options{Replace: true, Into: w.db, Tables: []string{"t"}}), "replacing $db.t would lose its partitions 1, 3")
 
-	created, err := w.tryCreate("schema", CreateOptions{SchemaOnly: true})
+	created, err := w.tryCreate("schema", create.Options{SchemaOnly: true})
 	w.must(err)
 	if created.Parts != 0 || created.Tables != 4 || !created.Partial {
 		t.Fatalf("got %+v", created)
 	}
-	w.fails(w.tryRestore("schema", RestoreOptions{Replace: true}), "made with --schema-only")
-	w.must(w.tryRestore("schema", RestoreOptions{Tables: []string{"T"}}))
+	w.fails(w.tryRestore("schema", restore.Options{Replace: true}), "made with --schema-only")
+	w.must(w.tryRestore("schema", restore.Options{Tables: []string{"T"}}))
 	w.expect("SELECT count() FROM $to.T", "0")
 
-	_, err = w.tryCreate("none", CreateOptions{Tables: []string{"t", "typo"}})
+	_, err = w.tryCreate("none", create.Options{Tables: []string{"t", "typo"}})
 	w.fails(err, "--tables typo matches no table")
-	_, err = w.tryCreate("none", CreateOptions{Partitions: []string{"9"}})
+	_, err = w.tryCreate("none", create.Options{Partitions: []string{"9"}})
 	w.fails(err, "--partitions matches no partition")
-	_, err = w.tryCreate("some", CreateOptions{})
+	_, err = w.tryCreate("some", create.Options{})
 	w.fails(err, "backup some already exists")
 }
 
@@ -281,41 +286,22 @@ func TestColumnTypes(t *testing.T) {
 	w.sixRows("t", wide)
 	w.sql("SYSTEM START MERGES $db.t", "ALTER TABLE $db.t DETACH PARTITION 2", "ALTER TABLE $db.t MODIFY COLUMN x String", "ALTER TABLE $db.t ATTACH PARTITION 2", "SYSTEM STOP MERGES $db.t")
 	w.queue("UPDATE s = 'no reason' WHERE 1")
-	_, err := w.tryCreate("b", CreateOptions{})
+	_, err := w.tryCreate("b", create.Options{})
 	w.fails(err, "$db.t", "column x is String in the table and UInt64 in part 2_5_5_0", "--skip-check-parts-columns")
-	_, err = w.tryCreate("b", CreateOptions{SkipColumnCheck: true})
+	_, err = w.tryCreate("b", create.Options{SkipColumnCheck: true})
 	w.must(err)
 	w.restore("b")
-	w.settle("t")
+	w.finishMutations("t")
 	w.same("t")
 
 	w.sql("CREATE TABLE $db.harmless (e Enum('a' = 1), d DateTime('UTC'), n UInt8, j JSON, l String, gone UInt8) ENGINE = MergeTree ORDER BY tuple()",
 		`INSERT INTO $db.harmless VALUES ('a', 0, 1, '{"k": 1}', 'l', 1)`, "ALTER TABLE $db.harmless DETACH PARTITION ALL",
 		"ALTER TABLE $db.harmless MODIFY COLUMN e Enum('a' = 1, 'b' = 2), MODIFY COLUMN d DateTime('Asia/Tokyo'), MODIFY COLUMN n Nullable(UInt8), "+
 			"MODIFY COLUMN j JSON(max_dynamic_paths = 8), MODIFY COLUMN l LowCardinality(String), DROP COLUMN gone", "ALTER TABLE $db.harmless ATTACH PARTITION ID 'all'")
-	_, err = w.tryCreate("harmless", CreateOptions{Tables: []string{"harmless"}})
+	_, err = w.tryCreate("harmless", create.Options{Tables: []string{"harmless"}})
 	w.must(err)
 	w.restore("harmless")
 	w.expect("SELECT * FROM $to.harmless", w.sql("SELECT * FROM $db.harmless"))
-}
-
-func TestTypesAgree(t *testing.T) {
-	for pair, want := range map[[2]string]bool{
-		{"Array(Enum8('a' = -1))", "Array(Nullable(Enum8('b' = -1, 'c' = 2)))"}: true,
-		{"Tuple(a DateTime64(3))", "Tuple(a DateTime64(3, 'UTC'))"}:             true,
-		{"AggregateFunction(1, sum, UInt8)", "AggregateFunction(sum, UInt8)"}:   true,
-		{"UInt64", "SimpleAggregateFunction(sum, UInt64)"}:                      true,
-		{"Enum8('a' = 1, 'b' = 2)", "Enum8('a' = 1)"}:                           false,
-		{"DateTime64(3)", "DateTime64(6)"}:                                      false,
-		{"Map(String, UInt8)", "Map(String, UInt16)"}:                           false,
-		{"Decimal(9, 2)", "Decimal(9, 3)"}:                                      false,
-		{"Nullable(UInt8)", "Nullable(String)"}:                                 false,
-		{"AggregateFunction(sum, UInt8)", "AggregateFunction(quantile, UInt8)"}: false,
-	} {
-		if agree(pair[0], pair[1]) != want {
-			t.Errorf("%s in a part and %s in the table: want %t", pair[0], pair[1], want)
-		}
-	}
 }
 
 func TestServersFiles(t *testing.T) {
@@ -324,23 +310,23 @@ func TestServersFiles(t *testing.T) {
 	w.sixRows("t", compact)
 	elsewhere := w.at(w.db)
 	elsewhere.DataPaths = []string{t.TempDir()}
-	_, err := w.store.Create(t.Context(), elsewhere, "b", CreateOptions{Options: w.options()})
+	_, err := create.Run(t.Context(), w.store, elsewhere, "b", create.Options{Options: w.options()})
 	w.fails(err, "are not on this host", "--data-path")
-	_, err = w.store.Restore(t.Context(), elsewhere, "b", RestoreOptions{Options: w.options()})
+	_, err = restore.Run(t.Context(), w.store, elsewhere, "b", restore.Options{Options: w.options()})
 	w.fails(err, "are not on this host")
 
 	// A folder that looks like a server's is found out by the first part.
 	w.must(os.Mkdir(filepath.Join(elsewhere.DataPaths[0], "metadata"), 0o700))
-	_, err = w.store.Create(t.Context(), elsewhere, "b", CreateOptions{Options: w.options()})
+	_, err = create.Run(t.Context(), w.store, elsewhere, "b", create.Options{Options: w.options()})
 	w.fails(err, "are not on this host")
 
 	mount := filepath.Join(t.TempDir(), "mount")
 	w.must(os.Symlink(server.Dir(), mount))
 	for name, paths := range map[string][]string{"bare": {mount + "/data"}, "paired": {server.Dir() + "=" + mount, "cold=" + mount + "/cold"}} {
 		elsewhere.DataPaths = paths
-		_, err = w.store.Create(t.Context(), elsewhere, name, CreateOptions{Options: w.options()})
+		_, err = create.Run(t.Context(), w.store, elsewhere, name, create.Options{Options: w.options()})
 		w.must(err)
-		_, err = w.store.Restore(t.Context(), elsewhere, name, RestoreOptions{Options: w.options(), Into: w.to, Replace: true})
+		_, err = restore.Run(t.Context(), w.store, elsewhere, name, restore.Options{Options: w.options(), Into: w.to, Replace: true})
 		w.must(err)
 		w.same("t")
 	}
@@ -376,17 +362,17 @@ func TestWholeServer(t *testing.T) {
 	w := newWorld(t)
 	w.sixRows("t", compact)
 	w.sql("CREATE DATABASE $to COMMENT 'it''s'", "CREATE TABLE $to.t AS $db.t", "CREATE MATERIALIZED VIEW $db.feed TO $to.t AS SELECT * FROM $db.t")
-	created, err := w.store.Create(t.Context(), w.at(""), "b", CreateOptions{Options: w.options()})
+	created, err := create.Run(t.Context(), w.store, w.at(""), "b", create.Options{Options: w.options()})
 	w.must(err)
 	if strings.Join(created.Databases, " ") != w.plain("$db $to default") {
 		t.Fatalf("got the databases %q", created.Databases)
 	}
 	w.unfrozen()
-	w.fails(w.tryRestore("b", RestoreOptions{Into: "one"}), "--into takes one database")
-	_, err = w.store.Restore(t.Context(), w.at("other"), "b", RestoreOptions{Options: w.options()})
+	w.fails(w.tryRestore("b", restore.Options{Into: "one"}), "--into takes one database")
+	_, err = restore.Run(t.Context(), w.store, w.at("other"), "b", restore.Options{Options: w.options()})
 	w.fails(err, "the URL names the database other")
 	w.sql("DROP DATABASE $db", "DROP DATABASE $to")
-	_, err = w.store.Restore(t.Context(), w.at(""), "b", RestoreOptions{Options: w.options()})
+	_, err = restore.Run(t.Context(), w.store, w.at(""), "b", restore.Options{Options: w.options()})
 	w.must(err)
 	w.sql("INSERT INTO $db.t VALUES (1, 9, 9, '')")
 	w.expect("SELECT (SELECT count() FROM $db.t), (SELECT count() FROM $to.t), comment FROM system.databases WHERE name = '$to' FORMAT TSVRaw", "7\t1\tit's")
@@ -400,7 +386,7 @@ func TestRestoreBesideTheOriginal(t *testing.T) {
 		"CREATE MATERIALIZED VIEW $db.feed TO $db.t AS SELECT * FROM $db.queue", "CREATE MATERIALIZED VIEW $db.kept ENGINE = MergeTree ORDER BY id AS SELECT * FROM $db.queue",
 		"CREATE MATERIALIZED VIEW $db.outward TO "+other.db+".totals AS SELECT * FROM $db.t", "INSERT INTO $db.queue VALUES (1)")
 	w.create("b")
-	w.edit("b", func(m *manifest) { m.Objects[3].Engine = "Kafka" }) // there is no broker to read
+	w.edit("b", func(m *manifest.Manifest) { m.Objects[3].Engine = "Kafka" }) // there is no broker to read
 	w.restore("b")
 	w.warned("$db.feed is left out of $to, since it would share the messages of $db.queue", "$db.kept becomes a plain table", "$db.outward is left out of $to, since it would write to "+other.db)
 	w.sql("INSERT INTO $to.queue VALUES (2)")
@@ -408,7 +394,7 @@ func TestRestoreBesideTheOriginal(t *testing.T) {
 	w.sql("INSERT INTO $to.t VALUES (3)")
 	other.expect("SELECT * FROM $db.totals", "1")
 
-	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	w.must(w.tryRestore("b", restore.Options{Into: w.db, Replace: true}))
 	w.warned()
 }
 
@@ -419,7 +405,7 @@ func TestReplacingViews(t *testing.T) {
 		"CREATE MATERIALIZED VIEW $db.refresher REFRESH EVERY 50 YEAR TO $db.latest EMPTY AS SELECT * FROM $db.t")
 	w.create("b")
 	w.sql("DROP TABLE $db.t", "CREATE MATERIALIZED VIEW $db.t ENGINE = Memory AS SELECT * FROM $db.latest")
-	w.must(w.tryRestore("b", RestoreOptions{Into: w.db, Replace: true}))
+	w.must(w.tryRestore("b", restore.Options{Into: w.db, Replace: true}))
 	w.sql("SYSTEM REFRESH VIEW $db.refresher", "SYSTEM WAIT VIEW $db.refresher")
 	w.expect("SELECT * FROM $db.latest", "1")
 	w.expect("SHOW TABLES FROM $db", "latest\nrefresher\nt")
@@ -431,7 +417,7 @@ func TestLazyTables(t *testing.T) {
 	w.sql("DROP DATABASE $db", "CREATE DATABASE $db ENGINE = Atomic SETTINGS lazy_load_tables = 1", "CREATE TABLE $db.t ENGINE = MergeTree ORDER BY x AS SELECT 1 AS x",
 		"DETACH DATABASE $db SYNC", "ATTACH DATABASE $db")
 	for range 2 { // before its first use, and after it
-		_, err := w.tryCreate("b", CreateOptions{})
+		_, err := w.tryCreate("b", create.Options{})
 		w.fails(err, "$db.t, since its database has lazy_load_tables")
 		w.expect("SELECT * FROM $db.t", "1")
 	}

@@ -1,8 +1,9 @@
-package backup
+package backup_test
 
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,9 +12,17 @@ import (
 	"sync"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"instep/internal/blob"
 	"instep/internal/testdb"
+
+	"instep/internal/blob/blobtest"
+	"instep/internal/clickhouse/backup/create"
+	"instep/internal/clickhouse/backup/manifest"
+	"instep/internal/clickhouse/backup/piece"
+	"instep/internal/clickhouse/backup/restore"
+	"instep/internal/clickhouse/backup/store"
 )
 
 func (w *world) states() string {
@@ -54,7 +63,7 @@ func (w *world) sound() {
 
 func (w *world) stored(folder string) int {
 	w.Helper()
-	entries, err := w.store.files.List(w.Context(), folder)
+	entries, err := w.files.List(w.Context(), folder)
 	w.must(err)
 	return len(entries)
 }
@@ -77,7 +86,7 @@ func (w *world) lifeOfBackups() {
 	if removal.Freed != 0 {
 		w.Fatalf("got %+v", removal)
 	}
-	removal, err = w.store.Prune(w.Context(), PruneOptions{Keep: 1})
+	removal, err = w.store.Prune(w.Context(), store.PruneOptions{Keep: 1})
 	w.must(err)
 	if fmt.Sprint(removal.Backups) != "[two]" || w.stored(partsFolder) != 3 {
 		w.Fatalf("got %+v", removal)
@@ -87,10 +96,10 @@ func (w *world) lifeOfBackups() {
 	w.same("t")
 	_, err = w.store.Delete(w.Context(), "one")
 	w.fails(err, "has no backup one")
-	entries, err := w.store.files.List(w.Context(), partsFolder)
+	entries, err := w.files.List(w.Context(), partsFolder)
 	w.must(err)
-	w.must(w.store.files.Delete(w.Context(), []string{entries[0].Key}))
-	w.fails(w.tryRestore("three", RestoreOptions{Replace: true}), entries[0].Key+" is missing")
+	w.must(w.files.Delete(w.Context(), []string{entries[0].Key}))
+	w.fails(w.tryRestore("three", restore.Options{Replace: true}), entries[0].Key+" is missing")
 	_, err = w.store.Delete(w.Context(), "three")
 	w.must(err)
 	if w.stored(partsFolder)+w.stored(backupsFolder)+w.stored(runningFolder)+w.stored(sweepsFolder) != 0 {
@@ -112,8 +121,9 @@ func TestS3(t *testing.T) {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}
-	w.store, err = OpenStore(bucket.URL("some/prefix"))
+	at, err := blob.Parse(bucket.URL("some/prefix"), blob.ParseOptions{Noun: "store"})
 	w.must(err)
+	w.useStore(at.Store())
 	w.lifeOfBackups()
 }
 
@@ -140,9 +150,9 @@ func TestDamage(t *testing.T) {
 	w.create("b")
 	w.restore("b")
 	w.sql("TRUNCATE TABLE $to.a")
-	_, m, err := w.store.find(t.Context(), "b")
+	_, m, err := w.store.Find(t.Context(), "b")
 	w.must(err)
-	for _, o := range []*object{m.Objects[0], m.Objects[2]} {
+	for _, o := range []*manifest.Object{m.Objects[0], m.Objects[2]} {
 		path := filepath.Join(w.dir, o.Parts[0].Pieces[0].Key)
 		whole, err := os.ReadFile(path)
 		w.must(err)
@@ -156,11 +166,11 @@ func TestDamage(t *testing.T) {
 				want = " is missing"
 				w.must(os.Remove(path))
 			}
-			if faults := w.faultsOf("b"); !strings.Contains(faults, "part "+o.Parts[0].Name+" of "+o.name().String()) || !strings.Contains(faults, want) {
+			if faults := w.faultsOf("b"); !strings.Contains(faults, "part "+o.Parts[0].Name+" of "+o.FullName().String()) || !strings.Contains(faults, want) {
 				t.Fatalf("verify says %q", faults)
 			}
 			if len(damaged) == 0 || bytes.Equal(damaged, flip(len(whole)-30)) {
-				w.fails(w.tryRestore("b", RestoreOptions{Replace: true}), path+want, "no table was made or replaced")
+				w.fails(w.tryRestore("b", restore.Options{Replace: true}), path+want, "no table was made or replaced")
 				w.expect("SELECT count() FROM $to.a", "0")
 			}
 		}
@@ -172,13 +182,13 @@ func TestDamage(t *testing.T) {
 		}
 		w.must(os.WriteFile(path, whole, 0o600))
 	}
-	w.tidy(w.to)
+	w.noLeftovers(w.to)
 
 	path := w.glob("backups/b~*")[0]
 	text, err := os.ReadFile(path)
 	w.must(err)
 	w.must(os.WriteFile(path, bytes.Replace(text, []byte("UInt64"), []byte("UInt32"), 1), 0o600))
-	w.fails(w.tryRestore("b", RestoreOptions{Replace: true}), "is corrupt: its checksum is wrong")
+	w.fails(w.tryRestore("b", restore.Options{Replace: true}), "is corrupt: its checksum is wrong")
 	_, err = w.store.Delete(t.Context(), "a")
 	w.fails(err, "unknown which parts backup b needs", "nothing was removed")
 	w.lists("a complete, z complete, b unreadable")
@@ -209,7 +219,7 @@ func TestBrokenDownload(t *testing.T) {
 	w := newWorld(t)
 	w.sixRows("t", wide)
 	w.create("b")
-	w.store.files = flaky{w.store.files, &sync.Map{}}
+	w.useStore(flaky{w.files, &sync.Map{}})
 	w.restore("b")
 	w.same("t")
 }
@@ -220,7 +230,7 @@ func TestPartThatTheServerRefuses(t *testing.T) {
 	w.sixRows("t", compact)
 	w.must(os.Truncate(w.sql("SELECT min(path) FROM system.parts WHERE database = '$db'")+"data.bin", 5))
 	w.create("b")
-	w.fails(w.tryRestore("b", RestoreOptions{}), "has refused its part", "1_1_1_0")
+	w.fails(w.tryRestore("b", restore.Options{}), "has refused its part", "1_1_1_0")
 	w.expect("SHOW DATABASES LIKE '$to'", "")
 }
 
@@ -229,30 +239,25 @@ func TestPathsStayInside(t *testing.T) {
 	w := newWorld(t)
 	w.sixRows("t", compact)
 	for i, c := range []struct {
-		change func(*part)
+		change func(*manifest.Part)
 		want   string
 	}{
-		{func(p *part) { p.Name = "../../x_1_1_0" }, "is not the name of a part"},
-		{func(p *part) { p.Name = "/tmp/x_1_1_0" }, "is not the name of a part"},
-		{func(p *part) { p.Pieces[0].Key = "parts/../../" + p.Pieces[0].Key }, "is not the name of a file in the store"},
-		{func(p *part) {
-			at, _ := readPieceKey(p.Pieces[0].Key)
+		{func(p *manifest.Part) { p.Name = "../../x_1_1_0" }, "is not the name of a part"},
+		{func(p *manifest.Part) { p.Name = "/tmp/x_1_1_0" }, "is not the name of a part"},
+		{func(p *manifest.Part) { p.Pieces[0].Key = "parts/../../" + p.Pieces[0].Key }, "is not the name of a file in the store"},
+		{func(p *manifest.Part) {
+			at, _ := piece.ParseKey(p.Pieces[0].Key)
 			w.must(os.WriteFile(filepath.Join(w.dir, "outside"), []byte("x"), 0o600))
 			var packed bytes.Buffer
-			w.must(pack(&packed, at, filepath.Join(w.dir, partsFolder), []segment{{Path: "../outside", Size: 1}}))
-			p.Pieces[0] = piece{at.newKey(), int64(packed.Len())}
-			w.must(w.store.files.Put(t.Context(), p.Pieces[0].Key, func(to io.Writer) error { _, err := packed.WriteTo(to); return err }))
+			w.must(piece.Pack(&packed, at, filepath.Join(w.dir, partsFolder), []piece.Segment{{Path: "../outside", Size: 1}}))
+			p.Pieces[0] = manifest.Piece{Key: at.NewKey(), Size: int64(packed.Len())}
+			w.must(w.files.Put(t.Context(), p.Pieces[0].Key, func(to io.Writer) error { _, err := packed.WriteTo(to); return err }))
 		}, "its list of files is wrong"},
 	} {
 		name := fmt.Sprint("b", i)
 		w.create(name)
-		w.edit(name, func(m *manifest) { c.change(m.Objects[0].Parts[0]) })
-		w.fails(w.tryRestore(name, RestoreOptions{}), c.want)
-	}
-	for _, name := range []string{"", "../up", "a/b", ".", "a~b", strings.Repeat("x", 129)} {
-		if CheckName(name) == nil {
-			t.Errorf("the name %q is accepted", name)
-		}
+		w.edit(name, func(m *manifest.Manifest) { c.change(m.Objects[0].Parts[0]) })
+		w.fails(w.tryRestore(name, restore.Options{}), c.want)
 	}
 }
 
@@ -277,8 +282,8 @@ func TestFormat1(t *testing.T) {
 	w.must(err)
 	w.must(os.WriteFile(path, bytes.Replace(text, []byte(`"format":1`), []byte(`"format":3`), 1), 0o600))
 	const refusal = "has format 3, and this instep knows up to 2"
-	w.fails(w.tryRestore("first", RestoreOptions{}), refusal)
-	_, err = w.tryCreate("next", CreateOptions{})
+	w.fails(w.tryRestore("first", restore.Options{}), refusal)
+	_, err = w.tryCreate("next", create.Options{})
 	w.fails(err, refusal)
 	_, err = w.store.Delete(t.Context(), "first")
 	w.fails(err, refusal)
@@ -294,7 +299,7 @@ func TestRestoreJournalFormat1(t *testing.T) {
 	const scratch = "instep_restore_44486f6ebfefa7cb"
 
 	w.sql("CREATE DATABASE " + scratch + ` ENGINE = Atomic COMMENT '{"format":99,"mark":7}'`)
-	w.fails(w.tryRestore("first", RestoreOptions{}), "the unfinished restore in "+scratch+" has format 99, and this instep knows up to 1")
+	w.fails(w.tryRestore("first", restore.Options{}), "the unfinished restore in "+scratch+" has format 99, and this instep knows up to 1")
 	w.expect("SELECT name FROM system.databases WHERE name IN ('$to', '"+scratch+"')", scratch)
 
 	w.sql("DROP DATABASE "+scratch,
@@ -305,7 +310,7 @@ func TestRestoreJournalFormat1(t *testing.T) {
 	w.restore("first")
 	w.expect("SELECT groupArray(y), (SELECT sum(n) FROM $to.counts) FROM $to.t", "[99]\t3")
 	w.expect("SELECT DISTINCT right(toString(uuid), 12) FROM system.tables WHERE database = '$to'", "5c1e07a9b3d2")
-	w.tidy(w.to)
+	w.noLeftovers(w.to)
 	w.sql("DROP DATABASE $to SYNC") // frees the UUID
 }
 
@@ -315,8 +320,49 @@ func TestRoomOnTheDisk(t *testing.T) {
 	w.sixRows("a", compact)
 	w.sixRows("z", compact)
 	w.create("b")
-	w.edit("b", func(m *manifest) { m.Objects[1].Parts[0].Pieces[0].Size = 1 << 60 })
-	w.fails(w.tryRestore("b", RestoreOptions{}), "cannot restore $to.z: it needs", "on the disk default", "no table was made")
+	w.edit("b", func(m *manifest.Manifest) { m.Objects[1].Parts[0].Pieces[0].Size = 1 << 60 })
+	w.fails(w.tryRestore("b", restore.Options{}), "cannot restore $to.z: it needs", "on the disk default", "no table was made")
 	// The server keeps the files of a dropped table for minutes, unless it is told otherwise.
-	w.expect("SELECT count() FROM system.dropped_tables WHERE database = '"+scratchPrefix+digest([]byte(w.to))[:16]+"'", "0")
+	w.expect("SELECT count() FROM system.dropped_tables WHERE database = '"+scratchOf(w.to)+"'", "0")
+}
+
+func TestUnfinishedBackups(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sixRows("t", compact)
+	uploads := 0
+	opts := create.Options{Options: w.options()}
+	opts.Options.Threads = 1
+	gate := func(step string) error {
+		uploads += strings.Count(step, "put parts/")
+		if uploads != 3 || !strings.HasPrefix(step, "put parts/") {
+			return nil
+		}
+		w.lists("b running")
+		_, err := w.store.Delete(t.Context(), "b")
+		w.fails(err, "backup b is being made")
+		_, err = w.store.Prune(t.Context(), store.PruneOptions{Keep: 1})
+		return errors.Join(err, errors.New("the disk is full"))
+	}
+	gated := store.New(blobtest.Gated{Store: w.files, Gate: gate})
+	_, err := create.Run(t.Context(), gated, w.at(w.db), "b", opts)
+	w.fails(err, "the disk is full", "the same command carries on")
+	w.lists("b incomplete")
+	w.fails(w.tryRestore("b", restore.Options{}), "backup b in", "is incomplete")
+
+	foreign := []string{"parts/notes.txt", "backups/README", "running/x~y.json"}
+	for _, name := range foreign {
+		w.must(os.MkdirAll(filepath.Dir(filepath.Join(w.dir, name)), 0o700))
+		w.must(os.WriteFile(filepath.Join(w.dir, name), nil, 0o600))
+	}
+	_, err = w.store.Prune(t.Context(), store.PruneOptions{Keep: 1})
+	if err != nil || w.stored(partsFolder) != 3 {
+		t.Fatalf("%d files are left of two uploads and another's file: %v", w.stored(partsFolder), err)
+	}
+	long := time.Now().Add(-25 * time.Hour)
+	w.must(os.Chtimes(w.glob("running/b~*")[0], long, long))
+	_, err = w.store.Prune(t.Context(), store.PruneOptions{Keep: 1})
+	if err != nil || len(w.glob("*/*")) != len(foreign) {
+		t.Fatalf("%q are left: %v", w.glob("*/*"), err)
+	}
 }
