@@ -209,7 +209,8 @@ func (b *Bucket) failure(operation, key string, err error) error {
 	case minio.NoSuchBucket:
 		err = refusal("there is no bucket " + b.name + "; make it first")
 	case minio.AccessDenied, minio.InvalidAccessKeyID, minio.SignatureDoesNotMatch:
-		err = refusal(strings.TrimSuffix(response.Message, ".") + "\n  check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what the bucket allows them")
+		err = refusal(strings.TrimSuffix(response.Message, ".") +
+			"\n  check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what the bucket allows them")
 	}
 	return &fs.PathError{Op: operation, Path: b.URL() + "/" + key, Err: err}
 }

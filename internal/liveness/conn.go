@@ -52,7 +52,7 @@ func Beneath(conn net.Conn) *Conn {
 	return conn.(*Conn)
 }
 
-// Identify names the connection's session. Until then, silence alone condemns the connection.
+// Identify names the connection's session. Until then, silence alone counts as its death.
 func (c *Conn) Identify(session Session) { c.session.Store(&session) }
 
 // Awaited is for a driver that reads the socket in the background, also while it expects nothing. From
@@ -63,14 +63,14 @@ func (c *Conn) Awaited(r io.Reader) io.Reader {
 }
 
 type awaited struct {
-	io.Reader
+	from io.Reader
 	conn *Conn
 }
 
 func (a awaited) Read(p []byte) (int, error) {
 	a.conn.waits.Add(1)
 	defer a.conn.waits.Add(-1)
-	return a.Reader.Read(p)
+	return a.from.Read(p)
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
@@ -120,62 +120,68 @@ func (c *Conn) Close() (err error) {
 		close(c.closed)
 		c.watcher.remove(c)
 		err = c.Conn.Close()
-		if session := c.session.Load(); session != nil && (c.silent.Load() || c.watcher.alert()) {
-			go c.watcher.reap(*session)
+		if session := c.session.Load(); session != nil && (c.silent.Load() || c.watcher.onAlert()) {
+			go c.watcher.killSession(*session)
 		}
 	})
 	return err
 }
 
+// silence is what has been seen of a connection since its last sign of life, or since the server said that it was at work.
+type silence struct {
+	// periods have passed in waiting, and badAnswers have come in a row.
+	periods, badAnswers int
+	// hidden is how long its session has been Hidden.
+	hidden time.Duration
+}
+
 // watch counts periods and not time, so that a process which was itself stopped blames no server.
 func (c *Conn) watch() {
 	var signs int64
-	var quiet, struck int
-	var hidden time.Duration // in silence
+	var s silence
 	for c.sleep() {
 		if now := c.signs.Load(); now != signs {
 			signs = now
-			quiet = 0
-			struck = 0
-			hidden = 0
+			s = silence{}
 			c.silent.Store(false)
 			continue
 		}
 		if c.waits.Load() == 0 {
 			continue
 		}
-		quiet++
+		s.periods++
 		c.silent.Store(true)
 		session := c.session.Load()
-		if session == nil && quiet >= blindAfter {
-			c.condemnBlindly()
-		}
-		if session == nil || quiet < askAfter {
-			continue
-		}
-		// A server that does not answer takes long enough about it, so the next question follows at once.
-		state := Unreachable
-		for state == Unreachable && struck < strikes && c.signs.Load() == signs {
-			state = c.watcher.probe(*session, false)
-			struck++
-		}
 		switch {
-		case state == Working || state == Unknown:
-			quiet = 0
-			struck = 0
-			hidden = 0
-		case state == Hidden:
-			hidden += time.Duration(quiet) * c.watcher.period()
-			quiet, struck = 0, 0
-			if hidden >= hiddenAfter*Period {
-				c.condemn(c)
-			}
-		case struck < strikes || c.signs.Load() != signs:
-		case state == Unreachable:
-			c.condemn(c.watcher.all()...)
-		default:
-			c.condemn(c)
+		case session == nil && s.periods >= unidentifiedAfter:
+			c.closeUnidentified()
+		case session != nil && s.periods >= askAfter:
+			c.askServer(*session, &s, signs)
 		}
+	}
+}
+
+// askServer asks about a silent connection's session, and acts on the answer. Signs is their count when the silence began.
+func (c *Conn) askServer(session Session, s *silence, signs int64) {
+	// A server that does not answer takes long enough about it, so the next question follows at once.
+	state := Unreachable
+	for state == Unreachable && s.badAnswers < mostBadAnswers && c.signs.Load() == signs {
+		state = c.watcher.probe(session, false)
+		s.badAnswers++
+	}
+	switch {
+	case state == Working || state == Unknown:
+		*s = silence{}
+	case state == Hidden:
+		*s = silence{hidden: s.hidden + time.Duration(s.periods)*c.watcher.period()}
+		if s.hidden >= hiddenAfter*Period {
+			c.watcher.closeDead(c)
+		}
+	case s.badAnswers < mostBadAnswers || c.signs.Load() != signs:
+	case state == Unreachable:
+		c.watcher.closeDead(c.watcher.all()...)
+	default:
+		c.watcher.closeDead(c)
 	}
 }
 
@@ -189,19 +195,12 @@ func (c *Conn) sleep() bool {
 	}
 }
 
-func (c *Conn) condemn(conns ...*Conn) {
-	c.watcher.raiseAlert()
-	for _, conn := range conns {
-		conn.dead.Store(true)
-		_ = conn.Close() // its user gets the error
-	}
-}
-
-// condemnBlindly hurries the next attempts only if the whole server is silent, since it may just be slow.
-// A connection on which nothing was asked says nothing: HTTP keeps reading its idle ones.
-func (c *Conn) condemnBlindly() {
-	if c.sent.Load() > 0 && !c.watcher.alert() && !c.watcher.answers() {
-		c.watcher.raiseAlert()
+// closeUnidentified closes a silent connection that has no session. It starts an alert only if the whole
+// server is silent, since this request may just be slow. A connection on which nothing was asked says
+// nothing: HTTP keeps reading its idle ones.
+func (c *Conn) closeUnidentified() {
+	if c.sent.Load() > 0 && !c.watcher.onAlert() && !c.watcher.answers() {
+		c.watcher.startAlert()
 	}
 	c.dead.Store(true)
 	_ = c.Close() // its user gets the error

@@ -345,7 +345,8 @@ func TestS3(t *testing.T) {
 			must(body.Read(make([]byte, 1)))(t)
 			proxy.Freeze()
 			_, err := io.Copy(io.Discard, body)
-			return errors.Join(err, body.Close())
+			closeErr := body.Close()
+			return errors.Join(err, closeErr)
 		})
 	})
 	parallel(t, "a slow transfer is spared", func(t *testing.T) {

@@ -23,23 +23,23 @@ import (
 // shorten it before they connect.
 var Period = 4 * time.Second
 
-// These are in periods. With the default, the slowest verdict takes 40 s.
+// These are in periods. With the default, finding a dead connection takes up to 40 s.
 const (
 	// askAfter is the silence after which the server is asked. Most statements end sooner, and cost no connection.
 	askAfter = 3
 	// answerWithin bounds one question, with its connecting.
 	answerWithin = 2
-	// strikes is how many answers in a row condemn a connection. One may have crossed the server's reply.
-	strikes = 3
-	// blindAfter is the silence that condemns a connection about which no server can be asked.
-	blindAfter = 8
-	// hiddenAfter is the silence that condemns a connection whose session stays hidden: two minutes.
+	// mostBadAnswers is how many answers in a row show that a connection is dead. One may have crossed the server's reply.
+	mostBadAnswers = 3
+	// unidentifiedAfter is the silence after which a connection is dead if it has no session to ask about.
+	unidentifiedAfter = 8
+	// hiddenAfter is the silence after which a connection is dead if its session stays hidden: two minutes.
 	hiddenAfter = 30
-	// alertFor is how long after a verdict the other connections are suspect, and are looked at alertPace times as often.
+	// alertFor is how long after one is found dead the other connections are suspect, and are looked at alertPace times as often.
 	alertFor  = 15
 	alertPace = 8
-	// reapFor bounds the attempts to end a dead connection's session.
-	reapFor = 900
+	// killFor bounds the attempts to end a dead connection's session.
+	killFor = 900
 )
 
 // ErrSilent is the cause of every failure of a connection that was found dead.
@@ -102,8 +102,9 @@ func (w *Watcher) all() []*Conn {
 	return slices.Collect(maps.Keys(w.conns))
 }
 
-// raiseAlert does not prolong one, so that a server which is merely overloaded gets its full time again.
-func (w *Watcher) raiseAlert() {
+// startAlert has all connections looked at more often for a while. It does not prolong an alert, so
+// that a server which is merely overloaded gets its full time again.
+func (w *Watcher) startAlert() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if time.Now().After(w.alertUntil) {
@@ -111,14 +112,14 @@ func (w *Watcher) raiseAlert() {
 	}
 }
 
-func (w *Watcher) alert() bool {
+func (w *Watcher) onAlert() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return time.Now().Before(w.alertUntil)
 }
 
 func (w *Watcher) period() time.Duration {
-	if w.alert() {
+	if w.onAlert() {
 		return Period / alertPace
 	}
 	return Period
@@ -141,11 +142,21 @@ func (w *Watcher) answers() bool {
 	return w.Answers != nil && w.Answers(ctx)
 }
 
-// reap ends the session of a connection whose closing may not have reached the server.
-func (w *Watcher) reap(session Session) {
-	for deadline := time.Now().Add(reapFor * Period); time.Now().Before(deadline); time.Sleep(w.period()) {
-		if state := w.probe(session, true); state == Gone || state == Hidden {
+// killSession ends the session of a connection whose closing may not have reached the server.
+func (w *Watcher) killSession(session Session) {
+	for deadline := time.Now().Add(killFor * Period); time.Now().Before(deadline); time.Sleep(w.period()) {
+		state := w.probe(session, true)
+		if state == Gone || state == Hidden {
 			return
 		}
+	}
+}
+
+// closeDead closes connections that have been found dead, and starts an alert.
+func (w *Watcher) closeDead(conns ...*Conn) {
+	w.startAlert()
+	for _, conn := range conns {
+		conn.dead.Store(true)
+		_ = conn.Close() // its user gets the error
 	}
 }

@@ -33,7 +33,8 @@ func (r Refusal) Error() string { return string(r) }
 
 // TooNew is the refusal of a format that a later release wrote.
 func TooNew(what string, format, known int) Refusal {
-	return Refusal(fmt.Sprintf("%s has format %d, and this instep knows up to %d\n  nothing was changed; use a newer instep", what, format, known))
+	return Refusal(fmt.Sprintf("%s has format %d, and this instep knows up to %d\n"+
+		"  nothing was changed; use a newer instep", what, format, known))
 }
 
 // format returns the catalog's format, and whether it holds Iceberg's tables.
@@ -54,7 +55,8 @@ func (c *Catalog) format(ctx context.Context, q querier) (format int, iceberg bo
 	case format > Format:
 		err = TooNew("the lake's catalog", format, Format)
 	case rows[0][1] != c.root:
-		err = Refusal(fmt.Sprintf("the catalog belongs to the lake at %s\n  give each lake a database of its own, or a schema with ?search_path=", rows[0][1]))
+		err = Refusal(fmt.Sprintf("the catalog belongs to the lake at %s\n"+
+			"  give each lake a database of its own, or a schema with ?search_path=", rows[0][1]))
 	}
 	return format, true, err
 }

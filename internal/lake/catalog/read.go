@@ -28,7 +28,8 @@ func (c *Catalog) read(ctx context.Context, text string, args ...any) ([][]strin
 
 // Tables returns the location of each table's metadata.
 func (c *Catalog) Tables(ctx context.Context) (map[schema.Name]string, error) {
-	rows, err := c.read(ctx, "SELECT table_namespace, table_name, coalesce(metadata_location, '') FROM iceberg_tables WHERE catalog_name = $1", Name)
+	rows, err := c.read(ctx, "SELECT table_namespace, table_name, coalesce(metadata_location, '') "+
+		"FROM iceberg_tables WHERE catalog_name = $1", Name)
 	tables := map[schema.Name]string{}
 	for _, row := range rows {
 		tables[schema.Name{Schema: row[0], Table: row[1]}] = row[2]

@@ -78,8 +78,8 @@ func (t *Tx) Swap(name schema.Name, from, to string) error {
 	case to == "":
 		return t.one(conflict, "DELETE FROM iceberg_tables"+whereTable+" AND metadata_location = $4", Name, name.Schema, name.Table, from)
 	case from != "":
-		return t.one(conflict, "UPDATE iceberg_tables SET previous_metadata_location = $4, metadata_location = $5"+whereTable+" AND metadata_location = $4",
-			Name, name.Schema, name.Table, from, to)
+		return t.one(conflict, "UPDATE iceberg_tables SET previous_metadata_location = $4, metadata_location = $5"+
+			whereTable+" AND metadata_location = $4", Name, name.Schema, name.Table, from, to)
 	}
 	if _, err := t.exec(`INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
 		VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING`, Name, name.Schema); err != nil {
@@ -95,14 +95,16 @@ func (t *Tx) Hide(owner, id, location string) (err error) {
 	if location == "" {
 		_, err = t.exec("DELETE FROM instep_hidden WHERE owner = $1 AND id = $2", owner, id)
 	} else {
-		_, err = t.exec("INSERT INTO instep_hidden VALUES ($1, $2, $3) ON CONFLICT (owner, id) DO UPDATE SET metadata_location = $3", owner, id, location)
+		_, err = t.exec("INSERT INTO instep_hidden VALUES ($1, $2, $3) "+
+			"ON CONFLICT (owner, id) DO UPDATE SET metadata_location = $3", owner, id, location)
 	}
 	return err
 }
 
 // Claim gives a copy its next epoch.
 func (t *Tx) Claim(owner string) (uint32, error) {
-	rows, err := query(t.ctx, t.tx, "INSERT INTO instep_copies VALUES ($1, 1) ON CONFLICT (owner) DO UPDATE SET epoch = instep_copies.epoch + 1 RETURNING epoch", owner)
+	rows, err := query(t.ctx, t.tx, "INSERT INTO instep_copies VALUES ($1, 1) "+
+		"ON CONFLICT (owner) DO UPDATE SET epoch = instep_copies.epoch + 1 RETURNING epoch", owner)
 	if err != nil {
 		return 0, fmt.Errorf("cannot write to the catalog: %w", err)
 	}
@@ -121,7 +123,8 @@ func (t *Tx) Store(owner string, kind Kind, records map[string]string) (err erro
 		if value == "" {
 			_, err = t.exec("DELETE FROM instep_records WHERE owner = $1 AND name = $2", owner, name)
 		} else {
-			_, err = t.exec("INSERT INTO instep_records VALUES ($1, $2, $3, $4) ON CONFLICT (owner, name) DO UPDATE SET value = excluded.value", owner, name, string(kind), value)
+			_, err = t.exec("INSERT INTO instep_records VALUES ($1, $2, $3, $4) "+
+				"ON CONFLICT (owner, name) DO UPDATE SET value = excluded.value", owner, name, string(kind), value)
 		}
 		if err != nil {
 			return err

@@ -65,7 +65,11 @@ func isList(group *pq.GroupNode) bool {
 		return false
 	}
 	inner, nested := group.Field(0).(*pq.GroupNode)
-	return !nested || inner.NumFields() == 1 && inner.Field(0).Type() == pq.Primitive && inner.Field(0).RepetitionType() != parquet.Repetitions.Repeated
+	if !nested {
+		return true
+	}
+	return inner.NumFields() == 1 && inner.Field(0).Type() == pq.Primitive &&
+		inner.Field(0).RepetitionType() != parquet.Repetitions.Repeated
 }
 
 // contain turns the library's panic over a damaged file into an error.

@@ -8,7 +8,7 @@ import (
 
 	"instep/internal/check"
 	"instep/internal/lake"
-	"instep/internal/replicate"
+	"instep/internal/replicate/preview"
 	"instep/internal/schema"
 )
 
@@ -24,7 +24,7 @@ func (s *Sink) Check(ctx context.Context) ([]check.Finding, error) {
 }
 
 // Rehearse says what a run would do to bring a table among the lake's to its state in the source, or why it could not.
-func Rehearse(tables []*lake.Table, owner string, p replicate.Prospect) (string, error) {
+func Rehearse(tables []*lake.Table, owner string, p preview.Table) (string, error) {
 	if p.Problem != "" {
 		return "", errors.New(p.Problem)
 	}

@@ -10,8 +10,8 @@ import (
 	"instep/internal/lake/columnar"
 	"instep/internal/lake/content"
 	"instep/internal/lake/values"
-	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
+	"instep/internal/replicate/typing"
 	"instep/internal/schema"
 )
 
@@ -22,7 +22,7 @@ import (
 // scale has the table written again. The scale is part of the table's schema, and so commits with the rows.
 
 // Typing is how a lake types its source's columns.
-var Typing = replicate.Typing{Digits: columnar.MostDigits, Rescales: true}
+var Typing = typing.Rules{Digits: columnar.MostDigits, Rescales: true}
 
 // scales are those that a column grows through. They are few, since each step costs a rewrite.
 var scales = []int{2, 6, 12, 20, 30, columnar.MostDigits}

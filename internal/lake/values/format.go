@@ -74,7 +74,8 @@ func AppendJSON(to []byte, t schema.Type, v schema.Value) []byte {
 		return append(bytes.TrimSuffix(to, []byte{','}), ']')
 	case t.Kind == schema.Text, t.Kind == schema.Printed:
 		return AppendString(to, v)
-	case t.Kind == schema.Bool, t.Kind == schema.Int, t.Kind == schema.Uint, t.Kind == schema.Float && !math.IsNaN(float(v)) && !math.IsInf(float(v), 0):
+	case t.Kind == schema.Bool, t.Kind == schema.Int, t.Kind == schema.Uint,
+		t.Kind == schema.Float && !math.IsNaN(float(v)) && !math.IsInf(float(v), 0):
 		return AppendText(to, t, v)
 	}
 	return append(AppendText(append(to, '"'), t, v), '"')

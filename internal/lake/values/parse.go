@@ -157,7 +157,8 @@ func ParseTime(text string, zone *time.Location) (_ time.Time, zoned bool, err e
 		text = strings.Replace(text, " ", "T", 1)
 	}
 	const local = "2006-01-02T15:04:05"
-	for _, layout := range []string{time.RFC3339, local, time.DateOnly, local + "Z07", local + "Z0700", "2006-01-02T15:04", "2006-01-02T15:04Z07:00"} {
+	layouts := []string{time.RFC3339, local, time.DateOnly, local + "Z07", local + "Z0700", "2006-01-02T15:04", "2006-01-02T15:04Z07:00"}
+	for _, layout := range layouts {
 		if at, err := time.ParseInLocation(layout, text, zone); err == nil {
 			return at, strings.Contains(layout, "Z"), nil
 		}

@@ -66,7 +66,8 @@ func ParseType(text string) (schema.Type, error) {
 	t, ok := typeOf(strings.TrimSpace(name), strings.TrimSpace(arguments), hasArguments)
 	t.Array = array
 	if !ok {
-		return t, fmt.Errorf("%q is not a type\n  use boolean, smallint, int, bigint, real, double, decimal(P,S), date, timestamp, timestamptz, uuid, binary, text or varchar(N), with [] for a list", text)
+		return t, fmt.Errorf("%q is not a type\n  use boolean, smallint, int, bigint, real, double, decimal(P,S), date, timestamp, "+
+			"timestamptz, uuid, binary, text or varchar(N), with [] for a list", text)
 	}
 	return t, nil
 }

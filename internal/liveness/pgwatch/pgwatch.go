@@ -39,7 +39,8 @@ func Watch(config *pgconn.Config) {
 	}
 }
 
-const identitySQL = "SELECT pg_catalog.pg_backend_pid(), extract(epoch FROM pg_catalog.clock_timestamp()), extract(epoch FROM pg_catalog.pg_postmaster_start_time())"
+const identitySQL = "SELECT pg_catalog.pg_backend_pid(), extract(epoch FROM pg_catalog.clock_timestamp()), " +
+	"extract(epoch FROM pg_catalog.pg_postmaster_start_time())"
 
 // backend is a server process. One with its id is another if it began after this was seen, or on another server.
 type backend struct {

@@ -63,8 +63,8 @@ func (f mismatches) refusal() error {
 	var lines []string
 	for _, d := range f {
 		if d.inTable != "" {
-			lines = append(lines, fmt.Sprintf("column %s is %s in the table and %s in %s", d.column, d.inTable, d.inParts, manifest.NameSome("part",
-				d.parts)))
+			parts := manifest.NameSome("part", d.parts)
+			lines = append(lines, fmt.Sprintf("column %s is %s in the table and %s in %s", d.column, d.inTable, d.inParts, parts))
 		}
 	}
 	if len(lines) == 0 {

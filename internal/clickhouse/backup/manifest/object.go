@@ -78,8 +78,8 @@ func (o *Object) Caveats(schemaOnly bool) (caveats []string) {
 		caveats = append(caveats, fmt.Sprintf("the rows of %s are not in the backup, only its definition: %s", o.FullName(), why))
 	}
 	if o.ParsedDefinition().HidesSecret() {
-		caveats = append(caveats, fmt.Sprintf("the definition of %s has a password or a key, which is not in the backup; a restored one needs it set again",
-			o.FullName()))
+		caveats = append(caveats, fmt.Sprintf("the definition of %s has a password or a key, which is not in the backup; "+
+			"a restored one needs it set again", o.FullName()))
 	}
 	for _, risk := range o.Storage().MutationRisks() {
 		caveats = append(caveats, fmt.Sprintf("a pending mutation of %s %s", o.FullName(), risk))

@@ -107,8 +107,8 @@ func (p *planner) pending(ctx context.Context, items []*item) (pending []*item, 
 	}
 	if len(taken) > 0 {
 		return nil, fmt.Errorf("%s already has %s\n"+
-			"  pass --replace to replace what exists, or --into to restore to another database", p.host.DB.Address, manifest.NameSome("table",
-			taken))
+			"  pass --replace to replace what exists, or --into to restore to another database",
+			p.host.DB.Address, manifest.NameSome("table", taken))
 	}
 	return pending, nil
 }

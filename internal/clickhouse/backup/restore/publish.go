@@ -20,7 +20,7 @@ type publisher struct {
 
 // publish gives an item its name in one step, and then drops what had it.
 func (p *publisher) publish(ctx context.Context, it *item) error {
-	if err := p.refreshOld(ctx, it); err != nil {
+	if err := p.rereadOld(ctx, it); err != nil {
 		return err
 	}
 	ready := it.staged.name
@@ -61,9 +61,9 @@ func (p *publisher) publish(ctx context.Context, it *item) error {
 	return it.target.drop(ctx, ready, it.old)
 }
 
-// refreshOld finds what now has the name of a copy's table. The copy's writer makes and drops tables
+// rereadOld finds what now has the name of a copy's table. The copy's writer makes and drops tables
 // until the restored state deposes it.
-func (p *publisher) refreshOld(ctx context.Context, it *item) error {
+func (p *publisher) rereadOld(ctx context.Context, it *item) error {
 	if !p.opts.Replace || !it.saved.OfCopy {
 		return nil
 	}

@@ -229,9 +229,11 @@ func (t *target) empty(uuid string) error {
 func (t *target) drop(ctx context.Context, name clickhouse.Name, o *manifest.Object) error {
 	sql := "DROP TABLE IF EXISTS " + name.SQL()
 	if o.Engine == "Dictionary" {
-		if err := t.host.DB.Exec(ctx, "DROP DICTIONARY IF EXISTS "+name.SQL()); err == nil {
+		// This fails for a table that only shows a dictionary.
+		err := t.host.DB.Exec(ctx, "DROP DICTIONARY IF EXISTS "+name.SQL())
+		if err == nil {
 			return nil
-		} // else it is a table that shows one
+		}
 	}
 	if o.Replicated || t.made(o) {
 		sql += " SYNC"

@@ -25,17 +25,14 @@ func (s *Store) Prune(ctx context.Context, opts PruneOptions) (Removal, error) {
 	}
 	var going []*entry
 	for _, e := range slices.Concat(running, backups) {
-		if e.abandoned() && (!e.hasDocument || slices.Contains(running, e)) {
+		isComplete := e.hasDocument && !slices.Contains(running, e)
+		if e.abandoned() && !isComplete {
 			going = append(going, e)
 		}
 	}
 	kept := map[string][]contents{}
 	for _, e := range slices.Backward(backups) {
-		// One whose process has yet to confirm it may still be taken back, so it replaces no other.
-		unconfirmed := slices.ContainsFunc(running, func(r *entry) bool {
-			return r.id == e.id && r.hasDocument && !r.abandoned()
-		})
-		if _, namesake := kept[e.id.name]; unconfirmed || !e.hasDocument || namesake {
+		if _, nameKept := kept[e.id.name]; nameKept || !e.hasDocument || isUnconfirmed(e, running) {
 			continue
 		}
 		m, err := s.readManifest(ctx, e.id.manifestKey())
@@ -44,8 +41,8 @@ func (s *Store) Prune(ctx context.Context, opts PruneOptions) (Removal, error) {
 			continue
 		case is[damagedError](err):
 			return Removal{}, fmt.Errorf("%w\n"+
-				"  so it is unknown what backup %s holds; put that file right, or delete that backup first\n  nothing was removed",
-				err, e.id.name)
+				"  so it is unknown what backup %s holds; put that file right, or delete that backup first\n"+
+				"  nothing was removed", err, e.id.name)
 		case err != nil:
 			return Removal{}, err
 		}
@@ -61,6 +58,11 @@ func (s *Store) Prune(ctx context.Context, opts PruneOptions) (Removal, error) {
 		return stays
 	})
 	return removal, err
+}
+
+// isUnconfirmed reports whether a backup still has its claim. Its process may yet take its manifest back, so it replaces no other.
+func isUnconfirmed(backup *entry, running []*entry) bool {
+	return slices.ContainsFunc(running, func(e *entry) bool { return e.id == backup.id && e.hasDocument && !e.abandoned() })
 }
 
 // replaced reports whether each database of a backup has enough newer backups that can stand in for it.
