@@ -68,7 +68,7 @@ func cascadeWatches(table *shadow.Table) []*watch {
 		w.movesKey = w.onUpdate && spec.Overlap(fk.Columns, table.SourceKey().Names())
 		for _, name := range fk.Columns {
 			old, _ := r.Before.Column(name)
-			if now, kept := r.Target(name); kept && spec.KeepsKeys(old, now) {
+			if now, kept := r.TargetColumn(name); kept && spec.KeepsKeys(old, now) {
 				w.inShadow = append(w.inShadow, now.Name)
 			}
 		}
@@ -89,7 +89,7 @@ func newKeyWatches(table *shadow.Table) []*watch {
 		if fk.Parent == table.Source() {
 			fk.ParentColumns = slices.Clone(fk.ParentColumns)
 			for i, name := range fk.ParentColumns {
-				old, _ := table.Spec.Source(name)
+				old, _ := table.Spec.SourceColumn(name)
 				fk.ParentColumns[i] = old.Name
 			}
 		}

@@ -180,7 +180,7 @@ func checkConstraintNames(ctx context.Context, db *mysql.DB, s *spec.Rebuild) er
 // checkNumbering refuses to make a column AUTO_INCREMENT where the server would renumber rows.
 func checkNumbering(ctx context.Context, db *mysql.DB, s *spec.Rebuild) error {
 	for _, to := range s.After.Columns {
-		from, kept := s.Source(to.Name)
+		from, kept := s.SourceColumn(to.Name)
 		if !kept || !to.AutoIncrement || from.AutoIncrement {
 			continue
 		}

@@ -62,7 +62,7 @@ func (b *sandbox) tryCounter(ctx context.Context, s *spec.Rebuild) error {
 func (b *sandbox) tryKeys(ctx context.Context, s *spec.Rebuild) error {
 	changed := func(name string) bool {
 		now, _ := s.After.Column(name)
-		old, _ := s.Source(name)
+		old, _ := s.SourceColumn(name)
 		return now.FullType() != old.FullType()
 	}
 	for _, fk := range s.After.ForeignKeys() {

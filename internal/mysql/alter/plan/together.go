@@ -105,7 +105,7 @@ func (p *planner) gather(ctx context.Context, g *retyping, u script.Unit) (joine
 func (g *retyping) add(u script.Unit, r *Rehearsal) (widens bool) {
 	before := r.Change.Before
 	for _, old := range before.Columns {
-		now, kept := r.Change.Target(old.Name)
+		now, kept := r.Change.TargetColumn(old.Name)
 		e := keyEnd{before.Name, strings.ToLower(old.Name)}
 		if kept && !compatible(old, now) && spec.KeepsValues(old, now) && len(oppositeEnds(before.ForeignKeys(), e)) > 0 {
 			g.ends = append(g.ends, e)
@@ -306,7 +306,7 @@ func (g *retyping) newNames(table syntax.Name, columns []string) []string {
 	names := slices.Clone(columns)
 	for _, r := range g.rehearsals {
 		for i, name := range columns {
-			if now, kept := r.Change.Target(name); kept && r.Change.Before.Name == table {
+			if now, kept := r.Change.TargetColumn(name); kept && r.Change.Before.Name == table {
 				names[i] = now.Name
 			}
 		}

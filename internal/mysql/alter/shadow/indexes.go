@@ -70,7 +70,7 @@ func (t *Table) buildHistograms(ctx context.Context) error {
 	}
 	for name, clause := range histograms {
 		old, _ := t.Spec.Before.Column(name)
-		if now, _ := t.Spec.Target(name); now != old {
+		if now, _ := t.Spec.TargetColumn(name); now != old {
 			continue
 		}
 		if err := t.admin.Send(ctx, "ANALYZE TABLE "+t.Name.SQL()+" UPDATE HISTOGRAM ON "+syntax.Ident(name)+" "+clause); err != nil {

@@ -33,7 +33,7 @@ func (s *Session) checkConversion(ctx context.Context, keys string) error {
 	columns := []string{"id BIGINT AUTO_INCREMENT PRIMARY KEY"}
 	var intact []string
 	for i, old := range s.mapping.Key {
-		now, _ := s.table.Spec.Target(old.Name)
+		now, _ := s.table.Spec.TargetColumn(old.Name)
 		k := names[i]
 		columns = append(columns, k+" "+old.FullType()+" NULL",
 			k+"_new "+now.FullType()+" AS ("+s.table.Spec.Converted(k, old, now)+") STORED",
@@ -73,12 +73,12 @@ func (s *Session) checkReferences(ctx context.Context, condition string) error {
 			child := column(s.table.Name, name)
 			to, _ := s.table.Spec.After.Column(name)
 			current += " AND " + child + " IS NOT NULL"
-			if from, kept := s.table.Spec.Source(name); kept && spec.KeepsValues(from, to) {
+			if from, kept := s.table.Spec.SourceColumn(name); kept && spec.KeepsValues(from, to) {
 				current += " AND " + spec.Same(column(s.table.Source(), from.Name), child, to)
 			}
 			referenced := fk.ParentColumns[i]
 			if alias != "" {
-				old, _ := s.table.Spec.Source(referenced)
+				old, _ := s.table.Spec.SourceColumn(referenced)
 				referenced = old.Name
 			}
 			matches = append(matches, parent+"."+syntax.Ident(referenced)+" = "+child)

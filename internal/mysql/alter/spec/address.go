@@ -14,7 +14,7 @@ const AddressName = "instep_address"
 
 func (m *Mapping) chooseAddress(r *Rebuild) {
 	for i, old := range m.Key {
-		now, _ := r.Target(old.Name)
+		now, _ := r.TargetColumn(old.Name)
 		name := now.Name
 		if !KeepsKeys(old, now) {
 			m.ConvertsKey = true
@@ -39,7 +39,7 @@ func (m *Mapping) addressColumns(r *Rebuild) []syntax.Item {
 		kind += " INVISIBLE"
 	}
 	for i, old := range m.Key {
-		if now, _ := r.Target(old.Name); now.Name != m.Address[i] {
+		if now, _ := r.TargetColumn(old.Name); now.Name != m.Address[i] {
 			value := Restored(syntax.Ident(now.Name), old, now)
 			sql := syntax.Ident(m.Address[i]) + " " + old.FullType() + " AS (" + value + ") " + kind
 			items = append(items, syntax.Item{Name: m.Address[i], SQL: sql})

@@ -29,8 +29,8 @@ type Change struct {
 	InPlace bool `json:"in_place,omitempty"`
 }
 
-// Target returns the column of After that an old column fills.
-func (c *Change) Target(old string) (mysql.Column, bool) {
+// TargetColumn returns the column of After that an old column fills.
+func (c *Change) TargetColumn(old string) (mysql.Column, bool) {
 	i := slices.IndexFunc(c.Sources, func(source string) bool { return strings.EqualFold(source, old) })
 	if i < 0 {
 		return mysql.Column{}, false
@@ -38,8 +38,8 @@ func (c *Change) Target(old string) (mysql.Column, bool) {
 	return c.After.Columns[i], true
 }
 
-// Source returns the column of Before that fills a new one.
-func (c *Change) Source(name string) (mysql.Column, bool) {
+// SourceColumn returns the column of Before that fills a new one.
+func (c *Change) SourceColumn(name string) (mysql.Column, bool) {
 	_, i := c.After.Column(name)
 	if i < 0 {
 		return mysql.Column{}, false
@@ -109,7 +109,7 @@ func (c *Change) ZoneDependent() string {
 		})
 	}
 	for i, to := range c.After.Columns {
-		from, kept := c.Source(to.Name)
+		from, kept := c.SourceColumn(to.Name)
 		converted := kept && IsTimestamp(from) != IsTimestamp(to)
 		filled := !kept && (to.DefaultExpr || to.DefaultNow && !IsTimestamp(to))
 		if converted || filled || to.Generated && readsTimestamp(c.After.Definition.Columns[i]) {

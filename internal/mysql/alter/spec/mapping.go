@@ -82,7 +82,7 @@ func (c *Change) identifies(index mysql.Index) []mysql.Column {
 	var columns []mysql.Column
 	for _, name := range index.Columns {
 		old, i := c.Before.Column(name)
-		now, kept := c.Target(name)
+		now, kept := c.TargetColumn(name)
 		if i < 0 || !kept || old.Nullable || old.Virtual || old.Family() == mysql.Other {
 			return nil
 		}
@@ -97,7 +97,7 @@ func (c *Change) identifies(index mysql.Index) []mysql.Column {
 func (m *Mapping) chooseFills(r *Rebuild) error {
 	zeroDates := !r.Settings.strict() || !r.Settings.hasMode("NO_ZERO_DATE")
 	for _, to := range r.After.Columns {
-		from, kept := r.Source(to.Name)
+		from, kept := r.SourceColumn(to.Name)
 		switch {
 		case to.Generated:
 		case kept:
@@ -157,7 +157,7 @@ func (s Settings) strict() bool {
 func (m *Mapping) chooseTimeZone(r *Rebuild) error {
 	keys := slices.Clone(m.Key)
 	for _, c := range m.Key {
-		now, _ := r.Target(c.Name)
+		now, _ := r.TargetColumn(c.Name)
 		keys = append(keys, now)
 	}
 	for _, fk := range r.After.Parents {
@@ -183,7 +183,7 @@ func checkSelfReferences(r *Rebuild) error {
 	for _, fk := range r.ValidatedKeys() {
 		for _, name := range fk.ParentColumns {
 			now, _ := r.After.Column(name)
-			if old, kept := r.Source(name); fk.Parent == r.Before.Name && (!kept || !KeepsKeys(old, now)) {
+			if old, kept := r.SourceColumn(name); fk.Parent == r.Before.Name && (!kept || !KeepsKeys(old, now)) {
 				return fmt.Errorf("foreign key %s refers to column %s, which the same statement adds or converts\n"+
 					"  add the foreign key in a statement of its own", fk.Name, name)
 			}
