@@ -200,7 +200,8 @@ func (def *definition) parseAttribute(ts syntax.Tokens) syntax.Tokens {
 	case word.Is("COMPRESSED"):
 		def.compressed = true
 		def.markUnclear("COMPRESSED")
-	case word.IsAny("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID"), word.Is("CONSTRAINT") && !rest.HasPrefix("CHECK"), ts.HasPrefix("NOT", "ENFORCED"):
+	case word.IsAny("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID"), word.Is("CONSTRAINT") && !rest.HasPrefix("CHECK"),
+		ts.HasPrefix("NOT", "ENFORCED"):
 		return rest.From(1)
 	case !word.IsAny("SIGNED", "BINARY", "GENERATED", "ALWAYS", "VIRTUAL", "STORED", "PERSISTENT", "VISIBLE", "INVISIBLE", "CONSTRAINT", "ENFORCED"):
 		if word.Kind == syntax.String { // it may be a secret

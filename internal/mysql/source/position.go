@@ -81,7 +81,7 @@ func (l binaryLog) locate(ctx context.Context, at bookmark) (start binlog.Start,
 		if err != nil || kept {
 			return binlog.Start{Position: at.Position}, "", err
 		}
-		gone = "the source has purged its binary log at " + at.Position.String() + ", which the copy had yet to read"
+		gone = "the source has purged its binary log at " + at.String() + ", which the copy had yet to read"
 	}
 	hasGTIDs, err := l.hasGTIDs(ctx)
 	if err != nil {
@@ -111,13 +111,13 @@ func (l binaryLog) checkFile(ctx context.Context, at bookmark) (kept bool, err e
 	if err != nil {
 		return false, err
 	}
-	file := at.Position.File
+	file := at.File
 	i := slices.IndexFunc(files, func(f binlog.Position) bool { return f.File == file })
-	if i < 0 && len(files) > 0 && at.Position.Before(binlog.Position{File: files[0].File}) {
+	if i < 0 && len(files) > 0 && at.Before(binlog.Position{File: files[0].File}) {
 		return false, nil
 	}
-	if i < 0 || files[i].Offset < at.Position.Offset {
-		return false, contract.Rewind{Why: "the source's binary log does not reach " + at.Position.String()}
+	if i < 0 || files[i].Offset < at.Offset {
+		return false, contract.Rewind{Why: "the source's binary log does not reach " + at.String()}
 	}
 	created, err := l.fileCreated(ctx, binlog.Start{Position: binlog.Position{File: file}})
 	if err != nil {
@@ -170,7 +170,7 @@ func (l binaryLog) inspect(ctx context.Context, position change.Position) (found
 		return found, err
 	}
 	found.Now = change.Position{Order: position.Order + 1, Time: now}
-	kept := slices.IndexFunc(files, func(f binlog.Position) bool { return f.File == at.Position.File })
+	kept := slices.IndexFunc(files, func(f binlog.Position) bool { return f.File == at.File })
 	if at.Server != l.server.ID || kept < 0 {
 		_, gap, err := l.locate(ctx, at)
 		if contract.Is[contract.Rewind](err) {
@@ -184,7 +184,7 @@ func (l binaryLog) inspect(ctx context.Context, position change.Position) (found
 		size += int64(file.Offset)
 	}
 	found.Attached = true
-	found.Behind = max(size-int64(at.Position.Offset), 0)
+	found.Behind = max(size-int64(at.Offset), 0)
 	if found.Behind == 0 {
 		found.Now.Order = position.Order
 	}

@@ -117,7 +117,7 @@ func (p *progress) position(prepared map[string]*xaTransaction) change.Position 
 	at := p.bookmark
 	at.GTIDs = p.gtids.String()
 	at.Prepared = prepared
-	text := at.Position.String()
+	text := at.String()
 	if at.Seeking {
 		text = at.GTIDs
 	}
@@ -138,7 +138,7 @@ func (p *progress) delivered(tx *transaction) change.Position {
 		_ = tx.addTo(gtids)
 		at.GTIDs = gtids.String()
 	}
-	return change.Position{Order: order, Text: at.Position.String(), Note: at.encode()}
+	return change.Position{Order: order, Text: at.String(), Note: at.encode()}
 }
 
 // takeProbes brings the clocks up to date with the probes that the stream has reached.

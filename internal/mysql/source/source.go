@@ -126,7 +126,7 @@ func (s *Source) Horizon(ctx context.Context) (func(change.Position) bool, error
 	end, err := binlog.End(ctx, s.server.DB)
 	return func(p change.Position) bool {
 		at, err := decodeBookmark(p)
-		return err == nil && at.Server == s.server.ID && !at.Position.Before(end)
+		return err == nil && at.Server == s.server.ID && !at.Before(end)
 	}, err
 }
 

@@ -95,7 +95,8 @@ func (st *stream) begin(h change.Handler, e *event) error {
 	if committed.IsZero() {
 		committed = time.Unix(int64(e.time), 0)
 	}
-	body := append(st.tx.opening.body[:0], e.body...) // the block's memory does not last to the commit
+	body := st.tx.opening.body[:0]
+	body = append(body, e.body...) // the block's memory does not last to the commit
 	st.tx = transaction{
 		header:   change.Tx{ID: e.end.Rank(), Order: st.progress.nextTransactionOrder(), Time: committed},
 		open:     true,

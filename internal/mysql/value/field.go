@@ -22,7 +22,8 @@ type Field struct {
 }
 
 var fixedWidths = map[byte]int{
-	protocol.MYSQL_TYPE_TINY: 1, protocol.MYSQL_TYPE_SHORT: 2, protocol.MYSQL_TYPE_INT24: 3, protocol.MYSQL_TYPE_LONG: 4, protocol.MYSQL_TYPE_LONGLONG: 8,
+	protocol.MYSQL_TYPE_TINY: 1, protocol.MYSQL_TYPE_SHORT: 2, protocol.MYSQL_TYPE_INT24: 3,
+	protocol.MYSQL_TYPE_LONG: 4, protocol.MYSQL_TYPE_LONGLONG: 8,
 	protocol.MYSQL_TYPE_FLOAT: 4, protocol.MYSQL_TYPE_DOUBLE: 8, protocol.MYSQL_TYPE_YEAR: 1, protocol.MYSQL_TYPE_DATE: 3,
 	protocol.MYSQL_TYPE_TIME2: 3, protocol.MYSQL_TYPE_TIMESTAMP2: 4, protocol.MYSQL_TYPE_DATETIME2: 5,
 }
@@ -96,7 +97,8 @@ func (f Field) Is(t shape.Type) bool {
 var codes = map[string]byte{
 	"float": protocol.MYSQL_TYPE_FLOAT, "double": protocol.MYSQL_TYPE_DOUBLE, "year": protocol.MYSQL_TYPE_YEAR, "date": protocol.MYSQL_TYPE_DATE,
 	"time": protocol.MYSQL_TYPE_TIME2, "datetime": protocol.MYSQL_TYPE_DATETIME2, "timestamp": protocol.MYSQL_TYPE_TIMESTAMP2,
-	"char": protocol.MYSQL_TYPE_STRING, "binary": protocol.MYSQL_TYPE_STRING, "varchar": protocol.MYSQL_TYPE_VARCHAR, "varbinary": protocol.MYSQL_TYPE_VARCHAR,
+	"char": protocol.MYSQL_TYPE_STRING, "binary": protocol.MYSQL_TYPE_STRING,
+	"varchar": protocol.MYSQL_TYPE_VARCHAR, "varbinary": protocol.MYSQL_TYPE_VARCHAR,
 	"enum": protocol.MYSQL_TYPE_ENUM, "set": protocol.MYSQL_TYPE_SET, "json": protocol.MYSQL_TYPE_JSON,
 	"uuid": protocol.MYSQL_TYPE_STRING, "inet4": protocol.MYSQL_TYPE_STRING, "inet6": protocol.MYSQL_TYPE_STRING,
 }
