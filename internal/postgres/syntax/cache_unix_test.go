@@ -39,6 +39,9 @@ func TestParse(t *testing.T) {
 }
 
 func TestCache(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it compiles the grammar twice, which takes seconds")
+	}
 	home := t.TempDir()
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_CACHE_HOME", home)

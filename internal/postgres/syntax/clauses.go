@@ -24,7 +24,8 @@ func (s Statement) Has(types ...pg.AlterTableType) bool {
 
 // Only reports whether the statement is an ALTER TABLE with no other clauses than these.
 func (s Statement) Only(types ...pg.AlterTableType) bool {
-	return len(s.Commands()) > 0 && !slices.ContainsFunc(s.Commands(), func(c *pg.AlterTableCmd) bool { return !slices.Contains(types, c.Subtype) })
+	isOther := func(c *pg.AlterTableCmd) bool { return !slices.Contains(types, c.Subtype) }
+	return len(s.Commands()) > 0 && !slices.ContainsFunc(s.Commands(), isOther)
 }
 
 // Constraints returns those that an ALTER TABLE or a CREATE TABLE adds, to the table or to a column.

@@ -30,7 +30,8 @@ func (s Statement) Kind() Kind {
 		switch t := n.TransactionStmt; t.Kind {
 		case pg.TransactionStmtKind_TRANS_STMT_BEGIN, pg.TransactionStmtKind_TRANS_STMT_START:
 			return Begin
-		case pg.TransactionStmtKind_TRANS_STMT_SAVEPOINT, pg.TransactionStmtKind_TRANS_STMT_RELEASE, pg.TransactionStmtKind_TRANS_STMT_ROLLBACK_TO:
+		case pg.TransactionStmtKind_TRANS_STMT_SAVEPOINT, pg.TransactionStmtKind_TRANS_STMT_RELEASE,
+			pg.TransactionStmtKind_TRANS_STMT_ROLLBACK_TO:
 			return Data
 		case pg.TransactionStmtKind_TRANS_STMT_COMMIT:
 			if !t.Chain {
@@ -45,8 +46,8 @@ func (s Statement) Kind() Kind {
 			return Unsupported
 		}
 		return Data
-	case *pg.Node_InsertStmt, *pg.Node_UpdateStmt, *pg.Node_DeleteStmt, *pg.Node_MergeStmt, *pg.Node_SelectStmt, *pg.Node_DoStmt, *pg.Node_CallStmt,
-		*pg.Node_CreateTableAsStmt:
+	case *pg.Node_InsertStmt, *pg.Node_UpdateStmt, *pg.Node_DeleteStmt, *pg.Node_MergeStmt, *pg.Node_SelectStmt,
+		*pg.Node_DoStmt, *pg.Node_CallStmt, *pg.Node_CreateTableAsStmt:
 		return Data
 	case *pg.Node_DiscardStmt:
 		return Unsupported

@@ -76,18 +76,18 @@ type concurrentDesigner struct {
 }
 
 // designConcurrent returns the recipe for a statement that has just been rehearsed, or nil if it has none.
-func designConcurrent(ctx context.Context, r *rehearsal.Rehearsal, result *rehearsal.Result, scriptDigest string, serverVersion int) (*Concurrent, error) {
+func (p *Planner) designConcurrent(ctx context.Context, result *rehearsal.Result, scriptDigest string) (*Concurrent, error) {
 	st, before := result.Statement, result.Before
 	isIndex := st.Node.GetIndexStmt() != nil
 	partitioned := result.Table.Root().Kind == "p"
-	if !isIndex && !hasConcurrentForm(st, partitioned, serverVersion) {
+	if !isIndex && !hasConcurrentForm(st, partitioned, p.serverVersion) {
 		return nil, nil
 	}
-	after, err := r.Clones.Definition(ctx, result.Table)
+	after, err := p.Rehearsal.Clones.Definition(ctx, result.Table)
 	if err != nil {
 		return nil, err
 	}
-	d := &concurrentDesigner{rehearsal: r, statement: st, prefix: "instep_" + scriptDigest[:12] + "_"}
+	d := &concurrentDesigner{rehearsal: p.Rehearsal, statement: st, prefix: "instep_" + scriptDigest[:12] + "_"}
 	d.recipe.Table = result.Table.Root().Live()
 	if !isIndex {
 		d.recipe.Finish, err = withoutNewConstraints(st)
@@ -221,7 +221,8 @@ func (d *concurrentDesigner) freeName(ctx context.Context, schema, table, name s
 			return candidate, err
 		}
 		if written {
-			err := fmt.Errorf("the server refuses this: relation %s already exists; if it is an invalid index, drop it", postgres.Ident(schema, name))
+			err := fmt.Errorf("the server refuses this: relation %s already exists; if it is an invalid index, drop it",
+				postgres.Ident(schema, name))
 			return "", rehearsal.Refusal{Err: err}
 		}
 		candidate = fmt.Sprint(name, n)

@@ -107,7 +107,7 @@ func annotate(ctx context.Context, st syntax.Statement, opts Options) ([]string,
 	return opts.Annotate(ctx, st)
 }
 
-// decide takes one statement through the stages: it is rehearsed, classified, and given a recipe if it needs one.
+// decide finds a statement's table, and has the statement rehearsed if that is a live one.
 func (p *Planner) decide(ctx context.Context, st syntax.Statement, scriptDigest string, opts Options) (Decision, error) {
 	target, err := p.Rehearsal.Next(ctx, st)
 	if err != nil {
@@ -120,34 +120,38 @@ func (p *Planner) decide(ctx context.Context, st syntax.Statement, scriptDigest 
 	if target.Kind != rehearsal.LiveTable {
 		return d, nil
 	}
-	err = p.Rehearsal.Try(ctx, st, target, func() error {
-		result, err := p.Rehearsal.Run(ctx, st, target, opts.Rebuild)
-		if err != nil {
-			return err
-		}
-		needs := d.classify(result, opts)
-		if needs == noRecipe {
-			return nil
-		}
-		if needs == anyRecipe {
-			recipe, err := designConcurrent(ctx, p.Rehearsal, result, scriptDigest, p.serverVersion)
-			if err != nil || recipe != nil {
-				d.useConcurrent(recipe, opts)
-				return err
-			}
-		}
-		d.useRebuild(target, opts)
-		recipe, err := DesignRebuild(ctx, p.Rehearsal, result, p.node)
-		if err != nil {
-			return err
-		}
-		d.Step.Changes, err = p.Rehearsal.ChangesOfRebuild(ctx, result, recipe.Values)
-		return err
-	})
+	err = p.Rehearsal.Try(ctx, st, target, func() error { return p.decideOnClone(ctx, &d, target, scriptDigest, opts) })
 	if err != nil {
 		return p.afterFailure(d, opts, err)
 	}
 	return d, nil
+}
+
+// decideOnClone rehearses a statement, classifies it, and gives it a recipe if it needs one. With an
+// error, the decision shows how far that had come.
+func (p *Planner) decideOnClone(ctx context.Context, d *Decision, target rehearsal.Target, scriptDigest string, opts Options) error {
+	result, err := p.Rehearsal.Run(ctx, d.Statement, target, opts.Rebuild)
+	if err != nil {
+		return err
+	}
+	needs := d.classify(result, opts)
+	if needs == noRecipe {
+		return nil
+	}
+	if needs == anyRecipe {
+		recipe, err := p.designConcurrent(ctx, result, scriptDigest)
+		if err != nil || recipe != nil {
+			d.useConcurrent(recipe, opts)
+			return err
+		}
+	}
+	d.useRebuild(target, opts)
+	recipe, err := DesignRebuild(ctx, p.Rehearsal, result, p.node)
+	if err != nil {
+		return err
+	}
+	d.Step.Changes, err = p.Rehearsal.ChangesOfRebuild(ctx, result, recipe.Values)
+	return err
 }
 
 // afterFailure decides a statement whose rehearsal or recipe has failed. A refusal is final only in an exact rehearsal.

@@ -119,7 +119,8 @@ func checkRebuildable(ctx context.Context, r *rehearsal.Rehearsal, table catalog
 	case ofReplication != "":
 		return cannotRebuild(table, ofReplication)
 	case !st.Only(rebuildable...):
-		return cannotRebuild(table, "the statement has a clause that is not about columns, constraints or storage; give that a statement of its own")
+		return cannotRebuild(table, "the statement has a clause that is not about columns, constraints or storage; "+
+			"give that a statement of its own")
 	case cascades:
 		return cannotRebuild(table, "CASCADE would reach objects that a shadow does not have; give that clause a statement of its own")
 	}

@@ -106,7 +106,8 @@ func (p *published) watch(ctx context.Context, oid uint32) error {
 func (p *published) publishClones(ctx context.Context, tree catalog.Tree) error {
 	sql := strings.Replace(clonePublicationsSQL, "@DETAILS@", catalog.PublicationDetailsSQL(p.serverVersion), 1)
 	for _, r := range tree {
-		statements, err := postgres.Texts(ctx, p.conn, sql, r.OID, r.Clone(), p.clones.prefix, postgres.CopyNames, tree.Root().OID, r.Schema, r.Name)
+		statements, err := postgres.Texts(ctx, p.conn, sql,
+			r.OID, r.Clone(), p.clones.prefix, postgres.CopyNames, tree.Root().OID, r.Schema, r.Name)
 		if err != nil {
 			return err
 		}

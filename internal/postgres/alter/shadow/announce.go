@@ -26,7 +26,8 @@ func (e *exchange) readNotice(ctx context.Context, conn *pgx.Conn) error {
 			}
 		}
 		for _, name := range s.Values.Constant {
-			sql := fmt.Sprintf("SELECT CASE num_nulls(%[1]s) WHEN 0 THEN format('%%s', %[1]s) END FROM %s LIMIT 1", postgres.Ident(name), s.shadow())
+			sql := fmt.Sprintf("SELECT CASE num_nulls(%[1]s) WHEN 0 THEN format('%%s', %[1]s) END FROM %s LIMIT 1",
+				postgres.Ident(name), s.shadow())
 			values, err := postgres.Rows[struct{ Text *string }](ctx, tx, sql)
 			if err != nil {
 				return err

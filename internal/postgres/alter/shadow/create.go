@@ -14,7 +14,9 @@ import (
 // Create makes the empty shadow, and gives the State its recipe. It rehearses the statement once more, and this
 // time commits the clone, together with the journal. The idle limit is as in rehearsal.Config.
 func Create(ctx context.Context, c *Config, idleLimit time.Duration) error {
-	written, conn, version := c.Transaction.Written, c.Session.Conn, c.Session.Server.Version
+	written := c.Transaction.Written
+	conn := c.Session.Conn
+	version := c.Session.Server.Version
 	r, err := rehearsal.Open(ctx, conn, rehearsal.Config{ID: written.Digest, ServerVersion: version, IdleLimit: idleLimit})
 	if err != nil {
 		return err
@@ -75,7 +77,8 @@ func withFirst(first string, names []string) []string {
 // 18 a whole row is no identity if it has a generated column, and the copy must then bear an index.
 func setReplicaIdentity(ctx context.Context, q postgres.Querier, s *State, serverVersion int) error {
 	needsIndex, err := postgres.Holds(ctx, q, `EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables)
-		AND EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = $1::text::regclass AND attgenerated <> '' AND NOT attisdropped)`, s.shadow())
+		AND EXISTS (SELECT FROM pg_catalog.pg_attribute
+		  WHERE attrelid = $1::text::regclass AND attgenerated <> '' AND NOT attisdropped)`, s.shadow())
 	if err != nil {
 		return err
 	}

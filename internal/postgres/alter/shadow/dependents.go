@@ -89,8 +89,8 @@ func readDependents(ctx context.Context, tx postgres.Querier, s *State, serverVe
 	return d, err
 }
 
-// readGrantsAndValues returns the statements that give the shadow the old table's owner and privileges, and its identity
-// sequences those and the values of the old ones. It must be called after the move.
+// readGrantsAndValues returns the statements that give the shadow and its identity sequences the owners and
+// privileges of the old ones, and each sequence its value. It must be called after the move.
 func readGrantsAndValues(ctx context.Context, tx postgres.Querier, s *State, identities []string) (statements []string, err error) {
 	for _, r := range s.Tree {
 		grants, err := postgres.Texts(ctx, tx, privilegesSQL, r.OID, r.Live(), s.DroppedColumns)

@@ -104,7 +104,8 @@ func (e *exchange) replace(ctx context.Context, a *session.Attempt) error {
 		return postgres.Explained(err)
 	}
 	dropWork := []string{"DROP TABLE " + s.log(), "DROP FUNCTION " + s.function(), "DROP SCHEMA " + strings.Join(s.Schemas, ", ")}
-	rest := slices.Concat(grantsAndValues, d.ownSequences, d.replaceViews, retire, s.Late, d.publish, announcement.after, d.defaultGrants, dropWork)
+	rest := slices.Concat(grantsAndValues, d.ownSequences, d.replaceViews, retire,
+		s.Late, d.publish, announcement.after, d.defaultGrants, dropWork)
 	return a.Run(ctx, strings.Join(rest, "; "))
 }
 
