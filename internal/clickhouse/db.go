@@ -21,9 +21,9 @@ const (
 
 // DB is a pool of connections.
 type DB struct {
-	Address
-	pool  *puddle.Pool[*connection]
-	trace func(sql string)
+	Address Address
+	pool    *puddle.Pool[*connection]
+	trace   func(sql string)
 }
 
 // Open connects. The settings apply to every query, over those in the URL, and a server that does
@@ -55,6 +55,9 @@ func (db *DB) acquire(ctx context.Context) (*puddle.Resource[*connection], error
 		conn.Destroy()
 	}
 }
+
+// Table gives the full, quoted name of a table in the address's database.
+func (db *DB) Table(name string) string { return db.Address.Table(name) }
 
 // Close ends the connections.
 func (db *DB) Close() { db.pool.Close() }
