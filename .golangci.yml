@@ -35,7 +35,73 @@ linters:
           failOn: all
           rules: ${base-path}/scripts/lint/rules.go
     depguard:
+      # Imports point one way: cli, engine, the engines, migrate or replicate, change, schema.
+      # An engine is any folder of internal/ that no rule names, so a new one needs no rule.
       rules:
+        commands-reach-engines-through-the-registry:
+          files: ["**/internal/cli/**", "!**/internal/cli/{lakecmd,backupcmd}/**", "!$test"]
+          list-mode: lax
+          allow:
+            - instep/internal/cli/
+            - instep/internal/engine
+            - instep/internal/migrate
+            - instep/internal/replicate
+            - instep/internal/schema
+            - instep/internal/config
+            - instep/internal/check
+          deny:
+            - { pkg: instep/, desc: ask internal/engine }
+        nothing-imports-the-cli:
+          files: ["**/internal/**", "!**/internal/cli/**"]
+          deny:
+            - { pkg: instep/internal/cli/, desc: only main imports the command line }
+            - { pkg: instep/internal/cli$, desc: only main imports the command line }
+        only-the-cli-imports-the-registry:
+          files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
+          deny:
+            - { pkg: instep/internal/engine$, desc: an engine declares itself with engine/driver }
+        no-engine-imports-mysql:
+          files: ["**/internal/**", "!**/internal/mysql/**", "!**/internal/engine/*.go", "!$test"]
+          deny:
+            - { pkg: instep/internal/mysql, desc: engines do not import each other }
+        no-engine-imports-postgres:
+          files: ["**/internal/**", "!**/internal/postgres/**", "!**/internal/engine/*.go", "!$test"]
+          deny:
+            - { pkg: instep/internal/postgres, desc: engines do not import each other }
+        no-engine-imports-clickhouse:
+          files: ["**/internal/**", "!**/internal/clickhouse/**", "!**/internal/engine/*.go", "!**/internal/cli/backupcmd/**", "!$test"]
+          deny:
+            - { pkg: instep/internal/clickhouse, desc: engines do not import each other }
+        no-engine-imports-lake:
+          files: ["**/internal/**", "!**/internal/lake/**", "!**/internal/engine/*.go", "!**/internal/cli/lakecmd/**", "!$test"]
+          deny:
+            - { pkg: instep/internal/lake, desc: engines do not import each other }
+        migrate-imports-no-engine-and-no-other-core:
+          files: ["**/internal/migrate/**"]
+          list-mode: lax
+          allow:
+            - instep/internal/migrate
+            - instep/internal/change
+            - instep/internal/schema
+            - instep/internal/config
+            - instep/internal/check
+            - instep/internal/wait
+            - instep/internal/testseed
+          deny:
+            - { pkg: instep/, desc: the engines import the cores and not the reverse }
+        replicate-imports-no-engine-and-no-other-core:
+          files: ["**/internal/replicate/**"]
+          list-mode: lax
+          allow:
+            - instep/internal/replicate
+            - instep/internal/change
+            - instep/internal/schema
+            - instep/internal/config
+            - instep/internal/check
+            - instep/internal/wait
+            - instep/internal/testseed
+          deny:
+            - { pkg: instep/, desc: the engines import the cores and not the reverse }
         cores-hold-no-sql:
           files: ["**/internal/migrate/**", "**/internal/replicate/**", "**/internal/change/**", "**/internal/schema/**"]
           deny:
@@ -44,43 +110,23 @@ linters:
             - { pkg: github.com/ClickHouse, desc: the cores hold no SQL }
             - { pkg: github.com/go-mysql-org, desc: the cores hold no SQL }
             - { pkg: github.com/go-sql-driver, desc: the cores hold no SQL }
-        migrate-imports-no-replicate:
-          files: ["**/internal/migrate/**"]
-          deny:
-            - { pkg: instep/internal/replicate, desc: neither core imports the other }
-        replicate-imports-no-migrate:
-          files: ["**/internal/replicate/**"]
-          deny:
-            - { pkg: instep/internal/migrate, desc: neither core imports the other }
-        only-mysql-imports-mysql:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/mysql/**", "!$test"]
-          deny:
-            - { pkg: instep/internal/mysql, desc: only the command line imports an engine }
-        only-postgres-imports-postgres:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/postgres/**", "!$test"]
-          deny:
-            - { pkg: instep/internal/postgres, desc: only the command line imports an engine }
-        only-clickhouse-imports-clickhouse:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/clickhouse/**", "!$test"]
-          deny:
-            - { pkg: instep/internal/clickhouse, desc: only the command line imports an engine }
-        only-the-lake-imports-the-lake:
-          files: ["**/internal/**", "!**/internal/cli/**", "!**/internal/lake/**", "!$test"]
-          deny:
-            - { pkg: instep/internal/lake, desc: only the command line imports an engine }
         the-vocabulary-imports-no-core:
-          files: ["**/internal/{change,schema,config,check,wait,files,s3,liveness}/**"]
+          files: ["**/internal/{change,schema,config,check,wait,blob,liveness}/**", "!$test"]
+          list-mode: lax
+          allow:
+            - instep/internal/change
+            - instep/internal/schema
+            - instep/internal/config
+            - instep/internal/check
+            - instep/internal/wait
+            - instep/internal/blob
+            - instep/internal/liveness
           deny:
-            - { pkg: instep/internal/migrate, desc: the cores import these and not the reverse }
-            - { pkg: instep/internal/replicate, desc: the cores import these and not the reverse }
+            - { pkg: instep/, desc: the cores and the engines import these and not the reverse }
         schema-imports-nothing:
           files: ["**/internal/schema/**", "!$test"]
           deny:
             - { pkg: instep/, desc: everything else imports schema }
-        nothing-imports-the-cli:
-          files: ["**/internal/**"]
-          deny:
-            - { pkg: instep/internal/cli$, desc: only main imports the command line }
         testdb-is-for-tests:
           files: ["**/internal/**", "**/cmd/**", "!$test"]
           deny:

@@ -15,6 +15,9 @@ type Finding struct {
 // Remedy says how to mend the problem.
 func (f Finding) Remedy() string { return strings.TrimSpace(f.SQL + " " + f.Advice) }
 
+// Fails reports whether the problem is sure to stop a rebuild or a copy.
+func (f Finding) Fails() bool { return f.Problem != "" && !f.Optional }
+
 // Leftover is a table or trigger that another tool seems to have made.
 type Leftover struct{ Object, Tool string }
 
@@ -26,7 +29,12 @@ func Leftovers(left []Leftover) []Finding {
 	}
 	findings := make([]Finding, len(left))
 	for i, l := range left {
-		findings[i] = Finding{Name: name, Optional: true, Problem: l.Object + " looks like the work of " + l.Tool, Advice: "if that has ended, drop it, and triggers before tables"}
+		findings[i] = Finding{
+			Name:     name,
+			Optional: true,
+			Problem:  l.Object + " looks like the work of " + l.Tool,
+			Advice:   "if that has ended, drop it, and triggers before tables",
+		}
 	}
 	return findings
 }

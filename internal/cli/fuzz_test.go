@@ -2,9 +2,9 @@ package cli
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,10 +13,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
-	"unicode"
 
+	"instep/internal/cli/command"
+	"instep/internal/cli/render"
 	"instep/internal/clickhouse/backup"
+	"instep/internal/config"
+	"instep/internal/engine"
 	"instep/internal/lake"
 	"instep/internal/postgres"
 )
@@ -30,42 +32,13 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// execute runs a command line in this process, and returns what it prints.
+// execute runs a command line with the real engines, and returns what it prints.
 func execute(t testing.TB, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	var printed bytes.Buffer
-	a := &app{stdout: newOutput(&printed, args), stderr: newOutput(&printed, args)}
-	root := a.rootCommand()
-	root.SetArgs(args)
-	err := root.ExecuteContext(ctx)
-	must(t, ctx.Err())
-	return printed.String(), err
-}
-
-func FuzzOutput(f *testing.F) {
-	f.Add("a\x1b[2J\u009b\u202e\r\xff é\r\n", uint8(5))
-	f.Fuzz(func(t *testing.T, text string, cut uint8) {
-		var printed strings.Builder
-		at := min(int(cut), len(text))
-		out := newOutput(&printed, nil)
-		fmt.Fprint(out, text[:at])
-		fmt.Fprint(out, text[at:])
-		steers := func(r rune) bool { return r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) }
-		if strings.ContainsFunc(strings.ReplaceAll(printed.String(), "\r\n", "\n"), steers) {
-			t.Fatalf("it is printed as %q", printed.String())
-		}
-		text = strings.ToValidUTF8(text, "")
-		if strings.Contains(text, "://") {
-			return
-		}
-		printed.Reset()
-		printJSON(newOutput(&printed, nil), failure{Error: text})
-		var read failure
-		if err := json.Unmarshal([]byte(printed.String()), &read); err != nil || read.Error != text {
-			t.Fatalf("JSON does not keep its meaning: %s", printed.String())
-		}
-	})
+	got := instep(t, engine.Builtin, args...)
+	if got.status != exitDone {
+		return got.stdout + got.stderr, errors.New(got.stderr)
+	}
+	return got.stdout + got.stderr, nil
 }
 
 // FuzzTargets also checks that a password is not shown, whatever stands around it.
@@ -80,12 +53,12 @@ func FuzzTargets(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, after string) {
 		const secret = "Zq9Xw7Kv"
 		for _, target := range []string{before + ":" + secret + "@" + after, "user=" + before + " password=" + secret + " " + after} {
-			a := &app{connections: connections}
-			_, _, asTarget := a.opener(target)
+			env := &command.Env{Registry: engine.Builtin, Connections: config.Connections{File: connections}}
+			_, _, asTarget := env.Target(target)
 			_, asStore := backup.OpenStore(target)
 			_, asLake := lake.Locate(target, target, ".")
 			var printed strings.Builder
-			fmt.Fprintln(newOutput(&printed, []string{target}), asTarget, asStore, asLake)
+			fmt.Fprintln(render.NewOutput(&printed, []string{target}), asTarget, asStore, asLake)
 			if address, err := postgres.ParseAddress(target); err == nil && before == "u" {
 				printed.WriteString(address.Name())
 			}
@@ -101,13 +74,17 @@ func FuzzConfigFiles(f *testing.F) {
 		"  b:\n    url: clickhouse://h/d\n    partition_by: {a.b: c}\n  c:\n    url: postgres://h/d\n    exclude_columns: a.b.c\n")
 	f.Add("name: shop\nsource: postgres://u@h/d\npublications: [p]\nsubscribers:\n  - postgres://g/d\n")
 	f.Add("base: &b\n  user: u\n  pass: 'p'\nname:\n  <<: *b\n  host: h:1\n  schema: s\n  params: {tls: true}\n")
+	f.Add("name:\n  url: postgres://u@h/d\n  pass: p\n")
 	path := filepath.Join(f.TempDir(), "f.yaml")
 	f.Fuzz(func(t *testing.T, text string) {
 		must(t, os.WriteFile(path, []byte(text), 0o600))
-		a := &app{connections: path}
-		_, _, asConnections := a.opener("name")
-		_, _, asTarget := a.opener(path)
-		_, asPipeline := a.readAnyPipeline(path, nil, 1)
+		env := &command.Env{Registry: engine.Builtin, Connections: config.Connections{File: path}}
+		_, _, asConnections := env.Target("name")
+		_, _, asTarget := env.Target(path)
+		p, asPipeline := env.Pipeline(path)
+		if asPipeline == nil {
+			_, asPipeline = p.Copies(nil, 1)
+		}
 		if asConnections == nil && asTarget == nil && asPipeline == nil {
 			t.Fatal("a file passes for both kinds")
 		}

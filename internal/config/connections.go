@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,43 +17,66 @@ import (
 
 const maxConnectionsSize = 1 << 20
 
+// Connections finds the targets that have names.
+type Connections struct {
+	// File holds them. If it is empty, the usual places are searched.
+	File string
+}
+
 // folders are searched in order, under the user's config folder. The last two are smg-live-alter's.
 var folders = []string{"instep", "smgla", "smg-live-alter"}
 
-func lookUp(name, file string) (string, error) {
-	files := []string{file}
-	if file == "" {
-		dir, err := os.UserConfigDir()
-		if err != nil {
-			return "", fmt.Errorf("cannot look for a connections file: %w", err)
-		}
-		files = nil
-		for _, folder := range folders {
-			files = append(files, filepath.Join(dir, folder, "connections.yaml"))
-		}
+// unknownName is the error for a name that no file has.
+type unknownName struct {
+	name     string
+	searched string // the files, and the names in each
+}
+
+func (u unknownName) Error() string { return "no connection is named " + shown(u.name) + u.searched }
+
+func (c Connections) files() ([]string, error) {
+	if c.File != "" {
+		return []string{c.File}, nil
+	}
+	dir, err := os.UserConfigDir()
+	if err != nil {
+		return nil, fmt.Errorf("cannot look for a connections file: %w", err)
+	}
+	var files []string
+	for _, folder := range folders {
+		files = append(files, filepath.Join(dir, folder, "connections.yaml"))
+	}
+	return files, nil
+}
+
+// lookUp takes a name from the first file that has it.
+func (c Connections) lookUp(name string) (Target, error) {
+	files, err := c.files()
+	if err != nil {
+		return Target{}, err
 	}
 	var known []string
 	for _, path := range files {
 		connections, err := readConnections(path)
-		if errors.Is(err, fs.ErrNotExist) && file == "" {
+		if errors.Is(err, fs.ErrNotExist) && c.File == "" {
 			continue
-		} else if err != nil {
-			return "", err
+		}
+		if err != nil {
+			return Target{}, err
 		}
 		if node, ok := connections[name]; ok {
-			address, err := addressOf(&node)
+			target, err := targetOf(&node)
 			if err != nil {
-				return "", fmt.Errorf("%s: connection %s: %w", path, name, err)
+				return Target{}, fmt.Errorf("%s: connection %s: %w", path, name, err)
 			}
-			return address, nil
+			return target, nil
 		}
 		known = append(known, fmt.Sprintf("%s has: %s", path, names(connections)))
 	}
-	name = shown(name)
 	if len(known) == 0 {
-		return "", fmt.Errorf("no connection is named %s: there is no %s", name, files[0])
+		return Target{}, unknownName{name, ": there is no " + files[0]}
 	}
-	return "", fmt.Errorf("no connection is named %s (%s)", name, strings.Join(known, "; "))
+	return Target{}, unknownName{name, " (" + strings.Join(known, "; ") + ")"}
 }
 
 // shown is a name as a message may show it. One that is not a plain word may be an address with a password.
@@ -69,7 +93,7 @@ func names(connections map[string]yaml.Node) string {
 }
 
 func readConnections(path string) (map[string]yaml.Node, error) {
-	text, err := ReadFile(path, maxConnectionsSize)
+	text, err := readNormalized(path, maxConnectionsSize)
 	if err != nil {
 		return nil, err
 	}
@@ -85,37 +109,101 @@ func readConnections(path string) (map[string]yaml.Node, error) {
 	if _, invalid := parseDocument(path, text); invalid != nil { // it finds the line
 		return nil, invalid
 	}
-	return nil, fmt.Errorf("%s: expected each connection's name once, with its user, pass, host and schema indented below it", path)
+	return nil, fmt.Errorf("%s: expected each connection's name once, with its url indented below it", path)
 }
 
-func addressOf(node *yaml.Node) (string, error) {
-	var fields map[string]yaml.Node
-	if node.Decode(&fields) != nil {
-		return "", fmt.Errorf("line %d: expected each of user, pass, host, schema and params at most once", node.Line)
+// connection is an entry of a connections file. It has a url, or else gives a MySQL server in parts.
+type connection struct {
+	url, user, pass, host, schema string
+	params                        map[string]string
+}
+
+const connectionKeys = "url, user, pass, host, schema and params"
+
+func targetOf(node *yaml.Node) (Target, error) {
+	c, err := readConnection(node)
+	if err != nil {
+		return Target{}, err
 	}
-	var user, pass, host, schema string
-	var params map[string]string
+	if c.url == "" {
+		return c.fromParts(), nil
+	}
+	target, err := c.fromURL()
+	if err != nil {
+		return Target{}, fmt.Errorf("line %d: %w", node.Line, err)
+	}
+	return target, nil
+}
+
+func readConnection(node *yaml.Node) (connection, error) {
+	var c connection
+	var fields map[string]yaml.Node
+	if err := node.Decode(&fields); err != nil { // whose message may quote a value
+		return c, fmt.Errorf("line %d: expected each of %s at most once, indented below the name", node.Line, connectionKeys)
+	}
+	texts := map[string]*string{"url": &c.url, "user": &c.user, "pass": &c.pass, "host": &c.host, "schema": &c.schema}
 	for key, value := range fields {
 		var err error
-		switch text := map[string]*string{"user": &user, "pass": &pass, "host": &host, "schema": &schema}[strings.ToLower(key)]; {
+		switch text := texts[strings.ToLower(key)]; {
 		case text != nil:
 			err = value.Decode(text)
 		case strings.EqualFold(key, "params"):
-			err = value.Decode(&params)
-		case !validName.MatchString(key) || node.Style&yaml.FlowStyle != 0 && isNull(&value): // the rest of a value that has a comma
-			return "", fmt.Errorf("line %d: unknown key; write key: value, and put a value with special characters in quotes", value.Line)
+			err = value.Decode(&c.params)
+		case !ValidName(key) || node.Style&yaml.FlowStyle != 0 && isNull(&value): // the rest of a value that has a comma
+			return c, fmt.Errorf("line %d: unknown key; write key: value, and put a value with special characters in quotes", value.Line)
 		default:
-			return "", fmt.Errorf("line %d: unknown key %s; the keys are user, pass, host, schema and params", value.Line, key)
+			return c, fmt.Errorf("line %d: unknown key %s; the keys are %s", value.Line, key, connectionKeys)
 		}
 		if err != nil {
-			return "", fmt.Errorf("line %d: %s has the wrong form; put a value with special characters in quotes", value.Line, key)
+			return c, fmt.Errorf("line %d: %s has the wrong form; put a value with special characters in quotes", value.Line, key)
 		}
 	}
+	return c, nil
+}
+
+func (c connection) fromParts() Target {
 	query := url.Values{}
-	for key, value := range params {
+	for key, value := range c.params {
 		query.Set(key, value)
 	}
-	u := url.URL{Scheme: "mysql", User: url.UserPassword(user, pass), Host: host, Path: "/" + schema,
-		RawPath: "/" + strings.ReplaceAll(url.PathEscape(schema), "@", "%40"), RawQuery: query.Encode()}
-	return u.String(), nil
+	u := url.URL{
+		Scheme:   dsnScheme,
+		User:     url.UserPassword(c.user, c.pass),
+		Host:     c.host,
+		Path:     "/" + c.schema,
+		RawPath:  "/" + strings.ReplaceAll(url.PathEscape(c.schema), "@", "%40"),
+		RawQuery: query.Encode(),
+	}
+	return Target{dsnScheme, u.String()}
+}
+
+// fromURL expands the url's variables. A user or a pass beside it takes the place of the url's own.
+func (c connection) fromURL() (Target, error) {
+	if c.host != "" || c.schema != "" || len(c.params) > 0 {
+		return Target{}, errors.New("url goes with user and pass only; move host, schema and params into it")
+	}
+	address, err := expandURL(c.url)
+	if err != nil {
+		return Target{}, err
+	}
+	target, ok := urlTarget(address)
+	if !ok {
+		return Target{}, errors.New("url must start with a scheme, such as postgres or clickhouse, then a colon and two slashes")
+	}
+	if c.user == "" && c.pass == "" {
+		return target, nil
+	}
+	u, err := url.Parse(address)
+	if err != nil { // whose message quotes the URL
+		return Target{}, errors.New("url cannot be read; percent-encode @ / ? # % and spaces in it")
+	}
+	urlUser := u.User.Username()
+	urlPass, _ := u.User.Password()
+	user := cmp.Or(c.user, urlUser)
+	u.User = url.User(user)
+	if pass := cmp.Or(c.pass, urlPass); pass != "" {
+		u.User = url.UserPassword(user, pass)
+	}
+	target.Address = u.String()
+	return target, nil
 }

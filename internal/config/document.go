@@ -18,6 +18,8 @@ type document struct {
 	path  string
 	lines []string
 	root  *yaml.Node
+	// connections gives the targets that the file knows by name.
+	connections Connections
 	// mappings holds the entries of the mappings read so far. A nil one is still being read.
 	mappings map[mapping]*[]entry
 }
@@ -39,11 +41,14 @@ func parseDocument(path, text string) (*document, error) {
 }
 
 func parseYAML(text string) (documents []*yaml.Node, err error) {
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
 		var n yaml.Node
-		if err := decoder.Decode(&n); errors.Is(err, io.EOF) {
+		err := decoder.Decode(&n)
+		if errors.Is(err, io.EOF) {
 			return documents, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		documents = append(documents, &n)
@@ -68,7 +73,8 @@ func (d *document) syntaxError(err error) error {
 			return fmt.Errorf("%s:%d: this is not valid YAML: the line has a no-break space\n  type a plain one", d.path, at)
 		}
 	}
-	return fmt.Errorf("%s:%d: this is not valid YAML: %s\n  indent with spaces, and put in quotes a value that begins with * or has any of : # { } [ ] ,",
+	return fmt.Errorf("%s:%d: this is not valid YAML: %s\n"+
+		"  indent with spaces, and put in quotes a value that begins with * or has any of : # { } [ ] ,",
 		d.path, line, yamlErrorPrefix.ReplaceAllString(err.Error(), ""))
 }
 
@@ -76,7 +82,7 @@ func (d *document) syntaxError(err error) error {
 func (d *document) refuseTags(n *yaml.Node) error {
 	tagged := n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!str"
 	if n.Kind == yaml.ScalarNode && n.Style&yaml.TaggedStyle == 0 && n.Line <= len(d.lines) {
-		// A lone ! leaves no trace in the node.
+		// A lone ! is not recorded in the node.
 		tagged = runeAt(d.lines[n.Line-1], n.Column) == '!'
 	}
 	if tagged {
@@ -115,40 +121,3 @@ func resolve(n *yaml.Node) *yaml.Node {
 }
 
 func isNull(n *yaml.Node) bool { return resolve(n).ShortTag() == "!!null" }
-
-// text returns a value as written, with its variables expanded. It is never blank.
-func (d *document) text(n *yaml.Node, key string) (string, error) { return d.scalar(n, key, expand) }
-
-func (d *document) scalar(n *yaml.Node, key string, expand func(string) (string, error)) (string, error) {
-	if resolve(n).Kind != yaml.ScalarNode {
-		return "", d.errorf(n, "%s needs a single value here\n  write it on one line, in quotes if it has special characters", key)
-	}
-	text, err := expand(resolve(n).Value)
-	if err != nil {
-		return "", d.errorf(n, "%w", err)
-	}
-	if isNull(n) || strings.TrimSpace(text) == "" {
-		return "", d.errorf(n, "%s has an empty value\n  fill it in or remove it", key)
-	}
-	return text, nil
-}
-
-// list reads each item of a list. One value stands for a list of it, and none for an empty list.
-func list[T any](d *document, n *yaml.Node, key string, read func(n *yaml.Node, key string) (T, error)) ([]T, error) {
-	items := []*yaml.Node{n}
-	switch value := resolve(n); {
-	case value.Kind == yaml.SequenceNode || isNull(n):
-		items = value.Content
-	case strings.Contains(value.Value, ", "):
-		return nil, d.errorf(n, "%s has several entries in one value\n  put [ and ] around them, or each on its own line after a dash", key)
-	}
-	var values []T
-	for _, item := range items {
-		value, err := read(item, key)
-		if err != nil {
-			return nil, err
-		}
-		values = append(values, value)
-	}
-	return values, nil
-}

@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // ParseDuration reads a length of time as Go writes one, or a whole number of days such as 7d.
@@ -22,16 +20,4 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, errors.New("it is not a length of time such as 500ms, 10s, 12h or 7d")
 	}
 	return d, nil
-}
-
-func (d *document) duration(n *yaml.Node, key string) (time.Duration, error) {
-	text, err := d.text(n, key)
-	if err != nil {
-		return 0, err
-	}
-	length, err := ParseDuration(text)
-	if err != nil || length < time.Millisecond {
-		return 0, d.errorf(n, "%s needs a length of time above 0\n  write it with a unit, as in 500ms, 10s, 12h or 7d", key)
-	}
-	return length, nil
 }

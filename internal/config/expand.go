@@ -39,7 +39,8 @@ func substitute(text string, encode func(before, value, after string) string) (s
 		}
 		match := variable.FindStringSubmatchIndex(text)
 		if match == nil || match[0] != start {
-			return "", errors.New("${ does not begin a variable\n  write ${NAME}, with only letters, digits and _; to mean ${ itself, put the value in a variable")
+			return "", errors.New("${ does not begin a variable\n" +
+				"  write ${NAME}, with only letters, digits and _; to mean ${ itself, put the value in a variable")
 		}
 		name := text[match[2]:match[3]]
 		value, set := os.LookupEnv(name)

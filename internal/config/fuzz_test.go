@@ -16,7 +16,7 @@ func FuzzPipeline(f *testing.F) {
 			if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			_, err := ReadPipeline(path)
+			_, err := reader.Read(path)
 			return err == nil
 		}
 		if accepts(text) && !strings.ContainsAny(text, "\r\ufeff") && !accepts("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")) {

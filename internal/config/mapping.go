@@ -70,7 +70,8 @@ func (d *document) entries(n *yaml.Node, form string, keys keyCase) ([]entry, er
 			}
 			for _, e := range merged {
 				if _, overridden := lines[e.name]; !overridden {
-					all, lines[e.name] = append(all, e), e.key.Line
+					all = append(all, e)
+					lines[e.name] = e.key.Line
 				}
 			}
 		}
@@ -83,43 +84,34 @@ func (d *document) entries(n *yaml.Node, form string, keys keyCase) ([]entry, er
 func (d *document) ownEntries(m mapping) (own []entry, lines map[string]int, err error) {
 	lines = map[string]int{}
 	for pair := range slices.Chunk(m.node.Content, 2) {
-		e := entry{name: resolve(pair[0]).Value, key: pair[0], value: pair[1], stray: m.node.Style&yaml.FlowStyle != 0 && isNull(pair[1])}
+		e := entry{name: resolve(pair[0]).Value, key: pair[0], value: pair[1]}
+		e.stray = m.node.Style&yaml.FlowStyle != 0 && isNull(e.value)
 		if m.keys == foldedKeys {
 			e.name = strings.ToLower(e.name)
 		}
 		if line, repeated := lines[e.name]; repeated {
 			return nil, nil, d.errorf(e.key, "the key %s repeats the one on line %d\n  keep one of them", e.shown(), line)
 		}
-		own, lines[e.name] = append(own, e), e.key.Line
+		own = append(own, e)
+		lines[e.name] = e.key.Line
 	}
 	return own, lines, nil
 }
 
-// field is a key that a mapping may have, in lower case, and what reads its value.
-type field struct {
-	key  string
-	read func(value *yaml.Node) error
-}
-
-// fields reads a mapping whose keys are fixed, in any case. what names it in messages.
-func (d *document) fields(n *yaml.Node, what string, fields []field) error {
-	var keys []string
-	for _, f := range fields {
-		keys = append(keys, f.key)
-	}
+// fields returns the values of a mapping whose keys are fixed, in file order. A key may be written in
+// any case. what names the mapping in messages.
+func (d *document) fields(n *yaml.Node, what string, keys []string) ([]value, error) {
 	hint := "\n  write key: value, one a line; the keys of " + what + " are " + strings.Join(keys, ", ")
 	entries, err := d.entries(n, "expected the keys of "+what+hint, foldedKeys)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	var values []value
 	for _, e := range entries {
-		i := slices.Index(keys, e.name)
-		if i < 0 {
-			return d.errorf(e.key, "unknown key %s%s", e.shown(), hint)
+		if !slices.Contains(keys, e.name) {
+			return nil, d.errorf(e.key, "unknown key %s%s", e.shown(), hint)
 		}
-		if err := fields[i].read(e.value); err != nil {
-			return err
-		}
+		values = append(values, value{doc: d, node: e.value, key: e.name})
 	}
-	return nil
+	return values, nil
 }

@@ -8,13 +8,15 @@ import (
 	"testing"
 )
 
+var reader = PipelineReader{SinkOptions: map[string][]AnyOption{"clickhouse": {PerTableOption("partition_by")}}}
+
 func readPipelineText(t *testing.T, text string) (*Pipeline, error) {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	if err := os.WriteFile("p.yaml", []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return ReadPipeline("p.yaml")
+	return reader.Read("p.yaml")
 }
 
 func TestReadPipeline(t *testing.T) {
@@ -46,10 +48,10 @@ subscribers:
 		Tables: []string{"public.*", "!public.tmp_?", "orders"}, Publications: []string{"everything"},
 		Copies: []Copy{
 			{Name: "zeta", Target: Target{"clickhouse", "clickhouse://ch1/shop"}, Mode: "log", At: "p.yaml:8", ExcludeColumns: []string{"public.users.hash"},
-				PartitionBy: map[string]string{"public.Orders": "f(at, 'a/b', '$1')", "public.orders": "id"}},
+				Options: Options{"partition_by": map[string]string{"public.Orders": "f(at, 'a/b', '$1')", "public.orders": "id"}}},
 			{Name: "Alpha", Target: Target{"file", "file:///lake/a/b"}, Mode: "mirror", At: "p.yaml:15", ExcludeColumns: []string{"public.users.hash"},
-				TextColumns: []string{"public.users.hash", "*.*.geo"}},
-			{Name: "plain", Target: Target{"postgres", "postgres://db2/shop"}, Mode: "mirror", At: "p.yaml:18"},
+				TextColumns: []string{"public.users.hash", "*.*.geo"}, Options: Options{}},
+			{Name: "plain", Target: Target{"postgres", "postgres://db2/shop"}, Mode: "mirror", At: "p.yaml:18", Options: Options{}},
 		},
 		Subscribers: []Target{{"postgres", "postgres://app:p%40ss%3A%20%231@db3/shop"}},
 	}
@@ -138,7 +140,7 @@ func TestUnreadablePipelines(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	for _, address := range []string{"postgres://u:s3cret@h/d", "postgres://h/d?password=s3cret", "u:s3cret@(h)"} {
-		if _, err := ReadPipeline(address); err == nil || strings.Contains(err.Error(), "s3cret") {
+		if _, err := reader.Read(address); err == nil || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: got %v", address, err)
 		}
 	}

@@ -1,4 +1,3 @@
-// Package config turns what a user names on the command line into addresses and text.
 package config
 
 import (
@@ -8,34 +7,57 @@ import (
 	"strings"
 )
 
-// Target is a server to work on.
+// Target is a server or a store to work on.
 type Target struct {
-	// Scheme says what kind of server it is, as in a URL.
+	// Scheme says what kind it is, as in a URL. It is in lower case, and postgresql is given as postgres.
 	Scheme string
 	// Address is its URL or DSN. It may hold a password, so it must never be shown.
 	Address string
 }
 
-// keywordForm matches the start of libpq's other form of address: host=db1 dbname=shop.
-var keywordForm = regexp.MustCompile(`^\s*[A-Za-z_]+\s*=`)
+// The schemes of the addresses that are no URLs.
+const (
+	keywordScheme = "postgres" // libpq's host=db1 dbname=shop
+	dsnScheme     = "mysql"    // the Go driver's user:password@(host)/database, and a connection that has no url
+)
 
-// Resolve reads a URL, libpq's key=value form, a Go MySQL DSN, or a name from a connections file.
-// If connections is empty the usual places are searched.
-func Resolve(target, connections string) (Target, error) {
-	scheme, _, isURL := strings.Cut(target, "://")
+var (
+	keywordForm = regexp.MustCompile(`^\s*[A-Za-z_]+\s*=`)
+	urlForm     = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)
+)
+
+// Resolve reads a URL, libpq's key=value form, a Go MySQL DSN, or the name of a connection.
+func (c Connections) Resolve(text string) (Target, error) {
+	scheme, _, isURL := strings.Cut(text, "://")
 	switch {
-	case target == "":
+	case text == "":
 		return Target{}, errors.New("the target is empty")
-	case keywordForm.MatchString(target):
-		return Target{"postgres", target}, nil
+	case keywordForm.MatchString(text):
+		return Target{keywordScheme, text}, nil
 	case isURL && !strings.ContainsAny(scheme, ":@/("):
-		return Target{strings.ToLower(scheme), target}, nil
-	case strings.ContainsAny(target, "@/("):
-		return Target{"mysql", target}, nil
+		return Target{canonicalScheme(scheme), text}, nil
+	case strings.ContainsAny(text, "@/("):
+		return Target{dsnScheme, text}, nil
 	}
-	address, err := lookUp(target, connections)
+	target, err := c.lookUp(text)
 	if err != nil {
 		return Target{}, fmt.Errorf("%w\n  a target is a URL, a DSN such as user:password@(host)/database, or a name in a connections file", err)
 	}
-	return Target{"mysql", address}, nil
+	return target, nil
+}
+
+// urlTarget reads an address that begins with a scheme.
+func urlTarget(address string) (_ Target, ok bool) {
+	match := urlForm.FindStringSubmatch(address)
+	if match == nil {
+		return Target{}, false
+	}
+	return Target{canonicalScheme(match[1]), address}, true
+}
+
+func canonicalScheme(scheme string) string {
+	if strings.EqualFold(scheme, "postgresql") {
+		return keywordScheme
+	}
+	return strings.ToLower(scheme)
 }

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// ReadFile reads a text file as ReadExact does, and normalizes it.
-func ReadFile(path string, limit int64) (string, error) {
+// readNormalized reads a text file as ReadExact does, and normalizes it.
+func readNormalized(path string, limit int64) (string, error) {
 	text, err := ReadExactFile(path, limit)
 	return Normalize(text), err
 }
@@ -42,7 +42,8 @@ func ReadExact(name string, r io.Reader, limit int64) (string, error) {
 	case int64(len(data)) > limit:
 		return "", fmt.Errorf("%s is larger than the limit of %d MB", name, limit>>20)
 	}
-	text, number := string(data), 0
+	text := string(data)
+	number := 0
 	for line := range strings.Lines(text) {
 		number++
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
