@@ -155,7 +155,7 @@ func (c *sourceConnection) Horizon(context.Context) (func(change.Position) bool,
 	return func(p change.Position) bool { return p.Order >= end }, nil
 }
 
-func (c *sourceConnection) Settle(ctx context.Context, _ schema.TableID, _ func(string)) error {
+func (c *sourceConnection) AwaitWriters(ctx context.Context, _ schema.TableID, _ func(string)) error {
 	return wait.Sleep(ctx, c.source.latency)
 }
 

@@ -120,7 +120,7 @@ func (s *Scheduler) awaitWriters(t *running.Table) func() error {
 	id := t.State.Copied.ID
 	name := t.Name()
 	return func() error {
-		return s.config.Source.Settle(task, id, func(whom string) {
+		return s.config.Source.AwaitWriters(task, id, func(whom string) {
 			s.config.Reporter.Say(name, state.Waiting, "its load waits for %s", whom)
 		})
 	}

@@ -63,7 +63,7 @@ func (w *writersWait) await(ctx context.Context, t *running.Table) error {
 		return nil
 	}
 	w.done = true
-	return w.source.Settle(ctx, t.State.Copied.ID, func(string) {})
+	return w.source.AwaitWriters(ctx, t.State.Copied.ID, func(string) {})
 }
 
 // fetchAllMoved writes the rows that have new keys. Those may lead to more in their children.

@@ -20,8 +20,8 @@ type Source interface {
 	// Horizon is Now for a process that has no stream: it returns a test of whether a copy's position
 	// is after all that is committed.
 	Horizon(context.Context) (passed func(change.Position) bool, err error)
-	// Settle waits for the transactions that are writing to a table, and tells once whom it waits for.
-	Settle(ctx context.Context, table schema.TableID, waiting func(whom string)) error
+	// AwaitWriters waits for the transactions that are writing to a table, and tells once whom it waits for.
+	AwaitWriters(ctx context.Context, table schema.TableID, waiting func(whom string)) error
 	// Open takes a snapshot in which the table cannot change shape. It may return ErrBusy, and
 	// returns ErrChanged if the table is gone.
 	Open(context.Context, *schema.Table) (Snapshot, error)
