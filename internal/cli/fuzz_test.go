@@ -16,7 +16,7 @@ import (
 
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/store"
 	"instep/internal/config"
 	"instep/internal/engine"
 	"instep/internal/lake"
@@ -55,7 +55,7 @@ func FuzzTargets(f *testing.F) {
 		for _, target := range []string{before + ":" + secret + "@" + after, "user=" + before + " password=" + secret + " " + after} {
 			env := &command.Env{Registry: engine.Builtin, Connections: config.Connections{File: connections}}
 			_, _, asTarget := env.Target(target)
-			_, asStore := backup.OpenStore(target)
+			_, asStore := store.Open(target)
 			_, asLake := lake.Locate(target, target, ".")
 			var printed strings.Builder
 			fmt.Fprintln(render.NewOutput(&printed, []string{target}), asTarget, asStore, asLake)

@@ -11,7 +11,8 @@ import (
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
 	"instep/internal/clickhouse"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/host"
+	"instep/internal/clickhouse/backup/store"
 	"instep/internal/engine"
 )
 
@@ -44,18 +45,18 @@ func argsAsInUse(cmd *cobra.Command, args []string) error {
 }
 
 // openStore reads STORE [NAME].
-func openStore(args []string) (store *backup.Store, name string, err error) {
-	store, err = backup.OpenStore(args[0])
+func openStore(args []string) (st *store.Store, name string, err error) {
+	st, err = store.Open(args[0])
 	if err != nil {
 		return nil, "", command.Usage(err)
 	}
 	if len(args) == 1 {
-		return store, "", nil
+		return st, "", nil
 	}
-	if err := backup.CheckName(args[1]); err != nil {
+	if err := store.CheckName(args[1]); err != nil {
 		return nil, "", command.Usage(err)
 	}
-	return store, args[1], nil
+	return st, args[1], nil
 }
 
 // serverFlags are the flags that create and restore share.
@@ -77,19 +78,19 @@ func registerThreads(flags *pflag.FlagSet, threads *int) {
 }
 
 // server reads CLICKHOUSE_URL.
-func (f *serverFlags) server(env *command.Env, arg string) (backup.Server, error) {
+func (f *serverFlags) server(env *command.Env, arg string) (host.Server, error) {
 	target, err := env.Connections.Resolve(arg)
 	if err != nil {
-		return backup.Server{}, command.Usage(err)
+		return host.Server{}, command.Usage(err)
 	}
 	if !engine.IsClickHouse(target) {
-		return backup.Server{}, command.Usagef("the first argument must be a clickhouse:// URL, or the name of a connection to one")
+		return host.Server{}, command.Usagef("the first argument must be a clickhouse:// URL, or the name of a connection to one")
 	}
 	address, err := clickhouse.ParseAddress(target.Address)
 	if err != nil {
-		return backup.Server{}, command.Usage(err)
+		return host.Server{}, command.Usage(err)
 	}
-	return backup.Server{Address: address, DataPaths: f.dataPaths, Trace: env.Trace()}, nil
+	return host.Server{Address: address, DataPaths: f.dataPaths, Trace: env.Trace()}, nil
 }
 
 func mutationsClause(n int, state string) string {

@@ -8,18 +8,18 @@ import (
 
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/create"
 )
 
 type createReport struct {
-	backup.Created          // flattened in JSON
-	Warnings       []string `json:"warnings"`
+	create.Result          // flattened in JSON
+	Warnings      []string `json:"warnings"`
 }
 
 type createCommand struct {
 	env          *command.Env
 	flags        serverFlags
-	opts         backup.CreateOptions
+	opts         create.Options
 	checkColumns bool
 }
 
@@ -53,7 +53,7 @@ func (c *createCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	store, name, err := openStore(args[1:])
+	st, name, err := openStore(args[1:])
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (c *createCommand) run(cmd *cobra.Command, args []string) error {
 	opts.Options = progress.options(c.flags.threads)
 	opts.Tables = c.flags.tables
 	opts.SkipColumnCheck = opts.SkipColumnCheck || !c.checkColumns
-	created, err := store.Create(cmd.Context(), server, name, opts)
+	created, err := create.Run(cmd.Context(), st, server, name, opts)
 	took := progress.close()
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/store"
 )
 
 func newList(env *command.Env) *cobra.Command {
@@ -25,34 +25,34 @@ func newList(env *command.Env) *cobra.Command {
 }
 
 func list(ctx context.Context, env *command.Env, args []string) error {
-	store, name, err := openStore(args)
+	st, name, err := openStore(args)
 	if err != nil {
 		return err
 	}
-	backups, err := store.List(ctx)
+	backups, err := st.List(ctx)
 	if err != nil {
 		return err
 	}
-	backups = slices.DeleteFunc(backups, func(s backup.Summary) bool { return name != "" && s.Name != name })
+	backups = slices.DeleteFunc(backups, func(s store.Summary) bool { return name != "" && s.Name != name })
 	switch {
 	case len(backups) == 0 && name != "":
-		return fmt.Errorf("%s has no backup %s", store, name)
+		return fmt.Errorf("%s has no backup %s", st, name)
 	case env.JSON:
 		env.Stdout.JSON(backups)
 	case len(backups) == 0:
-		fmt.Fprintf(env.Stderr, "%s has no backups\n", store)
+		fmt.Fprintf(env.Stderr, "%s has no backups\n", st)
 	default:
 		printBackups(env.Stdout, backups)
 	}
 	return nil
 }
 
-func printBackups(out *render.Output, backups []backup.Summary) {
+func printBackups(out *render.Output, backups []store.Summary) {
 	var rows [][]string
 	for _, s := range backups {
 		figures := []string{"", "", ""}
 		contents := s.Problem
-		if s.State == backup.Complete {
+		if s.State == store.Complete {
 			figures = []string{render.Number(int64(s.Tables)), render.Number(int64(s.Parts)), render.Size(s.Bytes)}
 			contents = strings.Join(s.Databases, ", ")
 		}

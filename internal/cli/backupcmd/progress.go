@@ -6,7 +6,7 @@ import (
 
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/transfer"
 )
 
 // reporter shows the progress and the warnings of a command that moves files.
@@ -24,8 +24,8 @@ func newReporter(env *command.Env, verb string) *reporter {
 	return &reporter{display: env.NewDisplay(), verb: verb, began: time.Now(), warnings: []string{}}
 }
 
-func (r *reporter) options(threads int) backup.Options {
-	return backup.Options{Threads: threads, Progress: r.advance, Warn: r.warn}
+func (r *reporter) options(threads int) transfer.Options {
+	return transfer.Options{Threads: threads, Progress: r.advance, Warn: r.warn}
 }
 
 func (r *reporter) warn(message string) {

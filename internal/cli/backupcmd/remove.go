@@ -9,7 +9,7 @@ import (
 
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/store"
 )
 
 func newDelete(env *command.Env) *cobra.Command {
@@ -19,11 +19,11 @@ func newDelete(env *command.Env) *cobra.Command {
 		Example: "  instep backup delete /backups monday",
 		Args:    argsAsInUse,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			store, name, err := openStore(args)
+			st, name, err := openStore(args)
 			if err != nil {
 				return err
 			}
-			removal, err := store.Delete(cmd.Context(), name)
+			removal, err := st.Delete(cmd.Context(), name)
 			if err != nil {
 				return err
 			}
@@ -35,7 +35,7 @@ func newDelete(env *command.Env) *cobra.Command {
 
 type pruneCommand struct {
 	env  *command.Env
-	opts backup.PruneOptions
+	opts store.PruneOptions
 }
 
 func newPrune(env *command.Env) *cobra.Command {
@@ -56,14 +56,14 @@ has been incomplete for a day.`,
 }
 
 func (c *pruneCommand) run(cmd *cobra.Command, args []string) error {
-	store, _, err := openStore(args)
+	st, _, err := openStore(args)
 	if err != nil {
 		return err
 	}
 	if c.opts.Keep < 1 {
 		return command.Usagef("--keep must say how many backups stay: 1 or more")
 	}
-	removal, err := store.Prune(cmd.Context(), c.opts)
+	removal, err := st.Prune(cmd.Context(), c.opts)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (c *pruneCommand) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func printRemoval(env *command.Env, removal backup.Removal) {
+func printRemoval(env *command.Env, removal store.Removal) {
 	names := cmp.Or(strings.Join(removal.Backups, ", "), "no backup")
 	switch {
 	case env.JSON:

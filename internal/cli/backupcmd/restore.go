@@ -8,18 +8,18 @@ import (
 
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/restore"
 )
 
 type restoreReport struct {
-	backup.Restored          // flattened in JSON
-	Warnings        []string `json:"warnings"`
+	restore.Result          // flattened in JSON
+	Warnings       []string `json:"warnings"`
 }
 
 type restoreCommand struct {
 	env   *command.Env
 	flags serverFlags
-	opts  backup.RestoreOptions
+	opts  restore.Options
 }
 
 func newRestore(env *command.Env) *cobra.Command {
@@ -47,7 +47,7 @@ func (c *restoreCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	store, name, err := openStore(args[1:])
+	st, name, err := openStore(args[1:])
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (c *restoreCommand) run(cmd *cobra.Command, args []string) error {
 	opts := c.opts
 	opts.Options = progress.options(c.flags.threads)
 	opts.Tables = c.flags.tables
-	restored, err := store.Restore(cmd.Context(), server, name, opts)
+	restored, err := restore.Run(cmd.Context(), st, server, name, opts)
 	took := progress.close()
 	if err != nil {
 		return err

@@ -8,12 +8,12 @@ import (
 
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
-	"instep/internal/clickhouse/backup"
+	"instep/internal/clickhouse/backup/store"
 )
 
 type verifyReport struct {
-	OK      bool             `json:"ok"`
-	Backups []backup.Verdict `json:"backups"`
+	OK      bool                 `json:"ok"`
+	Backups []store.Verification `json:"backups"`
 }
 
 type verifyCommand struct {
@@ -35,7 +35,7 @@ func newVerify(env *command.Env) *cobra.Command {
 }
 
 func (c *verifyCommand) run(cmd *cobra.Command, args []string) error {
-	store, name, err := openStore(args)
+	st, name, err := openStore(args)
 	if err != nil {
 		return err
 	}
@@ -43,12 +43,12 @@ func (c *verifyCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	progress := newReporter(c.env, "verifying")
-	verdicts, err := store.Verify(cmd.Context(), name, progress.options(c.threads))
+	verdicts, err := st.Verify(cmd.Context(), name, progress.options(c.threads))
 	progress.close()
 	if err != nil {
 		return err
 	}
-	ok := !slices.ContainsFunc(verdicts, func(v backup.Verdict) bool { return len(v.Faults) > 0 })
+	ok := !slices.ContainsFunc(verdicts, func(v store.Verification) bool { return len(v.Faults) > 0 })
 	if c.env.JSON {
 		c.env.Stdout.JSON(verifyReport{ok, verdicts})
 	} else {
@@ -61,7 +61,7 @@ func (c *verifyCommand) run(cmd *cobra.Command, args []string) error {
 	return command.Outcome(ok)
 }
 
-func printVerdicts(out *render.Output, verdicts []backup.Verdict) {
+func printVerdicts(out *render.Output, verdicts []store.Verification) {
 	for _, v := range verdicts {
 		if len(v.Faults) == 0 {
 			out.Item("ok    ", v.Name+": "+render.Count(v.Parts, "part")+", "+render.Size(v.Bytes))
