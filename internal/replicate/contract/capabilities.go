@@ -108,11 +108,12 @@ func ScheduleOf(sink Sink) CommitSchedule {
 	return CommitSchedule{}
 }
 
-// CheckSink returns a Fatal for a sink that could never show its tables to readers.
+// CheckSink returns a Fatal unless a sink is exactly one of Transactional and ViewSwitcher. With a stray
+// Prepare, a sink without transactions would be trusted to undo what a crash cuts short.
 func CheckSink(sink Sink) error {
-	switch sink.(type) {
-	case Transactional, ViewSwitcher:
-		return nil
+	_, switchesViews := sink.(ViewSwitcher)
+	if IsTransactional(sink) == switchesViews {
+		return Fatalf("its sink, a %T, must have either Prepare or Show, and not both\n  nothing was changed; this is a bug in instep", sink)
 	}
-	return Fatalf("its sink, a %T, has neither Prepare nor Show\n  nothing was changed; this is a bug in instep", sink)
+	return nil
 }

@@ -10,7 +10,7 @@ import (
 // Sink stores one copy. It is safe for concurrent use. Every method can be repeated, also after it
 // was cut short. Package sinktest holds this contract as tests.
 //
-// A sink must also be either Transactional or a ViewSwitcher.
+// A sink must also be either Transactional or a ViewSwitcher, and not both.
 type Sink interface {
 	StateStore
 	TableStore
