@@ -9,7 +9,7 @@ import (
 	"instep/internal/change"
 	"instep/internal/lake"
 	"instep/internal/lake/sink"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 	"instep/internal/schema"
 )
 
@@ -17,7 +17,7 @@ import (
 type direct struct {
 	folder     string
 	sink       *sink.Sink
-	generation *replicate.Generation
+	generation *contract.Generation
 	batches    []*change.Batch
 	took       time.Duration // to load them
 }
@@ -57,7 +57,7 @@ func (p *pipeline) loadDirectly(ctx context.Context) (d *direct, err error) {
 
 func (d *direct) read(ctx context.Context, t *lake.Table) error {
 	table := t.Schema().Table()
-	table.Name, d.generation = orders, &replicate.Generation{ID: "1_1", Table: table}
+	table.Name, d.generation = orders, &contract.Generation{ID: "1_1", Table: table}
 	return t.Scan(ctx, t.Current(), func(row []schema.Value, _ uint64) error {
 		if len(d.batches) == 0 || d.batches[len(d.batches)-1].Size() >= loadBatchSize {
 			d.batches = append(d.batches, change.NewBatch(table))
@@ -87,7 +87,7 @@ func (d *direct) load(ctx context.Context) error {
 
 func (d *direct) commit(ctx context.Context) error {
 	g := d.generation
-	faults, err := d.sink.Prepare(ctx, change.Position{}, []replicate.Standing{{ID: g.Table.ID, Live: g, Current: true}})
+	faults, err := d.sink.Prepare(ctx, change.Position{}, []contract.TableAtCommit{{ID: g.Table.ID, Live: g, Current: true}})
 	if fault := faults[g.Table.ID]; fault != nil {
 		return fault
 	} else if err != nil {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"instep/internal/clickhouse/sink"
-	"instep/internal/replicate"
+	"instep/internal/replicate/contract"
 
 	"instep/internal/clickhouse/backup/create"
 	"instep/internal/clickhouse/backup/restore"
@@ -24,7 +24,7 @@ func newCopy(t *testing.T) (*world, *sink.Sink) {
 	writer := w.openCopy()
 	_, _, err := writer.Claim(t.Context())
 	w.must(err)
-	w.must(writer.Commit(t.Context(), replicate.Records{"checkpoint": "1", "table:1": `{"live": {"id": "1_1"}}`}))
+	w.must(writer.Commit(t.Context(), contract.Records{"checkpoint": "1", "table:1": `{"live": {"id": "1_1"}}`}))
 	for _, name := range []string{"a", "z"} {
 		w.sql("CREATE TABLE $db."+name+` (x UInt8) ENGINE = MergeTree ORDER BY x COMMENT '{"instep": "shop/mirror"}'`, "INSERT INTO $db."+name+" VALUES (1)")
 	}
@@ -54,7 +54,7 @@ func TestCheckpointComesBeforeRows(t *testing.T) {
 				freezes += strings.Count(sql, " FREEZE ")
 				if freezes == 3 && strings.Contains(sql, " FREEZE ") { // after the state and A_fed
 					w.sql("INSERT INTO $db.a VALUES (2)", "INSERT INTO $db.z VALUES (2)")
-					w.must(writer.Commit(t.Context(), replicate.Records{"checkpoint": "2", "table:1": `{"live": {"id": "` + c.generation + `"}}`}))
+					w.must(writer.Commit(t.Context(), contract.Records{"checkpoint": "2", "table:1": `{"live": {"id": "` + c.generation + `"}}`}))
 				}
 			}
 			opts := create.Options{Options: w.options()}
@@ -72,7 +72,7 @@ func TestRestoreKeepsWritersAway(t *testing.T) {
 	t.Parallel()
 	w, writer := newCopy(t)
 	w.create("b")
-	w.must(writer.Commit(t.Context(), replicate.Records{"checkpoint": "2"}))
+	w.must(writer.Commit(t.Context(), contract.Records{"checkpoint": "2"}))
 	late := w.openCopy()
 	var during []error
 	w.trace = func(sql string) {
@@ -89,7 +89,7 @@ func TestRestoreKeepsWritersAway(t *testing.T) {
 	w.fails(during[1], "a restore of $db is unfinished")
 	_, err := writer.Requests(t.Context())
 	w.fails(err, "another process has taken the copy over")
-	w.must(writer.Commit(t.Context(), replicate.Records{"checkpoint": "3"}))
+	w.must(writer.Commit(t.Context(), contract.Records{"checkpoint": "3"}))
 	w.checkpointIs("1")
 }
 

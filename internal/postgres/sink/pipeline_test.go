@@ -11,6 +11,10 @@ import (
 	"instep/internal/postgres/source"
 	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
+	"instep/internal/replicate/mask"
+	"instep/internal/replicate/progress"
+	"instep/internal/replicate/typing"
+	"instep/internal/replicate/verify"
 )
 
 // query runs statements, and prints the last one's rows.
@@ -57,8 +61,8 @@ func (d *database) expect(sql, want string) {
 type pipeline struct {
 	*testing.T
 	source, copy *database
-	mask         replicate.Mask
-	typing       replicate.Typing
+	mask         mask.Mask
+	typing       typing.Rules
 	wrap         func(*sink.Sink) contract.Sink
 	// told is the messages of the last run.
 	told string
@@ -73,7 +77,7 @@ func newPipeline(t *testing.T, setup string) *pipeline {
 }
 
 func (p *pipeline) ends() *replicate.Copy {
-	tables := replicate.Patterns{"*.*"}
+	tables := mask.Patterns{"*.*"}
 	return &replicate.Copy{
 		Name: "reporting", Tables: tables, Mask: p.mask, Typing: p.typing,
 		Source: func(ctx context.Context) (contract.Source, error) {
@@ -92,7 +96,7 @@ func (p *pipeline) ends() *replicate.Copy {
 func (p *pipeline) options() replicate.Options {
 	var mu sync.Mutex
 	p.told = ""
-	return replicate.Options{UntilCaughtUp: true, Threads: 2, ChunkRows: 1000, Observe: func(e replicate.Event) {
+	return replicate.Options{UntilCaughtUp: true, Threads: 2, ChunkRows: 1000, Observe: func(e progress.Event) {
 		mu.Lock()
 		defer mu.Unlock()
 		p.told += fmt.Sprintln(e.Phase, e.Table, e.Message)
@@ -138,8 +142,8 @@ func (p *pipeline) same(sql string) {
 
 func (p *pipeline) verifies() {
 	p.Helper()
-	must(p.T, p.ends().Verify(p.Context(), 0, func(v replicate.Verdict) {
-		if v.Result != replicate.Equal {
+	must(p.T, p.ends().Verify(p.Context(), 0, func(v verify.Verdict) {
+		if v.Result != verify.Equal {
 			p.Errorf("%+v", v)
 		}
 	}))

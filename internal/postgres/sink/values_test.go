@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"instep/internal/replicate"
+	"instep/internal/replicate/typing"
 )
 
 const oddValues = `'NaN', 'infinity', '-infinity', '0044-03-15 12:00+00 BC', '{{1,2},{3,4}}', '[0:1]={NaN,1.50}', '24:00', '{{up},{NULL}}', 1.500`
@@ -20,9 +20,9 @@ func TestEveryValueOfTheSourceIsCopied(t *testing.T) {
 		p.same("TABLE bag ORDER BY id")
 	}
 	// A copy that an earlier release has made goes on without a load.
-	p.typing = replicate.Typing{}
+	p.typing = typing.Rules{}
 	p.catchUp()
-	p.typing = replicate.Typing{Verbatim: true}
+	p.typing = typing.Rules{Verbatim: true}
 	p.source.sql(`INSERT INTO t VALUES ('infinity', ` + oddValues + `), ('0001-01-01 BC', ` + oddValues + `);
 		INSERT INTO t (id, d, at) VALUES ('10000-01-01', '5874897-12-31', '294276-12-31 23:59:59'); INSERT INTO bag TABLE t;
 		UPDATE t SET id = '-infinity' WHERE id = 'infinity'; DELETE FROM bag WHERE id = 'infinity'`)
