@@ -49,6 +49,7 @@ linters:
             - instep/internal/schema
             - instep/internal/config
             - instep/internal/check
+            - instep/internal/words
           deny:
             - { pkg: instep/, desc: ask internal/engine }
         nothing-imports-the-cli:
@@ -86,6 +87,7 @@ linters:
             - instep/internal/config
             - instep/internal/check
             - instep/internal/wait
+            - instep/internal/words
             - instep/internal/testseed
           deny:
             - { pkg: instep/, desc: the engines import the cores and not the reverse }
@@ -99,6 +101,7 @@ linters:
             - instep/internal/config
             - instep/internal/check
             - instep/internal/wait
+            - instep/internal/words
             - instep/internal/testseed
           deny:
             - { pkg: instep/, desc: the engines import the cores and not the reverse }
@@ -111,7 +114,7 @@ linters:
             - { pkg: github.com/go-mysql-org, desc: the cores hold no SQL }
             - { pkg: github.com/go-sql-driver, desc: the cores hold no SQL }
         the-vocabulary-imports-no-core:
-          files: ["**/internal/{change,schema,config,check,wait,blob,liveness}/**", "!$test"]
+          files: ["**/internal/{change,schema,config,check,wait,words,blob,liveness}/**", "!$test"]
           list-mode: lax
           allow:
             - instep/internal/change
@@ -119,6 +122,7 @@ linters:
             - instep/internal/config
             - instep/internal/check
             - instep/internal/wait
+            - instep/internal/words
             - instep/internal/blob
             - instep/internal/liveness
           deny:

@@ -39,7 +39,7 @@ test: servers
 # The packages whose tests import no server.
 test-quick:
 	@echo "INSTEP_TEST_SEED=$(or $(INSTEP_TEST_SEED),1)"
-	@go test $(TEST) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports}} {{.XTestImports}}{{end}}' ./... | \
+	@go test -short $(TEST) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{.TestImports}} {{.XTestImports}}{{end}}' ./... | \
 		grep -v instep/internal/testdb | cut -d ' ' -f 1)
 
 # As in: make soak SEEDS=7,100-199, or make soak FILES=testdata/chaos/failed/seed_7.txtar

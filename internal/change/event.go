@@ -70,8 +70,8 @@ type Handler interface {
 	Doubt(id schema.TableID, why string)
 	// Cascade says that a change to a parent's row may have changed rows of the table.
 	Cascade(schema.TableID, Cascade)
-	// Surveyed says that every wanted table that existed when the stream began has been defined.
-	Surveyed()
+	// CatalogScanned says that every wanted table that existed when the stream began has been defined.
+	CatalogScanned()
 
 	// Row is called for every change to a row, so that a replay counts them alike. The id is empty
 	// if the change belongs to no defined table.

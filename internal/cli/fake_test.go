@@ -193,7 +193,7 @@ func (d *fakeDatabase) update(id string, edit func(*migrate.Run)) error {
 }
 
 func (d *fakeDatabase) SaveInFlight(_ context.Context, id string, state []byte) error {
-	return d.update(id, func(run *migrate.Run) { run.InFlight = state })
+	return d.update(id, func(run *migrate.Run) { run.Position.InFlight = state })
 }
 
 func (d *fakeDatabase) SaveProgress(_ context.Context, id string, p migrate.Progress) error {
@@ -238,7 +238,7 @@ func (s *fakeScript) Marks(context.Context, int) (migrate.Marks, error) {
 func (s *fakeScript) Plan(_ context.Context, run *migrate.Run, opts migrate.Options) ([]migrate.Step, error) {
 	s.db.w.options = opts
 	var steps []migrate.Step
-	for _, st := range s.statements[run.Done:] {
+	for _, st := range s.statements[run.Position.Done:] {
 		step := migrate.Step{
 			Origin: st.Origin, SQL: st.SQL, Table: st.Table, Method: migrate.Rebuild, Rows: 1200, ExtraDisk: 3 << 20, Commits: true,
 			Why:     "the server would block reads and writes",
@@ -271,9 +271,9 @@ func (s *fakeScript) Execute(ctx context.Context, job *migrate.Job) error {
 	if err := w.faults["execute"]; err != nil {
 		return err
 	}
-	st := s.statements[job.Run.Done]
+	st := s.statements[job.Run.Position.Done]
 	w.executed = append(w.executed, st.SQL)
 	return s.db.update(job.Run.ID, func(run *migrate.Run) {
-		run.Position = migrate.Position{Done: run.Done + 1, Digest: st.Digest, Changed: true}
+		run.Position = migrate.Position{Done: run.Position.Done + 1, Digest: st.Digest, Changed: true}
 	})
 }

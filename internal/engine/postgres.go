@@ -38,7 +38,7 @@ func configurePostgresDatabase(p *config.Pipeline, trace driver.Trace) (migrate.
 	if err != nil {
 		return nil, err
 	}
-	settings := alter.Config{Address: address, Wanted: mask.Patterns(p.Tables).Match, Foresee: len(p.Copies) > 0, Trace: trace}
+	settings := alter.Config{Address: address, Wanted: mask.Patterns(p.Tables).Match, Predict: len(p.Copies) > 0, Trace: trace}
 	for i, target := range p.Subscribers {
 		if !isPostgres(target) {
 			return nil, fmt.Errorf("subscriber %d is %s://, and must be postgres://", i+1, target.Scheme)

@@ -19,8 +19,6 @@ import (
 type Writer struct {
 	// Table is the table as the writer has left it. Its Name and Location are those in the catalog.
 	Table Table
-	// Name is Table.Name as it was at first. It goes with forward.go.
-	Name schema.Name
 
 	mu      sync.Mutex
 	tx      *transaction
@@ -36,7 +34,7 @@ type Writer struct {
 func (t *Table) Writer() *Writer { return newWriter(t.clone(), "") }
 
 func newWriter(t Table, draftID string) *Writer {
-	w := &Writer{Table: t, Name: t.Name, loading: draftID != ""}
+	w := &Writer{Table: t, loading: draftID != ""}
 	w.tx = newTransaction(&w.Table, draftID)
 	w.upserts = upsert.NewWriter(&w.tx.files, t.lake.content(), w.tx.output)
 	return w

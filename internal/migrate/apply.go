@@ -100,7 +100,7 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	}
 	if a.stored {
 		// While this process was away, another may have finished the run or aborted it.
-		switch run, err := db.Run(ctx, wanted.ID); {
+		switch run, err := db.Journal().Run(ctx, wanted.ID); {
 		case err != nil:
 			return causeOf(ctx, err)
 		case run == nil || run.Status == Stopped:
@@ -128,22 +128,22 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	run.Controls = a.controls()
 	run.Holder = holder()
 	a.started = true
-	if err := db.Store(ctx, run); err != nil {
+	if err := db.Journal().Store(ctx, run); err != nil {
 		return causeOf(ctx, err)
 	}
 	a.stored = true
-	job := &Job{Run: run, Options: a.opts, journal: db, observe: a.observer.Observe}
+	job := &Job{Run: run, Options: a.opts, journal: db.Journal(), observe: a.observer.Observe}
 	if err := execute(ctx, script, job); err != nil {
 		err = a.failed(ctx, db, script, job, err) // which may find a flaw
 		return job.withFlaw(err)
 	}
 	if a.opts.handover != nil {
-		*a.opts.handover, err = db.Controls(ctx, run.ID)
+		*a.opts.handover, err = db.Journal().Controls(ctx, run.ID)
 		if err != nil {
 			return job.withFlaw(causeOf(ctx, err))
 		}
 	}
-	err = finish(ctx, db, script, job)
+	err = finish(ctx, db.Journal(), script, job)
 	return job.withFlaw(causeOf(ctx, err))
 }
 
@@ -197,10 +197,10 @@ func execute(ctx context.Context, script Script, job *Job) error {
 	defer cancel(nil)
 	watcher.Go(func() { cancel(job.watch(ctx)) })
 
-	for statements := script.Statements(); job.Run.Done < len(statements); {
-		st := statements[job.Run.Done]
+	for statements := script.Statements(); job.Run.Position.Done < len(statements); {
+		st := statements[job.Run.Position.Done]
 		job.mu.Lock()
-		job.progress = Progress{Phase: Preparing, Statement: job.Run.Done + 1, SQL: Abridge(st.SQL), Table: st.Table}
+		job.progress = Progress{Phase: Preparing, Statement: job.Run.Position.Done + 1, SQL: Abridge(st.SQL), Table: st.Table}
 		job.mu.Unlock()
 		err := job.sync(ctx, false)
 		if err == nil && job.Controls().Aborted {
@@ -236,27 +236,29 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 		return fmt.Errorf("%s\n  cleaning up failed too: %w\n  run instep abort to finish cleaning up", cause.Error(), err)
 	}
 	run := job.Run
-	if run.Done == run.Statements {
+	if run.Position.Done == run.Statements {
 		if a.opts.handover != nil {
 			*a.opts.handover = job.Controls()
 		}
-		if err := finish(ctx, db, script, job); err != nil || job.Damage == "" {
+		if err := finish(ctx, db.Journal(), script, job); err != nil || job.Damage == "" {
 			return err
 		}
 		return cause // which explains the flaw
 	}
-	marks, err := script.Marks(ctx, run.Done)
+	marks, err := script.Marks(ctx, run.Position.Done)
 	if err == nil {
-		err = stop(ctx, db, run, cause, marks)
+		err = stop(ctx, db.Journal(), run, cause, marks)
 	}
 	switch {
 	case err != nil:
 		return errors.Join(cause, err)
 	case job.Damage != "":
 		return fmt.Errorf("%w\n  %s", cause, job.Damage)
-	case run.Changed:
-		return fmt.Errorf("%w\n  the %d statements before this one stay applied, and running the script again skips them", cause, run.Done)
-	case script.Statements()[run.Done].Table != "":
+	case run.Position.Changed && run.Position.Done == 1:
+		return fmt.Errorf("%w\n  the statement before this one stays applied, and running the script again skips it", cause)
+	case run.Position.Changed:
+		return fmt.Errorf("%w\n  the %d statements before this one stay applied, and running the script again skips them", cause, run.Position.Done)
+	case script.Statements()[run.Position.Done].Table != "":
 		return fmt.Errorf("%w\n  instep left the table unchanged and removed its own work", cause)
 	}
 	return cause
@@ -270,7 +272,7 @@ func undo(ctx context.Context, db Database, job *Job) error {
 	if err := job.reload(ctx); err != nil {
 		return err
 	}
-	if job.Run.InFlight == nil {
+	if job.Run.Position.InFlight == nil {
 		return nil
 	}
 	if err := db.Undo(ctx, job); err != nil {
@@ -282,14 +284,14 @@ func undo(ctx context.Context, db Database, job *Job) error {
 // stop records a failed run, so that its finished statements never run twice.
 // A run that changed nothing leaves no trace.
 func stop(ctx context.Context, journal Journal, run *Run, cause error, marks Marks) error {
-	if !run.Changed {
+	if !run.Position.Changed {
 		return journal.Forget(ctx, run.ID)
 	}
 	run.Status = Stopped
 	run.Failure = cause.Error()
 	run.Marks = marks
-	run.InFlight = nil
-	run.Progress = Progress{Phase: Failed, Statement: run.Done + 1}
+	run.Position.InFlight = nil
+	run.Progress = Progress{Phase: Failed, Statement: run.Position.Done + 1}
 	run.Ended = time.Now()
 	return journal.Store(ctx, run)
 }

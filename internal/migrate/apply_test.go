@@ -50,7 +50,7 @@ func TestMendedScriptContinues(t *testing.T) {
 		faulty := slices.Insert(slices.Clone(statements), good, "ALTER a badly")
 		atEveryStep(t, func(w *world, step int) bool {
 			struck, _ := w.applyWith(memorydb.Kill, step, source(faulty...))
-			w.fails(w.apply(faulty...), "stay applied")
+			w.fails(w.apply(faulty...), "running the script again skips")
 			w.executed(statements[:good]...)
 			w.noShadows()
 			w.must(w.apply(statements...))

@@ -14,12 +14,12 @@ func (j *Job) Delegate(ctx context.Context, server string, db Database, script S
 	part.Run.Holder = holder()
 	part.Run.Status = Running
 	part.Run.Controls = Controls{} // it adds none to those that it has
-	err = db.Store(ctx, part.Run)
+	err = db.Journal().Store(ctx, part.Run)
 	if err == nil {
 		err = execute(ctx, script, part)
 	}
 	if err == nil {
-		err = finish(ctx, db, script, part)
+		err = finish(ctx, db.Journal(), script, part)
 	}
 	return causeOf(ctx, err)
 }
@@ -34,7 +34,7 @@ func (j *Job) Recall(ctx context.Context, server string, db Database, script Scr
 	defer j.relay("", Event{})
 	err = undo(ctx, db, part)
 	if err == nil && forget {
-		err = db.Forget(ctx, part.Run.ID)
+		err = db.Journal().Forget(ctx, part.Run.ID)
 	}
 	return causeOf(ctx, err)
 }
@@ -45,11 +45,11 @@ func (j *Job) claimPart(ctx context.Context, server string, db Database, script 
 	if err != nil {
 		return ctx, nil, Unfinished(err)
 	}
-	stored, err := db.Run(ctx, run.ID)
+	stored, err := db.Journal().Run(ctx, run.ID)
 	if stored != nil {
 		run = stored
 	}
-	return ctx, &Job{Run: run, Options: opts, journal: db, parent: j, observe: func(e Event) {
+	return ctx, &Job{Run: run, Options: opts, journal: db.Journal(), parent: j, observe: func(e Event) {
 		j.relay(server, e)
 		j.emit(e.Message)
 	}}, err

@@ -17,25 +17,25 @@ import (
 const resetName = "(the next file)"
 
 // PreviewFolder returns the plan that ApplyFolder would follow. It changes nothing.
-func PreviewFolder(ctx context.Context, db Database, f Folder, opts Options) (*Plan, error) {
-	history, err := historyOf(db)
+func PreviewFolder(ctx context.Context, target Database, f Folder, opts Options) (*Plan, error) {
+	db, err := forFolders(target)
 	if err != nil {
 		return nil, err
 	}
-	s, err := f.status(ctx, db, history)
+	s, err := f.status(ctx, db)
 	if err != nil {
 		return nil, err
 	}
-	return s.plan(ctx, db, history, opts)
+	return s.plan(ctx, db, opts)
 }
 
 // plan treats the pending files as one script, so that each is judged on the work of those before it.
-func (s *folderStatus) plan(ctx context.Context, db Database, history History, opts Options) (*Plan, error) {
+func (s *folderStatus) plan(ctx context.Context, db FolderDatabase, opts Options) (*Plan, error) {
 	plan := &Plan{Applied: len(s.pending) == 0, Steps: []Step{}, Migrations: []string{}, Notes: s.notes}
 	if plan.Applied {
 		return plan, nil
 	}
-	reset, err := history.SessionReset(ctx)
+	reset, err := db.SessionReset(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -43,11 +43,11 @@ func (s *folderStatus) plan(ctx context.Context, db Database, history History, o
 	var later []Step
 	for i, p := range s.pending {
 		plan.Migrations = append(plan.Migrations, p.migration.File)
-		p.migration.Salt = p.Record.Salt
+		p.migration.Source.Salt = p.Record.Salt
 		if later == nil && (i == 0 || !p.begun()) {
 			sources = append(sources, p.migration.Source, Source{Name: resetName, Text: reset, NewSession: true})
 		} else {
-			later = append(later, Step{Origin: p.migration.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
+			later = append(later, Step{Origin: p.migration.Source.Name, Method: Undecided, Why: "a file that has begun is planned when its turn comes", Locks: "not yet known", Drops: []string{}})
 		}
 	}
 	script, err := db.Load(ctx, sources)
@@ -66,7 +66,7 @@ func (s *folderStatus) plan(ctx context.Context, db Database, history History, o
 	}
 	steps, err := script.Plan(ctx, run, opts)
 	steps = slices.DeleteFunc(steps, func(s Step) bool { return strings.HasPrefix(s.Origin, resetName) })
-	plan.Done = run.Done
+	plan.Done = run.Position.Done
 	plan.Steps = append(append(plan.Steps, steps...), later...)
 	return plan, err
 }
@@ -126,12 +126,12 @@ func (a *folderApplier) explain(err error) error {
 
 // attempt works through one claim on the folder, and reports whether another attempt is worth making.
 func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
-	db, err := a.open(ctx)
+	target, err := a.open(ctx)
 	if err != nil {
 		return a.plan != nil && errors.Is(err, ErrDisconnected), err
 	}
-	defer db.Close()
-	history, err := historyOf(db)
+	defer target.Close()
+	db, err := forFolders(target)
 	if err != nil {
 		return false, err
 	}
@@ -143,12 +143,12 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 	} else if err != nil {
 		return lost(err)
 	}
-	s, err := a.folder.status(ctx, db, history)
+	s, err := a.folder.status(ctx, db)
 	if err == nil && a.plan == nil {
-		err = a.confirm(ctx, db, history, s)
+		err = a.confirm(ctx, db, s)
 	}
 	if err == nil && len(s.unrecorded) > 0 {
-		err = history.Remember(ctx, s.unrecorded...)
+		err = db.History().Remember(ctx, s.unrecorded...)
 	}
 	if err != nil {
 		return lost(err)
@@ -157,7 +157,7 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 		if a.opts.handover.Aborted { // too late for the last file
 			return false, ErrAborted
 		}
-		empty, err := p.begin(ctx, db, history)
+		empty, err := p.begin(ctx, db)
 		if err != nil {
 			return lost(err)
 		}
@@ -169,15 +169,15 @@ func (a *folderApplier) attempt(ctx context.Context) (again bool, err error) {
 		}
 		p.Record.State = Applied
 		a.ran = append(a.ran, p.migration.File)
-		if err := history.Remember(ctx, p.Record); err != nil {
+		if err := db.History().Remember(ctx, p.Record); err != nil {
 			return lost(err)
 		}
 	}
 	return false, nil
 }
 
-func (a *folderApplier) confirm(ctx context.Context, db Database, history History, s *folderStatus) error {
-	plan, err := s.plan(ctx, db, history, a.opts)
+func (a *folderApplier) confirm(ctx context.Context, db FolderDatabase, s *folderStatus) error {
+	plan, err := s.plan(ctx, db, a.opts)
 	if err != nil {
 		return fmt.Errorf("%w\n  nothing was changed", err)
 	}
@@ -186,11 +186,11 @@ func (a *folderApplier) confirm(ctx context.Context, db Database, history Histor
 }
 
 // begin gives the file its salt, and stores its record. It reports whether the file has no statement.
-func (p *pending) begin(ctx context.Context, db Database, history History) (empty bool, err error) {
+func (p *pending) begin(ctx context.Context, db FolderDatabase) (empty bool, err error) {
 	if p.Record.Salt == "" {
 		p.Record.Salt = rand.Text()
 	}
-	p.migration.Salt = p.Record.Salt
+	p.migration.Source.Salt = p.Record.Salt
 	script, err := db.Load(ctx, []Source{p.migration.Source})
 	empty = errors.Is(err, ErrEmpty)
 	if err == nil {
@@ -198,10 +198,10 @@ func (p *pending) begin(ctx context.Context, db Database, history History) (empt
 	} else if !empty {
 		return false, err
 	}
-	if err := history.Remember(ctx, p.Record); err != nil {
+	if err := db.History().Remember(ctx, p.Record); err != nil {
 		return false, err
 	}
-	records, err := history.Records(ctx)
+	records, err := db.History().Records(ctx)
 	if err == nil && !slices.Contains(records, p.Record) {
 		err = errRaced
 	}

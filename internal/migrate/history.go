@@ -14,8 +14,16 @@ import (
 // HistoryFormat numbers the meaning of a Record.
 const HistoryFormat = 1
 
-// History is what a Database has if it can remember the files of a folder. It lies in the database
-// that they change, so that it is dumped, restored and dropped together with their work.
+// FolderDatabase is a Database that can apply a folder of migrations.
+type FolderDatabase interface {
+	Database
+	History() History
+	// SessionReset returns statements that take back a file's settings.
+	SessionReset(ctx context.Context) (string, error)
+}
+
+// History remembers the files of a folder. It lies in the database that they change, so that it is
+// dumped, restored and dropped together with their work.
 type History interface {
 	// Records returns every record, and never creates the history.
 	Records(ctx context.Context) ([]Record, error)
@@ -23,8 +31,6 @@ type History interface {
 	Remember(ctx context.Context, records ...Record) error
 	// Rival names the table in which another tool keeps its history, if the database has one.
 	Rival(ctx context.Context) (string, error)
-	// SessionReset returns statements that take back a file's settings.
-	SessionReset(ctx context.Context) (string, error)
 }
 
 // RivalTables are where Flyway, golang-migrate, dbmate, goose, tern, sql-migrate and Play keep their histories.
@@ -55,7 +61,7 @@ type Record struct {
 
 // Migration is one file of a folder.
 type Migration struct {
-	Source
+	Source  Source
 	Version Version
 	// File is its path within the folder.
 	File string
@@ -63,7 +69,7 @@ type Migration struct {
 
 // checksum is the same wherever the file has been checked out.
 func (m Migration) checksum() string {
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.TrimSpace(config.Normalize(m.Text)))))
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.TrimSpace(config.Normalize(m.Source.Text)))))
 }
 
 // Folder is the migrations that a database should have.
@@ -91,21 +97,21 @@ type folderStatus struct {
 	notes      []string
 }
 
-func historyOf(db Database) (History, error) {
-	if history, ok := db.(History); ok {
-		return history, nil
+func forFolders(db Database) (FolderDatabase, error) {
+	if capable, ok := db.(FolderDatabase); ok {
+		return capable, nil
 	}
 	return nil, errors.New("folders of migrations are for MySQL, MariaDB and Postgres\n  name the files, in the order in which they should run")
 }
 
 // status compares the folder with the history, and changes nothing.
-func (f Folder) status(ctx context.Context, db Database, history History) (*folderStatus, error) {
-	records, err := history.Records(ctx)
+func (f Folder) status(ctx context.Context, db FolderDatabase) (*folderStatus, error) {
+	records, err := db.History().Records(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if len(records) == 0 && f.Baseline == "" {
-		if table, err := history.Rival(ctx); err != nil {
+		if table, err := db.History().Rival(ctx); err != nil {
 			return nil, err
 		} else if table != "" {
 			return nil, fmt.Errorf("another tool has migrated this database, as its table %s shows, and instep would run every file again\n"+
@@ -120,7 +126,7 @@ func (f Folder) status(ctx context.Context, db Database, history History) (*fold
 			return nil, fmt.Errorf("the history of migrations has format %d, and this instep reads up to format %d\n  use a newer instep", r.Format, HistoryFormat)
 		}
 		if r.State == Begun {
-			runs[r.Version], err = db.Run(ctx, r.Run)
+			runs[r.Version], err = db.Journal().Run(ctx, r.Run)
 			if err != nil {
 				return nil, err
 			} else if run := runs[r.Version]; run != nil && run.Status == Finished {
@@ -172,10 +178,10 @@ func (f Folder) status(ctx context.Context, db Database, history History) (*fold
 // checkMended refuses a file that no longer begins with the statements that its run has carried out.
 // It would start from the first again.
 func checkMended(ctx context.Context, db Database, p pending, run *Run) error {
-	if run == nil || !run.Changed {
+	if run == nil || !run.Position.Changed {
 		return nil
 	}
-	p.migration.Salt = p.Record.Salt
+	p.migration.Source.Salt = p.Record.Salt
 	script, err := db.Load(ctx, []Source{p.migration.Source})
 	if errors.Is(err, ErrEmpty) || err == nil && run.leadsInto(script.Statements()) {
 		return nil
@@ -183,14 +189,14 @@ func checkMended(ctx context.Context, db Database, p pending, run *Run) error {
 		return err
 	}
 	return fmt.Errorf("%s has been edited in the part that has run, up to its statement %d\n"+
-		"  restore that part, or undo its work and run instep abort to start the file afresh", p.migration.Name, run.Done)
+		"  restore that part, or undo its work and run instep abort to start the file afresh", p.migration.Source.Name, run.Position.Done)
 }
 
 func edited(m Migration, r Record) error {
 	if r.Name != m.File {
-		return fmt.Errorf("%s has version %s, which was applied from %s, with other contents\n  give the new file a version of its own", m.Name, m.Version, r.Name)
+		return fmt.Errorf("%s has version %s, which was applied from %s, with other contents\n  give the new file a version of its own", m.Source.Name, m.Version, r.Name)
 	}
-	return fmt.Errorf("%s has been edited since it was applied: its checksum differs\n  restore the file, and put the change in a new one", m.Name)
+	return fmt.Errorf("%s has been edited since it was applied: its checksum differs\n  restore the file, and put the change in a new one", m.Source.Name)
 }
 
 // noteMissing looks at the records that have no file. That is usual when an older release starts,
@@ -200,15 +206,15 @@ func (s *folderStatus) noteMissing(records map[Version]Record, runs map[Version]
 	for _, r := range records {
 		part := ""
 		if r.State == Begun {
-			if run := runs[r.Version]; run == nil || !run.Changed {
+			if run := runs[r.Version]; run == nil || !run.Position.Changed {
 				continue
 			}
 			part = " in part"
 		}
 		if i := slices.IndexFunc(s.pending, func(p pending) bool {
-			return p.Record.Checksum == r.Checksum && strings.TrimSpace(p.migration.Text) != ""
+			return p.Record.Checksum == r.Checksum && strings.TrimSpace(p.migration.Source.Text) != ""
 		}); i >= 0 {
-			return fmt.Errorf("%s was applied%s as %s, and would run again under its new version\n  give it its old name", s.pending[i].migration.Name, part, r.Name)
+			return fmt.Errorf("%s was applied%s as %s, and would run again under its new version\n  give it its old name", s.pending[i].migration.Source.Name, part, r.Name)
 		}
 		names = append(names, r.Name+part)
 	}

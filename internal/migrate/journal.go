@@ -47,9 +47,9 @@ type Run struct {
 	Failure    string    // why it Stopped, or the flaw with which it Finished
 	Ended      time.Time // when it Stopped or Finished, if that is known
 	Marks      Marks     // how it left its objects, once it has Stopped or Finished
-	Position
-	Controls Controls
-	Progress Progress
+	Position   Position
+	Controls   Controls
+	Progress   Progress
 
 	Alive    bool   // a process holds its claim; not stored
 	Replaces string // the id of the run that this one continues; not stored

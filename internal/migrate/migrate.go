@@ -68,9 +68,9 @@ type LoadLimit struct {
 
 // Database is one connected server.
 type Database interface {
-	Journal
 	Enclosure
 
+	Journal() Journal
 	// Load reads the sources into statements, without changing anything.
 	Load(ctx context.Context, sources []Source) (Script, error)
 	// Claim makes this process the only one working on the run and the tables, until Close.

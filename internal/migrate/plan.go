@@ -97,13 +97,13 @@ func prepare(ctx context.Context, db Database, script Script, opts Options) (*Ru
 		return nil, nil, err
 	}
 	if run.Status == Finished {
-		return run, &Plan{Applied: true, Done: run.Done, Steps: []Step{}}, nil
+		return run, &Plan{Applied: true, Done: run.Position.Done, Steps: []Step{}}, nil
 	}
 	steps, err := script.Plan(ctx, run, opts)
 	if err != nil {
 		return nil, nil, err
 	}
-	return run, &Plan{Done: run.Done, Steps: steps}, nil
+	return run, &Plan{Done: run.Position.Done, Steps: steps}, nil
 }
 
 func newRun(script Script, schema string) *Run {
@@ -120,7 +120,7 @@ func newRun(script Script, schema string) *Run {
 func findRun(ctx context.Context, db Database, script Script, opts Options) (*Run, error) {
 	fresh := newRun(script, db.Schema())
 	if opts.once {
-		if run, err := db.Run(ctx, fresh.ID); err != nil || run != nil && run.Status == Finished {
+		if run, err := db.Journal().Run(ctx, fresh.ID); err != nil || run != nil && run.Status == Finished {
 			return run, err
 		}
 	} else if !opts.Again {
@@ -129,12 +129,12 @@ func findRun(ctx context.Context, db Database, script Script, opts Options) (*Ru
 		}
 	}
 	earlier, err := unfinishedRun(ctx, db, script, fresh)
-	if err != nil || earlier == nil || earlier.ID != fresh.ID && earlier.Done < fresh.Done {
+	if err != nil || earlier == nil || earlier.ID != fresh.ID && earlier.Position.Done < fresh.Position.Done {
 		return fresh, err
 	}
 	fresh.Replaces = earlier.ID
 	if earlier.Status == Stopped {
-		marks, err := script.Marks(ctx, earlier.Done)
+		marks, err := script.Marks(ctx, earlier.Position.Done)
 		if err != nil {
 			return nil, err
 		}
@@ -146,7 +146,7 @@ func findRun(ctx context.Context, db Database, script Script, opts Options) (*Ru
 				way = "run instep abort"
 			}
 			return nil, fmt.Errorf("an earlier apply stopped after statement %d of this script, and its tables have been dropped or rebuilt since\n"+
-				"  %s to start from the first statement, or remove the statements that must not run twice", earlier.Done, way)
+				"  %s to start from the first statement, or remove the statements that must not run twice", earlier.Position.Done, way)
 		}
 	}
 	fresh.Position = earlier.Position
@@ -156,7 +156,7 @@ func findRun(ctx context.Context, db Database, script Script, opts Options) (*Ru
 // unfinishedRun returns the run whose finished statements the script begins with. That is
 // usually its own, but a script whose failing statement has been mended also continues.
 func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) (*Run, error) {
-	runs, err := db.Unfinished(ctx)
+	runs, err := db.Journal().Unfinished(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -167,10 +167,10 @@ func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) 
 		switch {
 		case run.ID == fresh.ID:
 			found = run
-		case run.InFlight != nil && shared >= 0:
+		case run.Position.InFlight != nil && shared >= 0:
 			return nil, fmt.Errorf("another apply of %s, started by %s, is unfinished: %s\n"+
 				"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", run.Tables[shared], run.Holder, run.Progress.SQL)
-		case found == nil && !run.Alive && run.InFlight == nil && run.Changed && run.leadsInto(statements):
+		case found == nil && !run.Alive && run.Position.InFlight == nil && run.Position.Changed && run.leadsInto(statements):
 			found = run
 		}
 	}
@@ -179,5 +179,5 @@ func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) 
 
 // leadsInto reports whether the run has done some statements, and these begin with them.
 func (r *Run) leadsInto(statements []Statement) bool {
-	return r.Done > 0 && r.Done <= len(statements) && statements[r.Done-1].Digest == r.Digest
+	return r.Position.Done > 0 && r.Position.Done <= len(statements) && statements[r.Position.Done-1].Digest == r.Position.Digest
 }

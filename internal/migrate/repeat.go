@@ -72,7 +72,7 @@ func afterFinished(ctx context.Context, db Database, script Script, fresh *Run) 
 		if !st.EndsSource {
 			continue
 		}
-		run, err := db.Run(ctx, st.Digest)
+		run, err := db.Journal().Run(ctx, st.Digest)
 		if err != nil {
 			return nil, err
 		}

@@ -8,11 +8,12 @@ import (
 	"strings"
 
 	"instep/internal/wait"
+	"instep/internal/words"
 )
 
 // Runs returns the unfinished runs that concern the target's database, or all if it names none.
 func Runs(ctx context.Context, db Database) ([]*Run, error) {
-	runs, err := db.Unfinished(ctx)
+	runs, err := db.Journal().Unfinished(ctx)
 	schema := db.Schema()
 	return slices.DeleteFunc(runs, func(run *Run) bool {
 		return schema != "" && run.Schema != schema &&
@@ -29,7 +30,7 @@ func pick(ctx context.Context, db Database, table string) (*Run, error) {
 	runs = slices.DeleteFunc(runs, func(run *Run) bool {
 		return table != "" && !slices.ContainsFunc(run.Tables, func(t string) bool { return t == table || strings.HasSuffix(t, "."+table) })
 	})
-	running := slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return !run.Alive && run.InFlight == nil })
+	running := slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return !run.Alive && run.Position.InFlight == nil })
 	switch {
 	case len(runs) == 0 && table != "":
 		return nil, fmt.Errorf("no apply of %s is in progress", table)
@@ -50,7 +51,7 @@ func pick(ctx context.Context, db Database, table string) (*Run, error) {
 // Subject names the run for people.
 func (r *Run) Subject() string {
 	if len(r.Tables) == 0 {
-		return fmt.Sprintf("a script of %d statements", r.Statements)
+		return "a script of " + words.Count(r.Statements, "statement")
 	}
 	return strings.Join(r.Tables, ", ")
 }
@@ -63,14 +64,14 @@ func steer(ctx context.Context, db Database, table string, command Command) (*Ru
 	if run.Status == Stopped && command != CommandAbort {
 		return nil, fmt.Errorf("the apply of %s has stopped: %s", run.Subject(), run.Failure)
 	}
-	return run, db.Steer(ctx, run.ID, command)
+	return run, db.Journal().Steer(ctx, run.ID, command)
 }
 
 // await follows a run while a live process works on it and more holds. It returns the run as it
 // then is, or nil if it has left the journal.
 func await(ctx context.Context, db Database, id string, more func(*Run) bool) (*Run, error) {
 	for {
-		run, err := db.Run(ctx, id)
+		run, err := db.Journal().Run(ctx, id)
 		if err != nil || run == nil || run.Status != Running || !run.Alive || !more(run) {
 			return run, err
 		}
@@ -113,11 +114,13 @@ func Cutover(ctx context.Context, db Database, table string) (string, error) {
 	case run.Progress.Phase != Holding:
 		return fmt.Sprintf("released %s: it is still %s, and swaps as soon as it is ready", run.Subject(), run.Progress.Phase), nil
 	}
-	after, err := await(ctx, db, run.ID, func(now *Run) bool { return now.Done == run.Done || now.Done == now.Statements })
+	after, err := await(ctx, db, run.ID, func(now *Run) bool {
+		return now.Position.Done == run.Position.Done || now.Position.Done == now.Statements
+	})
 	switch {
 	case err != nil:
 		return "", err
-	case after == nil || after.Done == run.Done:
+	case after == nil || after.Position.Done == run.Position.Done:
 		return "", fmt.Errorf("the apply of %s ended before it had finished the swap\n  its own output gives the cause", run.Progress.Table)
 	}
 	return run.Progress.Table + " now has its new definition", nil
@@ -130,24 +133,26 @@ func Abort(ctx context.Context, db Database, table string, opts Options, observe
 		return "", err
 	}
 	if run.Status == Stopped {
-		return "forgot the stopped apply of " + run.Subject() + ": running it again starts from its first statement", db.Forget(ctx, run.ID)
+		return "forgot the stopped apply of " + run.Subject() + ": running it again starts from its first statement", db.Journal().Forget(ctx, run.ID)
 	}
 	if run.Alive {
 		observe(Event{Message: "waiting for " + run.Holder + " to clean up"})
 	}
 	after, err := await(ctx, db, run.ID, func(*Run) bool { return true })
 	if err == nil && after != nil && after.Status == Running {
-		after, err = abortOrphan(ctx, db, &Job{Run: after, Options: opts, journal: db, observe: observe})
+		after, err = abortOrphan(ctx, db, &Job{Run: after, Options: opts, journal: db.Journal(), observe: observe})
 	}
 	switch {
 	case err != nil:
 		return "", err
-	case after == nil || !after.Changed:
+	case after == nil || !after.Position.Changed:
 		return "aborted the apply of " + run.Subject() + ": nothing was changed", nil
-	case after.Done == after.Statements:
+	case after.Position.Done == after.Statements:
 		return "", fmt.Errorf("too late to abort: the apply of %s had already taken effect, and has been tidied up", run.Subject())
+	case after.Position.Done == 1:
+		return "aborted the apply of " + run.Subject() + ": its first statement stays applied", nil
 	}
-	return fmt.Sprintf("aborted the apply of %s: its first %d statements stay applied", run.Subject(), after.Done), nil
+	return fmt.Sprintf("aborted the apply of %s: its first %d statements stay applied", run.Subject(), after.Position.Done), nil
 }
 
 func abortOrphan(ctx context.Context, db Database, job *Job) (*Run, error) {
@@ -158,7 +163,7 @@ func abortOrphan(ctx context.Context, db Database, job *Job) (*Run, error) {
 	if err := undo(ctx, db, job); err != nil {
 		return nil, causeOf(ctx, err)
 	}
-	switch err := stop(ctx, db, job.Run, ErrAborted, nil); {
+	switch err := stop(ctx, db.Journal(), job.Run, ErrAborted, nil); {
 	case err != nil:
 		return nil, err
 	case job.Damage != "":

@@ -2,9 +2,9 @@ package postgres_test
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"testing"
 
@@ -19,10 +19,13 @@ var server *testdb.Postgres
 
 func TestMain(m *testing.M) {
 	// Every run draws the same values, unless -rapid.seed says otherwise.
-	err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "30"), flag.Set("rapid.nofailfile", "true"))
-	if err == nil {
-		server, err = testdb.StartPostgres(context.Background(), "18")
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "30", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			log.Fatal(err)
+		}
 	}
+	var err error
+	server, err = testdb.StartPostgres(context.Background(), "18")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"instep/internal/replicate/contract"
@@ -156,7 +157,11 @@ func failures(tables []*state.Table) error {
 	var errs []error
 	for _, t := range tables {
 		if t.Failure != "" {
-			errs = append(errs, fmt.Errorf("%s is not up to date: %s", t.Name(), t.Failure))
+			cause := t.Failure
+			if rest, named := strings.CutPrefix(cause, t.Name().String()+" "); named {
+				cause = "it " + rest
+			}
+			errs = append(errs, fmt.Errorf("%s is not up to date: %s", t.Name(), cause))
 		}
 	}
 	if errs == nil {

@@ -79,8 +79,8 @@ func (f *follower) Cascade(id schema.TableID, c change.Cascade) {
 	}
 }
 
-// Surveyed implements change.Handler.
-func (f *follower) Surveyed() {
+// CatalogScanned implements change.Handler.
+func (f *follower) CatalogScanned() {
 	f.cursor.AllDefined = true
 	f.masker.forgetCatalog()
 }

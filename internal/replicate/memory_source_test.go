@@ -246,7 +246,7 @@ func (s *memoryStream) deliverCatalog(tx *transaction, h change.Handler) error {
 			return err
 		}
 	}
-	h.Surveyed()
+	h.CatalogScanned()
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"instep/internal/cli/render"
 	"instep/internal/engine"
 	"instep/internal/migrate"
+	"instep/internal/words"
 )
 
 // change is the checked arguments of plan or apply.
@@ -94,7 +95,7 @@ func (c change) apply(ctx context.Context, o migrate.Observer) (string, error) {
 		noun = "migration"
 	}
 	// JSON has this sentence too, so its number is in plain digits.
-	return fmt.Sprintf("applied %d %s in %s", n, render.Plural(n, noun), render.Duration(time.Since(began))), nil
+	return fmt.Sprintf("applied %d %s in %s", n, words.Plural(n, noun), render.Duration(time.Since(began))), nil
 }
 
 func nothingToDo(plan *migrate.Plan) string {

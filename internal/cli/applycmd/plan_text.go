@@ -9,6 +9,7 @@ import (
 	"instep/internal/cli/render"
 	"instep/internal/engine"
 	"instep/internal/migrate"
+	"instep/internal/words"
 )
 
 func printPlan(out *render.Output, plan *migrate.Plan, copies []engine.CopyPlan) {
@@ -20,7 +21,7 @@ func printPlan(out *render.Output, plan *migrate.Plan, copies []engine.CopyPlan)
 	case plan.Done == 1:
 		fmt.Fprint(out, "an earlier run has applied the first statement\n\n")
 	case plan.Done > 1:
-		fmt.Fprintf(out, "an earlier run has applied the first %s\n\n", render.Count(plan.Done, "statement"))
+		fmt.Fprintf(out, "an earlier run has applied the first %s\n\n", words.Count(plan.Done, "statement"))
 	}
 	hasSubscribers := slices.ContainsFunc(plan.Steps, func(s migrate.Step) bool { return s.Server != "" })
 	for i, step := range plan.Steps {
@@ -53,7 +54,7 @@ func printStep(out *render.Output, step migrate.Step, hasSubscribers bool) {
 	field("locks", step.Locks)
 	measured := step.Table != "" && step.Method != migrate.Undecided
 	if measured {
-		field("rows", "about "+render.Number(step.Rows)+" in "+step.Table)
+		field("rows", "about "+words.Number(step.Rows)+" in "+step.Table)
 		field("extra disk", render.RoughSize(step.ExtraDisk))
 	}
 	if len(step.Drops) > 0 {
@@ -81,7 +82,7 @@ func effectText(t engine.TablePlan) string {
 	case engine.EffectUnknown:
 		return "not known, because " + t.Why
 	case engine.EffectReload:
-		return "a reload of about " + render.Count(t.Rows, "row") + ", because " + t.Why
+		return "a reload of about " + words.Count(t.Rows, "row") + ", because " + t.Why
 	case engine.EffectStops:
 		return "no longer copied, because " + t.Why
 	}

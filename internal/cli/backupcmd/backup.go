@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"instep/internal/cli/command"
-	"instep/internal/cli/render"
 	"instep/internal/clickhouse"
 	"instep/internal/clickhouse/backup/host"
 	"instep/internal/clickhouse/backup/store"
 	"instep/internal/engine"
+	"instep/internal/words"
 )
 
 // Command returns instep backup.
@@ -97,5 +97,5 @@ func mutationsClause(n int, state string) string {
 	if n == 0 {
 		return ""
 	}
-	return "; " + render.Count(n, "mutation") + " " + state
+	return "; " + words.Count(n, "mutation") + " " + state
 }

@@ -9,6 +9,7 @@ import (
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
 	"instep/internal/clickhouse/backup/create"
+	"instep/internal/words"
 )
 
 type createReport struct {
@@ -65,7 +66,7 @@ func (c *createCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	progress := newReporter(c.env, "uploading")
 	opts := c.opts
-	opts.Options = progress.options(c.flags.threads)
+	opts.Transfer = progress.options(c.flags.threads)
 	opts.Tables = c.flags.tables
 	opts.SkipColumnCheck = opts.SkipColumnCheck || !c.checkColumns
 	created, err := create.Run(cmd.Context(), st, server, name, opts)
@@ -78,7 +79,7 @@ func (c *createCommand) run(cmd *cobra.Command, args []string) error {
 		return nil
 	}
 	c.env.Stdout.Item("", fmt.Sprintf("created %s in %s: %s, %s, %s, of which %s new%s",
-		name, render.Duration(took), render.Count(created.Tables, "table"), render.Count(created.Parts, "part"),
+		name, render.Duration(took), words.Count(created.Tables, "table"), words.Count(created.Parts, "part"),
 		render.Size(created.Bytes), render.Size(created.Added), mutationsClause(created.Mutations, "pending")))
 	return nil
 }

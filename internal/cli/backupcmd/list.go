@@ -12,6 +12,7 @@ import (
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
 	"instep/internal/clickhouse/backup/store"
+	"instep/internal/words"
 )
 
 func newList(env *command.Env) *cobra.Command {
@@ -53,7 +54,7 @@ func printBackups(out *render.Output, backups []store.Summary) {
 		figures := []string{"", "", ""}
 		contents := s.Problem
 		if s.State == store.Complete {
-			figures = []string{render.Number(int64(s.Tables)), render.Number(int64(s.Parts)), render.Size(s.Bytes)}
+			figures = []string{words.Number(int64(s.Tables)), words.Number(int64(s.Parts)), render.Size(s.Bytes)}
 			contents = strings.Join(s.Databases, ", ")
 		}
 		if s.Partial {

@@ -9,6 +9,7 @@ import (
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
 	"instep/internal/clickhouse/backup/restore"
+	"instep/internal/words"
 )
 
 type restoreReport struct {
@@ -59,7 +60,7 @@ func (c *restoreCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	progress := newReporter(c.env, "restoring")
 	opts := c.opts
-	opts.Options = progress.options(c.flags.threads)
+	opts.Transfer = progress.options(c.flags.threads)
 	opts.Tables = c.flags.tables
 	restored, err := restore.Run(cmd.Context(), st, server, name, opts)
 	took := progress.close()
@@ -71,7 +72,7 @@ func (c *restoreCommand) run(cmd *cobra.Command, args []string) error {
 		return nil
 	}
 	c.env.Stdout.Item("", fmt.Sprintf("restored %s to %s in %s: %s, %s, %s%s",
-		name, strings.Join(restored.Databases, ", "), render.Duration(took), render.Count(restored.Tables, "table"),
-		render.Count(restored.Parts, "part"), render.Size(restored.Bytes), mutationsClause(restored.Mutations, "restored")))
+		name, strings.Join(restored.Databases, ", "), render.Duration(took), words.Count(restored.Tables, "table"),
+		words.Count(restored.Parts, "part"), render.Size(restored.Bytes), mutationsClause(restored.Mutations, "restored")))
 	return nil
 }

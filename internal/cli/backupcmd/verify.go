@@ -9,6 +9,7 @@ import (
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
 	"instep/internal/clickhouse/backup/store"
+	"instep/internal/words"
 )
 
 type verifyReport struct {
@@ -64,7 +65,7 @@ func (c *verifyCommand) run(cmd *cobra.Command, args []string) error {
 func printVerdicts(out *render.Output, verdicts []store.Verification) {
 	for _, v := range verdicts {
 		if len(v.Faults) == 0 {
-			out.Item("ok    ", v.Name+": "+render.Count(v.Parts, "part")+", "+render.Size(v.Bytes))
+			out.Item("ok    ", v.Name+": "+words.Count(v.Parts, "part")+", "+render.Size(v.Bytes))
 		}
 		for _, fault := range v.Faults {
 			out.Item("FAIL  ", v.Name+": "+fault)

@@ -15,6 +15,7 @@ import (
 	"instep/internal/lake/evolution"
 	"instep/internal/lake/input"
 	"instep/internal/schema"
+	"instep/internal/words"
 )
 
 type appendReport struct {
@@ -83,7 +84,7 @@ func (c *appendCommand) run(cmd *cobra.Command, args []string) error {
 	if c.env.JSON {
 		c.env.Stdout.JSON(appendReport{name.String(), added, t.Current().ID, t.Schema().Version})
 	} else {
-		fmt.Fprintf(c.env.Stdout, "appended %s to %s, which is at snapshot %d\n", render.Count(added, "row"), name, t.Current().ID)
+		fmt.Fprintf(c.env.Stdout, "appended %s to %s, which is at snapshot %d\n", words.Count(added, "row"), name, t.Current().ID)
 	}
 	// To fail now would have a script append the rows again.
 	if err := t.Maintain(ctx); err != nil {

@@ -15,6 +15,7 @@ import (
 	"instep/internal/lake"
 	"instep/internal/lake/sink"
 	"instep/internal/replicate/contract"
+	"instep/internal/words"
 )
 
 type checkCommand struct {
@@ -112,7 +113,7 @@ func (r *checkReport) addTable(ctx context.Context, t *lake.Table) {
 		return
 	}
 	rows := t.Current().Rows()
-	note := fmt.Sprintf("version %d, %d %s", t.Schema().Version, rows, render.Plural(rows, "row")) // JSON has it too, so in plain digits
+	note := fmt.Sprintf("version %d, %d %s", t.Schema().Version, rows, words.Plural(rows, "row")) // JSON has it too, so in plain digits
 	if t.Moved() {
 		note += "; it has been moved, and other engines cannot read it until a run or instep lake compact has written to it"
 	}

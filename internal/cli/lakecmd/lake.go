@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"instep/internal/cli/command"
-	"instep/internal/cli/render"
 	"instep/internal/config"
 	"instep/internal/engine"
 	"instep/internal/lake"
+	"instep/internal/words"
 )
 
 // Command returns instep lake.
@@ -94,7 +94,7 @@ func (o *opener) locate(arg string) (lake.Location, error) {
 	}
 	lakes := p.Lakes()
 	if len(lakes) != 1 {
-		return lake.Location{}, fmt.Errorf("%s has %s; give the lake's folder or URL instead", arg, render.Count(len(lakes), "lake"))
+		return lake.Location{}, fmt.Errorf("%s has %s; give the lake's folder or URL instead", arg, words.Count(len(lakes), "lake"))
 	}
 	return o.locateAt(lakes[0].Target.Address, engine.LakeCatalog(lakes[0]), p.File.Folder)
 }

@@ -13,6 +13,7 @@ import (
 	"instep/internal/lake"
 	"instep/internal/lake/metadata"
 	"instep/internal/schema"
+	"instep/internal/words"
 )
 
 // tableState is what a table holds in one snapshot.
@@ -32,7 +33,7 @@ func stateOf(s metadata.Snapshot) tableState {
 
 // cells gives the columns from VERSION to the time.
 func (s tableState) cells() []string {
-	return []string{strconv.Itoa(s.Version), render.Number(s.Rows), render.Number(s.Files), render.Size(s.Size), s.Time.Format(snapshotTime)}
+	return []string{strconv.Itoa(s.Version), words.Number(s.Rows), words.Number(s.Files), render.Size(s.Size), s.Time.Format(snapshotTime)}
 }
 
 type tableReport struct {

@@ -13,6 +13,7 @@ import (
 	"instep/internal/config"
 	"instep/internal/lake"
 	"instep/internal/schema"
+	"instep/internal/words"
 )
 
 // updateEach runs a change on the table that args names, or with none on all of instep's. One that fails
@@ -87,7 +88,7 @@ func (c *compactCommand) run(cmd *cobra.Command, args []string) error {
 		reports = append(reports, report)
 		if !c.env.JSON {
 			fmt.Fprintf(c.env.Stdout, "%s had %s, and has %s\n",
-				report.Table, render.Count(report.FilesBefore, "file"), render.Number(report.FilesAfter))
+				report.Table, words.Count(report.FilesBefore, "file"), words.Number(report.FilesAfter))
 		}
 		return nil
 	})
@@ -163,7 +164,7 @@ func (c *expireCommand) run(cmd *cobra.Command, args []string) error {
 		reports = append(reports, report)
 		if !c.env.JSON {
 			fmt.Fprintf(c.env.Stdout, "%s: expired %s, and removed %s (%s)\n",
-				report.Table, render.Count(report.Snapshots, "snapshot"), render.Count(report.Files, "file"), render.Size(report.Size))
+				report.Table, words.Count(report.Snapshots, "snapshot"), words.Count(report.Files, "file"), render.Size(report.Size))
 		}
 		return nil
 	})

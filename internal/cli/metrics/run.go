@@ -7,9 +7,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"instep/internal/cli/render"
 	"instep/internal/engine/driver"
 	"instep/internal/replicate"
+	"instep/internal/words"
 )
 
 // OfRun returns the metrics of each copy, and the sinks' own counters.
@@ -59,7 +59,7 @@ func Problems(copies []*replicate.Copy) (problems []string) {
 		if !c.Stats.Connected.Load() {
 			problems = append(problems, c.Name+" is not connected")
 		} else if failed := c.Stats.Failed.Load(); failed > 0 {
-			problems = append(problems, c.Name+" has "+render.Count(failed, "failed table"))
+			problems = append(problems, c.Name+" has "+words.Count(failed, "failed table"))
 		}
 	}
 	return problems

@@ -12,6 +12,7 @@ import (
 	"instep/internal/engine"
 	"instep/internal/replicate"
 	"instep/internal/replicate/verify"
+	"instep/internal/words"
 )
 
 type verifyReport struct {
@@ -71,10 +72,10 @@ func (c *verifyCommand) run(cmd *cobra.Command, args []string) error {
 func printVerdict(out *render.Output, v verify.Verdict) {
 	summary := v.Copy + ": " + v.Table
 	if v.Result == verify.Equal {
-		summary += ", " + render.Count(v.Rows, "row")
+		summary += ", " + words.Count(v.Rows, "row")
 	}
 	if v.Unsettled > 0 {
-		summary += " (" + render.Number(int64(v.Unsettled)) + " changed too often to be compared)"
+		summary += " (" + words.Number(int64(v.Unsettled)) + " changed too often to be compared)"
 	}
 	out.Item(fmt.Sprintf("%-10s  ", v.Result), summary)
 	for _, d := range v.Differences {

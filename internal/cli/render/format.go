@@ -7,24 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
 )
-
-// Number gives 1,234,567.
-func Number(n int64) string { return message.NewPrinter(language.English).Sprint(n) }
-
-// Count gives "1 row" or "1,200 rows".
-func Count[N int | int64](n N, noun string) string { return Number(int64(n)) + " " + Plural(n, noun) }
-
-// Plural gives a noun as it follows a number. Its plural must end in a plain s.
-func Plural[N int | int64](n N, noun string) string {
-	if n == 1 {
-		return noun
-	}
-	return noun + "s"
-}
 
 // The units are powers of 1024, as in Postgres.
 var sizeUnits = []string{"B", "kB", "MB", "GB", "TB"}

@@ -3,13 +3,15 @@ package render
 import (
 	"testing"
 	"time"
+
+	"instep/internal/words"
 )
 
 func TestFormats(t *testing.T) {
 	for _, c := range [][2]string{
-		{Count(0, "row"), "0 rows"},
-		{Count(1, "row"), "1 row"},
-		{Count(1234567, "row"), "1,234,567 rows"},
+		{words.Count(0, "row"), "0 rows"},
+		{words.Count(1, "row"), "1 row"},
+		{words.Count(1234567, "row"), "1,234,567 rows"},
 		{Size(0), "0 B"},
 		{Size(1023), "1023 B"},
 		{Size(1536), "1.5 kB"},

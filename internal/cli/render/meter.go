@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"instep/internal/words"
+
 	"github.com/mattn/go-runewidth"
 )
 
@@ -32,8 +34,8 @@ func (m Meter) String() string {
 
 // figures gives "200 of 1,000 rows, 50/s, ETA 16s".
 func (m Meter) figures() string {
-	text := Number(m.Done) + " of " + Count(m.Total, "row")
-	rate := Number(m.Rate)
+	text := words.Number(m.Done) + " of " + words.Count(m.Total, "row")
+	rate := words.Number(m.Rate)
 	if m.Bytes {
 		text = Size(m.Done) + " of " + Size(m.Total)
 		rate = Size(m.Rate)

@@ -8,6 +8,7 @@ import (
 	"instep/internal/cli/render"
 	"instep/internal/engine"
 	"instep/internal/migrate"
+	"instep/internal/words"
 )
 
 type applyStatus struct {
@@ -41,7 +42,7 @@ func statusOf(run *migrate.Run) applyStatus {
 		Tables:     append([]string{}, run.Tables...),
 		Holder:     run.Holder,
 		Statements: run.Statements,
-		Done:       run.Done,
+		Done:       run.Position.Done,
 		Held:       run.Controls.Hold == migrate.Held,
 		Paused:     run.Controls.Paused,
 		Failure:    run.Failure,
@@ -99,7 +100,7 @@ func (s applyStatus) details() []string {
 func printMutations(w io.Writer, mutations []engine.Mutation) {
 	for _, m := range mutations {
 		fmt.Fprintf(w, "%s: mutation %s, %s\n", m.Table, m.ID, migrate.Abridge(m.Command))
-		fmt.Fprintf(w, "  %s of %s, %s left\n", render.Number(m.Rows), render.Count(m.Total, "row"), render.Count(m.PartsLeft, "part"))
+		fmt.Fprintf(w, "  %s of %s, %s left\n", words.Number(m.Rows), words.Count(m.Total, "row"), words.Count(m.PartsLeft, "part"))
 		if m.Failure != "" {
 			fmt.Fprintf(w, "  stuck: %s\n  mend the cause, or end it with: %s\n", m.Failure, m.Kill())
 		}

@@ -12,6 +12,7 @@ import (
 	"instep/internal/migrate"
 	"instep/internal/replicate"
 	"instep/internal/replicate/state"
+	"instep/internal/words"
 )
 
 type pipelineReport struct {
@@ -163,7 +164,7 @@ func tableText(t replicate.TableStatus) string {
 	}
 	text := t.Name + ", stale for " + render.Seconds(t.StaleFor)
 	if t.Rows > 0 {
-		text += ", " + render.Number(t.Rows) + " of about " + render.Count(max(t.Rows, t.Total), "row")
+		text += ", " + words.Number(t.Rows) + " of about " + words.Count(max(t.Rows, t.Total), "row")
 	}
 	return text + ": " + t.Why
 }

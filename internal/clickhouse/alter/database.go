@@ -120,42 +120,5 @@ func (d *Database) Undo(ctx context.Context, job *migrate.Job) error {
 	return e.undo(ctx)
 }
 
-// Run implements migrate.Journal.
-func (d *Database) Run(ctx context.Context, id string) (*migrate.Run, error) {
-	return d.journal.Run(ctx, id)
-}
-
-// Unfinished implements migrate.Journal.
-func (d *Database) Unfinished(ctx context.Context) ([]*migrate.Run, error) {
-	return d.journal.Unfinished(ctx)
-}
-
-// Store implements migrate.Journal.
-func (d *Database) Store(ctx context.Context, run *migrate.Run) error {
-	return d.journal.Store(ctx, run)
-}
-
-// Forget implements migrate.Journal.
-func (d *Database) Forget(ctx context.Context, id string) error {
-	return d.journal.Forget(ctx, id)
-}
-
-// SaveInFlight implements migrate.Journal.
-func (d *Database) SaveInFlight(ctx context.Context, id string, state []byte) error {
-	return d.journal.SaveInFlight(ctx, id, state)
-}
-
-// SaveProgress implements migrate.Journal.
-func (d *Database) SaveProgress(ctx context.Context, id string, p migrate.Progress) error {
-	return d.journal.SaveProgress(ctx, id, p)
-}
-
-// Controls implements migrate.Journal.
-func (d *Database) Controls(ctx context.Context, id string) (migrate.Controls, error) {
-	return d.journal.Controls(ctx, id)
-}
-
-// Steer implements migrate.Journal.
-func (d *Database) Steer(ctx context.Context, id string, command migrate.Command) error {
-	return d.journal.Steer(ctx, id, command)
-}
+// Journal implements migrate.Database.
+func (d *Database) Journal() migrate.Journal { return d.journal }

@@ -31,7 +31,7 @@ type execution struct {
 
 // run sends a statement, unless an earlier process has, and waits for its mutations.
 func (e *execution) run(ctx context.Context, st *statement, digest string) (err error) {
-	if e.job.Run.InFlight != nil {
+	if e.job.Run.Position.InFlight != nil {
 		e.flight, err = readInFlight(e.job.Run)
 		if err != nil {
 			return err

@@ -81,7 +81,7 @@ func (f fields) run(id string) (*migrate.Run, error) {
 	run.Controls = f.controls()
 	run.Progress = progress
 	if f[inFlightField] != "" {
-		run.InFlight = []byte(f[inFlightField])
+		run.Position.InFlight = []byte(f[inFlightField])
 	}
 	return run, nil
 }

@@ -50,7 +50,7 @@ func (f *inFlight) unknownOutcome() error {
 
 func readInFlight(run *migrate.Run) (*inFlight, error) {
 	f := &inFlight{}
-	if err := json.Unmarshal(run.InFlight, f); err != nil {
+	if err := json.Unmarshal(run.Position.InFlight, f); err != nil {
 		return nil, fmt.Errorf("run %s in %s is damaged: %w", run.ID, journalTable, err)
 	}
 	return f, nil

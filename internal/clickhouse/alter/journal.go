@@ -117,8 +117,8 @@ func (j *journal) Store(ctx context.Context, run *migrate.Run) error {
 	}
 	byID[run.ID] = fields{
 		runField:      encode(storedRun{journalFormat, run.Schema, run.Status, run.About()}),
-		positionField: encode(storedPosition{run.Done, run.Digest, run.Changed}),
-		inFlightField: string(run.InFlight),
+		positionField: encode(storedPosition{run.Position.Done, run.Position.Digest, run.Position.Changed}),
+		inFlightField: string(run.Position.InFlight),
 		progressField: encode(run.Progress),
 	}
 	controls := controlFields(run.ControlsOver(earlier))
@@ -186,7 +186,7 @@ func (j *journal) Steer(ctx context.Context, id string, command migrate.Command)
 
 // advance counts the statement in flight as done. Held says that it was one that a hold applies to.
 func (j *journal) advance(ctx context.Context, job *migrate.Job, digest string, changed, held bool) error {
-	f := fields{positionField: encode(storedPosition{job.Run.Done + 1, digest, job.Run.Changed || changed}), inFlightField: ""}
+	f := fields{positionField: encode(storedPosition{job.Run.Position.Done + 1, digest, job.Run.Position.Changed || changed}), inFlightField: ""}
 	if hold := job.Controls().Hold; held && hold.AfterChange() != hold {
 		f[holdField] = encode(hold.AfterChange())
 	}

@@ -41,17 +41,17 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 	p := &planner{db: s.db, system: s.system, clones: map[clickhouse.Name]clickhouse.Name{}, redefined: map[clickhouse.Name]bool{}}
 	defer p.close(ctx)
 	steps := []migrate.Step{}
-	for i := run.Done; i < len(s.statements); i++ {
+	for i := run.Position.Done; i < len(s.statements); i++ {
 		st, listed := s.statements[i], s.listed[i]
 		step := migrate.Step{
 			Origin: listed.Origin, SQL: listed.SQL, Table: listed.Table, Method: migrate.AsWritten,
 			Locks: "none for long", Drops: st.drops(), Commits: !st.isSet(),
 		}
-		begun := i == run.Done && run.InFlight != nil
+		begun := i == run.Position.Done && run.Position.InFlight != nil
 		if begun {
 			step.Method, step.Why = migrate.Undecided, "an earlier run has begun it"
 		} else if st.table.Table != "" {
-			if err := p.plan(ctx, st, &step, run.InFlight == nil); err != nil {
+			if err := p.plan(ctx, st, &step, run.Position.InFlight == nil); err != nil {
 				return nil, fmt.Errorf("%s: %w", listed.Origin, err)
 			}
 		}

@@ -138,8 +138,8 @@ func (s *script) Marks(ctx context.Context, n int) (migrate.Marks, error) {
 
 // Execute implements migrate.Script.
 func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
-	st := s.statements[job.Run.Done]
-	digest := s.listed[job.Run.Done].Digest
+	st := s.statements[job.Run.Position.Done]
+	digest := s.listed[job.Run.Position.Done].Digest
 	if st.isSet() {
 		return s.journal.advance(ctx, job, digest, false, false)
 	}

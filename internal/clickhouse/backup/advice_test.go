@@ -89,7 +89,7 @@ func TestAdvice(t *testing.T) {
 			w.restore("b")
 		},
 		"give the data path": func(w *world) {
-			at, opts := w.at(w.db), create.Options{Options: w.options()}
+			at, opts := w.at(w.db), create.Options{Transfer: w.options()}
 			at.DataPaths = []string{w.TempDir()}
 			_, err := create.Run(w.Context(), w.store, at, "b", opts)
 			at.DataPaths = []string{w.advised(err, `--data-path (\S+=)FOLDER`) + filepath.Join(server.Dir(), "data")}
@@ -99,7 +99,7 @@ func TestAdvice(t *testing.T) {
 		},
 		"pass --into for the URL's database": func(w *world) {
 			w.create("b")
-			opts := restore.Options{Options: w.options()}
+			opts := restore.Options{Transfer: w.options()}
 			_, err := restore.Run(w.Context(), w.store, w.at(w.to), "b", opts)
 			opts.Into = w.advised(err, `pass --into (\S+)`)
 			_, err = restore.Run(w.Context(), w.store, w.at(w.to), "b", opts)
@@ -111,7 +111,7 @@ func TestAdvice(t *testing.T) {
 				m.Databases = append(m.Databases, manifest.Database{Name: "second", Engine: "Atomic"})
 			})
 			w.fails(w.tryRestore("b", restore.Options{}), "name the one to restore in the URL")
-			_, err := restore.Run(w.Context(), w.store, w.at(w.db), "b", restore.Options{Options: w.options(), Into: w.to})
+			_, err := restore.Run(w.Context(), w.store, w.at(w.db), "b", restore.Options{Transfer: w.options(), Into: w.to})
 			w.must(err)
 		},
 		"restore to a new database": func(w *world) {

@@ -57,8 +57,8 @@ func TestCheckpointComesBeforeRows(t *testing.T) {
 					w.must(writer.Commit(t.Context(), contract.Records{"checkpoint": "2", "table:1": `{"live": {"id": "` + c.generation + `"}}`}))
 				}
 			}
-			opts := create.Options{Options: w.options()}
-			opts.Options.Threads = 1
+			opts := create.Options{Transfer: w.options()}
+			opts.Transfer.Threads = 1
 			_, err := create.Run(t.Context(), w.store, w.at(w.db), "b", opts)
 			w.must(err)
 			w.must(w.tryRestore("b", restore.Options{Into: w.db, Replace: true}))

@@ -248,8 +248,8 @@ func TestUnrepeatableMutations(t *testing.T) {
 	w.must(err)
 	w.warned("$db.a reads a table", "$db.a calls rand()", "$db.a may hold a key")
 
-	waiting := create.Options{Options: w.options(), MutationWait: time.Minute}
-	waiting.Options.Warn = func(string) { w.sql("SYSTEM START MERGES $db.a") }
+	waiting := create.Options{Transfer: w.options(), MutationWait: time.Minute}
+	waiting.Transfer.Warn = func(string) { w.sql("SYSTEM START MERGES $db.a") }
 	created, err := create.Run(t.Context(), w.store, w.at(w.db), "waited", waiting)
 	w.must(err)
 	if created.Mutations != 0 {

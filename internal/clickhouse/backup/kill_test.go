@@ -54,14 +54,14 @@ func runVictim(text string) error {
 	at := host.Server{Address: address, Trace: func(sql string) { step(!strings.HasPrefix(sql, "SELECT")) }}
 	opts := transfer.Options{Threads: 1, Warn: func(string) {}, Progress: func(int64, int64) { step(v.Into != "") }}
 	if v.Into != "" {
-		_, err = restore.Run(context.Background(), store.New(files), at, "b", restore.Options{Options: opts, Into: v.Into, Replace: v.Replace})
+		_, err = restore.Run(context.Background(), store.New(files), at, "b", restore.Options{Transfer: opts, Into: v.Into, Replace: v.Replace})
 		return err
 	}
 	gated := blobtest.Gated{Store: files, Exempt: ".beat", Gate: func(name string) error {
 		step(!strings.HasPrefix(name, "list"))
 		return nil
 	}}
-	_, err = create.Run(context.Background(), store.New(gated), at, "b", create.Options{Options: opts})
+	_, err = create.Run(context.Background(), store.New(gated), at, "b", create.Options{Transfer: opts})
 	return err
 }
 
@@ -171,7 +171,7 @@ func TestOneRestoreAtATime(t *testing.T) {
 	var second error
 	w.trace = func(sql string) {
 		if strings.HasPrefix(sql, "RENAME") {
-			_, second = restore.Run(t.Context(), w.store, host.Server{Address: w.at("").Address}, "b", restore.Options{Options: w.options(), Into: w.to})
+			_, second = restore.Run(t.Context(), w.store, host.Server{Address: w.at("").Address}, "b", restore.Options{Transfer: w.options(), Into: w.to})
 		}
 	}
 	w.restore("b")

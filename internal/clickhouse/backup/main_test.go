@@ -207,7 +207,7 @@ func (w *world) warned(texts ...string) {
 }
 
 func (w *world) tryCreate(name string, opts create.Options) (create.Result, error) {
-	opts.Options = w.options()
+	opts.Transfer = w.options()
 	return create.Run(w.Context(), w.store, w.at(w.db), name, opts)
 }
 
@@ -220,7 +220,7 @@ func (w *world) create(name string) create.Result {
 
 // tryRestore restores to the second database, unless the options name one.
 func (w *world) tryRestore(name string, opts restore.Options) error {
-	opts.Options = w.options()
+	opts.Transfer = w.options()
 	if opts.Into == "" {
 		opts.Into = w.to
 	}

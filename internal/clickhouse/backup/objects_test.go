@@ -230,7 +230,7 @@ func TestRestrictedAccount(t *testing.T) {
 	save := func(w *world, tables ...string) error {
 		address, err := clickhouse.ParseAddress("clickhouse://limited@" + server.Addr + "/" + w.db)
 		w.must(err)
-		_, err = create.Run(t.Context(), w.store, host.Server{Address: address}, "b", create.Options{Options: w.options(), Tables: tables})
+		_, err = create.Run(t.Context(), w.store, host.Server{Address: address}, "b", create.Options{Transfer: w.options(), Tables: tables})
 		return err
 	}
 	for _, w := range []*world{part, all} {
@@ -310,23 +310,23 @@ func TestServersFiles(t *testing.T) {
 	w.sixRows("t", compact)
 	elsewhere := w.at(w.db)
 	elsewhere.DataPaths = []string{t.TempDir()}
-	_, err := create.Run(t.Context(), w.store, elsewhere, "b", create.Options{Options: w.options()})
+	_, err := create.Run(t.Context(), w.store, elsewhere, "b", create.Options{Transfer: w.options()})
 	w.fails(err, "are not on this host", "--data-path")
-	_, err = restore.Run(t.Context(), w.store, elsewhere, "b", restore.Options{Options: w.options()})
+	_, err = restore.Run(t.Context(), w.store, elsewhere, "b", restore.Options{Transfer: w.options()})
 	w.fails(err, "are not on this host")
 
 	// A folder that looks like a server's is found out by the first part.
 	w.must(os.Mkdir(filepath.Join(elsewhere.DataPaths[0], "metadata"), 0o700))
-	_, err = create.Run(t.Context(), w.store, elsewhere, "b", create.Options{Options: w.options()})
+	_, err = create.Run(t.Context(), w.store, elsewhere, "b", create.Options{Transfer: w.options()})
 	w.fails(err, "are not on this host")
 
 	mount := filepath.Join(t.TempDir(), "mount")
 	w.must(os.Symlink(server.Dir(), mount))
 	for name, paths := range map[string][]string{"bare": {mount + "/data"}, "paired": {server.Dir() + "=" + mount, "cold=" + mount + "/cold"}} {
 		elsewhere.DataPaths = paths
-		_, err = create.Run(t.Context(), w.store, elsewhere, name, create.Options{Options: w.options()})
+		_, err = create.Run(t.Context(), w.store, elsewhere, name, create.Options{Transfer: w.options()})
 		w.must(err)
-		_, err = restore.Run(t.Context(), w.store, elsewhere, name, restore.Options{Options: w.options(), Into: w.to, Replace: true})
+		_, err = restore.Run(t.Context(), w.store, elsewhere, name, restore.Options{Transfer: w.options(), Into: w.to, Replace: true})
 		w.must(err)
 		w.same("t")
 	}
@@ -362,17 +362,17 @@ func TestWholeServer(t *testing.T) {
 	w := newWorld(t)
 	w.sixRows("t", compact)
 	w.sql("CREATE DATABASE $to COMMENT 'it''s'", "CREATE TABLE $to.t AS $db.t", "CREATE MATERIALIZED VIEW $db.feed TO $to.t AS SELECT * FROM $db.t")
-	created, err := create.Run(t.Context(), w.store, w.at(""), "b", create.Options{Options: w.options()})
+	created, err := create.Run(t.Context(), w.store, w.at(""), "b", create.Options{Transfer: w.options()})
 	w.must(err)
 	if strings.Join(created.Databases, " ") != w.plain("$db $to default") {
 		t.Fatalf("got the databases %q", created.Databases)
 	}
 	w.unfrozen()
 	w.fails(w.tryRestore("b", restore.Options{Into: "one"}), "--into takes one database")
-	_, err = restore.Run(t.Context(), w.store, w.at("other"), "b", restore.Options{Options: w.options()})
+	_, err = restore.Run(t.Context(), w.store, w.at("other"), "b", restore.Options{Transfer: w.options()})
 	w.fails(err, "the URL names the database other")
 	w.sql("DROP DATABASE $db", "DROP DATABASE $to")
-	_, err = restore.Run(t.Context(), w.store, w.at(""), "b", restore.Options{Options: w.options()})
+	_, err = restore.Run(t.Context(), w.store, w.at(""), "b", restore.Options{Transfer: w.options()})
 	w.must(err)
 	w.sql("INSERT INTO $db.t VALUES (1, 9, 9, '')")
 	w.expect("SELECT (SELECT count() FROM $db.t), (SELECT count() FROM $to.t), comment FROM system.databases WHERE name = '$to' FORMAT TSVRaw", "7\t1\tit's")

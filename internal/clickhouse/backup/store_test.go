@@ -331,8 +331,8 @@ func TestUnfinishedBackups(t *testing.T) {
 	w := newWorld(t)
 	w.sixRows("t", compact)
 	uploads := 0
-	opts := create.Options{Options: w.options()}
-	opts.Options.Threads = 1
+	opts := create.Options{Transfer: w.options()}
+	opts.Transfer.Threads = 1
 	gate := func(step string) error {
 		uploads += strings.Count(step, "put parts/")
 		if uploads != 3 || !strings.HasPrefix(step, "put parts/") {

@@ -68,7 +68,7 @@ func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
 	slices.SortStableFunc(migrations, func(a, b migrate.Migration) int { return a.Version.Compare(b.Version) })
 	for i, m := range migrations[1:] {
 		if m.Version == migrations[i].Version {
-			return nil, fmt.Errorf("%s and %s have the same version, %s\n  give one of them another", migrations[i].Name, m.Name, m.Version)
+			return nil, fmt.Errorf("%s and %s have the same version, %s\n  give one of them another", migrations[i].Source.Name, m.Source.Name, m.Version)
 		}
 	}
 	return migrations, nil

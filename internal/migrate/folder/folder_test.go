@@ -109,7 +109,7 @@ func FuzzRead(f *testing.F) {
 		migrations, _ := Read(dir, 1<<20) // then there are none
 		for i, m := range migrations {
 			hasMark := strings.HasPrefix(text, "\xef\xbb\xbf") || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff")
-			if IsDown(m.File, nil) || m.Text != text && !hasMark || i > 0 && migrations[i-1].Version.Compare(m.Version) >= 0 {
+			if IsDown(m.File, nil) || m.Source.Text != text && !hasMark || i > 0 && migrations[i-1].Version.Compare(m.Version) >= 0 {
 				t.Fatalf("got %+v", migrations)
 			}
 		}

@@ -10,7 +10,7 @@ import (
 
 func testNoJournal(s *suite) {
 	db := s.open()
-	runs, err := db.Unfinished(s.Context())
+	runs, err := db.Journal().Unfinished(s.Context())
 	s.must(err)
 	if run := s.read(db, s.newRun("").ID); run != nil || len(runs) > 0 {
 		s.Fatalf("a new server has the runs %v and %v", run, runs)
@@ -25,23 +25,23 @@ func testRoundTrip(s *suite) {
 	run.Ended = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
 	run.Marks = migrate.Marks{"t": {Born: "1", Shape: "2"}}
 	run.Position = migrate.Position{Done: 2, Digest: run.ID, Changed: true, InFlight: []byte(`{"a":1}`)}
-	s.must(db.Store(s.Context(), run))
-	unfinished, err := db.Unfinished(s.Context())
+	s.must(db.Journal().Store(s.Context(), run))
+	unfinished, err := db.Journal().Unfinished(s.Context())
 	s.must(err)
 	if got := s.read(db, run.ID); !reflect.DeepEqual(got, run) || !reflect.DeepEqual(unfinished, []*migrate.Run{run}) {
 		s.Fatalf("stored %+v, and read %+v among %d", run, got, len(unfinished))
 	}
-	s.must(db.Forget(s.Context(), run.ID))
+	s.must(db.Journal().Forget(s.Context(), run.ID))
 	testNoJournal(s)
 }
 
 func testCommands(s *suite) {
 	db, run := s.open(), s.newRun("")
-	s.must(db.Store(s.Context(), run))
-	s.must(db.Steer(s.Context(), run.ID, migrate.CommandCutover))
+	s.must(db.Journal().Store(s.Context(), run))
+	s.must(db.Journal().Steer(s.Context(), run.ID, migrate.CommandCutover))
 	s.expectControls(db, run.ID, migrate.Controls{})
 	run.Controls.Hold = migrate.Held
-	s.must(db.Store(s.Context(), run))
+	s.must(db.Journal().Store(s.Context(), run))
 	for _, step := range []struct {
 		command migrate.Command
 		want    migrate.Controls
@@ -52,39 +52,39 @@ func testCommands(s *suite) {
 		{migrate.CommandAbort, migrate.Controls{Hold: migrate.Released, Paused: true, Aborted: true}},
 		{migrate.CommandResume, migrate.Controls{Hold: migrate.Released, Aborted: true}},
 	} {
-		s.must(db.Steer(s.Context(), run.ID, step.command))
+		s.must(db.Journal().Steer(s.Context(), run.ID, step.command))
 		s.expectControls(db, run.ID, step.want)
 	}
 
 	// A run that has ended has no controls, takes none, and passes none on.
 	run.Status = migrate.Stopped
-	s.must(db.Store(s.Context(), run))
-	s.must(db.Steer(s.Context(), run.ID, migrate.CommandAbort))
+	s.must(db.Journal().Store(s.Context(), run))
+	s.must(db.Journal().Steer(s.Context(), run.ID, migrate.CommandAbort))
 	s.expectControls(db, run.ID, migrate.Controls{})
-	s.must(db.Store(s.Context(), s.newRun("")))
+	s.must(db.Journal().Store(s.Context(), s.newRun("")))
 	s.expectControls(db, run.ID, migrate.Controls{})
-	s.must(db.Forget(s.Context(), run.ID))
+	s.must(db.Journal().Forget(s.Context(), run.ID))
 }
 
 func testStoreKeepsCommands(s *suite) {
 	db, run := s.open(), s.newRun("")
 	run.Controls.Hold = migrate.Held
-	s.must(db.Store(s.Context(), run))
+	s.must(db.Journal().Store(s.Context(), run))
 	for _, command := range []migrate.Command{migrate.CommandPause, migrate.CommandCutover, migrate.CommandAbort} {
-		s.must(db.Steer(s.Context(), run.ID, command))
+		s.must(db.Journal().Steer(s.Context(), run.ID, command))
 	}
 	want := migrate.Controls{Hold: migrate.Released, Paused: true, Aborted: true}
-	s.must(db.Store(s.Context(), run))
+	s.must(db.Journal().Store(s.Context(), run))
 	s.expectControls(db, run.ID, want)
 
 	mended := s.newRun("mended")
 	mended.Replaces = run.ID
-	s.must(db.Store(s.Context(), mended))
+	s.must(db.Journal().Store(s.Context(), mended))
 	s.expectControls(db, mended.ID, want)
 	if s.read(db, run.ID) != nil {
 		s.Fatal("the run that was replaced is still there")
 	}
-	s.must(db.Forget(s.Context(), mended.ID))
+	s.must(db.Journal().Forget(s.Context(), mended.ID))
 }
 
 func holding(e migrate.Event) bool { return e.Phase == migrate.Holding }
@@ -106,7 +106,7 @@ func (s *suite) steer(commands ...migrate.Command) error {
 		s.Fatalf("%d runs are unfinished", len(runs))
 	}
 	for _, command := range commands {
-		if err := db.Steer(s.Context(), runs[0].ID, command); err != nil {
+		if err := db.Journal().Steer(s.Context(), runs[0].ID, command); err != nil {
 			return err
 		}
 	}

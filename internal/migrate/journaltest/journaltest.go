@@ -169,16 +169,16 @@ func (s *suite) newRun(name string) *migrate.Run {
 	return &migrate.Run{ID: id, Tables: []string{s.table}, Statements: 3, Status: migrate.Running, Holder: "the test"}
 }
 
-func (s *suite) read(db migrate.Journal, id string) *migrate.Run {
+func (s *suite) read(db migrate.Database, id string) *migrate.Run {
 	s.Helper()
-	run, err := db.Run(s.Context(), id)
+	run, err := db.Journal().Run(s.Context(), id)
 	s.must(err)
 	return run
 }
 
-func (s *suite) expectControls(db migrate.Journal, id string, want migrate.Controls) {
+func (s *suite) expectControls(db migrate.Database, id string, want migrate.Controls) {
 	s.Helper()
-	polled, err := db.Controls(s.Context(), id)
+	polled, err := db.Journal().Controls(s.Context(), id)
 	s.must(err)
 	if read := s.read(db, id).Controls; read != want || polled != want {
 		s.Fatalf("the run has the controls %+v and its holder sees %+v, and not %+v", read, polled, want)

@@ -12,7 +12,7 @@ import (
 
 var errLost = errors.New("the connection was lost")
 
-// conn implements migrate.Database and migrate.History.
+// conn implements migrate.FolderDatabase, with its journal and its history.
 type conn struct {
 	server  *Server
 	process *Process
@@ -65,8 +65,8 @@ func (c *conn) Claim(ctx context.Context, runID string, tables []string) (contex
 
 func (c *conn) Undo(_ context.Context, job *migrate.Job) error {
 	return c.amend(job.Run.ID, func(run *migrate.Run) error {
-		delete(c.server.shadows, string(run.InFlight))
-		run.InFlight = nil
+		delete(c.server.shadows, string(run.Position.InFlight))
+		run.Position.InFlight = nil
 		return nil
 	})
 }
@@ -80,6 +80,10 @@ func (*conn) Severity(err error) migrate.Severity {
 	}
 	return migrate.Fatal
 }
+
+func (c *conn) Journal() migrate.Journal { return c }
+
+func (c *conn) History() migrate.History { return c }
 
 func (c *conn) Close() {
 	c.server.mu.Lock()

@@ -70,7 +70,7 @@ func (c *conn) Forget(_ context.Context, id string) error {
 
 func (c *conn) SaveInFlight(_ context.Context, id string, state []byte) error {
 	return c.amend(id, func(run *migrate.Run) error {
-		run.InFlight = state
+		run.Position.InFlight = state
 		return nil
 	})
 }

@@ -53,7 +53,7 @@ func (c *conn) Load(_ context.Context, sources []migrate.Source) (migrate.Script
 func (s *script) Statements() []migrate.Statement { return s.statements }
 
 func (s *script) Plan(_ context.Context, run *migrate.Run, _ migrate.Options) (steps []migrate.Step, err error) {
-	for _, statement := range s.statements[run.Done:] {
+	for _, statement := range s.statements[run.Position.Done:] {
 		steps = append(steps, migrate.Step{Origin: statement.Origin, SQL: statement.SQL, Method: migrate.AsWritten})
 	}
 	return steps, nil
@@ -85,7 +85,7 @@ func (s *script) Marks(_ context.Context, n int) (migrate.Marks, error) {
 
 func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 	server := s.conn.server
-	cmd := s.commands[job.Run.Done]
+	cmd := s.commands[job.Run.Position.Done]
 	commit := func() error { return s.conn.amend(job.Run.ID, s.commit) }
 	if cmd.verb != "ALTER" {
 		return commit()
@@ -112,8 +112,8 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 // commit carries out the run's next statement, and counts it as done. The server must be locked.
 func (s *script) commit(run *migrate.Run) error {
 	server := s.conn.server
-	statement := s.statements[run.Done]
-	cmd := s.commands[run.Done]
+	statement := s.statements[run.Position.Done]
+	cmd := s.commands[run.Position.Done]
 	mark, exists := server.tables[cmd.table]
 	if exists == (cmd.verb == "CREATE") || cmd.argument == "badly" {
 		return fmt.Errorf("the server refuses %s", statement.SQL)
@@ -129,6 +129,6 @@ func (s *script) commit(run *migrate.Run) error {
 		run.Controls.Hold = run.Controls.Hold.AfterChange()
 	}
 	server.executed = append(server.executed, statement.SQL)
-	run.Position = migrate.Position{Done: run.Done + 1, Digest: statement.Digest, Changed: true}
+	run.Position = migrate.Position{Done: run.Position.Done + 1, Digest: statement.Digest, Changed: true}
 	return nil
 }

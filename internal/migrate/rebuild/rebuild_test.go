@@ -36,7 +36,7 @@ func inWorld(t *testing.T, drive driver, seed, history uint64, test func(*world)
 		w := &world{t: t, table: newTable(rand.New(rand.NewPCG(seed, history))), server: memorydb.NewServer()}
 		w.opts = migrate.Options{Threads: 3, LockTimeout: time.Second, RetryFor: time.Minute}
 		w.server.Rebuild = func(ctx context.Context, job *migrate.Job, swap func() error) error {
-			resumed := job.Run.InFlight != nil
+			resumed := job.Run.Position.InFlight != nil
 			w.table.commit = swap
 			w.table.do(w.trim)
 			return drive(ctx, job, w.table, resumed)

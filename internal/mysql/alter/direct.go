@@ -125,7 +125,7 @@ func (e *execution) checkCommitted(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if run != nil && run.Done < e.unit.Advance.Done {
+	if run != nil && run.Position.Done < e.unit.Advance.Done {
 		return errors.New("the statement left a transaction open, so instep has rolled back what it had not committed\n" +
 			"  put the statement between BEGIN and COMMIT")
 	}

@@ -38,7 +38,7 @@ func (e *execution) advance(ctx context.Context) error {
 
 // resume deals with what an interrupted run has left in flight. Unless it reports the unit done, that must run from its start.
 func (e *execution) resume(ctx context.Context) (done bool, err error) {
-	state, err := journal.DecodeInFlight(e.job.Run.InFlight)
+	state, err := journal.DecodeInFlight(e.job.Run.Position.InFlight)
 	if err != nil {
 		return false, err
 	}
@@ -135,7 +135,7 @@ func (e *execution) rebuild(ctx context.Context, rehearsals []*plan.Rehearsal) e
 	if err != nil {
 		return err
 	}
-	units := e.script.Units[e.job.Run.Done:][:len(rehearsals)]
+	units := e.script.Units[e.job.Run.Position.Done:][:len(rehearsals)]
 	specs := make(spec.Group, len(rehearsals))
 	alters := make([]*syntax.Alter, len(rehearsals))
 	for i, r := range rehearsals {

@@ -53,7 +53,7 @@ func (r *runner) Execute(ctx context.Context, job *migrate.Job) (err error) {
 		journal:          r.journal,
 		job:              job,
 		script:           r.script,
-		unit:             r.script.Units[job.Run.Done],
+		unit:             r.script.Units[job.Run.Position.Done],
 		session:          r.session,
 		locker:           locker,
 		nontransactional: r.nontransactional,

@@ -42,7 +42,7 @@ const (
 	minMariaDB = 101100
 )
 
-// Server is a connected MySQL or MariaDB server. It implements migrate.Database and migrate.History.
+// Server is a connected MySQL or MariaDB server. It implements migrate.FolderDatabase.
 type Server struct {
 	db      *mysql.DB
 	journal *journal.Journal
@@ -114,7 +114,7 @@ func (s *Server) Severity(err error) migrate.Severity {
 
 // Undo implements migrate.Database.
 func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
-	state, err := journal.DecodeInFlight(job.Run.InFlight)
+	state, err := journal.DecodeInFlight(job.Run.Position.InFlight)
 	if err != nil {
 		return err
 	}
@@ -130,3 +130,16 @@ func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	}
 	return job.SaveInFlight(ctx, nil)
 }
+
+// Journal implements migrate.Database.
+func (s *Server) Journal() migrate.Journal { return s.journal }
+
+// History implements migrate.FolderDatabase.
+func (s *Server) History() migrate.History { return s.journal.History() }
+
+// SessionReset implements migrate.FolderDatabase.
+func (s *Server) SessionReset(ctx context.Context) (string, error) {
+	return script.SessionReset(ctx, s.db)
+}
+
+var _ migrate.FolderDatabase = (*Server)(nil)

@@ -59,9 +59,9 @@ type mirror struct {
 	definition change.Definition
 	rows       map[string]map[schema.ColumnID]string
 	// stale says why the rows must be read again.
-	stale    string
-	surveyed bool
-	altered  string // by this, last
+	stale   string
+	scanned bool
+	altered string // by this, last
 }
 
 func newMirror(t *testing.T, server *testdb.MySQL, database, setup string) *mirror {
@@ -99,7 +99,7 @@ func (m *mirror) follow(resume contract.Resume) error {
 	m.must(err)
 	m.Cleanup(m.source.Close)
 	m.must(m.source.Lock(m.Context()))
-	m.surveyed = false
+	m.scanned = false
 	m.stream, _, err = m.source.Follow(m.Context(), resume)
 	return err
 }
@@ -112,7 +112,7 @@ func (m *mirror) catchUpWith(h change.Handler) {
 	defer cancel()
 	passed, err := m.source.Horizon(ctx)
 	m.must(err)
-	for !m.surveyed || m.definition.Pending || !passed(m.stream.Position()) {
+	for !m.scanned || m.definition.Pending || !passed(m.stream.Position()) {
 		m.must(m.stream.Next(ctx, nil, h))
 	}
 }
@@ -193,7 +193,7 @@ func (m *mirror) Begin(change.Tx)                        {}
 func (m *mirror) Commit(uint64) error                    { return nil }
 func (m *mirror) Cascade(schema.TableID, change.Cascade) {}
 func (m *mirror) Supersede(id schema.TableID) error      { return m.Drop(id) }
-func (m *mirror) Surveyed()                              { m.surveyed = true }
+func (m *mirror) CatalogScanned()                        { m.scanned = true }
 
 func (m *mirror) Drop(id schema.TableID) error {
 	m.Doubt(id, "it was dropped")

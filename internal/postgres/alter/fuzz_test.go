@@ -78,7 +78,7 @@ func newRig(f *testing.F) *rig {
 	address, err := postgres.ParseAddress("postgres://owner@" + server.Addr + "/changed?password=pw&sslmode=disable")
 	must(f, err)
 	r := &rig{open: func(ctx context.Context) (migrate.Database, error) {
-		return alter.Open(ctx, alter.Config{Address: address, Foresee: true})
+		return alter.Open(ctx, alter.Config{Address: address, Predict: true})
 	}}
 	r.changed, err = server.Open("changed")
 	must(f, err)

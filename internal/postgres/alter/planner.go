@@ -32,7 +32,7 @@ func (s *script) openPlanner(ctx context.Context, done int, opts migrate.Options
 		Node:      server.node,
 		Settings:  s.parsed.Settings(done),
 		IdleLimit: server.idleLimit(opts),
-		Predict:   server.config.Foresee,
+		Predict:   server.config.Predict,
 	})
 	if err != nil {
 		return nil, err

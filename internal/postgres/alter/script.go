@@ -36,17 +36,17 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 	if err := s.parsed.CheckTemporaries(opts.Split); err != nil {
 		return nil, err
 	}
-	p, err := s.openPlanner(ctx, run.Done, opts)
+	p, err := s.openPlanner(ctx, run.Position.Done, opts)
 	if err != nil {
 		return nil, err
 	}
 	defer p.close(ctx)
-	begun, err := decodeInFlight(run.InFlight)
+	begun, err := decodeInFlight(run.Position.InFlight)
 	if err != nil {
 		return nil, err
 	}
 	steps := []migrate.Step{}
-	from := run.Done
+	from := run.Position.Done
 	if begun != nil {
 		steps = begun.allSteps()
 		from = begun.To
@@ -67,14 +67,14 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 	stopReporting := s.server.sessions.ReportBlockers(ctx, job)
 	defer stopReporting()
-	state, err := decodeInFlight(job.Run.InFlight)
+	state, err := decodeInFlight(job.Run.Position.InFlight)
 	if err != nil {
 		return err
 	}
 	if err := s.server.discover(ctx, job.Options); err != nil {
 		return err
 	}
-	from := job.Run.Done
+	from := job.Run.Position.Done
 	if state != nil {
 		wasSplit := state.To == from+1 // the options may have been others then
 		return s.newExecution(job, s.parsed.Transaction(from, wasSplit), state).run(ctx, true)

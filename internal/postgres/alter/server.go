@@ -21,12 +21,12 @@ type Config struct {
 	Subscribers []postgres.Address
 	// Wanted says whether a new table may be published unasked.
 	Wanted func(schema.Name) bool
-	// Foresee has the steps of a plan say what copies will see of them.
-	Foresee bool
+	// Predict has the steps of a plan say what copies will see of them.
+	Predict bool
 	Trace   func(sql string)
 }
 
-// Server implements migrate.Database and migrate.History.
+// Server implements migrate.FolderDatabase.
 type Server struct {
 	config   Config
 	sessions *session.Server
@@ -126,3 +126,14 @@ func (s *Server) Close() {
 	}
 	s.sessions.Pool.Close()
 }
+
+// Journal implements migrate.Database.
+func (s *Server) Journal() migrate.Journal { return s.journal }
+
+// History implements migrate.FolderDatabase.
+func (s *Server) History() migrate.History { return s.history }
+
+// SessionReset implements migrate.FolderDatabase.
+func (s *Server) SessionReset(context.Context) (string, error) { return "RESET ALL; RESET ROLE", nil }
+
+var _ migrate.FolderDatabase = (*Server)(nil)

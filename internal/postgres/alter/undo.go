@@ -12,7 +12,7 @@ import (
 func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	stopReporting := s.sessions.ReportBlockers(ctx, job)
 	defer stopReporting()
-	state, err := decodeInFlight(job.Run.InFlight)
+	state, err := decodeInFlight(job.Run.Position.InFlight)
 	if err != nil {
 		return err
 	}

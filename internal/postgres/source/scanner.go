@@ -150,7 +150,7 @@ func (s *scanner) applyAt(h change.Handler, marker string, tables *tracker.Track
 	}
 	whole, err := tables.ApplyScan(h, scan.found, scan.refusals)
 	if whole {
-		h.Surveyed()
+		h.CatalogScanned()
 	}
 	if overdue || !whole {
 		s.catalog.requestScan()

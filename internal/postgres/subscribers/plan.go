@@ -9,8 +9,8 @@ import (
 // A place is a statement's index in that transaction.
 type Plan struct {
 	ID string `json:"id"`
-	// Shares are in the order of the topology's subscribers.
-	Shares []SubscriberPlan `json:"shares"`
+	// Subscribers are in the order of the topology's subscribers.
+	Subscribers []SubscriberPlan `json:"shares"`
 	// Rewritten replaces statements of the source's, by their places, to fix the value of a default.
 	Rewritten map[int]string `json:"rewritten,omitempty"`
 	// Opening begins the source's transaction.
@@ -36,15 +36,15 @@ type SubscriberPlan struct {
 	// At has a group of statements for each signal.
 	At [][]string `json:"at,omitempty"`
 	// Signal names the link that brings the signals, and Outlets the publications that may carry them.
-	Signal  string   `json:"signal,omitempty"`
-	Outlets []string `json:"outlets,omitempty"`
-	// Adopt are the subscriptions to refresh, once the subscriber has caught up and before it runs After.
-	Adopt []topology.Refresh `json:"adopt,omitempty"`
-	After []string           `json:"after,omitempty"`
+	Signal       string   `json:"signal,omitempty"`
+	Publications []string `json:"outlets,omitempty"`
+	// Refreshes are the subscriptions to refresh, once the subscriber has caught up and before it runs After.
+	Refreshes []topology.Refresh `json:"adopt,omitempty"`
+	After     []string           `json:"after,omitempty"`
 }
 
 func (s SubscriberPlan) empty() bool {
-	return s.Before == nil && s.Signal == "" && s.Adopt == nil && s.After == nil
+	return s.Before == nil && s.Signal == "" && s.Refreshes == nil && s.After == nil
 }
 
 // Undo is a statement, and the condition on which it is needed.

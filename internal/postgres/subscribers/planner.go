@@ -64,14 +64,14 @@ func (p *Planner) Finish(ctx context.Context) (*Plan, error) {
 	plan, err := p.tx.finish(ctx, p.topology.Subscribers)
 	p.tx = newTransaction()
 	p.catalog.commit()
-	if err != nil || len(plan.Shares)+len(plan.Opening) == 0 {
+	if err != nil || len(plan.Subscribers)+len(plan.Opening) == 0 {
 		return nil, err
 	}
 	return plan, p.checkLags(ctx, plan)
 }
 
 func (p *Planner) checkLags(ctx context.Context, plan *Plan) error {
-	for _, s := range plan.Shares {
+	for _, s := range plan.Subscribers {
 		for _, l := range p.topology.Node(s.Server).In {
 			if p.lagChecked[l] {
 				continue

@@ -24,7 +24,7 @@ func (p *Plan) signalTable() schema.Name {
 
 // signalLinks returns the subscriptions that must carry the signal.
 func (p *Plan) signalLinks(top *topology.Topology) (links []*topology.Link, err error) {
-	for _, s := range p.Shares {
+	for _, s := range p.Subscribers {
 		if s.Signal == "" {
 			continue
 		}
@@ -54,8 +54,8 @@ func (p *Plan) CreateSignalTable(ctx context.Context, top *topology.Topology, po
 		}
 	}
 	for _, l := range links {
-		i := slices.IndexFunc(p.Shares, func(s SubscriberPlan) bool { return s.Server == l.To.Name })
-		if err := l.SubscribeWithoutCopy(ctx, p.Shares[i].Outlets, table); err != nil {
+		i := slices.IndexFunc(p.Subscribers, func(s SubscriberPlan) bool { return s.Server == l.To.Name })
+		if err := l.SubscribeWithoutCopy(ctx, p.Subscribers[i].Publications, table); err != nil {
 			return err
 		}
 	}
@@ -126,7 +126,7 @@ func (p *Plan) SignalSQL(top *topology.Topology, place int, lockTimeout time.Dur
 		return nil
 	}
 	native := false
-	for _, s := range p.Shares {
+	for _, s := range p.Subscribers {
 		if s.Signal == "" {
 			continue
 		}

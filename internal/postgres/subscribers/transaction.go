@@ -80,7 +80,7 @@ func (tx *transaction) finish(ctx context.Context, subscribers []*topology.Node)
 			return nil, err
 		}
 		if !s.empty() {
-			tx.plan.Shares = append(tx.plan.Shares, s)
+			tx.plan.Subscribers = append(tx.plan.Subscribers, s)
 		}
 	}
 	return tx.plan, nil
@@ -153,7 +153,7 @@ func (tx *transaction) planSubscriber(ctx context.Context, n *topology.Node) (s 
 			if err := l.CheckRefresh(ctx); err != nil {
 				return s, err
 			}
-			s.Adopt = append(s.Adopt, *refresh)
+			s.Refreshes = append(s.Refreshes, *refresh)
 		}
 	}
 	if slices.ContainsFunc(s.At, func(group []string) bool { return group != nil }) {
@@ -199,7 +199,7 @@ func (tx *transaction) routeSignal(ctx context.Context, n *topology.Node, s *Sub
 	if link.IsSlony() {
 		return nil
 	}
-	s.Outlets = publications
+	s.Publications = publications
 	if link.From.IsSubscriber() && !tx.relaysSignal(link.From) {
 		return fmt.Errorf("%s must change at one position of the source's stream, and %s cannot pass that position on", n.Name, link.From.Name)
 	}
@@ -211,5 +211,5 @@ func (tx *transaction) routeSignal(ctx context.Context, n *topology.Node, s *Sub
 
 // relaysSignal reports whether a subscriber that is already planned gets the signals as rows, which it publishes in turn.
 func (tx *transaction) relaysSignal(n *topology.Node) bool {
-	return !n.FedBySlony() && slices.ContainsFunc(tx.plan.Shares, func(s SubscriberPlan) bool { return s.Server == n.Name && s.Signal != "" })
+	return !n.FedBySlony() && slices.ContainsFunc(tx.plan.Subscribers, func(s SubscriberPlan) bool { return s.Server == n.Name && s.Signal != "" })
 }

@@ -3,7 +3,6 @@ package backfill
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -13,6 +12,7 @@ import (
 	"instep/internal/replicate/rowio"
 	"instep/internal/replicate/running"
 	"instep/internal/replicate/state"
+	"instep/internal/words"
 )
 
 const (
@@ -188,7 +188,7 @@ func (s *Scheduler) launch(t *running.Table) {
 	r := s.newReader(t)
 	why := t.State.Why
 	if t.State.Backfill.Cursor != "" {
-		why = "resuming after " + countRows(t.State.Backfill.Rows)
+		why = "resuming after " + words.Count(t.State.Backfill.Rows, "row")
 	}
 	s.config.Reporter.Say(t.Name(), state.Loading, "loading: %s", why)
 	if snapshot := t.Attempt.Snapshot; snapshot != nil {
@@ -234,13 +234,6 @@ func (s *Scheduler) finish(t *running.Table) {
 	s.config.Tables.MarkStreaming(t)
 	t.AfterCommit = func() {
 		t.BackOff = 0 // not before: a sink may yet refuse to show it
-		s.config.Reporter.Tell(progress.Event{Phase: state.Streaming, Table: t.Name().String(), Rows: rows, Message: "loaded " + countRows(rows)})
+		s.config.Reporter.Tell(progress.Event{Phase: state.Streaming, Table: t.Name().String(), Rows: rows, Message: "loaded " + words.Count(rows, "row")})
 	}
-}
-
-func countRows(n int64) string {
-	if n == 1 {
-		return "1 row"
-	}
-	return fmt.Sprintf("%d rows", n)
 }

@@ -70,7 +70,7 @@ func (c *collector) collect(ctx context.Context, databases []manifest.Database) 
 			return nil, changesTooOften(changed[0].FullName())
 		}
 		for _, objects := range [][]*manifest.Object{r.states, r.others} { // a checkpoint comes before its rows
-			if err := transfer.Each(ctx, c.opts.Options.Threads, objects, c.freezeObject); err != nil {
+			if err := transfer.Each(ctx, c.opts.Transfer.Threads, objects, c.freezeObject); err != nil {
 				return nil, err
 			}
 		}

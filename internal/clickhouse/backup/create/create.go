@@ -18,7 +18,7 @@ import (
 
 // Options say what a backup holds.
 type Options struct {
-	Options         transfer.Options
+	Transfer        transfer.Options
 	Tables          []string // patterns
 	Partitions      []string // ids or values
 	SchemaOnly      bool
@@ -50,7 +50,7 @@ func Run(ctx context.Context, to *store.Store, server host.Server, name string, 
 	}
 	defer func() {
 		if err := f.unfreeze(ctx); err != nil {
-			opts.Options.Warnf("%s; the next backup tries again", err)
+			opts.Transfer.Warnf("%s; the next backup tries again", err)
 		}
 	}()
 	if err := to.CheckFree(ctx, name); err != nil {
@@ -60,7 +60,7 @@ func Run(ctx context.Context, to *store.Store, server host.Server, name string, 
 	if err != nil {
 		return Result{}, err
 	}
-	added, err := to.Save(ctx, name, m, opts.Options)
+	added, err := to.Save(ctx, name, m, opts.Transfer)
 	if err != nil {
 		return Result{}, err
 	}

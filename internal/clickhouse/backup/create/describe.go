@@ -55,7 +55,7 @@ func (c *collector) describe(ctx context.Context) (m *manifest.Manifest, err err
 	if err := m.Validate(); err != nil {
 		return nil, fmt.Errorf("%w\n  leave it out with --tables", err)
 	}
-	return m, transfer.Each(ctx, c.opts.Options.Threads, parts, func(_ context.Context, p *manifest.Part) error { return p.Identify() })
+	return m, transfer.Each(ctx, c.opts.Transfer.Threads, parts, func(_ context.Context, p *manifest.Part) error { return p.Identify() })
 }
 
 // checkGrants reports whether the server lists every table to this account. If not, it refuses a backup of all.
@@ -106,7 +106,7 @@ func (c *collector) noteOmitted(databases []manifest.Database, all []*manifest.O
 
 // warn tells what the backup lacks, and how a restore will differ from the original.
 func (c *collector) warn(m *manifest.Manifest) {
-	warnf := c.opts.Options.Warnf
+	warnf := c.opts.Transfer.Warnf
 	for _, wanted := range c.tables.partitions.unmatched() {
 		warnf("--partitions %s matches no partition", wanted)
 	}

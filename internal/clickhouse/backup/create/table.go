@@ -159,7 +159,7 @@ func (t *tableFreezer) freezeParts(
 func (t *tableFreezer) awaitMutations(ctx context.Context, table clickhouse.Name, risk string) error {
 	err := t.host.DB.AwaitMutationsOf(ctx, table, 0)
 	if unfinished, ok := errors.AsType[clickhouse.UnfinishedError](err); ok && unfinished.Failure == "" && t.opts.MutationWait > 0 {
-		t.opts.Options.Warnf("waiting up to %s for the mutations of %s, since one %s", t.opts.MutationWait, table, risk)
+		t.opts.Transfer.Warnf("waiting up to %s for the mutations of %s, since one %s", t.opts.MutationWait, table, risk)
 		err = t.host.DB.AwaitMutationsOf(ctx, table, t.opts.MutationWait)
 	}
 	if _, unfinished := errors.AsType[clickhouse.UnfinishedError](err); unfinished {

@@ -21,10 +21,10 @@ func (p *planner) isolate(objects []*manifest.Object) (kept []*manifest.Object) 
 		case effect == "":
 			kept = append(kept, o)
 		case o.Inner == nil:
-			p.opts.Options.Warnf("materialized view %s is left out of %s, since it would %s. Its definition: %s",
+			p.opts.Transfer.Warnf("materialized view %s is left out of %s, since it would %s. Its definition: %s",
 				o.FullName(), p.opts.Into, effect, o.Definition)
 		default:
-			p.opts.Options.Warnf("materialized view %s becomes a plain table in %s, since it would %s. Its definition: %s",
+			p.opts.Transfer.Warnf("materialized view %s becomes a plain table in %s, since it would %s. Its definition: %s",
 				o.FullName(), p.opts.Into, effect, o.Definition)
 			table := *o.Inner
 			table.Name = o.Name

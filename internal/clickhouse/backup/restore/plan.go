@@ -72,7 +72,7 @@ func (p *planner) plan(ctx context.Context, targets []*target, objects []*manife
 	}
 	for _, it := range pending {
 		for _, caveat := range it.saved.Caveats(p.manifest.SchemaOnly) {
-			p.opts.Options.Warn(caveat)
+			p.opts.Transfer.Warn(caveat)
 		}
 	}
 	return pending, nil
@@ -90,13 +90,13 @@ func (p *planner) pending(ctx context.Context, items []*item) (pending []*item, 
 		case !p.opts.Replace:
 			taken = append(taken, it.to.String())
 		case it.saved.Storage().Unsaved != "" && !it.isState():
-			p.opts.Options.Warnf("%s stays as it is, since its rows are not in the backup: %s", it.to, it.saved.Storage().Unsaved)
+			p.opts.Transfer.Warnf("%s stays as it is, since its rows are not in the backup: %s", it.to, it.saved.Storage().Unsaved)
 			continue
 		case it.saved.ParsedDefinition().HidesSecret() && it.saved.Storage().HasParts():
 			return nil, fmt.Errorf("the definition of %s has a password or a key that is not in the backup, so replacing it would lose that\n"+
 				"  restore it --into another database, and move its rows with ALTER TABLE ... REPLACE PARTITION", it.to)
 		case it.saved.ParsedDefinition().HidesSecret():
-			p.opts.Options.Warnf("%s stays as it is, since its password or key is not in the backup", it.to)
+			p.opts.Transfer.Warnf("%s stays as it is, since its password or key is not in the backup", it.to)
 			continue
 		default:
 			if err := p.checkCovers(ctx, it); err != nil {

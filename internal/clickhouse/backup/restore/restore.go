@@ -26,10 +26,10 @@ import (
 
 // Options say what is restored, and where.
 type Options struct {
-	Options transfer.Options
-	Tables  []string // patterns
-	Into    string   // another name for the database
-	Replace bool
+	Transfer transfer.Options
+	Tables   []string // patterns
+	Into     string   // another name for the database
+	Replace  bool
 	// KeepFailing puts a table in place although one of its mutations fails.
 	KeepFailing bool
 }
@@ -105,7 +105,7 @@ func (r *restorer) run(ctx context.Context, items []*item) error {
 		return err
 	}
 	for _, t := range r.targets {
-		if err := t.create(ctx, r.opts.Options.Warn); err != nil {
+		if err := t.create(ctx, r.opts.Transfer.Warn); err != nil {
 			return err
 		}
 	}
@@ -134,7 +134,7 @@ func (r *restorer) newStager(ctx context.Context, items []*item) (*stager, error
 		objects = append(objects, it.saved)
 	}
 	_, bytes := manifest.Measure(objects)
-	downloader := newDownloader(r.store, r.host.Files.Owner, r.opts.Options, bytes)
+	downloader := newDownloader(r.store, r.host.Files.Owner, r.opts.Transfer, bytes)
 	return &stager{host: r.host, opts: r.opts, names: r.names, serial: &r.serial, space: space, downloader: downloader}, nil
 }
 
@@ -150,7 +150,7 @@ func (r *restorer) stageOrCheck(ctx context.Context, stager *stager, items []*it
 			late = append(late, it.saved)
 		}
 	}
-	quiet := transfer.Options{Threads: r.opts.Options.Threads, Progress: func(int64, int64) {}}
+	quiet := transfer.Options{Threads: r.opts.Transfer.Threads, Progress: func(int64, int64) {}}
 	faults, err := r.store.Faults(ctx, late, quiet)
 	if err != nil {
 		return err
@@ -158,7 +158,7 @@ func (r *restorer) stageOrCheck(ctx context.Context, stager *stager, items []*it
 	if len(faults) > 0 {
 		return errors.New(strings.Join(faults, "\n  "))
 	}
-	return transfer.Each(ctx, r.opts.Options.Threads, early, stager.stage)
+	return transfer.Each(ctx, r.opts.Transfer.Threads, early, stager.stage)
 }
 
 // resumeCopies lets writers claim the restored copies again, also those that an earlier run has put in place.
@@ -179,7 +179,7 @@ func (r *restorer) end(ctx context.Context, failure error) error {
 	defer cancel()
 	for _, t := range r.targets {
 		if err := t.end(ctx, failure == nil); err != nil {
-			r.opts.Options.Warnf("cannot remove the database %s, which the next restore will: %s", t.scratch, err)
+			r.opts.Transfer.Warnf("cannot remove the database %s, which the next restore will: %s", t.scratch, err)
 		}
 	}
 	switch {

@@ -123,10 +123,10 @@ func (s *stager) awaitMutations(ctx context.Context, it *item, table clickhouse.
 		case !ok:
 			return err
 		case unfinished.Failure == "" && !told:
-			s.opts.Options.Warnf("%s is waiting for its restored mutations; system.mutations shows them as those of %s", it.to, table)
+			s.opts.Transfer.Warnf("%s is waiting for its restored mutations; system.mutations shows them as those of %s", it.to, table)
 		case unfinished.Failure == "":
 		case s.opts.KeepFailing && !it.saved.Storage().Replicated:
-			s.opts.Options.Warnf("%s is restored with its mutation %s failing: %s",
+			s.opts.Transfer.Warnf("%s is restored with its mutation %s failing: %s",
 				it.to, syntax.Redact(unfinished.Command), unfinished.Failure)
 			return nil
 		default:

@@ -109,8 +109,8 @@ func storeSQL(run *migrate.Run, controls migrate.Controls) string {
 	id := syntax.Literal(run.ID)
 	a := about{run.Schema, run.About()}
 	values := fmt.Sprintf("status = '%s', about = %s, done = %d, digest = %s, changed = %t, session = %s, in_flight = %s, %s",
-		run.Status, syntax.Blob(encode(a)), run.Done, syntax.Literal(run.Digest), run.Changed,
-		syntax.Blob(run.Session), syntax.Blob(run.InFlight), controlsSQL(controls))
+		run.Status, syntax.Blob(encode(a)), run.Position.Done, syntax.Literal(run.Position.Digest), run.Position.Changed,
+		syntax.Blob(run.Position.Session), syntax.Blob(run.Position.InFlight), controlsSQL(controls))
 	sql := "INSERT INTO instep.apply_runs SET id = " + id + ", " + values + " ON DUPLICATE KEY UPDATE " + values + "; "
 	if run.Status == migrate.Running {
 		progress := syntax.Blob(encode(migrate.Progress{Phase: migrate.Preparing}))

@@ -28,7 +28,7 @@ func (j *Journal) Advance(ctx context.Context, id string, a Advance) error {
 // Rewind takes back an advance: it stores the position that the run had, with a statement in flight.
 func (j *Journal) Rewind(ctx context.Context, run *migrate.Run, inFlight []byte) error {
 	return j.Write(ctx, fmt.Sprintf("UPDATE instep.apply_runs SET done = %d, digest = %s, in_flight = %s",
-		run.Done, syntax.Literal(run.Digest), syntax.Blob(inFlight))+whereRun(run.ID))
+		run.Position.Done, syntax.Literal(run.Position.Digest), syntax.Blob(inFlight))+whereRun(run.ID))
 }
 
 // AdvanceSQL counts a statement as done. It is safe to repeat.

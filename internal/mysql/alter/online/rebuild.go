@@ -22,6 +22,7 @@ import (
 	"instep/internal/mysql/alter/swap"
 	"instep/internal/mysql/alter/throttle"
 	"instep/internal/mysql/syntax"
+	"instep/internal/words"
 )
 
 var (
@@ -88,11 +89,7 @@ func (r *Rebuild) Resume(ctx context.Context) error {
 	if err := r.job.Enter(ctx, migrate.Preparing, 0, 0); err != nil {
 		return err
 	}
-	rows := "rows"
-	if from.Rows == 1 {
-		rows = "row"
-	}
-	r.job.Tell(fmt.Sprintf("resuming the rebuild of %s, which has %d %s copied", r.group, from.Rows, rows))
+	r.job.Tell(fmt.Sprintf("resuming the rebuild of %s, which has %s copied", r.group, words.Count(from.Rows, "row")))
 	for _, t := range r.group.Tables {
 		if err := t.Map(); err != nil {
 			return err

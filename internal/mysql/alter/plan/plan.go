@@ -27,7 +27,7 @@ import (
 
 // Steps says what the units after the run's finished ones would do.
 func Steps(ctx context.Context, db *mysql.DB, s *script.Script, run *migrate.Run, opts migrate.Options) ([]migrate.Step, error) {
-	state, err := journal.DecodeInFlight(run.InFlight)
+	state, err := journal.DecodeInFlight(run.Position.InFlight)
 	if err != nil {
 		return nil, err
 	}
@@ -36,21 +36,21 @@ func Steps(ctx context.Context, db *mysql.DB, s *script.Script, run *migrate.Run
 			return nil, err
 		}
 	}
-	p, err := newPlanner(ctx, db, s.Units[:run.Done], opts)
+	p, err := newPlanner(ctx, db, s.Units[:run.Position.Done], opts)
 	if err != nil {
 		return nil, err
 	}
 	defer p.close(ctx)
 
 	// The copies follow the real tables only as long as each statement can be repeated on them.
-	exact := run.InFlight == nil
+	exact := run.Position.InFlight == nil
 	lastAlter := len(s.Units) - 1
 	for lastAlter >= 0 && s.Units[lastAlter].Alter == nil {
 		lastAlter--
 	}
 	steps := []migrate.Step{}
 	rehearsed := resumed(state.Group()) // of the next statements
-	for i := run.Done; i < len(s.Units); i++ {
+	for i := run.Position.Done; i < len(s.Units); i++ {
 		u, st := s.Units[i], s.Statements[i]
 		step := migrate.Step{Origin: st.Origin, SQL: st.SQL, Table: st.Table, Method: migrate.AsWritten, Drops: []string{}}
 		switch {
@@ -100,7 +100,7 @@ func resumed(group spec.Group) []*Rehearsal {
 // Next rehearses the ALTER that is about to run, on the tables as they now are and under the settings of the
 // user's session. It returns several rehearsals if the ALTERs after it must be swapped together with it.
 func Next(ctx context.Context, db *mysql.DB, s *script.Script, job *migrate.Job, session *mysql.Conn) ([]*Rehearsal, error) {
-	done := job.Run.Done
+	done := job.Run.Position.Done
 	p, err := newPlanner(ctx, db, s.Units[:done], job.Options)
 	if err != nil {
 		return nil, err

@@ -53,7 +53,7 @@ func (tr *Tracker) ApplyScan(h change.Handler, scan Scan) error {
 		tr.requestScan()
 		return nil
 	}
-	h.Surveyed()
+	h.CatalogScanned()
 	clear(tr.changedAt)
 	return nil
 }

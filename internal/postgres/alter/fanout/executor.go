@@ -40,7 +40,7 @@ type Executor struct {
 
 // NewExecutor fails if one of the state's subscribers cannot be reached.
 func NewExecutor(c ExecutorConfig) (*Executor, error) {
-	for _, sub := range c.State.Shares {
+	for _, sub := range c.State.Subscribers {
 		if c.Topology.Node(sub.Server) != nil {
 			continue
 		}
@@ -90,7 +90,7 @@ func (e *Executor) Before(ctx context.Context, hold bool) error {
 	if s.InStream() {
 		steps = append(steps, func() error { return s.CreateSignalTable(ctx, e.config.Topology, e.waiting) })
 	}
-	for _, sub := range slices.Backward(s.Shares) {
+	for _, sub := range slices.Backward(s.Subscribers) {
 		if sub.Before != nil {
 			steps = append(steps, func() error { return e.runs.run(ctx, taskOf(sub, beforeSource)) })
 		}
@@ -103,7 +103,7 @@ func (e *Executor) Before(ctx context.Context, hold bool) error {
 
 // CreateTriggers readies the subscribers for the signals of a transaction that is about to commit.
 func (e *Executor) CreateTriggers(ctx context.Context) error {
-	for _, sub := range e.config.State.Shares {
+	for _, sub := range e.config.State.Subscribers {
 		if sub.Signal == "" {
 			continue
 		}
@@ -153,7 +153,7 @@ func (e *Executor) tryInStream(ctx context.Context, sub subscribers.SubscriberPl
 func (e *Executor) After(ctx context.Context) error {
 	s := e.config.State
 	var steps []func() error
-	for _, sub := range s.Shares {
+	for _, sub := range s.Subscribers {
 		if sub.Signal != "" {
 			steps = append(steps, func() error { return e.awaitSignals(ctx, sub) })
 		}
@@ -164,8 +164,8 @@ func (e *Executor) After(ctx context.Context) error {
 	for _, r := range s.Resend {
 		steps = append(steps, func() error { return e.resend(ctx, r) })
 	}
-	for _, sub := range s.Shares {
-		if sub.Adopt != nil || sub.After != nil {
+	for _, sub := range s.Subscribers {
+		if sub.Refreshes != nil || sub.After != nil {
 			steps = append(steps, func() error { return e.runAfter(ctx, sub) })
 		}
 	}
@@ -200,7 +200,7 @@ func (e *Executor) runAfter(ctx context.Context, sub subscribers.SubscriberPlan)
 	if err := node.CatchUp(ctx, e.waiting); err != nil {
 		return err
 	}
-	for _, refresh := range sub.Adopt {
+	for _, refresh := range sub.Refreshes {
 		if err := node.Refresh(ctx, refresh, e.waiting); err != nil {
 			return err
 		}

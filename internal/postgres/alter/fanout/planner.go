@@ -68,21 +68,21 @@ func (p *Planner) Finish(ctx context.Context, source *plan.Transaction) (*State,
 	}
 	s := &State{Plan: turns, Strategies: map[string]strategy{}}
 	origin := source.Written.Origin()
-	for _, sub := range slices.Backward(turns.Shares) {
+	for _, sub := range slices.Backward(turns.Subscribers) {
 		steps, err := p.planTurn(ctx, s, sub, beforeSource, false)
 		if err != nil {
 			return nil, err
 		}
 		s.Early = append(s.Early, label(steps, origin, sub.Server, "before the source")...)
 	}
-	for _, sub := range turns.Shares {
+	for _, sub := range turns.Subscribers {
 		steps, err := p.planInStream(ctx, s, sub, source)
 		if err != nil {
 			return nil, err
 		}
 		s.Late = append(s.Late, label(steps, origin, sub.Server, "in the stream, at the source's commit")...)
 	}
-	for _, sub := range turns.Shares {
+	for _, sub := range turns.Subscribers {
 		steps, err := p.planTurn(ctx, s, sub, afterSource, false)
 		if err != nil {
 			return nil, err
@@ -94,7 +94,7 @@ func (p *Planner) Finish(ctx context.Context, source *plan.Transaction) (*State,
 }
 
 func refreshSteps(sub subscribers.SubscriberPlan) (steps []migrate.Step) {
-	for _, refresh := range sub.Adopt {
+	for _, refresh := range sub.Refreshes {
 		steps = append(steps, migrate.Step{
 			SQL:    "ALTER SUBSCRIPTION " + refresh.Subscription + " REFRESH PUBLICATION",
 			Method: migrate.AsWritten,

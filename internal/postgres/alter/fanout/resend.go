@@ -99,7 +99,7 @@ func (e *Executor) checkpoint(ctx context.Context) error {
 	if err := e.config.Save(ctx); err != nil {
 		return err
 	}
-	for _, sub := range e.config.State.Shares {
+	for _, sub := range e.config.State.Subscribers {
 		if err := e.config.Topology.Node(sub.Server).CatchUp(ctx, e.waiting); err != nil {
 			return err
 		}

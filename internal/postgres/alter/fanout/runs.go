@@ -82,7 +82,7 @@ func (r *runs) forget(ctx context.Context, t task) error {
 
 // forgetAll forgets the runs of all planned turns.
 func (r *runs) forgetAll(ctx context.Context) error {
-	for _, sub := range r.state.Shares {
+	for _, sub := range r.state.Subscribers {
 		for _, when := range []turn{beforeSource, inStream, afterSource} {
 			t := taskOf(sub, when)
 			if len(t.statements) == 0 {

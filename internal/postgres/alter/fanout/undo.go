@@ -33,7 +33,7 @@ func (e *Executor) UndoBefore(ctx context.Context) error {
 		return err
 	}
 	job := e.config.Job
-	for _, sub := range e.config.State.Shares {
+	for _, sub := range e.config.State.Subscribers {
 		if len(sub.Stays) > 0 {
 			job.Tell(fmt.Sprintf("%s may keep its part of this, which refuses no row: %s", sub.Server, migrate.Abridge(sub.Stays[0])))
 		}

@@ -29,7 +29,7 @@ type entry struct {
 func entryOf(run *migrate.Run) *entry {
 	return &entry{
 		ID: run.ID, Status: run.Status, About: run.About(),
-		Done: run.Done, Digest: run.Digest, Changed: run.Changed, InFlight: run.InFlight,
+		Done: run.Position.Done, Digest: run.Position.Digest, Changed: run.Position.Changed, InFlight: run.Position.InFlight,
 	}
 }
 

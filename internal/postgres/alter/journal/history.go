@@ -67,7 +67,7 @@ func readRecords(ctx context.Context, q postgres.Querier, prefix string) ([]migr
 	return records, nil
 }
 
-// Records is as in migrate.History.
+// Records implements migrate.History.
 func (h *History) Records(ctx context.Context) ([]migrate.Record, error) {
 	prefix, err := h.prefix(ctx)
 	if err != nil {
@@ -76,7 +76,7 @@ func (h *History) Records(ctx context.Context) ([]migrate.Record, error) {
 	return readRecords(ctx, h.server.Pool, prefix)
 }
 
-// Remember is as in migrate.History.
+// Remember implements migrate.History.
 func (h *History) Remember(ctx context.Context, records ...migrate.Record) error {
 	prefix, err := h.prefix(ctx)
 	if err != nil {
@@ -106,7 +106,7 @@ func (h *History) Remember(ctx context.Context, records ...migrate.Record) error
 	})
 }
 
-// Rival is as in migrate.History.
+// Rival implements migrate.History.
 func (h *History) Rival(ctx context.Context) (string, error) {
 	schema, err := h.findSchema(ctx)
 	if err != nil {
