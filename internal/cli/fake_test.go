@@ -139,6 +139,7 @@ func (s *fakeSink) Check(context.Context) ([]check.Finding, error) {
 type fakeDatabase struct{ w *world }
 
 func (d *fakeDatabase) Close()                          { d.w.disconnect() }
+func (d *fakeDatabase) Journal() migrate.Journal        { return d }
 func (d *fakeDatabase) Schema() string                  { return "shop" }
 func (d *fakeDatabase) Severity(error) migrate.Severity { return migrate.Fatal }
 

@@ -74,8 +74,8 @@ func printVerdict(out *render.Output, v verify.Verdict) {
 	if v.Result == verify.Equal {
 		summary += ", " + words.Count(v.Rows, "row")
 	}
-	if v.Unsettled > 0 {
-		summary += " (" + words.Number(int64(v.Unsettled)) + " changed too often to be compared)"
+	if v.Changing > 0 {
+		summary += " (" + words.Number(int64(v.Changing)) + " changed too often to be compared)"
 	}
 	out.Item(fmt.Sprintf("%-10s  ", v.Result), summary)
 	for _, d := range v.Differences {

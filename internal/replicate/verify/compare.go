@@ -256,7 +256,7 @@ func (c *comparison) recheck(ctx context.Context) error {
 		}
 		before = now
 	}
-	c.verdict.Unsettled += c.suspects.Len()
+	c.verdict.Changing += c.suspects.Len()
 	c.suspects.Reset()
 	return nil
 }

@@ -42,7 +42,7 @@ func (c *comparison) compareKeyless(ctx context.Context) error {
 		}
 		before = now
 	}
-	c.verdict.Unsettled = len(before)
+	c.verdict.Changing = len(before)
 	if len(wrong) == 0 {
 		return nil
 	}

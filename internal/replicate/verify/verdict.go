@@ -8,9 +8,9 @@ type Verdict struct {
 	Result      string       `json:"result"`
 	Rows        int64        `json:"rows"`
 	Differences []Difference `json:"differences,omitempty"`
-	// Unsettled counts the rows that changed too often to be compared.
-	Unsettled int    `json:"unsettled_rows,omitempty"`
-	Why       string `json:"why,omitempty"`
+	// Changing counts the rows that changed too often to be compared.
+	Changing int    `json:"unsettled_rows,omitempty"`
+	Why      string `json:"why,omitempty"`
 }
 
 // The results.
