@@ -227,22 +227,3 @@ func (d *definer) endTransaction() {
 	}
 	clear(d.vacated.holders)
 }
-
-// vacatedNames are the names that tables have given up in the open transaction, by a rename or a drop.
-// A table that takes one in the same transaction is the last holder's successor.
-type vacatedNames struct {
-	writer  *writer
-	holders map[schema.Name]*state.Table // each as it was then
-}
-
-// vacate ends a table's time under its present name.
-func (v *vacatedNames) vacate(ctx context.Context, t *running.Table) error {
-	v.holders[t.Name()] = new(t.State)
-	if err := v.writer.addMark(ctx, t, change.Drop); err != nil {
-		return err
-	}
-	return v.writer.flush(ctx)
-}
-
-// lastHolder returns the table that has given up a name, or nil.
-func (v *vacatedNames) lastHolder(name schema.Name) *state.Table { return v.holders[name] }

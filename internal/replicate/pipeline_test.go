@@ -28,7 +28,7 @@ type pipeline struct {
 	// killAt is how many steps of the sink a killed run survives, and killed says that one has died.
 	killAt int
 	killed bool
-	// tableFailed says that the sink has refused a step for one table. A log may then lack the Drop row of an old name.
+	// tableFailed says that the sink has refused a step for one table. That may have been the Drop row of an old name in a log.
 	tableFailed bool
 
 	mu   sync.Mutex
