@@ -17,7 +17,7 @@ dist:
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags '-s -w -X instep/internal/cli.version=$(VERSION)' -o dist/$$name/instep ./cmd/instep; \
 		mkdir dist/$$name/examples; \
 		cp examples/shop.yaml examples/instep@.service dist/$$name/examples; \
-		cp -R README.md CHANGELOG.md LICENSE docs dist/$$name; \
+		cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
 	done
