@@ -15,7 +15,11 @@ var password = regexp.MustCompile(`(?i)password|postgres(ql)?://|subscription .*
 type tracer func(string)
 
 func (t tracer) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
-	sql := strings.Join(strings.Fields(data.SQL), " ")
+	sql := data.SQL
+	for strings.HasPrefix(sql, "--") { // on one line, it would seem to hold the whole query
+		_, sql, _ = strings.Cut(sql, "\n")
+	}
+	sql = strings.Join(strings.Fields(sql), " ")
 	if at := password.FindStringIndex(sql); at != nil {
 		sql = sql[:at[1]] + " ..."
 	}

@@ -163,7 +163,7 @@ func (s *starter) assemble(work context.Context, tasks *running.Tasks, stream co
 		toast: toast.Writer{Source: s.source, Sink: s.sink, InOrder: s.copy.Typing.Rescales}, sink: s.sink, stream: stream,
 		tables: tables, cursor: cursor, tasks: tasks, cascades: cascades, writeAhead: &s.stored.WriteAhead, stats: stats,
 	}
-	vacated := &vacatedNames{isLog: isLog, tables: tables, generations: generations, writer: writer, holders: map[schema.Name]*state.Table{}}
+	vacated := &vacatedNames{isLog: isLog, writer: writer, holders: map[schema.Name]*state.Table{}}
 	masker := &masker{
 		mask: s.copy.Mask, typing: s.copy.Typing, isLog: isLog, tables: tables, unsaved: s.unsaved, vacated: vacated,
 		reporter: s.reporter, inherited: s.stored.Inherited,

@@ -35,7 +35,7 @@ type SubscriberPlan struct {
 	Stays []string `json:"stays,omitempty"`
 	// At has a group of statements for each signal.
 	At [][]string `json:"at,omitempty"`
-	// Signal names the link that brings the signals, and Outlets the publications that may carry them.
+	// Signal names the link that brings the signals, and Publications are those that may carry them.
 	Signal       string   `json:"signal,omitempty"`
 	Publications []string `json:"outlets,omitempty"`
 	// Refreshes are the subscriptions to refresh, once the subscriber has caught up and before it runs After.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -72,11 +73,11 @@ func (s *Store) remove(ctx context.Context, entries []*entry, dryRun bool) (Remo
 		removal.Freed = sw.size()
 		return removal, nil
 	}
-	if err := s.files.Delete(ctx, going); err != nil {
-		return removal, err
-	}
-	// A manifest must not come back after a loss of power, when its parts have gone.
-	if err := s.files.Sync(); err != nil {
+	deleteErr := s.files.Delete(ctx, going)
+	// A manifest must not come back after a loss of power, when its parts have gone. That holds for
+	// those that a failed delete has removed too.
+	syncErr := s.files.Sync()
+	if err := errors.Join(deleteErr, syncErr); err != nil {
 		return removal, err
 	}
 	if err := sw.removePieces(ctx); err != nil {

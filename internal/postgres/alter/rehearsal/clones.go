@@ -37,14 +37,14 @@ func newClones(conn *pgx.Conn, id string) *Clones {
 
 // inSavepoint takes back what do has done on the server if it fails, so that the transaction can go on.
 func inSavepoint(ctx context.Context, q postgres.Querier, do func() error) error {
-	if err := postgres.ExecAll(ctx, q, "SAVEPOINT stage"); err != nil {
+	if err := postgres.ExecAll(ctx, q, "SAVEPOINT rehearsal"); err != nil {
 		return err
 	}
 	failure := do()
 	if failure == nil {
-		return postgres.ExecAll(ctx, q, "RELEASE stage")
+		return postgres.ExecAll(ctx, q, "RELEASE rehearsal")
 	}
-	rollback := postgres.ExecAll(ctx, q, "ROLLBACK TO stage; RELEASE stage")
+	rollback := postgres.ExecAll(ctx, q, "ROLLBACK TO rehearsal; RELEASE rehearsal")
 	return cmp.Or(rollback, failure)
 }
 

@@ -70,14 +70,16 @@ func (d *dualWrite) begin(ctx context.Context) error {
 	return nil
 }
 
-// check ends the phase, and fails, if the server has ended it already.
+var errDualEnded = fmt.Errorf("%w, because the trigger has gone back to logging keys", migrate.ErrBlocked)
+
+// check fails with errDualEnded if the server has ended the phase. The caller must then call end, but
+// only once it has let the table go, since closing a silent lease takes seconds.
 func (d *dualWrite) check(ctx context.Context, q postgres.Querier) error {
 	held, err := postgres.Holds(ctx, q, d.lease.HoldsSQL(d.key))
 	if err != nil || held {
 		return err
 	}
-	d.end()
-	return fmt.Errorf("%w, because the trigger has gone back to logging keys", migrate.ErrBlocked)
+	return errDualEnded
 }
 
 func (d *dualWrite) end() {

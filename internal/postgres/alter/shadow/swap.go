@@ -38,7 +38,7 @@ func (s *swapper) attempt(ctx context.Context) error {
 		}
 	}
 	err := s.swap(ctx)
-	if errors.Is(err, errBacklog) {
+	if errors.Is(err, errBacklog) || errors.Is(err, errDualEnded) {
 		s.dual.end()
 	}
 	return err
