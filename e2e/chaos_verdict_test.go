@@ -45,7 +45,7 @@ func (c *chaos) judge([]string) error {
 	return c.leftBehind()
 }
 
-// checkReports fails if a run has given up on a table, or has loaded all anew without cause. Either would hide a fault by mending it.
+// checkReports fails if a run has given up on a table, or has loaded all anew without cause. Either would hide a fault by repairing it.
 func (c *chaos) checkReports() error {
 	for _, run := range c.runs {
 		for line := range strings.Lines(run.stdout.String()) {

@@ -195,7 +195,7 @@ func followUp(t *testing.T, w *world, first *process, command, script string) bo
 	switch {
 	case command == "abort":
 		abort, _ := w.run("abort", url) // it fails if it is too early or too late
-		must(t, mendAsAdvised(w, abort))
+		must(t, fixAsAdvised(w, abort))
 		_, err := w.run("plan", url, "-e", "ALTER TABLE parent FORCE") // which drops an abandoned sandbox
 		must(t, err)
 		column, err := w.sql(source, "SHOW COLUMNS FROM t LIKE 'v'")
@@ -301,13 +301,13 @@ func TestAbortBetweenTwoRebuilds(t *testing.T) {
 	if err == nil || !strings.Contains(p.stderr.String(), "its checks have temporary names") {
 		t.Fatalf("abort does not report the checks' names:\n%s", p)
 	}
-	must(t, mendAsAdvised(w, p))
+	must(t, fixAsAdvised(w, p))
 	must(t, w.sameAsNative(fixture(t, "rebuild.sql")))
 }
 
-// mendAsAdvised applies the statement that an abort has printed, if it has.
-func mendAsAdvised(w *world, abort *process) error {
-	_, advice, found := strings.Cut(abort.stderr.String(), "to mend that, apply: ")
+// fixAsAdvised applies the statement that an abort has printed, if it has.
+func fixAsAdvised(w *world, abort *process) error {
+	_, advice, found := strings.Cut(abort.stderr.String(), "to fix that, apply: ")
 	if !found {
 		return nil
 	}

@@ -198,7 +198,7 @@ func (b *Bucket) Delete(ctx context.Context, keys []string) error {
 }
 
 // failure says what an error of the client concerns, or is nil. A missing object is an
-// fs.ErrNotExist. Wrong keys and a missing bucket, which no retry mends, are an fs.ErrPermission.
+// fs.ErrNotExist. Wrong keys and a missing bucket, which no retry fixes, are an fs.ErrPermission.
 func (b *Bucket) failure(operation, key string, err error) error {
 	if err == nil {
 		return nil

@@ -52,7 +52,7 @@ func newClient(endpointURL, region string) (*minio.Client, error) {
 		return nil, err
 	}
 	client, err := minio.New(endpoint.Host, &minio.Options{
-		Creds:      credentials.New(&steadyChain{chain: credentials.Chain{Providers: providers()}}),
+		Creds:      credentials.New(&strictChain{chain: credentials.Chain{Providers: providers()}}),
 		Secure:     endpoint.Scheme == "https",
 		MaxRetries: 4,
 		Transport:  transport,
@@ -89,18 +89,18 @@ func providers() []credentials.Provider {
 	return append(all, &credentials.IAM{Client: &http.Client{Timeout: 5 * time.Second}})
 }
 
-// steadyChain fails once keys that it has had cannot be renewed. The client's own chain would sign as
+// strictChain fails once keys that it has had cannot be renewed. The client's own chain would sign as
 // nobody, and a moment without the provider would look like a final refusal by the bucket.
-type steadyChain struct {
+type strictChain struct {
 	chain   credentials.Chain
 	hadKeys bool
 }
 
-func (c *steadyChain) IsExpired() bool { return c.chain.IsExpired() }
+func (c *strictChain) IsExpired() bool { return c.chain.IsExpired() }
 
-func (c *steadyChain) Retrieve() (credentials.Value, error) { return c.chain.Retrieve() }
+func (c *strictChain) Retrieve() (credentials.Value, error) { return c.chain.Retrieve() }
 
-func (c *steadyChain) RetrieveWithCredContext(context *credentials.CredContext) (credentials.Value, error) {
+func (c *strictChain) RetrieveWithCredContext(context *credentials.CredContext) (credentials.Value, error) {
 	keys, err := c.chain.RetrieveWithCredContext(context)
 	if c.hadKeys && keys.AccessKeyID == "" {
 		return keys, errors.New("the keys for S3 have expired, and their provider does not give new ones")

@@ -8,11 +8,11 @@ type Finding struct {
 	Name     string `json:"name"`
 	Problem  string `json:"problem,omitempty"`  // empty if all is well
 	Optional bool   `json:"optional,omitempty"` // the problem may never matter
-	SQL      string `json:"sql,omitempty"`      // mends it, if an administrator runs it
+	SQL      string `json:"sql,omitempty"`      // fixes it, if an administrator runs it
 	Advice   string `json:"advice,omitempty"`   // what SQL cannot do
 }
 
-// Remedy says how to mend the problem.
+// Remedy says how to fix the problem.
 func (f Finding) Remedy() string { return strings.TrimSpace(f.SQL + " " + f.Advice) }
 
 // Fails reports whether the problem is sure to stop a rebuild or a copy.

@@ -63,7 +63,7 @@ func run(ctx context.Context, env *command.Env, args []string) int {
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted")
 	}
-	fmt.Fprintln(env.Stderr, "instep: "+err.Error())
+	env.Stderr.Error(err)
 	if env.JSON {
 		env.Stdout.JSON(failure{Time: time.Now(), Phase: migrate.Failed, Error: err.Error()})
 	}

@@ -16,7 +16,7 @@ type UnfinishedError struct{ Table, ID, Command, Failure string }
 
 func (e UnfinishedError) Error() string {
 	if e.Failure != "" {
-		return fmt.Sprintf("mutation %s of %s, %s, is failing: %s; mend that, or end it with KILL MUTATION", e.ID, e.Table, e.Command, e.Failure)
+		return fmt.Sprintf("mutation %s of %s, %s, is failing: %s; fix that, or end it with KILL MUTATION", e.ID, e.Table, e.Command, e.Failure)
 	}
 	return fmt.Sprintf("mutation %s of %s, %s, has not finished; see system.mutations", e.ID, e.Table, e.Command)
 }

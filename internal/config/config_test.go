@@ -75,22 +75,25 @@ func TestBadConnectionsNameTheLine(t *testing.T) {
 func TestConnectionsByURL(t *testing.T) {
 	t.Setenv("PASSWORD", "p@ss/")
 	for connections, want := range map[string]Target{
-		"db:\n  url: postgres://u@h/d?sslmode=require":            {"postgres", "postgres://u@h/d?sslmode=require"},
-		"db:\n  URL: PostgreSQL://u:${PASSWORD}@h/d":              {"postgres", "PostgreSQL://u:p%40ss%2F@h/d"},
-		"db:\n  url: clickhouse://u@h:9000/d\n  pass: 'a b@${C}'": {"clickhouse", "clickhouse://u:a%20b%40$%7BC%7D@h:9000/d"},
-		"db:\n  url: mysql://old:p@h/d\n  user: new":              {"mysql", "mysql://new:p@h/d"},
-		"db:\n  url: postgres:///d?host=/run\n  user: u":          {"postgres", "postgres://u@/d?host=/run"},
+		"db:\n  url: postgres://u@h/d?sslmode=require":                  {"postgres", "postgres://u@h/d?sslmode=require"},
+		"db:\n  URL: PostgreSQL://u:${PASSWORD}@h/d":                    {"postgres", "PostgreSQL://u:p%40ss%2F@h/d"},
+		"db:\n  url: clickhouse://u@h:9000/d\n  pass: 'a b${PASSWORD}'": {"clickhouse", "clickhouse://u:a%20bp%40ss%2F@h:9000/d"},
+		"db:\n  url: mysql://old:p@h/d\n  user: new":                    {"mysql", "mysql://new:p@h/d"},
+		"db:\n  url: postgres:///d?host=/run\n  user: u":                {"postgres", "postgres://u@/d?host=/run"},
 	} {
 		if got, err := resolveIn(t, connections); err != nil || got != want {
 			t.Errorf("%q: got %v, %v; want %v", connections, got, err, want)
 		}
 	}
 	for connections, want := range map[string]string{
-		"db:\n  url: u:s3cret@(h)/d":                      "url must start with a scheme",
-		"db:\n  url: postgres://u:s3cret@h\n  host: g":    "url goes with user and pass only",
-		"db:\n  url: postgres://u:s3cret%zz@h\n  user: v": "url cannot be read",
-		"db:\n  url: postgres://u:s3cret@${NOT_SET}/shop": "the variable NOT_SET is not set",
-		"db: postgres://u:s3cret@h/d":                     "expected each of url",
+		"db:\n  url:\n  pass: s3cret":                        "line 2: url is empty",
+		"db:\n  url: postgres://h/d?user=a\n  user: b":       "user is given both",
+		"db:\n  url: mysql://h/d?password=s3cret\n  pass: b": "pass is given both",
+		"db:\n  url: u:s3cret@(h)/d":                         "url must start with a scheme",
+		"db:\n  url: postgres://u:s3cret@h\n  host: g":       "url goes with user and pass only",
+		"db:\n  url: postgres://u:s3cret%zz@h\n  user: v":    "url cannot be read",
+		"db:\n  url: postgres://u:s3cret@${NOT_SET}/shop":    "the variable NOT_SET is not set",
+		"db: postgres://u:s3cret@h/d":                        "expected each of url",
 	} {
 		if _, err := resolveIn(t, connections); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%q: got %v, want %s", connections, err, want)

@@ -147,6 +147,9 @@ func readConnection(node *yaml.Node) (connection, error) {
 		switch text := texts[strings.ToLower(key)]; {
 		case text != nil:
 			err = value.Decode(text)
+			if err == nil && text == &c.url && strings.TrimSpace(c.url) == "" {
+				return c, fmt.Errorf("line %d: url is empty; give the server's URL", value.Line)
+			}
 		case strings.EqualFold(key, "params"):
 			err = value.Decode(&c.params)
 		case !ValidName(key) || node.Style&yaml.FlowStyle != 0 && isNull(&value): // the rest of a value that has a comma
@@ -177,7 +180,7 @@ func (c connection) fromParts() Target {
 	return Target{dsnScheme, u.String()}
 }
 
-// fromURL expands the url's variables. A user or a pass beside it takes the place of the url's own.
+// fromURL expands variables. A user or a pass beside the url takes the place of the url's own.
 func (c connection) fromURL() (Target, error) {
 	if c.host != "" || c.schema != "" || len(c.params) > 0 {
 		return Target{}, errors.New("url goes with user and pass only; move host, schema and params into it")
@@ -193,17 +196,37 @@ func (c connection) fromURL() (Target, error) {
 	if c.user == "" && c.pass == "" {
 		return target, nil
 	}
+	target.Address, err = c.withAccount(address)
+	return target, err
+}
+
+func (c connection) withAccount(address string) (string, error) {
 	u, err := url.Parse(address)
 	if err != nil { // whose message quotes the URL
-		return Target{}, errors.New("url cannot be read; percent-encode @ / ? # % and spaces in it")
+		return "", errors.New("url cannot be read; percent-encode @ / ? # % and spaces in it")
 	}
-	urlUser := u.User.Username()
+	// The drivers would prefer these options.
+	query := u.Query()
+	if c.user != "" && (query.Has("user") || query.Has("username")) {
+		return "", errors.New("user is given both beside url and among its options; remove one")
+	}
+	if c.pass != "" && query.Has("password") {
+		return "", errors.New("pass is given both beside url and among its options; remove one")
+	}
+	user, err := expand(c.user)
+	if err != nil {
+		return "", err
+	}
+	pass, err := expand(c.pass)
+	if err != nil {
+		return "", err
+	}
 	urlPass, _ := u.User.Password()
-	user := cmp.Or(c.user, urlUser)
+	user = cmp.Or(user, u.User.Username())
+	pass = cmp.Or(pass, urlPass)
 	u.User = url.User(user)
-	if pass := cmp.Or(c.pass, urlPass); pass != "" {
+	if pass != "" {
 		u.User = url.UserPassword(user, pass)
 	}
-	target.Address = u.String()
-	return target, nil
+	return u.String(), nil
 }

@@ -40,10 +40,10 @@ func (c Connections) Resolve(text string) (Target, error) {
 		return Target{dsnScheme, text}, nil
 	}
 	target, err := c.lookUp(text)
-	if err != nil {
+	if _, unknown := errors.AsType[unknownName](err); unknown {
 		return Target{}, fmt.Errorf("%w\n  a target is a URL, a DSN such as user:password@(host)/database, or a name in a connections file", err)
 	}
-	return target, nil
+	return target, err
 }
 
 // urlTarget reads an address that begins with a scheme.

@@ -143,7 +143,7 @@ func (w *Writer) endCommit(ctx context.Context, name schema.Name, err error) {
 		w.tx.committed(ctx, name)
 		return
 	}
-	if errors.Is(err, catalog.ErrConflict) || errors.Is(err, catalog.ErrDeposed) {
+	if errors.Is(err, catalog.ErrConflict) || errors.Is(err, catalog.ErrTakenOver) {
 		w.tx.rejected(ctx)
 	}
 	w.failed = err

@@ -83,11 +83,11 @@ func (w *Writer) Load(ctx context.Context, b *change.Batch) error {
 	// A load is cancelled by itself, so its errors are not the draft's.
 	err := w.do(context.WithoutCancel(ctx), func() (err error) {
 		if !w.loading {
-			return harmless{ErrLoadEnded}
+			return recoverable{ErrLoadEnded}
 		}
 		out, err = w.tx.output.Create(ctx, w.Table.Schema(), content.Loaded)
 		if err != nil {
-			return harmless{err}
+			return recoverable{err}
 		}
 		return nil
 	})
@@ -103,7 +103,7 @@ func (w *Writer) Load(ctx context.Context, b *change.Batch) error {
 	}
 	err = w.do(ctx, func() error {
 		if !w.loading {
-			return harmless{ErrLoadEnded}
+			return recoverable{ErrLoadEnded}
 		}
 		w.tx.files.Data = append(w.tx.files.Data, out.File)
 		return nil

@@ -48,10 +48,10 @@ func (l *Lake) emptyWriter(folder, draftID string) *Writer {
 	return w
 }
 
-// harmless wraps an error after which the writer can go on.
-type harmless struct{ err error }
+// recoverable wraps an error after which the writer can go on.
+type recoverable struct{ err error }
 
-func (h harmless) Error() string { return h.err.Error() }
+func (h recoverable) Error() string { return h.err.Error() }
 
 var errClosed = errors.New("the table is no longer being written")
 
@@ -66,7 +66,7 @@ func (w *Writer) do(ctx context.Context, step func() error) error {
 		return w.failed
 	}
 	err := step()
-	if h, ok := errors.AsType[harmless](err); ok {
+	if h, ok := errors.AsType[recoverable](err); ok {
 		return h.err
 	}
 	w.failed = w.Table.conflictIfSwept(ctx, err)

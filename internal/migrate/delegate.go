@@ -24,9 +24,9 @@ func (j *Job) Delegate(ctx context.Context, server string, db Database, script S
 	return causeOf(ctx, err)
 }
 
-// Recall removes what a delegated script has begun and not finished. With forget, its run leaves the
+// UndoDelegated removes what a delegated script has begun and not finished. With forget, its run leaves the
 // journal too, and would start from the first statement.
-func (j *Job) Recall(ctx context.Context, server string, db Database, script Script, forget bool) error {
+func (j *Job) UndoDelegated(ctx context.Context, server string, db Database, script Script, forget bool) error {
 	ctx, part, err := j.claimPart(ctx, server, db, script, j.Options)
 	if err != nil || part.Run.Holder == "" {
 		return err

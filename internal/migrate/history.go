@@ -29,12 +29,12 @@ type History interface {
 	Records(ctx context.Context) ([]Record, error)
 	// Remember stores records in one commit. It replaces only a Begun one that has the same Salt.
 	Remember(ctx context.Context, records ...Record) error
-	// Rival names the table in which another tool keeps its history, if the database has one.
-	Rival(ctx context.Context) (string, error)
+	// OtherToolsTable names the table in which another tool keeps its history, if the database has one.
+	OtherToolsTable(ctx context.Context) (string, error)
 }
 
-// RivalTables are where Flyway, golang-migrate, dbmate, goose, tern, sql-migrate and Play keep their histories.
-var RivalTables = []string{"flyway_schema_history", "schema_version", "schema_migrations", "goose_db_version", "gorp_migrations", "play_evolutions"}
+// OtherToolsTables are where Flyway, golang-migrate, dbmate, goose, tern, sql-migrate and Play keep their histories.
+var OtherToolsTables = []string{"flyway_schema_history", "schema_version", "schema_migrations", "goose_db_version", "gorp_migrations", "play_evolutions"}
 
 // State says how far a file has come.
 type State string
@@ -86,7 +86,7 @@ type pending struct {
 }
 
 // begun reports whether the file has been tried before. The journal may then hold a run of it under
-// another id than its record's, since the record of a mended file is stored first.
+// another id than its record's, since the record of a fixed file is stored first.
 func (p *pending) begun() bool { return p.Record.Salt != "" }
 
 // folderStatus is how far a database has come through a folder.
@@ -111,7 +111,7 @@ func (f Folder) status(ctx context.Context, db FolderDatabase) (*folderStatus, e
 		return nil, err
 	}
 	if len(records) == 0 && f.Baseline == "" {
-		if table, err := db.History().Rival(ctx); err != nil {
+		if table, err := db.History().OtherToolsTable(ctx); err != nil {
 			return nil, err
 		} else if table != "" {
 			return nil, fmt.Errorf("another tool has migrated this database, as its table %s shows, and instep would run every file again\n"+
@@ -161,7 +161,7 @@ func (f Folder) status(ctx context.Context, db FolderDatabase) (*folderStatus, e
 			return nil, err
 		}
 		m.Source = up[0]
-		if err := checkMended(ctx, db, pending{m, r}, runs[m.Version]); err != nil {
+		if err := checkUnedited(ctx, db, pending{m, r}, runs[m.Version]); err != nil {
 			return nil, err
 		}
 		s.pending = append(s.pending, pending{m, r})
@@ -175,9 +175,9 @@ func (f Folder) status(ctx context.Context, db FolderDatabase) (*folderStatus, e
 	return s, s.noteMissing(stored, runs)
 }
 
-// checkMended refuses a file that no longer begins with the statements that its run has carried out.
+// checkUnedited refuses a file that no longer begins with the statements that its run has carried out.
 // It would start from the first again.
-func checkMended(ctx context.Context, db Database, p pending, run *Run) error {
+func checkUnedited(ctx context.Context, db Database, p pending, run *Run) error {
 	if run == nil || !run.Position.Changed {
 		return nil
 	}

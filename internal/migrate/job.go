@@ -48,7 +48,7 @@ const (
 type Job struct {
 	Run     *Run
 	Options Options
-	// Damage is set by an Undo that could not put everything back, and says how to mend it.
+	// Damage is set by an Undo that could not put everything back, and says how to fix it.
 	Damage string
 	// flaw is what is wrong with statements that have taken effect. See Flaw.
 	flaw error

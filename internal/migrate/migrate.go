@@ -68,7 +68,7 @@ type LoadLimit struct {
 
 // Database is one connected server.
 type Database interface {
-	Enclosure
+	Lexer
 
 	Journal() Journal
 	// Load reads the sources into statements, without changing anything.

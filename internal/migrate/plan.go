@@ -154,7 +154,7 @@ func findRun(ctx context.Context, db Database, script Script, opts Options) (*Ru
 }
 
 // unfinishedRun returns the run whose finished statements the script begins with. That is
-// usually its own, but a script whose failing statement has been mended also continues.
+// usually its own, but a script whose failing statement has been fixed also continues.
 func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) (*Run, error) {
 	runs, err := db.Journal().Unfinished(ctx)
 	if err != nil {

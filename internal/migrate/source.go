@@ -54,15 +54,15 @@ func hasMarker(line, marker string) bool {
 	return marker != "" && (line == "" || !unicode.IsLetter(rune(line[0])))
 }
 
-// Enclosure tells the lines of a script from those of a literal or a routine within it.
-type Enclosure interface {
+// Lexer tells the lines of a script from those of a literal or a routine within it.
+type Lexer interface {
 	// EndsInside reports whether SQL ends inside a quote, a block comment or a routine's body.
 	EndsInside(ctx context.Context, sql string) (bool, error)
 }
 
 // upParts returns the sources without their down parts, and without the byte order marks that
 // joining files leaves. Every line keeps its number. The notes say what has been left out.
-func upParts(ctx context.Context, db Enclosure, sources []Source) (_ []Source, notes []string, err error) {
+func upParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes []string, err error) {
 	sources = slices.Clone(sources)
 	for i, source := range sources {
 		r := &partReader{db: db, name: source.Name}
@@ -89,7 +89,7 @@ func upParts(ctx context.Context, db Enclosure, sources []Source) (_ []Source, n
 
 // partReader follows one source through its up and down parts.
 type partReader struct {
-	db   Enclosure
+	db   Lexer
 	name string
 	kept strings.Builder
 	// since is the text after the last line that is known to be outside any quote or routine.

@@ -91,8 +91,8 @@ func (db *DB) OpenOther(ctx context.Context, address Address) (*DB, error) {
 	return Open(ctx, address, db.trace)
 }
 
-// Ration makes Exec and Query wait for one of a few connections, and not open more.
-func (db *DB) Ration() { db.pool.SetMaxOpenConns(pooled) }
+// LimitConnections makes Exec and Query wait for one of a few connections, and not open more.
+func (db *DB) LimitConnections() { db.pool.SetMaxOpenConns(pooled) }
 
 func openPool(address Address, settings map[string]string, idle int) (*sql.DB, error) {
 	cfg := address.Config()

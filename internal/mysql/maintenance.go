@@ -70,7 +70,7 @@ func (c *Conn) runChecked(ctx context.Context, query string) (maintenance bool, 
 }
 
 // readFailure returns the first failure in a maintenance statement's result, or nil. A table's last
-// row decides, since a repair lists the errors that it has mended.
+// row decides, since a repair lists the errors that it has fixed.
 func readFailure(rows *sql.Rows) (*MaintenanceError, error) {
 	var failure *MaintenanceError
 	for rows.Next() {

@@ -64,10 +64,10 @@ func (c *Copy) CheckNames(ctx context.Context) ([]check.Finding, error) {
 	return c.settings().CheckNames(ctx, source, tables, stored)
 }
 
-// Verify compares every table of the copy with the source. Patience bounds each wait for the copy.
-func (c *Copy) Verify(ctx context.Context, patience time.Duration, report func(verify.Verdict)) error {
+// Verify compares every table of the copy with the source. The timeout bounds each wait for the copy.
+func (c *Copy) Verify(ctx context.Context, timeout time.Duration, report func(verify.Verdict)) error {
 	return c.connected(ctx, func(source contract.Source, sink contract.Sink) error {
-		return verify.Run(ctx, source, sink, patience, func(v verify.Verdict) {
+		return verify.Run(ctx, source, sink, timeout, func(v verify.Verdict) {
 			v.Copy = c.Name
 			report(v)
 		})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"instep/internal/replicate/contract"
@@ -15,6 +14,7 @@ import (
 	"instep/internal/replicate/state"
 	"instep/internal/replicate/typing"
 	"instep/internal/wait"
+	"instep/internal/words"
 )
 
 // DefaultRetention is how long a mirror keeps a table that the source has dropped.
@@ -103,8 +103,8 @@ func (c *Copy) Run(ctx context.Context, o Options) error {
 // milestones say how far one connection got: it locked the source, and it made a routine commit.
 type milestones struct{ locked, committed bool }
 
-// partingTime bounds the last checkpoint of a run that is interrupted.
-const partingTime = 5 * time.Second
+// shutdownGrace bounds the last checkpoint of a run that is interrupted.
+const shutdownGrace = 5 * time.Second
 
 // runOnce feeds the copy for as long as its connections last.
 func (c *Copy) runOnce(ctx context.Context, o Options) (reached milestones, err error) {
@@ -117,7 +117,7 @@ func (c *Copy) runOnce(ctx context.Context, o Options) (reached milestones, err 
 		tasks := running.NewTasks()
 		defer tasks.Wait()
 		defer stopWork()
-		forgetInterruption := context.AfterFunc(ctx, func() { time.AfterFunc(partingTime, stopWork) })
+		forgetInterruption := context.AfterFunc(ctx, func() { time.AfterFunc(shutdownGrace, stopWork) })
 		defer forgetInterruption()
 
 		if err := source.Lock(ctx); err != nil {
@@ -157,10 +157,7 @@ func failures(tables []*state.Table) error {
 	var errs []error
 	for _, t := range tables {
 		if t.Failure != "" {
-			cause := t.Failure
-			if rest, named := strings.CutPrefix(cause, t.Name().String()+" "); named {
-				cause = "it " + rest
-			}
+			cause := words.It(t.Name().String(), t.Failure)
 			errs = append(errs, fmt.Errorf("%s is not up to date: %s", t.Name(), cause))
 		}
 	}

@@ -1,7 +1,9 @@
-// Package words spells counts for people, the same in every message.
+// Package words spells counts and names for people, the same in every message.
 package words
 
 import (
+	"strings"
+
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 )
@@ -18,4 +20,13 @@ func Plural[N int | int64](n N, noun string) string {
 		return noun
 	}
 	return noun + "s"
+}
+
+// It replaces a name at the start of a sentence with "it", for a sentence that follows that name.
+func It(name, sentence string) string {
+	rest, named := strings.CutPrefix(sentence, name+" ")
+	if !named {
+		return sentence
+	}
+	return "it " + rest
 }

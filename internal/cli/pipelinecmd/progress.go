@@ -11,6 +11,7 @@ import (
 	"instep/internal/cli/render"
 	"instep/internal/replicate/progress"
 	"instep/internal/replicate/state"
+	"instep/internal/words"
 )
 
 // reporter shows a run's events, as JSON Lines or on a display.
@@ -86,8 +87,9 @@ func (r *reporter) close(outcome error) {
 	r.display.Close()
 	for _, key := range slices.Sorted(maps.Keys(r.untold)) {
 		e := r.untold[key]
-		if outcome == nil || !strings.Contains(outcome.Error(), e.Table) || !strings.Contains(outcome.Error(), e.Message) {
-			r.display.Log(time.Now(), key+": had failed: "+e.Message)
+		cause := words.It(e.Table, e.Message)
+		if outcome == nil || !strings.Contains(outcome.Error(), e.Table) || !strings.Contains(outcome.Error(), cause) {
+			r.display.Log(time.Now(), key+": had failed: "+cause)
 		}
 	}
 }

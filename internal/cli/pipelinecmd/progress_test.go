@@ -23,10 +23,10 @@ func reporterTo(printed *strings.Builder, asJSON, ends bool) *reporter {
 func TestACauseIsPrintedOnce(t *testing.T) {
 	const (
 		notice = "mirror: public.t: failed; the cause follows at the end, and instep status has it now\n"
-		cause  = "mirror: public.t: had failed: public.t has no key\n"
+		cause  = "mirror: public.t: had failed: it has no key\n"
 	)
 	failed := progress.Event{Phase: state.Failed, Copy: "mirror", Table: "public.t", Message: "public.t has no key"}
-	repeated := errors.New("copy mirror: public.t is not up to date: public.t has no key")
+	repeated := errors.New("copy mirror: public.t is not up to date: it has no key")
 	clock := regexp.MustCompile(`\d\d:\d\d:\d\d `)
 	for name, c := range map[string]struct {
 		endless bool

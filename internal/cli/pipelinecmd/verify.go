@@ -90,6 +90,6 @@ func printVerdict(out *render.Output, v verify.Verdict) {
 		}
 	}
 	if v.Why != "" {
-		fmt.Fprintln(out, "    "+v.Why)
+		out.Item("    ", v.Why)
 	}
 }

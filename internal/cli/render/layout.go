@@ -49,6 +49,16 @@ func (o *Output) item(prefix, text string) string {
 	return prefix + text + "\n"
 }
 
+// Error prints the error that ends a command. Its first line is the cause. The others are the way out,
+// which is not wrapped, since it often has a command to copy.
+func (o *Output) Error(err error) {
+	cause, wayOut, found := strings.Cut(o.filter(err.Error()), "\n")
+	o.Item("instep: ", cause)
+	if found {
+		fmt.Fprintln(o, wayOut)
+	}
+}
+
 // Table prints rows in columns under a heading. On a terminal that is too narrow for that, each row
 // becomes a block with a line for each column.
 func (o *Output) Table(heading []string, rows [][]string) {

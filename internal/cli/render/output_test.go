@@ -2,6 +2,7 @@ package render
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -85,6 +86,12 @@ func TestItemsWrapOnlyOnATerminal(t *testing.T) {
 	var pipe strings.Builder
 	NewOutput(&pipe, nil).Item("  method  ", text)
 	expect(t, pipe.String(), "  method  "+text+"\n")
+}
+
+func TestAnErrorWrapsButForItsWayOut(t *testing.T) {
+	narrow := newTerminal(t, 32)
+	narrow.out.Error(errors.New("the table public.orders has failed\n  run instep resync shop.yaml public.orders"))
+	expect(t, narrow.close(), "instep: the table public.orders\n        has failed\n  run instep resync shop.yaml public.orders\n")
 }
 
 func TestWrappingShowsNoPassword(t *testing.T) {

@@ -102,7 +102,7 @@ func printMutations(w io.Writer, mutations []engine.Mutation) {
 		fmt.Fprintf(w, "%s: mutation %s, %s\n", m.Table, m.ID, migrate.Abridge(m.Command))
 		fmt.Fprintf(w, "  %s of %s, %s left\n", words.Number(m.Rows), words.Count(m.Total, "row"), words.Count(m.PartsLeft, "part"))
 		if m.Failure != "" {
-			fmt.Fprintf(w, "  stuck: %s\n  mend the cause, or end it with: %s\n", m.Failure, m.Kill())
+			fmt.Fprintf(w, "  stuck: %s\n  fix the cause, or end it with: %s\n", m.Failure, m.Kill())
 		}
 	}
 }

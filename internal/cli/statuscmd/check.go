@@ -13,6 +13,7 @@ import (
 	"instep/internal/cli/command"
 	"instep/internal/cli/render"
 	"instep/internal/config"
+	"instep/internal/words"
 )
 
 type checkReport struct {
@@ -31,7 +32,7 @@ func Check(env *command.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check TARGET",
 		Short: "Check the settings and privileges that apply or a pipeline needs",
-		Long:  "Check changes nothing. It says what would mend each problem, and exits 1 if one of them would stop a rebuild or a copy.",
+		Long:  "Check changes nothing. It says what would fix each problem, and exits 1 if one of them would stop a rebuild or a copy.",
 		Example: `  instep check mysql://deploy@db1/shop
   instep check mysql://deploy@db1/shop --sql | mysql -h db1 -u root
   instep check shop.yaml --sql | psql -h db1 -U postgres shop`,
@@ -76,14 +77,14 @@ func (c *checkCommand) find(ctx context.Context, target string) ([]check.Finding
 	return db.Check(ctx)
 }
 
-// printSQL prints a script, in which what SQL cannot mend is a comment.
+// printSQL prints a script, in which what SQL cannot fix is a comment.
 func printSQL(w io.Writer, findings []check.Finding) {
 	comment := strings.NewReplacer("\n", "\n-- ", "\r", "\n-- ")
 	for _, f := range findings {
 		switch {
 		case f.Problem == "":
 		case f.SQL == "":
-			fmt.Fprintln(w, "-- "+comment.Replace(f.Problem+": "+f.Advice))
+			fmt.Fprintln(w, "-- "+comment.Replace(describe(f)+": "+f.Advice))
 		default:
 			fmt.Fprintln(w, f.SQL)
 		}
@@ -100,10 +101,25 @@ func printFindings(out *render.Output, findings []check.Finding) {
 		if f.Fails() {
 			verdict = "FAIL  "
 		}
-		if strings.Count(f.SQL, "\n") > 1 {
-			f.SQL = "instep check --sql prints the statements, for an administrator to run"
-		}
-		out.Item(verdict, f.Name+": "+f.Problem)
-		fmt.Fprintln(out, "        "+f.Remedy()) // not wrapped, since it is there to be copied
+		out.Item(verdict, describe(f))
+		printRemedy(out, f)
+	}
+}
+
+// describe names a finding and its problem.
+func describe(f check.Finding) string {
+	return f.Name + ": " + words.It(strings.TrimPrefix(f.Name, "table "), f.Problem)
+}
+
+func printRemedy(out *render.Output, f check.Finding) {
+	const indent = "        "
+	switch {
+	case f.SQL == "":
+		out.Item(indent, f.Advice)
+	case strings.Count(f.SQL, "\n") > 1:
+		f.SQL = "instep check --sql prints the statements, for an administrator to run"
+		out.Item(indent, f.Remedy())
+	default:
+		fmt.Fprintln(out, indent+f.Remedy()) // not wrapped, since it is there to be copied
 	}
 }

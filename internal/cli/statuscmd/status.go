@@ -3,6 +3,7 @@ package statuscmd
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,8 +38,11 @@ For a pipeline it also shows each copy and table, whether or not run is running.
 	}
 	cmd.Flags().Func("max-lag", "exit 1 if a copy or one of its tables is further behind than this `duration`", func(text string) error {
 		lag, err := time.ParseDuration(text)
+		if err != nil {
+			return errors.New("write a duration with its unit, as in 30s or 5m")
+		}
 		c.limits.lag = &lag
-		return err
+		return nil
 	})
 	cmd.Flags().Func("max-retained", "exit 1 if the source keeps more log than this `size` for a copy, as in 10GB", func(text string) error {
 		size, err := render.ParseSize(text)

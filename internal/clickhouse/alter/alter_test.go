@@ -283,7 +283,7 @@ func TestStuckMutation(t *testing.T) {
 	t.Parallel()
 	const script = "ALTER TABLE t UPDATE x = x + 1 + throwIf(p = 2, 'no twos') WHERE 1; ALTER TABLE t DROP COLUMN s"
 	for name, end := range map[string]func(*world){
-		"mended": func(w *world) {
+		"fixed": func(w *world) {
 			w.sql("ALTER TABLE $db.t DROP PARTITION 2")
 			w.until(func() bool { return w.sql("SELECT min(is_done) FROM system.mutations WHERE database = '$db'") == "1" })
 			w.must(w.apply(script))

@@ -40,7 +40,7 @@ func (e *execution) checkConversions(ctx context.Context, st *statement) error {
 			"max_bytes_to_read = 0, force_primary_key = 0, force_index_by_date = 0", st.settings)
 		if clickhouse.Code(err) != 0 && severity(err) == migrate.Fatal {
 			return fmt.Errorf("column %s of %s cannot become %s: %w\n"+
-				"  mend such values first; rows that DELETE FROM has hidden count until ALTER TABLE ... APPLY DELETED MASK",
+				"  fix such values first; rows that DELETE FROM has hidden count until ALTER TABLE ... APPLY DELETED MASK",
 				c.Column, st.table, to, err)
 		}
 		if err != nil {

@@ -31,7 +31,7 @@ func (m Mutation) Kill() string {
 }
 
 func (m Mutation) stuck() error {
-	return fmt.Errorf("mutation %s of %s, %s, is stuck: %s\n  mend the cause, or end it with: %s", m.ID, m.Table, m.Command, m.Failure, m.Kill())
+	return fmt.Errorf("mutation %s of %s, %s, is stuck: %s\n  fix the cause, or end it with: %s", m.ID, m.Table, m.Command, m.Failure, m.Kill())
 }
 
 var errKilled = errors.New("its mutation has left system.mutations unfinished, as after KILL MUTATION")

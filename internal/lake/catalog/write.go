@@ -14,8 +14,8 @@ import (
 var (
 	// ErrConflict says that a table is no longer at the metadata that a writer began from.
 	ErrConflict = errors.New("another process has committed to it meanwhile")
-	// ErrDeposed says that a later writer has claimed the copy.
-	ErrDeposed = errors.New("another process has taken the copy over")
+	// ErrTakenOver says that a later writer has claimed the copy.
+	ErrTakenOver = errors.New("another process has taken the copy over")
 )
 
 // Tx is a transaction.
@@ -114,7 +114,7 @@ func (t *Tx) Claim(owner string) (uint32, error) {
 
 // Fence fails unless the copy is at an epoch, and keeps it there until the transaction ends.
 func (t *Tx) Fence(owner string, epoch uint32) error {
-	return t.one(ErrDeposed, "UPDATE instep_copies SET epoch = epoch WHERE owner = $1 AND epoch = $2", owner, int64(epoch))
+	return t.one(ErrTakenOver, "UPDATE instep_copies SET epoch = epoch WHERE owner = $1 AND epoch = $2", owner, int64(epoch))
 }
 
 // Store sets records of a copy. An empty value removes one, of either kind.

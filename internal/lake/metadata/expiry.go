@@ -7,8 +7,8 @@ import (
 // DefaultRetention is how long a table keeps its earlier states unless it is told otherwise.
 const DefaultRetention = 7 * 24 * time.Hour
 
-// unthinned is the number of snapshots up to which all stay for as long as the retention.
-const unthinned = 100
+// keepAllUpTo is the number of snapshots up to which all stay for as long as the retention.
+const keepAllUpTo = 100
 
 // Retention is how long the table keeps a state after the next has replaced it.
 func (t *Table) Retention() time.Duration {
@@ -43,7 +43,7 @@ func surviving(all []Snapshot, now time.Time, retention time.Duration) (kept []S
 	for i, s := range all[:len(all)-1] {
 		next := all[i+1]
 		age := max(now.Sub(next.Time()), 0)
-		thinned := len(all) > unthinned && s.Version == next.Version && next.Cause() != Loaded &&
+		thinned := len(all) > keepAllUpTo && s.Version == next.Version && next.Cause() != Loaded &&
 			s.Time().Truncate(grain(age)).Equal(next.Time().Truncate(grain(age)))
 		if age < retention && !thinned {
 			kept = append(kept, s)

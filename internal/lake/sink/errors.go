@@ -20,7 +20,7 @@ func fatal(err error) error {
 	return err
 }
 
-// classify says of an error that concerns one table whether a reload mends it, or a person must.
+// classify says of an error that concerns one table whether a reload fixes it, or a person must.
 func classify(err error) error {
 	switch {
 	case warehouse.IsDamage(err), errors.Is(err, lake.ErrLoadEnded):

@@ -46,7 +46,7 @@ func (s *Sink) tables() map[schema.Name]*lake.Writer {
 // rollBack goes back to a table as it is stored, after maintenance has failed. That loses no change, since
 // maintenance follows a commit.
 func (s *Sink) rollBack(ctx context.Context, name schema.Name, verb string, cause error) error {
-	if ctx.Err() != nil || errors.Is(cause, catalog.ErrDeposed) {
+	if ctx.Err() != nil || errors.Is(cause, catalog.ErrTakenOver) {
 		return cause
 	}
 	t, err := s.lake.Table(ctx, name)
@@ -108,7 +108,7 @@ func (s *Sink) eraseHidden(ctx context.Context, wanted []*contract.Generation) (
 	if len(unwanted) == 0 {
 		return drafts, nil
 	}
-	// Only a writer that has not been deposed knows what is wanted.
+	// Only a writer that has not been taken over knows what is wanted.
 	if err := s.lake.Commit(ctx, lake.Commit{Fence: s.fence}); err != nil {
 		return nil, err
 	}

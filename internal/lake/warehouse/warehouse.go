@@ -67,7 +67,7 @@ func (d Damage) Unwrap() error { return d.Err }
 // Damaged returns the Damage of a key.
 func (w *Warehouse) Damaged(key string, cause error) error { return Damage{w.LocationOf(key), cause} }
 
-// DamageIfMissing makes a Damage of the one error of the store that no retry mends, and returns any other as it is.
+// DamageIfMissing makes a Damage of the one error of the store that no retry fixes, and returns any other as it is.
 func (w *Warehouse) DamageIfMissing(key string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return w.Damaged(key, err)

@@ -77,14 +77,14 @@ func testStoreKeepsCommands(s *suite) {
 	s.must(db.Journal().Store(s.Context(), run))
 	s.expectControls(db, run.ID, want)
 
-	mended := s.newRun("mended")
-	mended.Replaces = run.ID
-	s.must(db.Journal().Store(s.Context(), mended))
-	s.expectControls(db, mended.ID, want)
+	fixed := s.newRun("fixed")
+	fixed.Replaces = run.ID
+	s.must(db.Journal().Store(s.Context(), fixed))
+	s.expectControls(db, fixed.ID, want)
 	if s.read(db, run.ID) != nil {
 		s.Fatal("the run that was replaced is still there")
 	}
-	s.must(db.Journal().Forget(s.Context(), mended.ID))
+	s.must(db.Journal().Forget(s.Context(), fixed.ID))
 }
 
 func holding(e migrate.Event) bool { return e.Phase == migrate.Holding }

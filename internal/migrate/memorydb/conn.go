@@ -96,5 +96,5 @@ func (c *conn) Close() {
 func (*conn) EndsInside(context.Context, string) (bool, error) { return false, nil }
 func (*conn) Check(context.Context) ([]check.Finding, error)   { return nil, nil }
 func (*conn) Schema() string                                   { return "db" }
-func (*conn) Rival(context.Context) (string, error)            { return "", nil }
+func (*conn) OtherToolsTable(context.Context) (string, error)  { return "", nil }
 func (*conn) SessionReset(context.Context) (string, error)     { return "", nil }

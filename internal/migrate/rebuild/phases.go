@@ -21,8 +21,8 @@ type Phases struct {
 	replay   Replay
 	throttle *throttle
 	size     Size
-	// excused is the time in the swap phase that --retry-for does not count.
-	excused time.Duration
+	// extension is the time in the swap phase that --retry-for does not count.
+	extension time.Duration
 }
 
 // Start begins to watch the load on the servers, until Stop.
@@ -105,18 +105,18 @@ func (p *Phases) Swap(ctx context.Context, attempt func() error) error {
 	if err := p.job.Enter(ctx, migrate.Swapping, 0, 0); err != nil {
 		return err
 	}
-	p.excused = 0
+	p.extension = 0
 	began := time.Now()
 	for {
 		err := p.job.Retry(ctx, attempt, p.Follow)
-		if !errors.Is(err, migrate.ErrBlocked) || time.Since(began)-p.excused >= p.job.Options.RetryFor {
+		if !errors.Is(err, migrate.ErrBlocked) || time.Since(began)-p.extension >= p.job.Options.RetryFor {
 			return err
 		}
 	}
 }
 
-// Excuse leaves out of --retry-for some time that an attempt at the swap has spent on other work.
-func (p *Phases) Excuse(d time.Duration) { p.excused += d }
+// ExtendRetries leaves out of --retry-for some time that an attempt at the swap has spent on other work.
+func (p *Phases) ExtendRetries(d time.Duration) { p.extension += d }
 
 // AwaitThrottle keeps the shadow current until the servers need no pause. That time is excused.
 func (p *Phases) AwaitThrottle(ctx context.Context) error {
@@ -126,7 +126,7 @@ func (p *Phases) AwaitThrottle(ctx context.Context) error {
 			return err
 		}
 	}
-	p.Excuse(time.Since(began))
+	p.ExtendRetries(time.Since(began))
 	return nil
 }
 

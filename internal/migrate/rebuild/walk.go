@@ -16,10 +16,10 @@ const (
 )
 
 type chunk struct {
-	keys   Range
-	rows   int64
-	landed chan struct{} // closed once this chunk and all before it are done
-	done   bool
+	keys      Range
+	rows      int64
+	completed chan struct{} // closed once this chunk and all before it are done
+	done      bool
 }
 
 // worker is one of a walk's connections, with what it does to each chunk.
@@ -38,24 +38,24 @@ type Walk struct {
 
 	cutting sync.Mutex // held while the next chunk's end is looked up
 
-	mu       sync.Mutex
-	size     int
-	last     *chunk   // the latest to have started
-	inFlight []*chunk // in key order, beginning with the first that is not done
-	landed   Checkpoint
+	mu        sync.Mutex
+	size      int
+	last      *chunk   // the latest to have started
+	inFlight  []*chunk // in key order, beginning with the first that is not done
+	completed Checkpoint
 }
 
 // NewWalk returns a walk that begins after a checkpoint. Each thread has its own connection.
 func NewWalk[S Chunker](p *Phases, from Checkpoint, open func(context.Context) (S, error), work func(context.Context, S, Range) (rows int64, err error)) *Walk {
-	w := &Walk{Threads: p.job.Options.Threads, phases: p, landed: from}
+	w := &Walk{Threads: p.job.Options.Threads, phases: p, completed: from}
 	w.connect = func(ctx context.Context) (worker, error) {
 		session, err := open(ctx)
 		return worker{session, func(ctx context.Context, r Range) (int64, error) { return work(ctx, session, r) }}, err
 	}
 	w.size = w.clamp(firstChunkRows)
 	if from.Through != "" {
-		w.last = &chunk{keys: Range{Through: from.Through}, landed: make(chan struct{})}
-		close(w.last.landed)
+		w.last = &chunk{keys: Range{Through: from.Through}, completed: make(chan struct{})}
+		close(w.last.completed)
 	}
 	return w
 }
@@ -105,7 +105,7 @@ func (w *Walk) next(ctx context.Context, s Chunker) (c *chunk, size int, err err
 	w.mu.Lock()
 	last, size := w.last, w.size
 	w.mu.Unlock()
-	c = &chunk{landed: make(chan struct{})}
+	c = &chunk{completed: make(chan struct{})}
 	if last != nil {
 		c.keys.After = last.keys.Through
 		if c.keys.After == "" {
@@ -133,22 +133,22 @@ func (w *Walk) finish(c *chunk, rows int64, size int, took time.Duration) {
 	for len(w.inFlight) > 0 && w.inFlight[0].done {
 		first := w.inFlight[0]
 		w.inFlight = w.inFlight[1:]
-		w.landed = Checkpoint{Through: first.keys.Through, Copied: first.keys.Through == "", Rows: w.landed.Rows + first.rows}
-		close(first.landed)
+		w.completed = Checkpoint{Through: first.keys.Through, Copied: first.keys.Through == "", Rows: w.completed.Rows + first.rows}
+		close(first.completed)
 	}
 	total := w.phases.size.Rows
-	if w.landed.Copied {
-		total = w.landed.Rows
+	if w.completed.Copied {
+		total = w.completed.Rows
 	}
 	if !w.Quiet {
-		w.phases.job.Advance(w.landed.Rows, total)
+		w.phases.job.Advance(w.completed.Rows, total)
 	}
 }
 
 func (w *Walk) checkpoint() Checkpoint {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.landed
+	return w.completed
 }
 
 // AwaitStarted waits for the chunks in flight, and returns the range that is then done, if any is.
@@ -161,7 +161,7 @@ func (w *Walk) AwaitStarted(ctx context.Context) (Range, bool, error) {
 		return Range{}, false, nil
 	}
 	select {
-	case <-last.landed:
+	case <-last.completed:
 		return Range{Through: last.keys.Through}, true, nil
 	case <-ctx.Done():
 		return Range{}, false, context.Cause(ctx)

@@ -147,7 +147,7 @@ func (e *execution) rebuild(ctx context.Context, rehearsals []*plan.Rehearsal) e
 			e.job.Tell(r.WhyTriggers)
 		}
 	}
-	if err := e.journal.Admit(ctx, specs); err != nil {
+	if err := e.journal.RaiseFormatFor(ctx, specs); err != nil {
 		return err
 	}
 	return online.New(e.db, e.journal, e.job, units[len(units)-1].Advance, specs).Start(ctx, alters)

@@ -91,7 +91,7 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 	return &runner{db: s.db, journal: s.journal, script: loaded, nontransactional: nontransactional{}}, nil
 }
 
-// EndsInside implements migrate.Enclosure.
+// EndsInside implements migrate.Lexer.
 func (s *Server) EndsInside(ctx context.Context, sql string) (bool, error) {
 	return script.EndsInside(ctx, s.db, sql)
 }

@@ -24,7 +24,7 @@ type Table struct {
 	Engine   string            `json:"engine"`
 	// Links are the foreign keys that change its rows. Some may have been dropped since.
 	Links []change.Link `json:"-"`
-	// Unfit says why it cannot be copied, and what would mend that.
+	// Unfit says why it cannot be copied, and what would fix that.
 	Unfit string `json:"unfit,omitempty"`
 
 	defaults map[schema.ColumnID]syntax.Tokens

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// lockPatience lets the session of a process that has just been killed come to its end.
-	lockPatience = 2 * time.Second
+	// lockWait lets the session of a process that has just been killed come to its end.
+	lockWait = 2 * time.Second
 	// lockIdle is how long the server keeps the lock for a process that has stopped probing.
 	lockIdle = time.Minute
 )
@@ -37,7 +37,7 @@ func (l *copyLock) acquire(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	row, err := mysql.QueryRow(ctx, l.session, fmt.Sprintf("SELECT GET_LOCK(%s, %.0f)", l.name, lockPatience.Seconds()))
+	row, err := mysql.QueryRow(ctx, l.session, fmt.Sprintf("SELECT GET_LOCK(%s, %.0f)", l.name, lockWait.Seconds()))
 	if err != nil || row.Bool(0) {
 		return err
 	}

@@ -31,7 +31,7 @@ func (p preflight) requireReady(ctx context.Context) error {
 	var problems []string
 	for _, f := range findings {
 		if f.Problem != "" && !f.Optional {
-			problems = append(problems, "\n  "+f.Problem+"; to mend it: "+f.Remedy())
+			problems = append(problems, "\n  "+f.Problem+"; to fix it: "+f.Remedy())
 		}
 	}
 	if problems != nil {
@@ -128,22 +128,22 @@ func (p preflight) retention(ctx context.Context) ([]check.Finding, error) {
 	}
 	f := check.Finding{Name: "the binary log is kept for a day or more"}
 	query := "SELECT NULLIF(@@binlog_expire_logs_seconds, 0)"
-	mend := "raise binlog_expire_logs_seconds"
+	fix := "raise binlog_expire_logs_seconds"
 	if onRDS(values) {
 		query = "SELECT COALESCE(MAX(value) * 3600, 0) FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
-		mend = "CALL mysql.rds_set_configuration('binlog retention hours', 168);"
+		fix = "CALL mysql.rds_set_configuration('binlog retention hours', 168);"
 	}
 	row, err := mysql.QueryRow(ctx, p.server.DB, query)
 	switch {
 	case mysql.IsRefusal(err):
 		f.Problem = "instep cannot tell for how long the binary log is kept"
-		f.Advice = "if it is short: " + mend
+		f.Advice = "if it is short: " + fix
 		f.Optional = true
 	case err != nil:
 		return nil, err
 	case !row.IsNull(0) && row.Int(0) < day:
 		f.Problem = fmt.Sprintf("the binary log is kept for %d seconds, and a copy that falls further behind is loaded again", row.Int(0))
-		f.Advice = mend
+		f.Advice = fix
 		f.Optional = true
 	}
 	return []check.Finding{f}, nil

@@ -57,7 +57,7 @@ func Open(ctx context.Context, config Config) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	db.Ration() // every table that waits for its load asks where the log ends
+	db.LimitConnections() // every table that waits for its load asks where the log ends
 	srv, err := server.Identify(ctx, db)
 	if err != nil {
 		db.Close()

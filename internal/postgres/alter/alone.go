@@ -40,7 +40,7 @@ func (e *execution) runAlone(ctx context.Context, sess *session.Session, st synt
 	if st.Blocks() {
 		err = runWithLockTimeout(ctx, sess, sql)
 	} else {
-		err = sess.Patiently(ctx, sql)
+		err = sess.RunNonBlocking(ctx, sql)
 	}
 	if err != nil {
 		return err

@@ -99,7 +99,7 @@ func (s *Server) LoadTurn(ctx context.Context, sources []migrate.Source, stream 
 	return &script{server: s, parsed: parsed, stream: stream}, nil
 }
 
-// EndsInside implements migrate.Enclosure.
+// EndsInside implements migrate.Lexer.
 func (s *Server) EndsInside(_ context.Context, sql string) (bool, error) {
 	return syntax.EndsInside(sql), nil
 }

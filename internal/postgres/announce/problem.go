@@ -8,7 +8,7 @@ import (
 	"instep/internal/schema"
 )
 
-// Problem says why the table's changes cannot be followed and, after "; ", what would mend that. It is "" if they can.
+// Problem says why the table's changes cannot be followed and, after "; ", what would fix that. It is "" if they can.
 func (r *Reader) Problem(d *Description) string {
 	if problem := unfitProblem(d); problem != "" {
 		return problem + orLeaveOut(d)

@@ -62,7 +62,7 @@ func (c *commit) work() error {
 		return err
 	}
 	for _, t := range c.plan.tasks {
-		if err := c.makeWay(t); err != nil {
+		if err := c.vacateName(t); err != nil {
 			return err
 		}
 	}
@@ -77,8 +77,8 @@ func (c *commit) work() error {
 	return c.clearStages()
 }
 
-// makeWay readies a table that is to leave its name, and parks it if another wants that name.
-func (c *commit) makeWay(t *task) error {
+// vacateName readies a table that is to leave its name, and parks it if another wants that name.
+func (c *commit) vacateName(t *task) error {
 	if t.movesDropped() {
 		if err := c.step(t, func() error { return c.prepareDropped(t) }); err != nil {
 			return err

@@ -175,7 +175,7 @@ func TestForeignTableIsNeverOverwritten(t *testing.T) {
 	p.copy.expect("SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_tables WHERE schemaname = 'public'", "kept t")
 }
 
-func TestChangesByHandAreMended(t *testing.T) {
+func TestChangesByHandAreRepaired(t *testing.T) {
 	p := newPipeline(t, "CREATE TABLE t (id int PRIMARY KEY, a int, b int NOT NULL); CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE v (LIKE t INCLUDING ALL); INSERT INTO t VALUES (1, 2, 3)")
 	p.catchUp()
 	p.copy.sql("ALTER TABLE t DROP a, DROP CONSTRAINT t_pkey; CREATE INDEX ON t (b); DROP TABLE u; INSERT INTO v VALUES (7, 0, 0)")

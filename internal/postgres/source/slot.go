@@ -18,8 +18,8 @@ import (
 	"instep/internal/wait"
 )
 
-// lockPatience lets the session of a process that has just been killed come to its end.
-const lockPatience = 2 * time.Second
+// lockWait lets the session of a process that has just been killed come to its end.
+const lockWait = 2 * time.Second
 
 // slot is a copy's replication slot, and the lock that makes one process its reader.
 type slot struct {
@@ -44,7 +44,7 @@ func (s *slot) lock(ctx context.Context) (err error) {
 		return refused(err)
 	}
 	const lockSQL = "SET lock_timeout = %d; SELECT pg_advisory_lock(%d); SET lock_timeout = 0"
-	_, err = s.session.Exec(ctx, fmt.Sprintf(lockSQL, lockPatience.Milliseconds(), postgres.NamedLock(s.name))).ReadAll()
+	_, err = s.session.Exec(ctx, fmt.Sprintf(lockSQL, lockWait.Milliseconds(), postgres.NamedLock(s.name))).ReadAll()
 	if postgres.Code(err) != postgres.LockNotAvailable {
 		return err
 	}
@@ -86,7 +86,7 @@ func (s *slot) inspect(ctx context.Context, at *change.Position) (contract.Inspe
 
 // drop reports whether there was a slot to drop.
 func (s *slot) drop(ctx context.Context) (bool, error) {
-	deadline := time.Now().Add(lockPatience)
+	deadline := time.Now().Add(lockWait)
 	for {
 		tag, err := s.pool.Exec(ctx, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1", s.name)
 		if err == nil {

@@ -114,13 +114,13 @@ func readMoneyScale(ctx context.Context, config Config) (scale int, _ error) {
 func outdated(version int) string {
 	major, minor := version/10000, version%10000
 	if fixed := map[int]int{15: 13, 16: 9, 17: 5}[major]; minor < fixed {
-		return fmt.Sprintf("Postgres %d.%d can leave a newly published table's changes out of the stream, which %[1]d.%[3]d has mended",
+		return fmt.Sprintf("Postgres %d.%d can leave a newly published table's changes out of the stream, which %[1]d.%[3]d has fixed",
 			major, minor, fixed)
 	}
 	return ""
 }
 
-// refused marks the errors of logins and privileges, which trying again would not mend.
+// refused marks the errors of logins and privileges, which trying again would not fix.
 func refused(err error) error {
 	switch code := postgres.Code(err); {
 	case postgres.Class(err) == postgres.ClassAuthorization, code == postgres.UnknownDatabase:
@@ -187,7 +187,7 @@ var writersSQL string
 
 // AwaitWriters implements contract.Source. A transaction keeps its locks until others can see its commit.
 func (s *Source) AwaitWriters(ctx context.Context, table schema.TableID, waiting func(string)) error {
-	const patience = 2 * time.Second
+	const quietFor = 2 * time.Second
 	lineage, err := announce.ReadLineage(ctx, s.pool)
 	if err != nil {
 		return err
@@ -201,7 +201,7 @@ func (s *Source) AwaitWriters(ctx context.Context, table schema.TableID, waiting
 		if err != nil || len(writers) == 0 {
 			return err
 		}
-		if !told && time.Since(began) > patience {
+		if !told && time.Since(began) > quietFor {
 			waiting(whom)
 			told = true
 		}

@@ -22,9 +22,9 @@ type Statement struct {
 	Node   *pg.Node
 	// Shown is the statement on one line, without comments and passwords.
 	Shown string
-	// Essence is the same for two statements that differ only in comments, layout, the kind of
+	// Normalized is the same for two statements that differ only in comments, layout, the kind of
 	// line end and the case of keywords.
-	Essence string
+	Normalized string
 }
 
 // maxRestricts limits how often a script is parsed again.
@@ -71,7 +71,7 @@ func Parse(text string) ([]Statement, error) {
 		line += strings.Count(text[counted:start], "\n")
 		counted = start
 		st := Statement{SQL: strings.TrimSpace(text[start:end]), Line: line, Node: raw.Stmt}
-		st.Shown, st.Essence = render(text, tokens, end, st.Node)
+		st.Shown, st.Normalized = render(text, tokens, end, st.Node)
 		statements = append(statements, st)
 	}
 	return statements, nil

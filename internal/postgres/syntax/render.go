@@ -12,9 +12,9 @@ import (
 // hidden is shown in place of a string that may be a password.
 const hidden = "'***'"
 
-// render gives a statement's Shown and Essence from its tokens. Runs are named by a digest of the essence, so
+// render gives a statement's Shown and Normalized from its tokens. Runs are named by a digest of the latter, so
 // every release must give the same one.
-func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (shown, essence string) {
+func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (shown, normalized string) {
 	allSecret := holdsSecrets(node)
 	var line, words strings.Builder
 	for i, t := range tokens {

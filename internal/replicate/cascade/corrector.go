@@ -39,7 +39,7 @@ func (c corrector) readAgain(ctx context.Context, t *schema.Table, keys *change.
 }
 
 // findWrong returns the copy's suspect rows that the source lacks, or has with other parents.
-func (c corrector) findWrong(ctx context.Context, live *contract.Generation, s *suspicion) (*change.Batch, error) {
+func (c corrector) findWrong(ctx context.Context, live *contract.Generation, s *pendingRepair) (*change.Batch, error) {
 	table := live.Table
 	narrow := table.Without(func(c schema.Column) bool { return !table.IsKey(c.ID) && !slices.Contains(s.alters, c.ID) })
 	wrong, suspects := change.NewBatch(table), change.NewBatch(table)

@@ -10,7 +10,7 @@ import (
 	"instep/internal/schema"
 )
 
-// Propagate is step 1: it carries suspicions down to the children's children. No write may be under
+// Propagate is step 1: it carries pending repairs down to the children's children. No write may be under
 // way, so that each row is either in hand or in the copy.
 func (tr *Tracker) Propagate(ctx context.Context) error {
 	for again := true; again; {
@@ -30,7 +30,7 @@ func (tr *Tracker) Propagate(ctx context.Context) error {
 	return nil
 }
 
-func (tr *Tracker) propagateFrom(ctx context.Context, t *running.Table, s *suspicion) error {
+func (tr *Tracker) propagateFrom(ctx context.Context, t *running.Table, s *pendingRepair) error {
 	live := t.State.Live
 	rowsAreKnown := !s.allRows && !s.replayed && t.IsStreaming() && live != nil && tr.rereads.remembersAll(t) && !s.old.outdated(live.Table)
 	var byValue []child
@@ -75,7 +75,7 @@ func (tr *Tracker) propagateFrom(ctx context.Context, t *running.Table, s *suspi
 }
 
 // candidates passes every row that a cascade may have changed, in the version of the live generation.
-func (tr *Tracker) candidates(ctx context.Context, t *running.Table, s *suspicion, each func([]schema.Value)) error {
+func (tr *Tracker) candidates(ctx context.Context, t *running.Table, s *pendingRepair, each func([]schema.Value)) error {
 	tr.rereads.eachRow(t, each)
 	for _, set := range slices.Collect(maps.Values(s.old)) {
 		keys := set.keys.Clone() // a table that is its own child adds to the set meanwhile

@@ -122,7 +122,7 @@ func (tr *Tracker) fetchMoved(ctx context.Context, writers *writersWait, t *runn
 }
 
 // correct reads a table's suspect rows again, and writes those that have changed.
-func (tr *Tracker) correct(ctx context.Context, writers *writersWait, t *running.Table, s *suspicion) error {
+func (tr *Tracker) correct(ctx context.Context, writers *writersWait, t *running.Table, s *pendingRepair) error {
 	if err := writers.await(ctx, t); err != nil {
 		return err
 	}

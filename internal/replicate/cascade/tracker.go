@@ -30,7 +30,7 @@ type Config struct {
 // Tracker knows what cascades may have done to a copy's tables. It belongs to the stream's goroutine.
 type Tracker struct {
 	config    Config
-	suspected map[*running.Table]*suspicion
+	suspected map[*running.Table]*pendingRepair
 	links     links
 	rereads   rereads
 	corrector corrector
@@ -39,8 +39,8 @@ type Tracker struct {
 	restUntil time.Time // before which a routine commit must not cause another comparison of a whole table
 }
 
-// suspicion is what cascades may have done to one table's copy.
-type suspicion struct {
+// pendingRepair is what cascades may have done to one table's copy.
+type pendingRepair struct {
 	// removes and alters are the worst of it: rows deleted, and columns changed.
 	removes bool
 	alters  []schema.ColumnID
@@ -58,7 +58,7 @@ type suspicion struct {
 func NewTracker(config Config) *Tracker {
 	return &Tracker{
 		config:    config,
-		suspected: map[*running.Table]*suspicion{},
+		suspected: map[*running.Table]*pendingRepair{},
 		links:     links{tables: config.Tables},
 		rereads:   rereads{source: config.Source, tasks: config.Tasks, unsaved: config.Unsaved, byTable: map[*running.Table][]*reread{}},
 		corrector: corrector{source: config.Source, sink: config.Sink, cursor: config.Cursor, writeAhead: config.WriteAhead, stats: config.Stats},
@@ -71,7 +71,7 @@ func (tr *Tracker) Resume(t *running.Table) {
 		tr.rereads.byTable[t] = []*reread{{}}
 	}
 	if t.State.Suspect {
-		s := tr.suspicionOf(t)
+		s := tr.pendingRepairOf(t)
 		for _, link := range t.State.Source.Links {
 			s.alters = append(s.alters, link.Columns...)
 		}
@@ -123,15 +123,15 @@ func (tr *Tracker) DelaysCommit(now time.Time) bool {
 func (tr *Tracker) Note(t *running.Table, cascade change.Cascade) {
 	c := child{t, cascade.Link}
 	tr.suspectAction(c, cascade.Deleted)
-	tr.suspicionOf(t).fresh = true
+	tr.pendingRepairOf(t).fresh = true
 	tr.suspectValues(c, cascade.Old)
 	if !cascade.Deleted && c.link.OnUpdate == change.Follow && (cascade.New != nil || cascade.Old == nil) {
 		tr.expectValues(c, cascade.New)
 	}
 }
 
-// suspicionOf makes a table suspect, if it is not yet.
-func (tr *Tracker) suspicionOf(t *running.Table) *suspicion {
+// pendingRepairOf makes a table suspect, if it is not yet.
+func (tr *Tracker) pendingRepairOf(t *running.Table) *pendingRepair {
 	if s := tr.suspected[t]; s != nil {
 		return s
 	}
@@ -143,14 +143,14 @@ func (tr *Tracker) suspicionOf(t *running.Table) *suspicion {
 	}
 	t.State.Suspect = true
 	tr.config.Unsaved.Add(t)
-	s := &suspicion{old: valueSets{}, moved: valueSets{}, replayed: !tr.config.Cursor.AllDefined}
+	s := &pendingRepair{old: valueSets{}, moved: valueSets{}, replayed: !tr.config.Cursor.AllDefined}
 	tr.suspected[t] = s
 	return s
 }
 
 // suspectAction notes what a link does when a parent is deleted, or else updated.
 func (tr *Tracker) suspectAction(c child, deleted bool) {
-	s := tr.suspicionOf(c.table)
+	s := tr.pendingRepairOf(c.table)
 	if deleted && c.link.OnDelete == change.Follow {
 		s.fresh = s.fresh || !s.removes
 		s.removes = true
@@ -166,7 +166,7 @@ func (tr *Tracker) suspectAction(c child, deleted bool) {
 
 // suspectValues takes the values that children had, or nil if they are not known.
 func (tr *Tracker) suspectValues(c child, values []schema.Value) {
-	s := tr.suspicionOf(c.table)
+	s := tr.pendingRepairOf(c.table)
 	if s.allRows {
 		return
 	}
@@ -188,7 +188,7 @@ func (tr *Tracker) expectValues(c child, values []schema.Value) {
 		return
 	}
 	if values != nil && c.isCopied() {
-		_, fits := tr.suspicionOf(c.table).moved.add(c.table.State.Live.Table, c.link.Columns, values)
+		_, fits := tr.pendingRepairOf(c.table).moved.add(c.table.State.Live.Table, c.link.Columns, values)
 		if fits {
 			return
 		}

@@ -166,8 +166,8 @@ func (s *Tables) Count() (all, stale, failed int) {
 	return len(s.byID), len(s.stale), failed
 }
 
-// resourcePatience is how long one table's ResourceError may hold up the whole copy.
-const resourcePatience = 2 * time.Minute
+// resourceTimeout is how long one table's ResourceError may hold up the whole copy.
+const resourceTimeout = 2 * time.Minute
 
 // ResourceErrors remembers since when each table has had a contract.ResourceError. Each such error
 // restarts the run, so this must outlive it. The zero value is ready.
@@ -179,7 +179,7 @@ type period struct{ first, last time.Time }
 func (r *ResourceErrors) note(id schema.TableID) (lasting bool) {
 	now := time.Now()
 	p := r.periods[id]
-	if now.Sub(p.last) > resourcePatience {
+	if now.Sub(p.last) > resourceTimeout {
 		p.first = now
 	}
 	p.last = now
@@ -187,5 +187,5 @@ func (r *ResourceErrors) note(id schema.TableID) (lasting bool) {
 		r.periods = map[schema.TableID]period{}
 	}
 	r.periods[id] = p
-	return now.Sub(p.first) > resourcePatience
+	return now.Sub(p.first) > resourceTimeout
 }

@@ -12,8 +12,8 @@ import (
 	"instep/internal/wait"
 )
 
-// lookupPatience is how long every table waits for one that is locked, before that one is reloaded.
-const lookupPatience = 30 * time.Second
+// lookupTimeout is how long every table waits for one that is locked, before that one is reloaded.
+const lookupTimeout = 30 * time.Second
 
 // errDropped says that the source no longer has a table. The stream will say so too.
 var errDropped = errors.New("the table has been dropped")
@@ -73,7 +73,7 @@ func (r *Rows) lookUp(ctx context.Context, snapshot contract.Snapshot, out *rowi
 
 // openAfterWriters takes a snapshot that sees the transactions that wrote the partial rows. It may return errDropped.
 func openAfterWriters(ctx context.Context, source contract.Source, r *Rows) (contract.Snapshot, error) {
-	for deadline := time.Now().Add(lookupPatience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(lookupTimeout); time.Now().Before(deadline); {
 		snapshot, err := source.Open(ctx, r.To.Table)
 		switch {
 		case errors.Is(err, contract.ErrBusy):
@@ -90,5 +90,5 @@ func openAfterWriters(ctx context.Context, source contract.Source, r *Rows) (con
 			return nil, err
 		}
 	}
-	return nil, contract.Reloadf("values that the log leaves out could not be read for %s", lookupPatience)
+	return nil, contract.Reloadf("values that the log leaves out could not be read for %s", lookupTimeout)
 }

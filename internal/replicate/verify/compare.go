@@ -218,8 +218,8 @@ func (c *comparison) recheckIfMany(ctx context.Context) error {
 	return c.recheck(ctx)
 }
 
-// sighting is a row as one side had it in one round. Its zero value says that there was none.
-type sighting struct {
+// rowState is a row as one side had it in one round. Its zero value says that there was none.
+type rowState struct {
 	present     bool
 	hash, stamp uint64
 }
@@ -228,13 +228,13 @@ type sighting struct {
 func (c *comparison) recheck(ctx context.Context) error {
 	table := c.generation.Table
 	keys := table.KeyIndexes()
-	var before map[string][2]sighting
+	var before map[string][2]rowState
 	for round := 0; round < rounds && c.suspects.Len() > 0; round++ {
-		now := map[string][2]sighting{}
+		now := map[string][2]rowState{}
 		err := c.readBoth(ctx, c.suspects, true, func(side int, values []schema.Value, stamp uint64) {
 			key := string(schema.AppendKey(nil, values, keys))
 			pair := now[key]
-			pair[side] = sighting{true, c.hash(values), stamp}
+			pair[side] = rowState{true, c.hash(values), stamp}
 			now[key] = pair
 		})
 		if err != nil {

@@ -28,18 +28,18 @@ const (
 
 // verifier compares one copy, table by table.
 type verifier struct {
-	source   contract.Source
-	sink     contract.Sink
-	patience time.Duration
-	seed     maphash.Seed
-	live     map[schema.Name]*schema.Table // the source's tables at the start
-	fed      bool                          // as of the last wait
+	source  contract.Source
+	sink    contract.Sink
+	timeout time.Duration
+	seed    maphash.Seed
+	live    map[schema.Name]*schema.Table // the source's tables at the start
+	fed     bool                          // as of the last wait
 }
 
 // Run compares every table of a copy with its source, and reports a verdict on each, which lacks the
-// copy's name. Patience bounds each wait for the copy.
-func Run(ctx context.Context, source contract.Source, sink contract.Sink, patience time.Duration, report func(Verdict)) error {
-	v := &verifier{source: source, sink: sink, patience: patience, seed: maphash.MakeSeed(), live: map[schema.Name]*schema.Table{}}
+// copy's name. The timeout bounds each wait for the copy.
+func Run(ctx context.Context, source contract.Source, sink contract.Sink, timeout time.Duration, report func(Verdict)) error {
+	v := &verifier{source: source, sink: sink, timeout: timeout, seed: maphash.MakeSeed(), live: map[schema.Name]*schema.Table{}}
 	wanted, err := source.Tables(ctx)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (v *verifier) catchUp(ctx context.Context) (*state.State, error) {
 var errSlow = errors.New("the copy did not catch up in time; see instep status, or raise --wait")
 
 func (v *verifier) await(ctx context.Context, ready func(*state.State) bool) (*state.State, error) {
-	for deadline := time.Now().Add(v.patience); ; {
+	for deadline := time.Now().Add(v.timeout); ; {
 		place, err := v.source.Inspect(ctx, nil)
 		if err != nil {
 			return nil, err

@@ -33,7 +33,7 @@ func findMismatches(table *manifest.Object, types map[string]string) (found mism
 		}
 		var pending []syntax.Command
 		for i, m := range table.Mutations {
-			if m.OwedTo(name) {
+			if m.PendingFor(name) {
 				pending = append(pending, commands[i]...)
 			}
 		}

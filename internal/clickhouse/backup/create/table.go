@@ -182,6 +182,6 @@ func owed(mutations []manifest.Mutation, parts []*manifest.Part) []manifest.Muta
 	}
 	return slices.DeleteFunc(slices.Clone(mutations), func(m manifest.Mutation) bool {
 		least, ok := lowest[m.Partition]
-		return !ok || !m.OwedTo(least)
+		return !ok || !m.PendingFor(least)
 	})
 }

@@ -90,7 +90,7 @@ func (o *Object) Caveats(schemaOnly bool) (caveats []string) {
 // MutationRisks say why a restore could not repeat exactly the mutations that a frozen table's rows have yet to get.
 func (o *Object) MutationRisks() (risks []string) {
 	for _, m := range o.Mutations {
-		if slices.ContainsFunc(o.Parts, func(p *Part) bool { return !p.ParsedName().Patch && m.OwedTo(p.ParsedName()) }) {
+		if slices.ContainsFunc(o.Parts, func(p *Part) bool { return !p.ParsedName().Patch && m.PendingFor(p.ParsedName()) }) {
 			risks = append(risks, m.risks(o)...)
 		}
 	}

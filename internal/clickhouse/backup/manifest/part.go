@@ -95,8 +95,8 @@ type Mutation struct {
 	Commands  []string `json:"commands"`
 }
 
-// OwedTo reports whether the server has yet to apply the mutation to a part.
-func (m Mutation) OwedTo(p PartName) bool {
+// PendingFor reports whether the server has yet to apply the mutation to a part.
+func (m Mutation) PendingFor(p PartName) bool {
 	return m.Number > p.Version && (m.Partition == "" || m.Partition == p.Partition)
 }
 

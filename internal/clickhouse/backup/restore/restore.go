@@ -118,7 +118,7 @@ func (r *restorer) run(ctx context.Context, items []*item) error {
 		}
 		it.target.touched = true
 		if err := publisher.publish(ctx, it); err != nil {
-			return fmt.Errorf("cannot put %s in place: %w\n  mend the cause, or %s", it.to, err, manifest.LeaveOut(it.saved.FullName()))
+			return fmt.Errorf("cannot put %s in place: %w\n  fix the cause, or %s", it.to, err, manifest.LeaveOut(it.saved.FullName()))
 		}
 	}
 	return r.resumeCopies(ctx)

@@ -21,12 +21,12 @@ var errUnbalanced = errors.New("the server's count of writes does not match its 
 // includes writes that failed or were rolled back. So once a comparison has shown a surplus to be
 // harmless, the count is of no more use, and time decides as it does where there is no count.
 type audit struct {
-	needed  bool    // a session can hide its writes from the capture
-	counter Counter // may be nil
-	excused bool    // a surplus has been followed by a comparison that found nothing
-	held    bool    // there has been a hold since the last comparison
-	ended   time.Time
-	took    time.Duration
+	needed       bool    // a session can hide its writes from the capture
+	counter      Counter // may be nil
+	countUseless bool    // a surplus has been followed by a comparison that found nothing
+	held         bool    // there has been a hold since the last comparison
+	ended        time.Time
+	took         time.Duration
 }
 
 func newAudit(log Log) *audit {
@@ -42,7 +42,7 @@ func (a *audit) compared(began time.Time) {
 	a.held = false
 }
 
-func (a *audit) byCount() bool { return a.counter != nil && !a.excused }
+func (a *audit) byCount() bool { return a.counter != nil && !a.countUseless }
 
 // late reports whether another comparison would at least halve the time in which a write is missed.
 // A hold always calls for one, since it is when people are at work on the server.

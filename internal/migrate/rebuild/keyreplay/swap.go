@@ -38,7 +38,7 @@ func (d *driver) attemptSwap(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		d.audit.excused = tally == Unbalanced && !unlogged
+		d.audit.countUseless = tally == Unbalanced && !unlogged
 	}
 	return errors.New("writes that are not logged keep arriving\n  stop them, or run the command again with --capture triggers")
 }
@@ -57,7 +57,7 @@ func (d *driver) prepareSwap(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		d.audit.excused = d.audit.excused && !unlogged
+		d.audit.countUseless = d.audit.countUseless && !unlogged
 	}
 	return d.phases.ShrinkBacklog(ctx)
 }
@@ -73,6 +73,6 @@ func (d *driver) compareAgain(ctx context.Context) (unlogged bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	d.phases.Excuse(time.Since(began))
+	d.phases.ExtendRetries(time.Since(began))
 	return unlogged, d.job.Enter(ctx, migrate.Swapping, 0, 0)
 }

@@ -11,9 +11,9 @@ import (
 	"instep/internal/migrate/rebuild"
 )
 
-// maxSuspicion is how many rounds a difference must outlive to be a fault. One would do, but for
+// maxRounds is how many rounds a difference must outlive to be a fault. One would do, but for
 // a cascade that changes a row and changes it back, which no capture can see.
-const maxSuspicion = 3
+const maxRounds = 3
 
 // comparison says how the rows are to be compared.
 type comparison struct {
@@ -122,7 +122,7 @@ func (v *pass) recompare(ctx context.Context, keys []rebuild.Key) error {
 	for i, key := range differing {
 		v.driver.replayer.suspects[key] = ages[i]
 		switch {
-		case ages[i] < maxSuspicion || v.repair:
+		case ages[i] < maxRounds || v.repair:
 		case v.how.forUnlogged:
 			v.driver.job.Tell("row " + v.driver.shadow.Describe(ctx, key) + " has had a write that was not logged; every row that differs is copied again")
 			v.repair = true

@@ -67,8 +67,8 @@ func (j *Journal) create(ctx context.Context) error {
 	return nil
 }
 
-// Admit raises the journal's format to one that can hold the rebuilds.
-func (j *Journal) Admit(ctx context.Context, group spec.Group) error {
+// RaiseFormatFor raises the journal's format to one that can hold the rebuilds.
+func (j *Journal) RaiseFormatFor(ctx context.Context, group spec.Group) error {
 	format := formatOf(group)
 	if format == firstFormat {
 		return nil

@@ -80,9 +80,9 @@ func (h *History) Remember(ctx context.Context, records ...migrate.Record) error
 	return h.journal.atomically(ctx, strings.Join(statements, "; "))
 }
 
-// Rival implements migrate.History.
-func (h *History) Rival(ctx context.Context) (string, error) {
-	for _, table := range migrate.RivalTables {
+// OtherToolsTable implements migrate.History.
+func (h *History) OtherToolsTable(ctx context.Context) (string, error) {
+	for _, table := range migrate.OtherToolsTables {
 		rows, err := h.db.Query(ctx, "SELECT 1 FROM "+syntax.Ident(h.schema)+"."+table+" LIMIT 1")
 		if len(rows) > 0 {
 			return table, nil

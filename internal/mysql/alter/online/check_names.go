@@ -52,7 +52,7 @@ func (r *Rebuild) giveUpCheckNames(ctx context.Context) error {
 		}
 	}
 	if len(statements) > 0 {
-		r.job.Damage = fmt.Sprintf("%s has its new definition, but its checks have temporary names; to mend that, apply: %s",
+		r.job.Damage = fmt.Sprintf("%s has its new definition, but its checks have temporary names; to fix that, apply: %s",
 			r.group, strings.Join(statements, "; "))
 		r.job.Flaw(errors.New(r.job.Damage))
 	}

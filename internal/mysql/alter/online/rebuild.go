@@ -135,7 +135,7 @@ func (r *Rebuild) Undo(ctx context.Context) error {
 
 // run takes complete shadows from a checkpoint to the end.
 func (r *Rebuild) run(ctx context.Context, from rebuild.Checkpoint) error {
-	if err := r.group.Each(ctx, (*shadow.Table).EnsureAddress); err != nil {
+	if err := r.group.Each(ctx, (*shadow.Table).EnsureLookupKey); err != nil {
 		return err
 	}
 	if !from.Copied {
@@ -218,7 +218,7 @@ func (r *Rebuild) dropShadows(ctx context.Context, existing []*shadow.Table) err
 		}
 		if enforce != "" {
 			r.job.Damage = "the unfinished swap has left checks of " + t.Source().String() +
-				" NOT ENFORCED; to mend that, apply: " + enforce
+				" NOT ENFORCED; to fix that, apply: " + enforce
 		}
 	}
 	return nil

@@ -149,7 +149,7 @@ func checkHiddenKey(ctx context.Context, db *mysql.DB, s *spec.Rebuild) error {
 		return err
 	}
 	return fmt.Errorf("%s has a generated primary key that the catalog hides\n"+
-		"  to mend it: SET PERSIST show_gipk_in_create_table_and_information_schema = ON", s.Before.Name)
+		"  to fix it: SET PERSIST show_gipk_in_create_table_and_information_schema = ON", s.Before.Name)
 }
 
 // checkConstraintNames finds a clash with a table that the sandbox does not hold.

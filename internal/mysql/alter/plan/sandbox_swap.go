@@ -16,7 +16,7 @@ import (
 
 // trySwap tries on the copy what the swap must do in a moment and without fail.
 func (b *sandbox) trySwap(ctx context.Context, s *spec.Rebuild, m *spec.Mapping) error {
-	if err := b.tryAddress(ctx, s, m); err != nil {
+	if err := b.tryLookupKey(ctx, s, m); err != nil {
 		return err
 	}
 	if err := b.tryCounter(ctx, s); err != nil {
@@ -33,8 +33,8 @@ func (b *sandbox) trySwap(ctx context.Context, s *spec.Rebuild, m *spec.Mapping)
 	return nil
 }
 
-func (b *sandbox) tryAddress(ctx context.Context, s *spec.Rebuild, m *spec.Mapping) error {
-	add, drop := m.AddressSQL(s, b.copyOf(s.Before.Name), s.After.Indexes)
+func (b *sandbox) tryLookupKey(ctx context.Context, s *spec.Rebuild, m *spec.Mapping) error {
+	add, drop := m.LookupKeySQL(s, b.copyOf(s.Before.Name), s.After.Indexes)
 	err := ddl.Send(ctx, b.conn, slices.Concat(add, drop)...)
 	if mysql.IsRefusal(err) {
 		return fmt.Errorf("cannot follow the rows of %s through this change to its key (%s): %w\n  use the server's own ALTER TABLE",

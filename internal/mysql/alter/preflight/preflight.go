@@ -81,7 +81,7 @@ func Require(ctx context.Context, db *mysql.DB, tables []syntax.Name, byTriggers
 	var problems []string
 	for _, f := range slices.Concat(base, logged, triggers) {
 		if f.Problem != "" {
-			problems = append(problems, "\n  "+f.Problem+"; to mend it: "+f.Remedy())
+			problems = append(problems, "\n  "+f.Problem+"; to fix it: "+f.Remedy())
 		}
 	}
 	if len(problems) > 0 {

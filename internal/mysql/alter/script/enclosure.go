@@ -21,12 +21,12 @@ func EndsInside(ctx context.Context, db *mysql.DB, sql string) (bool, error) {
 	if err := p.readMode(ctx); err != nil {
 		return false, err
 	}
-	unclosed, hasProgram := skim(sql, p.mode)
+	unclosed, hasProgram := scanTokens(sql, p.mode)
 	if unclosed {
 		// A script may have changed what a backslash means. A wrong no ends in a syntax error, and a wrong yes would run a down part.
 		otherMode := p.mode
 		otherMode.NoBackslashEscapes = !otherMode.NoBackslashEscapes
-		unclosedEitherWay, _ := skim(sql, otherMode)
+		unclosedEitherWay, _ := scanTokens(sql, otherMode)
 		return unclosedEitherWay, nil
 	}
 	if !hasProgram {
@@ -35,8 +35,8 @@ func EndsInside(ctx context.Context, db *mysql.DB, sql string) (bool, error) {
 	return p.endsInProgram(ctx, sql)
 }
 
-// skim reports whether a script ends in a quote or a comment, and whether it begins a stored program.
-func skim(sql string, mode syntax.Mode) (unclosed, hasProgram bool) {
+// scanTokens reports whether a script ends in a quote or a comment, and whether it begins a stored program.
+func scanTokens(sql string, mode syntax.Mode) (unclosed, hasProgram bool) {
 	for splitter := syntax.NewSplitter(sql); ; {
 		st, err := splitter.Next(mode)
 		if err != nil {
@@ -48,7 +48,7 @@ func skim(sql string, mode syntax.Mode) (unclosed, hasProgram bool) {
 
 // endsInProgram asks the server, since only it can tell where a stored program ends.
 func (p *parser) endsInProgram(ctx context.Context, sql string) (bool, error) {
-	if err := p.leaveCatalog(ctx); err != nil {
+	if err := p.useParseDatabase(ctx); err != nil {
 		return false, err
 	}
 	splitter := syntax.NewSplitter(sql)

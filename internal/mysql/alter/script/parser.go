@@ -37,7 +37,7 @@ func (p *parser) prepare(ctx context.Context) error {
 	if err := p.readMode(ctx); err != nil {
 		return err
 	}
-	return p.leaveCatalog(ctx)
+	return p.useParseDatabase(ctx)
 }
 
 func (p *parser) readMode(ctx context.Context) error {
@@ -50,9 +50,9 @@ func (p *parser) readMode(ctx context.Context) error {
 	return nil
 }
 
-// leaveCatalog gives MariaDB another default database to parse in. In information_schema it stops
+// useParseDatabase gives MariaDB another default database to parse in. In information_schema it stops
 // at the first table's name, and so finds neither a syntax error nor a stored program's end.
-func (p *parser) leaveCatalog(ctx context.Context) error {
+func (p *parser) useParseDatabase(ctx context.Context) error {
 	if !p.db.IsMariaDB() {
 		return nil
 	}

@@ -34,7 +34,7 @@ type Reference struct {
 func (s *Session) Children(ctx context.Context, ref Reference, parents []rebuild.Key) iter.Seq2[[]rebuild.Key, error] {
 	table := s.table.Name
 	ks := s.table.ShadowKey()
-	index := s.mapping.AddressIndex
+	index := s.mapping.LookupIndex
 	if ref.InSource {
 		table = s.table.Source()
 		ks = s.table.SourceKey()

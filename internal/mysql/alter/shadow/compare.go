@@ -73,13 +73,13 @@ func (s *Session) compareKept(ctx context.Context, in scope, columns []spec.Fill
 	for _, f := range columns {
 		equal += " AND " + spec.Same(column(t.Source(), f.From.Name), column(t.Name, f.To.Name), f.To)
 	}
-	source, address := t.SourceKey(), t.ShadowKey()
-	missing := address[0].Ref + " IS NULL"
+	source, lookup := t.SourceKey(), t.ShadowKey()
+	missing := lookup[0].Ref + " IS NULL"
 	countSource := "SELECT COUNT(*) FROM " + t.fromSource(t.sourceAlias()) + " WHERE " + in(rowkey.New(t.sourceAlias(), s.mapping.Key))
-	countShadow := "SELECT COUNT(*) FROM " + t.fromShadow(t.shadowAlias()) + " WHERE " + in(source.On(t.shadowAlias(), s.mapping.Address))
+	countShadow := "SELECT COUNT(*) FROM " + t.fromShadow(t.shadowAlias()) + " WHERE " + in(source.On(t.shadowAlias(), s.mapping.LookupKey))
 	// One statement, so that the counts and the join see one snapshot.
 	result, err := s.conn.Query(ctx, "SELECT "+source.Expr()+", "+missing+", NULL FROM "+t.fromSource("")+
-		" LEFT JOIN "+t.fromShadow("")+" ON "+source.Joins(address)+
+		" LEFT JOIN "+t.fromShadow("")+" ON "+source.Joins(lookup)+
 		" WHERE "+in(source)+" AND ("+missing+" OR NOT ("+equal+"))"+
 		" UNION ALL SELECT NULL, ("+countSource+"), ("+countShadow+")")
 	if err != nil {
@@ -98,8 +98,8 @@ func (s *Session) compareKept(ctx context.Context, in scope, columns []spec.Fill
 	if onlyInShadow <= 0 {
 		return rows, differing, nil
 	}
-	extra, err := s.selectKeys(ctx, address, t.fromShadow("")+" LEFT JOIN "+t.fromSource("")+" ON "+source.Joins(address)+
-		" WHERE "+in(address)+" AND "+source[0].Ref+" IS NULL")
+	extra, err := s.selectKeys(ctx, lookup, t.fromShadow("")+" LEFT JOIN "+t.fromSource("")+" ON "+source.Joins(lookup)+
+		" WHERE "+in(lookup)+" AND "+source[0].Ref+" IS NULL")
 	return rows, append(differing, extra...), err
 }
 

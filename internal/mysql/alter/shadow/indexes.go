@@ -12,17 +12,17 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-// EnsureAddress adds what the shadow lacks of its address, at first and after a failed swap.
-func (t *Table) EnsureAddress(ctx context.Context) error {
-	if t.Mapping.AddressIndex != spec.AddressName {
+// EnsureLookupKey adds what the shadow lacks of its lookup key, at first and after a failed swap.
+func (t *Table) EnsureLookupKey(ctx context.Context) error {
+	if t.Mapping.LookupIndex != spec.LookupKeyName {
 		return nil
 	}
 	now, err := t.db.Table(ctx, t.Name)
 	if err != nil || now == nil {
 		return err
 	}
-	add, _ := t.Mapping.AddressSQL(t.Spec, t.Name, now.Indexes)
-	if slices.ContainsFunc(now.Indexes, func(i mysql.Index) bool { return i.Name == spec.AddressName }) {
+	add, _ := t.Mapping.LookupKeySQL(t.Spec, t.Name, now.Indexes)
+	if slices.ContainsFunc(now.Indexes, func(i mysql.Index) bool { return i.Name == spec.LookupKeyName }) {
 		return nil
 	}
 	if len(now.Columns) == len(t.Spec.After.Columns) {

@@ -54,8 +54,8 @@ func (s *Session) rewrite(ctx context.Context, keys []rebuild.Key, r rebuild.Ran
 	if err := s.checkConversion(ctx, s.valuesOf(keys)); err != nil {
 		return nil, err
 	}
-	address := s.table.ShadowKey()
-	return collisions, s.checkReferences(ctx, address.In(keys)+" AND "+address.Within(r))
+	lookup := s.table.ShadowKey()
+	return collisions, s.checkReferences(ctx, lookup.In(keys)+" AND "+lookup.Within(r))
 }
 
 // replayRange fills a range in small batches of keys.
@@ -112,7 +112,7 @@ func (s *Session) badRow(ctx context.Context, key rebuild.Key, cause error) erro
 	if err := s.table.CheckSource(ctx); err != nil {
 		return err
 	}
-	return fmt.Errorf("row %s of %s does not fit the new definition: %s\n  mend such rows and run the same command again",
+	return fmt.Errorf("row %s of %s does not fit the new definition: %s\n  fix such rows and run the same command again",
 		s.table.Describe(ctx, key), s.table.Source(), s.explain(cause))
 }
 

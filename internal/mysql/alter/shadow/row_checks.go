@@ -91,7 +91,7 @@ func (s *Session) checkReferences(ctx context.Context, condition string) error {
 		}
 		if len(orphans) > 0 {
 			return fmt.Errorf("row %s of %s has no parent in %s, which foreign key %s requires\n"+
-				"  mend such rows and run the same command again",
+				"  fix such rows and run the same command again",
 				s.table.Describe(ctx, orphans[0]), s.table.Source(), fk.Parent, fk.Name)
 		}
 	}

@@ -8,8 +8,10 @@ import (
 // SourceKey is the table's key.
 func (t *Table) SourceKey() rowkey.Columns { return rowkey.New(t.Source().SQL(), t.Mapping.Key) }
 
-// ShadowKey is the shadow's address, which holds the same values.
-func (t *Table) ShadowKey() rowkey.Columns { return t.SourceKey().On(t.Name.SQL(), t.Mapping.Address) }
+// ShadowKey is the shadow's lookup key, which holds the same values.
+func (t *Table) ShadowKey() rowkey.Columns {
+	return t.SourceKey().On(t.Name.SQL(), t.Mapping.LookupKey)
+}
 
 // fromSource and fromShadow force the index, so that a stale estimate never turns a chunk into a scan.
 func (t *Table) fromSource(alias string) string {
@@ -17,7 +19,7 @@ func (t *Table) fromSource(alias string) string {
 }
 
 func (t *Table) fromShadow(alias string) string {
-	return t.Name.SQL() + asAlias(alias) + " FORCE INDEX (" + syntax.Ident(t.Mapping.AddressIndex) + ")"
+	return t.Name.SQL() + asAlias(alias) + " FORCE INDEX (" + syntax.Ident(t.Mapping.LookupIndex) + ")"
 }
 
 func column(table syntax.Name, name string) string { return table.SQL() + "." + syntax.Ident(name) }

@@ -55,15 +55,15 @@ func (t *Table) CheckSourceDefinition(now syntax.Definition) error {
 	return nil
 }
 
-// CheckDefinition fails unless the shadow, less its address, has the definition that the statement gives.
+// CheckDefinition fails unless the shadow, less its lookup key, has the definition that the statement gives.
 func (t *Table) CheckDefinition(ctx context.Context) error {
 	now, err := t.db.Definition(ctx, t.Name)
 	if err != nil {
 		return err
 	}
-	isAddress := func(item syntax.Item) bool { return strings.HasPrefix(item.Name, spec.AddressName) }
-	now.Columns = slices.DeleteFunc(now.Columns, isAddress)
-	now.Indexes = slices.DeleteFunc(now.Indexes, isAddress)
+	isLookupKey := func(item syntax.Item) bool { return strings.HasPrefix(item.Name, spec.LookupKeyName) }
+	now.Columns = slices.DeleteFunc(now.Columns, isLookupKey)
+	now.Indexes = slices.DeleteFunc(now.Indexes, isLookupKey)
 	slices.SortFunc(now.Checks, syntax.CompareItems)
 	want := t.Spec.After.Definition
 	want.ForeignKeys = nil

@@ -16,12 +16,12 @@ type Mapping struct {
 	Key      []mysql.Column
 	KeyIndex string
 
-	// Address is the shadow's columns that hold the key under its old types, and AddressIndex the index on them.
+	// LookupKey is the shadow's columns that hold the key under its old types, and LookupIndex the index on them.
 	// They are the key's own columns, unless converting those changes their order or equality.
 	// Then they are virtual columns, and ConvertsKey is set.
-	Address      []string
-	AddressIndex string
-	ConvertsKey  bool
+	LookupKey   []string
+	LookupIndex string
+	ConvertsKey bool
 
 	Fills    []Fill
 	Numbered string // a new AUTO_INCREMENT column
@@ -44,7 +44,7 @@ func NewMapping(r *Rebuild) (*Mapping, error) {
 	if err := m.chooseKey(r); err != nil {
 		return nil, err
 	}
-	m.chooseAddress(r)
+	m.chooseLookupKey(r)
 	if err := m.chooseFills(r); err != nil {
 		return nil, err
 	}
@@ -212,7 +212,7 @@ func (m *Mapping) DeferrableIndexes(after *mysql.Table) []mysql.Index {
 			c, i := after.Column(name)
 			return i < 0 || c.Virtual
 		})
-		if index.Unique || !index.BTree || index.Name == m.AddressIndex || first.AutoIncrement || followsKey || computed {
+		if index.Unique || !index.BTree || index.Name == m.LookupIndex || first.AutoIncrement || followsKey || computed {
 			break
 		}
 	}

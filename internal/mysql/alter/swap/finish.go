@@ -42,7 +42,7 @@ func (s *Swapper) Finish(ctx context.Context) error {
 func (s *Swapper) ensureNames(ctx context.Context) error {
 	done := true
 	for _, t := range s.group.Tables {
-		left, err := readRemains(ctx, s.group, t)
+		left, err := readLeftovers(ctx, s.group, t)
 		if err != nil {
 			return err
 		}

@@ -90,10 +90,10 @@ func StopWriters(ctx context.Context, group *shadow.Group, captures *capture.Set
 		if resetErr := group.Admin.Reset(context.WithoutCancel(ctx)); resetErr != nil {
 			err = resetErr
 		}
-		// The rebuild goes on, and the attempt may have dropped the addresses.
+		// The rebuild goes on, and the attempt may have dropped the lookup keys.
 		if isLockFailure(err) {
-			if addressErr := group.Each(ctx, (*shadow.Table).EnsureAddress); addressErr != nil {
-				err = addressErr
+			if lookupErr := group.Each(ctx, (*shadow.Table).EnsureLookupKey); lookupErr != nil {
+				err = lookupErr
 			}
 		}
 	}()

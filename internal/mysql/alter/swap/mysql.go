@@ -24,7 +24,7 @@ func (p lockedRename) swap(ctx context.Context, a *attempt) error {
 	}
 	packets := []string{first}
 	for _, t := range p.group.Tables {
-		keys, triggers, err := predictRemains(t).restoreNamesSQL(ctx, p.group.DB)
+		keys, triggers, err := predictLeftovers(t).restoreNamesSQL(ctx, p.group.DB)
 		if err != nil {
 			return err
 		}
@@ -37,9 +37,9 @@ func (p lockedRename) swap(ctx context.Context, a *attempt) error {
 // standInsAndRenameSQL gives steps 2 and 3. A table gives up its checks as late as it can, since
 // they cannot be put back if a later statement fails.
 func (p lockedRename) standInsAndRenameSQL(ctx context.Context) (string, error) {
-	var addresses, keys, rest []string
+	var lookupKeys, keys, rest []string
 	for _, t := range p.group.Tables {
-		_, dropAddress := t.Mapping.AddressSQL(t.Spec, t.Name, nil)
+		_, dropLookupKey := t.Mapping.LookupKeySQL(t.Spec, t.Name, nil)
 		standIns, err := standInKeys(ctx, p.group, t)
 		if err != nil {
 			return "", err
@@ -52,11 +52,11 @@ func (p lockedRename) standInsAndRenameSQL(ctx context.Context) (string, error) 
 		if err != nil {
 			return "", err
 		}
-		addresses = append(addresses, dropAddress...)
+		lookupKeys = append(lookupKeys, dropLookupKey...)
 		keys = append(keys, ddl.AddKeys(standIns)...)
 		rest = slices.Concat(rest, move, triggers) // a table that has triggers cannot change its schema
 	}
-	return ddl.Packet(slices.Concat(addresses, keys, rest, []string{renameSQL(p.group)})...), nil
+	return ddl.Packet(slices.Concat(lookupKeys, keys, rest, []string{renameSQL(p.group)})...), nil
 }
 
 // moveSQL brings a shadow out of its private schema, once the table has given up the names of its checks.

@@ -13,21 +13,21 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-// remains is what step 4 has yet to deal with for one table.
-type remains struct {
+// leftovers is what step 4 has yet to deal with for one table.
+type leftovers struct {
 	table *shadow.Table
 
-	oldKeys     []mysql.ForeignKey // to and from the old table
-	oldTriggers []string           // the user's, on the old table
-	standInKeys []string
-	newTriggers []string // all that the new table has
-	dropAddress []string // the statements that drop what it has left of its address
+	oldKeys       []mysql.ForeignKey // to and from the old table
+	oldTriggers   []string           // the user's, on the old table
+	standInKeys   []string
+	newTriggers   []string // all that the new table has
+	dropLookupKey []string // the statements that drop what it has left of its lookup key
 }
 
 // restoreNames does whatever the catalog shows to be left of step 4. The swap's locks must be held.
 func restoreNames(ctx context.Context, group *shadow.Group) error {
 	for _, t := range group.Tables {
-		left, err := readRemains(ctx, group, t)
+		left, err := readLeftovers(ctx, group, t)
 		if err != nil {
 			return err
 		}
@@ -39,11 +39,11 @@ func restoreNames(ctx context.Context, group *shadow.Group) error {
 	return nil
 }
 
-// predictRemains says what the RENAME will leave, so that step 4 can be sent along with it.
-func predictRemains(t *shadow.Table) *remains {
+// predictLeftovers says what the RENAME will leave, so that step 4 can be sent along with it.
+func predictLeftovers(t *shadow.Table) *leftovers {
 	r := t.Spec
 	childKeys := t.KeysBefore()[len(r.Before.Parents):]
-	left := &remains{table: t, oldKeys: childKeys}
+	left := &leftovers{table: t, oldKeys: childKeys}
 	for _, fk := range r.Before.Parents {
 		fk.Child = r.Old
 		fk.Name = spec.RenamedWith(fk.Name, "_ibfk_", t.Source(), r.Old)
@@ -59,10 +59,10 @@ func predictRemains(t *shadow.Table) *remains {
 	return left
 }
 
-// readRemains asks the catalog, after the RENAME.
-func readRemains(ctx context.Context, group *shadow.Group, t *shadow.Table) (_ *remains, err error) {
+// readLeftovers asks the catalog, after the RENAME.
+func readLeftovers(ctx context.Context, group *shadow.Group, t *shadow.Table) (_ *leftovers, err error) {
 	db := group.DB
-	left := &remains{table: t}
+	left := &leftovers{table: t}
 	left.oldKeys, err = db.ForeignKeys(ctx, t.Spec.Old)
 	if err != nil {
 		return nil, err
@@ -89,17 +89,17 @@ func readRemains(ctx context.Context, group *shadow.Group, t *shadow.Table) (_ *
 	if err != nil {
 		return nil, err
 	}
-	left.dropAddress = dropAddressSQL(t.Source(), now)
+	left.dropLookupKey = dropLookupKeySQL(t.Source(), now)
 	return left, nil
 }
 
-func dropAddressSQL(table syntax.Name, now syntax.Definition) []string {
+func dropLookupKeySQL(table syntax.Name, now syntax.Definition) []string {
 	var statements, columns []string
-	if syntax.HasItem(now.Indexes, spec.AddressName) {
-		statements = append(statements, ddl.Alter(table, []string{"DROP INDEX " + spec.AddressName}, ddl.InPlace))
+	if syntax.HasItem(now.Indexes, spec.LookupKeyName) {
+		statements = append(statements, ddl.Alter(table, []string{"DROP INDEX " + spec.LookupKeyName}, ddl.InPlace))
 	}
 	for _, c := range now.Columns {
-		if strings.HasPrefix(c.Name, spec.AddressName) {
+		if strings.HasPrefix(c.Name, spec.LookupKeyName) {
 			columns = append(columns, "DROP COLUMN "+syntax.Ident(c.Name))
 		}
 	}
@@ -110,13 +110,13 @@ func dropAddressSQL(table syntax.Name, now syntax.Definition) []string {
 }
 
 // none reports whether step 4 is done.
-func (r *remains) none() bool {
+func (r *leftovers) none() bool {
 	named := func(name string, t mysql.Trigger) bool { return name == t.Name }
-	return len(r.oldKeys)+len(r.oldTriggers)+len(r.standInKeys)+len(r.dropAddress) == 0 &&
+	return len(r.oldKeys)+len(r.oldTriggers)+len(r.standInKeys)+len(r.dropLookupKey) == 0 &&
 		slices.EqualFunc(r.newTriggers, r.table.Spec.Before.Triggers, named)
 }
 
-func (r *remains) restoreNames(ctx context.Context, group *shadow.Group) error {
+func (r *leftovers) restoreNames(ctx context.Context, group *shadow.Group) error {
 	keys, triggers, err := r.restoreNamesSQL(ctx, group.DB)
 	if err != nil {
 		return err
@@ -126,7 +126,7 @@ func (r *remains) restoreNames(ctx context.Context, group *shadow.Group) error {
 }
 
 // restoreNamesSQL gives step 4 as a packet for the foreign keys, which needs foreign_key_checks off, and one for each trigger.
-func (r *remains) restoreNamesSQL(ctx context.Context, db *mysql.DB) (keys string, triggers []string, err error) {
+func (r *leftovers) restoreNamesSQL(ctx context.Context, db *mysql.DB) (keys string, triggers []string, err error) {
 	for i := range r.table.Spec.Before.Triggers {
 		packet, err := r.restoreTriggerSQL(ctx, db, i)
 		if err != nil {
@@ -137,7 +137,7 @@ func (r *remains) restoreNamesSQL(ctx context.Context, db *mysql.DB) (keys strin
 	return r.restoreKeysSQL(), triggers, nil
 }
 
-func (r *remains) restoreKeysSQL() string {
+func (r *leftovers) restoreKeysSQL() string {
 	var keys []mysql.ForeignKey
 	standIns := map[syntax.Name]string{} // by the real key's schema and name
 	for i, fk := range r.table.KeysAfter() {
@@ -149,11 +149,11 @@ func (r *remains) restoreKeysSQL() string {
 	replace := ddl.PerChild(keys, func(fk mysql.ForeignKey) []string {
 		return []string{"DROP FOREIGN KEY " + syntax.Ident(standIns[fk.Child.Sibling(fk.Name)]), fk.Add()}
 	})
-	return ddl.Packet(slices.Concat(ddl.DropKeys(r.oldKeys), r.dropAddress, replace)...)
+	return ddl.Packet(slices.Concat(ddl.DropKeys(r.oldKeys), r.dropLookupKey, replace)...)
 }
 
 // restoreTriggerSQL replaces the i-th stand-in with the real trigger, in one packet.
-func (r *remains) restoreTriggerSQL(ctx context.Context, db *mysql.DB, i int) (string, error) {
+func (r *leftovers) restoreTriggerSQL(ctx context.Context, db *mysql.DB, i int) (string, error) {
 	table := r.table.Source()
 	rebuild := r.table.Spec
 	triggers := rebuild.Before.Triggers

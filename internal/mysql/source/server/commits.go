@@ -39,7 +39,7 @@ func (s *Server) Visible() binlog.Position { return s.visible.get() }
 // logged, and sent, before they do: with semi-synchronous replication, for as long as a replica takes
 // to answer. If waiting is not nil, it is told once whom a long wait is for.
 func (s *Server) AwaitCommits(ctx context.Context, waiting func(whom string)) (binlog.Position, error) {
-	const patience = 2 * time.Second
+	const quietFor = 2 * time.Second
 	end, err := binlog.End(ctx, s.DB)
 	if err != nil || !s.Visible().Before(end) {
 		return end, err
@@ -56,7 +56,7 @@ func (s *Server) AwaitCommits(ctx context.Context, waiting func(whom string)) (b
 			s.visible.raise(end)
 			return end, nil
 		}
-		if waiting != nil && time.Since(began) > patience {
+		if waiting != nil && time.Since(began) > quietFor {
 			waiting(whom)
 			waiting = nil
 		}

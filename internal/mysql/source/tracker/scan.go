@@ -31,7 +31,7 @@ func (tr *Tracker) ApplyScan(h change.Handler, scan Scan) error {
 	var recovered []*Table // from being unsure
 	for _, name := range names {
 		t, found := tr.byName[name], scan.Tables[name]
-		if tr.overtaken(scan, name) {
+		if tr.changedSince(scan, name) {
 			whole = whole && t != nil && t.Unsure == "" && !t.disputed
 			continue
 		}
@@ -58,8 +58,8 @@ func (tr *Tracker) ApplyScan(h change.Handler, scan Scan) error {
 	return nil
 }
 
-// overtaken reports whether DDL may have changed a table, or one of its parents, since the scan began.
-func (tr *Tracker) overtaken(scan Scan, name schema.Name) bool {
+// changedSince reports whether DDL may have changed a table, or one of its parents, since the scan began.
+func (tr *Tracker) changedSince(scan Scan, name schema.Name) bool {
 	names := []schema.Name{name, {Schema: name.Schema}}
 	if found := scan.Tables[name]; found != nil {
 		for _, link := range found.Links {

@@ -98,7 +98,7 @@ func reserveTable(ctx context.Context, a *session.Attempt, st syntax.Statement) 
 	if err != nil {
 		return postgres.Explained(err)
 	}
-	return a.Reserve(ctx, tables...)
+	return a.LockOutVacuum(ctx, tables...)
 }
 
 func (t *Transaction) runStatement(ctx context.Context, a *session.Attempt, st syntax.Statement, adopt Adoption) error {

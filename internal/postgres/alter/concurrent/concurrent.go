@@ -45,7 +45,7 @@ func buildIndex(ctx context.Context, s *session.Session, index plan.Index) error
 	if err != nil || slices.Contains(valid, "true") {
 		return err
 	}
-	return s.Patiently(ctx, "DROP INDEX CONCURRENTLY IF EXISTS "+index.Name, index.Make)
+	return s.RunNonBlocking(ctx, "DROP INDEX CONCURRENTLY IF EXISTS "+index.Name, index.Make)
 }
 
 func addConstraint(ctx context.Context, s *session.Session, table string, c plan.Constraint) error {
@@ -55,14 +55,14 @@ func addConstraint(ctx context.Context, s *session.Session, table string, c plan
 		return err
 	}
 	if len(found) == 0 {
-		if err := alterBriefly(ctx, s, table, "ADD CONSTRAINT "+c.Name+" "+c.Definition+" NOT VALID"); err != nil {
+		if err := alterWithRetry(ctx, s, table, "ADD CONSTRAINT "+c.Name+" "+c.Definition+" NOT VALID"); err != nil {
 			return err
 		}
 	}
 	if !c.Validate {
 		return nil
 	}
-	return s.Patiently(ctx, "ALTER TABLE "+table+" VALIDATE CONSTRAINT "+c.Name)
+	return s.RunNonBlocking(ctx, "ALTER TABLE "+table+" VALIDATE CONSTRAINT "+c.Name)
 }
 
 // Drop removes whatever Prepare has made of a recipe.
@@ -71,21 +71,21 @@ func Drop(ctx context.Context, s *session.Session, recipe *plan.Concurrent) erro
 		return err
 	}
 	for _, c := range recipe.Constraints {
-		if err := alterBriefly(ctx, s, recipe.Table, "DROP CONSTRAINT IF EXISTS "+c.Name); err != nil {
+		if err := alterWithRetry(ctx, s, recipe.Table, "DROP CONSTRAINT IF EXISTS "+c.Name); err != nil {
 			return err
 		}
 	}
 	for _, index := range recipe.Indexes {
-		if err := s.Patiently(ctx, "DROP INDEX CONCURRENTLY IF EXISTS "+index.Name); err != nil {
+		if err := s.RunNonBlocking(ctx, "DROP INDEX CONCURRENTLY IF EXISTS "+index.Name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func alterBriefly(ctx context.Context, s *session.Session, table, clause string) error {
-	return s.Briefly(ctx, func(a *session.Attempt) error {
-		if err := a.Reserve(ctx, table); err != nil {
+func alterWithRetry(ctx context.Context, s *session.Session, table, clause string) error {
+	return s.Retry(ctx, func(a *session.Attempt) error {
+		if err := a.LockOutVacuum(ctx, table); err != nil {
 			return err
 		}
 		return a.Run(ctx, "ALTER TABLE "+table+" "+clause)

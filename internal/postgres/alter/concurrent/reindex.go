@@ -36,7 +36,7 @@ func DropReindexLeftovers(ctx context.Context, s *session.Session, earlier []uin
 			s.Job.Tell("the REINDEX has left an invalid index of a TOAST table, which only a superuser can drop: " + index.Drop)
 			continue
 		}
-		if err := s.Patiently(ctx, index.Drop); err != nil {
+		if err := s.RunNonBlocking(ctx, index.Drop); err != nil {
 			return err
 		}
 	}

@@ -129,7 +129,7 @@ func (e *Executor) CreateTriggers(ctx context.Context) error {
 // the stream would stop it. It returns the statements for each signal.
 func (e *Executor) tryInStream(ctx context.Context, sub subscribers.SubscriberPlan) ([][]string, error) {
 	s := e.config.State
-	signals := busySignals(sub)
+	signals := signalsWithWork(sub)
 	if len(signals) == 0 {
 		return sub.At, nil
 	}

@@ -151,15 +151,15 @@ func (p *Planner) planInStream(ctx context.Context, s *State, sub subscribers.Su
 	switch {
 	case chosen.Method == "", chosen.Method == migrate.Undecided && provisional:
 		return steps, nil
-	case preparable && !chosen.Split && !slony && len(busySignals(sub)) == 1:
+	case preparable && !chosen.Split && !slony && len(signalsWithWork(sub)) == 1:
 		return steps, nil
 	}
 	return nil, fmt.Errorf("%s must make this transaction at one position of the stream, and that would keep a large table locked there\n"+
 		"  pass --split, or give its slow statements a transaction of their own", sub.Server)
 }
 
-// busySignals returns the places, among the signals, of those at which a subscriber has something to run.
-func busySignals(sub subscribers.SubscriberPlan) (places []int) {
+// signalsWithWork returns the places, among the signals, of those at which a subscriber has something to run.
+func signalsWithWork(sub subscribers.SubscriberPlan) (places []int) {
 	for i, statements := range sub.At {
 		if statements != nil {
 			places = append(places, i)

@@ -91,7 +91,7 @@ func (e *Executor) resend(ctx context.Context, r subscribers.Resend) error {
 // rewrite updates the rows from one block up to another.
 func (h heap) rewrite(ctx context.Context, sess *session.Session, from, to int64) error {
 	update := fmt.Sprintf("UPDATE ONLY %s SET %s WHERE ctid >= '(%d,0)' AND ctid < '(%d,0)'", h.Name, h.Assignment, from, to)
-	return sess.Briefly(ctx, func(a *session.Attempt) error { return a.Run(ctx, h.DisableTriggers, update, h.EnableTriggers) })
+	return sess.Retry(ctx, func(a *session.Attempt) error { return a.Run(ctx, h.DisableTriggers, update, h.EnableTriggers) })
 }
 
 // checkpoint stores the cursor, lets the subscribers catch up, and waits out a pause.

@@ -71,13 +71,15 @@ func (r *runs) run(ctx context.Context, t task) error {
 // undo removes what a task's run has begun and not finished.
 func (r *runs) undo(ctx context.Context, t task) error {
 	return r.with(ctx, t, func(db Subscriber, script migrate.Script) error {
-		return r.job.Recall(ctx, t.server, db, script, false)
+		return r.job.UndoDelegated(ctx, t.server, db, script, false)
 	})
 }
 
 // forget is undo, and also takes the run out of the subscriber's journal.
 func (r *runs) forget(ctx context.Context, t task) error {
-	return r.with(ctx, t, func(db Subscriber, script migrate.Script) error { return r.job.Recall(ctx, t.server, db, script, true) })
+	return r.with(ctx, t, func(db Subscriber, script migrate.Script) error {
+		return r.job.UndoDelegated(ctx, t.server, db, script, true)
+	})
 }
 
 // forgetAll forgets the runs of all planned turns.

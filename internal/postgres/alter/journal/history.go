@@ -106,8 +106,8 @@ func (h *History) Remember(ctx context.Context, records ...migrate.Record) error
 	})
 }
 
-// Rival implements migrate.History.
-func (h *History) Rival(ctx context.Context) (string, error) {
+// OtherToolsTable implements migrate.History.
+func (h *History) OtherToolsTable(ctx context.Context) (string, error) {
 	schema, err := h.findSchema(ctx)
 	if err != nil {
 		return "", err
@@ -115,7 +115,7 @@ func (h *History) Rival(ctx context.Context) (string, error) {
 	// Unless the URL chooses a schema, the role's own search_path may have led the other tool to any.
 	const sql = `SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE relkind = 'r' AND relname = ANY ($1) AND $2::name IN (nspname, 'public') AND pg_relation_size(c.oid) > 0 ORDER BY 1`
-	tables, err := postgres.Texts(ctx, h.server.Pool, sql, migrate.RivalTables, schema)
+	tables, err := postgres.Texts(ctx, h.server.Pool, sql, migrate.OtherToolsTables, schema)
 	if err != nil || len(tables) == 0 {
 		return "", err
 	}

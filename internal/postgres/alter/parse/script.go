@@ -49,7 +49,7 @@ func read(sources []migrate.Source) (*Script, error) {
 			u.newSession = source.NewSession && i == 0
 			var shown []string
 			for _, st := range u.statements {
-				fmt.Fprint(digest, st.Essence, ";")
+				fmt.Fprint(digest, st.Normalized, ";")
 				shown = append(shown, st.Shown)
 			}
 			s.units = append(s.units, u)

@@ -105,8 +105,8 @@ func (a *Attempt) watch(ctx context.Context, done <-chan struct{}) {
 	}
 }
 
-// Reserve takes on the tables a lock that holds up no reader or writer, but drives autovacuum off.
-func (a *Attempt) Reserve(ctx context.Context, tables ...string) error {
+// LockOutVacuum takes on the tables a lock that holds up no reader or writer, but drives autovacuum off.
+func (a *Attempt) LockOutVacuum(ctx context.Context, tables ...string) error {
 	if len(tables) == 0 {
 		return nil
 	}

@@ -64,13 +64,13 @@ func (s *Server) Open(ctx context.Context, job *migrate.Job, settings []string) 
 // Close ends the session.
 func (s *Session) Close() { Close(s.Conn) }
 
-// Briefly repeats an attempt until it gets its locks, or the job's time for that is up.
-func (s *Session) Briefly(ctx context.Context, do func(*Attempt) error) error {
+// Retry repeats an attempt until it gets its locks, or the job's time for that is up.
+func (s *Session) Retry(ctx context.Context, do func(*Attempt) error) error {
 	return s.Job.Retry(ctx, func() error { return s.Try(ctx, "", do) }, wait.Sleep)
 }
 
-// Patiently runs statements whose waits hold up no reader or writer, and tells the job who they wait for.
-func (s *Session) Patiently(ctx context.Context, statements ...string) error {
+// RunNonBlocking runs statements whose waits hold up no reader or writer, and tells the job who they wait for.
+func (s *Session) RunNonBlocking(ctx context.Context, statements ...string) error {
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()

@@ -65,8 +65,8 @@ func startCapture(ctx context.Context, c *Config) error {
 	for _, r := range s.Tree {
 		statements = append(statements, "ALTER TABLE "+r.Live()+" ENABLE ALWAYS TRIGGER "+captureTrigger)
 	}
-	return c.Session.Briefly(ctx, func(a *session.Attempt) (err error) {
-		if err := a.Reserve(ctx, s.table()); err != nil {
+	return c.Session.Retry(ctx, func(a *session.Attempt) (err error) {
+		if err := a.LockOutVacuum(ctx, s.table()); err != nil {
 			return err
 		}
 		if err := a.Run(ctx, statements...); err != nil {
@@ -87,8 +87,8 @@ func resumeLogging(ctx context.Context, c *Config) error {
 		return nil
 	}
 	s.Dual = false
-	return c.Session.Briefly(ctx, func(a *session.Attempt) error {
-		if err := a.Reserve(ctx, s.table()); err != nil {
+	return c.Session.Retry(ctx, func(a *session.Attempt) error {
+		if err := a.LockOutVacuum(ctx, s.table()); err != nil {
 			return err
 		}
 		if err := a.Run(ctx, stopWritersSQL(s), loggingFunctionSQL(s), session.ResetRoleSQL); err != nil {

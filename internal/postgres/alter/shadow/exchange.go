@@ -45,7 +45,7 @@ func (e *exchange) lock(ctx context.Context, a *session.Attempt) error {
 		return err
 	}
 	tables := append([]string{s.table()}, others...)
-	if err := a.Reserve(ctx, slices.Concat(tables, []string{s.shadow(), s.log()})...); err != nil {
+	if err := a.LockOutVacuum(ctx, slices.Concat(tables, []string{s.shadow(), s.log()})...); err != nil {
 		return err
 	}
 	// That lock keeps DDL off the table, but for a TRUNCATE that is waiting already.

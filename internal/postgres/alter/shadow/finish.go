@@ -28,7 +28,7 @@ func Finish(ctx context.Context, sess *session.Session, node *topology.Node, s *
 		return err
 	}
 	for _, sql := range s.Validate {
-		err := sess.Patiently(ctx, sql)
+		err := sess.RunNonBlocking(ctx, sql)
 		if err == nil {
 			continue
 		}
@@ -37,16 +37,16 @@ func Finish(ctx context.Context, sess *session.Session, node *topology.Node, s *
 		}
 		err = fmt.Errorf("%s has its new definition, but a foreign key of it is NOT VALID: %w", s.Tree.Root(), err)
 		if !givingUp {
-			return migrate.Unfinished(fmt.Errorf("%w\n  mend the rows", err))
+			return migrate.Unfinished(fmt.Errorf("%w\n  fix the rows", err))
 		}
-		job.Flaw(fmt.Errorf("%w\n  mend the rows, then run: %s", err, sql))
+		job.Flaw(fmt.Errorf("%w\n  fix the rows, then run: %s", err, sql))
 	}
 	return nil
 }
 
 // Drop removes a shadow that has not been swapped in, with all that was made for it.
 func Drop(ctx context.Context, sess *session.Session, node *topology.Node, s *State) error {
-	err := sess.Briefly(ctx, func(a *session.Attempt) error {
+	err := sess.Retry(ctx, func(a *session.Attempt) error {
 		const capturedSQL = "SELECT tgrelid::regclass::text FROM pg_catalog.pg_trigger WHERE tgfoid = to_regprocedure($1) AND tgparentid = 0"
 		captured, err := postgres.Texts(ctx, a.Conn, capturedSQL, s.function())
 		if err != nil {
@@ -57,7 +57,7 @@ func Drop(ctx context.Context, sess *session.Session, node *topology.Node, s *St
 		if err != nil {
 			return err
 		}
-		if err := a.Reserve(ctx, slices.Concat(ours, captured)...); err != nil {
+		if err := a.LockOutVacuum(ctx, slices.Concat(ours, captured)...); err != nil {
 			return err
 		}
 		for _, table := range captured {

@@ -38,8 +38,8 @@ func hideRows(ctx context.Context, sess *session.Session, s *State) error {
 	if err != nil || len(statements) == 0 {
 		return postgres.Explained(err)
 	}
-	return sess.Briefly(ctx, func(a *session.Attempt) error {
-		if err := a.Reserve(ctx, s.shadow(), s.log()); err != nil {
+	return sess.Retry(ctx, func(a *session.Attempt) error {
+		if err := a.LockOutVacuum(ctx, s.shadow(), s.log()); err != nil {
 			return err
 		}
 		return a.Run(ctx, statements...)

@@ -185,7 +185,7 @@ func (s *swapper) switchTrigger(ctx context.Context, condition string, begin fun
 		return err
 	}
 	return s.try(ctx, &state.Dual, func(a *session.Attempt) error {
-		if err := a.Reserve(ctx, state.table(), state.shadow(), state.log()); err != nil {
+		if err := a.LockOutVacuum(ctx, state.table(), state.shadow(), state.log()); err != nil {
 			return err
 		}
 		if err := a.Run(ctx, stopWritersSQL(state)); err != nil {

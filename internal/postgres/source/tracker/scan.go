@@ -23,7 +23,7 @@ func (tr *Tracker) ApplyScan(h change.Handler, c *announce.Catalog, refusals map
 		if present[oid] {
 			continue
 		}
-		if tr.overtaken(c, oid) {
+		if tr.changedSince(c, oid) {
 			whole = whole && !tr.unsure(oid)
 			continue
 		}
@@ -32,7 +32,7 @@ func (tr *Tracker) ApplyScan(h change.Handler, c *announce.Catalog, refusals map
 		}
 	}
 	for _, d := range c.Tables {
-		if tr.overtaken(c, d.OID) {
+		if tr.changedSince(c, d.OID) {
 			whole = whole && !tr.unsure(d.OID)
 			continue
 		}
@@ -44,8 +44,8 @@ func (tr *Tracker) ApplyScan(h change.Handler, c *announce.Catalog, refusals map
 	return whole, nil
 }
 
-// overtaken reports whether the stream has brought a later word of a table than the scan has.
-func (tr *Tracker) overtaken(c *announce.Catalog, oid uint32) bool {
+// changedSince reports whether the stream has brought a later word of a table than the scan has.
+func (tr *Tracker) changedSince(c *announce.Catalog, oid uint32) bool {
 	xid, announced := tr.announced[oid]
 	return announced && !c.Snapshot.Sees(xid)
 }

@@ -8,7 +8,7 @@ import (
 	"instep/internal/clickhouse/syntax"
 )
 
-// EndsInside implements migrate.Enclosure. ClickHouse has no routines with statements in them.
+// EndsInside implements migrate.Lexer. ClickHouse has no routines with statements in them.
 func (d *Database) EndsInside(_ context.Context, sql string) (bool, error) {
 	tokens, unclosed := syntax.Lex(sql)
 	return unclosed != nil || slices.ContainsFunc(tokens, opensHeredoc), nil //nolint:nilerr // the lexer fails only at a quote or comment with no end
