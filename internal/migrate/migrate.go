@@ -29,6 +29,9 @@ type Options struct {
 	Split   bool // allow several commits for a file that would be one transaction
 	KeepOld bool // keep the table that a swap replaces
 
+	AllowBlocking bool // run as written what cannot be online
+	Batch         bool // run an UPDATE or a DELETE of a large table in chunks
+
 	Capture      Capture
 	Suffix       string // if set, the shadow's name is the table's plus this
 	Threads      int

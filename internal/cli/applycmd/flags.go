@@ -30,6 +30,8 @@ func (f *changeFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.opts.Hold, "hold", false, "get ready, then wait for instep cutover before changing each table")
 	flags.BoolVar(&f.opts.Again, "again", false, "run SQL that has run before, as a recurring job must")
 	flags.StringVar(&f.baseline, "baseline", "", "record a folder's files up to this `version` as applied, without running them")
+	flags.BoolVar(&f.opts.AllowBlocking, "allow-blocking", false, "run as written what cannot be online, though the application must wait for it")
+	flags.BoolVar(&f.opts.Batch, "batch", false, "run an UPDATE or a DELETE of a large table in chunks, each committed by itself")
 	flags.BoolVar(&f.opts.Split, "split", false, "on Postgres, commit each statement of a file by itself")
 	flags.BoolVar(&f.opts.KeepOld, "keep-old", false, "keep the old table after the swap")
 	flags.StringVar((*string)(&f.opts.Capture), "capture", string(migrate.ByEither),
