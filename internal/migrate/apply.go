@@ -197,8 +197,10 @@ func execute(ctx context.Context, script Script, job *Job) error {
 	defer cancel(nil)
 	watcher.Go(func() { cancel(job.watch(ctx)) })
 
+	opts := job.Options
 	for statements := script.Statements(); job.Run.Position.Done < len(statements); {
 		st := statements[job.Run.Position.Done]
+		job.Options = opts.With(st.Directives)
 		job.mu.Lock()
 		job.progress = Progress{Phase: Preparing, Statement: job.Run.Position.Done + 1, SQL: Abridge(st.SQL), Table: st.Table}
 		job.mu.Unlock()

@@ -1,8 +1,10 @@
 package migrate_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 
@@ -72,4 +74,31 @@ func TestEditedFileIsRefused(t *testing.T) {
 		w.fails(err, "has been edited")
 		w.ended("CREATE a")
 	})
+}
+
+func TestDirectiveHoldsForItsFileAlone(t *testing.T) {
+	files := []migrate.Source{source("CREATE a", "ALTER a x"), source("-- instep: batch", "ALTER a y"), source("ALTER a z")}
+	for _, asFolder := range []bool{false, true} {
+		inWorld(t, func(w *world) {
+			var batched []bool
+			w.server.Rebuild = func(_ context.Context, job *migrate.Job, swap func() error) error {
+				batched = append(batched, job.Options.Batch)
+				return swap()
+			}
+			var err error
+			if asFolder {
+				var folder migrate.Folder
+				for i, file := range files {
+					folder.Migrations = append(folder.Migrations, migrate.Migration{Source: file, Version: migrate.Version(fmt.Sprint(i + 1))})
+				}
+				_, err = w.applyFolder("", 0, folder)
+			} else {
+				_, err = w.applyWith("", 0, files...)
+			}
+			w.must(err)
+			if !slices.Equal(batched, []bool{false, true, false}) {
+				t.Errorf("as a folder %t: Batch was %v", asFolder, batched)
+			}
+		})
+	}
 }

@@ -99,10 +99,10 @@ type Opener func(ctx context.Context) (Database, error)
 type Script interface {
 	Statements() []Statement
 	// Plan says what the statements after the run's finished ones would do, or why one of
-	// them must be refused. It changes nothing.
+	// them must be refused. It changes nothing. Each is planned under opts.With its Directives.
 	Plan(ctx context.Context, run *Run, opts Options) ([]Step, error)
 	// Execute runs, or finishes, the first statement that the job's run has not done, and
-	// counts it as done in the journal.
+	// counts it as done in the journal. The job's options have that statement's Directives.
 	Execute(ctx context.Context, job *Job) error
 	// Marks describes the objects that the first n statements touch, as they are now.
 	Marks(ctx context.Context, n int) (Marks, error)
@@ -119,6 +119,8 @@ type Statement struct {
 	Digest string
 	// EndsSource is set for the last statement of a Source.
 	EndsSource bool
+	// Directives are those of its Source.
+	Directives Directives
 }
 
 // Severity is what an error means for a run.

@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ type Source struct {
 	Salt string
 	// NewSession says that the temporary tables of earlier sources will be gone. Only a plan has that.
 	NewSession bool
+	// Directives are read from Text before an engine loads it.
+	Directives Directives
 }
 
 const byteOrderMark = "\ufeff"
@@ -44,14 +47,20 @@ const substitutionMarker = "--+gooseenvsubon"
 
 // hasMarker reports whether a line begins with a marker, whatever its spaces and its case.
 func hasMarker(line, marker string) bool {
+	rest, found := cutMarker(line, marker)
+	return found && (rest == "" || !unicode.IsLetter(rune(rest[0])))
+}
+
+// cutMarker returns what follows a marker at the start of a line.
+func cutMarker(line, marker string) (rest string, found bool) {
 	for _, want := range []byte(marker) {
 		line = strings.TrimLeftFunc(line, unicode.IsSpace)
 		if line == "" || unicode.ToLower(rune(line[0])) != rune(want) {
-			return false
+			return "", false
 		}
 		line = line[1:]
 	}
-	return marker != "" && (line == "" || !unicode.IsLetter(rune(line[0])))
+	return line, marker != ""
 }
 
 // Lexer tells the lines of a script from those of a literal or a routine within it.
@@ -61,11 +70,12 @@ type Lexer interface {
 }
 
 // upParts returns the sources without their down parts, and without the byte order marks that
-// joining files leaves. Every line keeps its number. The notes say what has been left out.
+// joining files leaves. It moves their directives out of the text. Every line keeps its number.
+// The notes say what has been left out.
 func upParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes []string, err error) {
 	sources = slices.Clone(sources)
 	for i, source := range sources {
-		r := &partReader{db: db, name: source.Name}
+		r := &partReader{db: db, name: source.Name, directives: source.Directives}
 		for line := range strings.Lines(source.Text) {
 			r.number++
 			// Postgres ends a line at a lone carriage return too.
@@ -79,10 +89,15 @@ func upParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes
 			return nil, nil, fmt.Errorf("%s:%d: this begins a down part for %s, and no line marks an up part\n"+
 				"  mark the up part as %[3]s wants it; if this is a plain comment, reword it", source.Name, r.firstDown, r.marked.tool)
 		}
+		if r.directives != source.Directives && !r.keptCode && len(sources) > 1 {
+			return nil, nil, fmt.Errorf("%s: a comment for instep holds only for its own file or -e, and this one has no statement\n"+
+				"  put it on the line before the statements, or pass the flag of the same name", source.Name)
+		}
 		if r.firstDown > 0 {
 			notes = append(notes, fmt.Sprintf("%s:%d: the down part is left out", source.Name, r.firstDown))
 		}
 		sources[i].Text = r.kept.String()
+		sources[i].Directives = r.directives
 	}
 	return sources, notes, nil
 }
@@ -96,7 +111,10 @@ type partReader struct {
 	since  strings.Builder
 	number int
 
+	directives Directives
+
 	down, sawUp bool
+	keptCode    bool      // an up part has had more than comments
 	skippedCode bool      // a down part has had more than comments
 	firstDown   int       // a line's number, or 0
 	marked      direction // by that line
@@ -104,6 +122,16 @@ type partReader struct {
 
 func (r *partReader) read(ctx context.Context, line string) error {
 	bare := strings.TrimPrefix(line, byteOrderMark)
+	before, directive, found := cutDirective(bare)
+	if found && !r.down && !isComment(before) {
+		taken, err := r.readDirective(ctx, before, directive)
+		if err != nil {
+			return fmt.Errorf("%s:%d: %w", r.name, r.number, err)
+		}
+		if taken {
+			return nil
+		}
+	}
 	up := slices.ContainsFunc(directions, func(d direction) bool { return hasMarker(bare, d.up) })
 	down := slices.IndexFunc(directions, func(d direction) bool { return hasMarker(bare, d.down) })
 	substitutes := !r.down && hasMarker(bare, substitutionMarker)
@@ -136,6 +164,19 @@ func (r *partReader) read(ctx context.Context, line string) error {
 	return nil
 }
 
+// readDirective is given a line as cutDirective splits it. It takes the line, unless the marker is in a literal or a routine.
+func (r *partReader) readDirective(ctx context.Context, before, directive string) (taken bool, err error) {
+	inside, err := r.db.EndsInside(ctx, r.since.String()+before)
+	if err != nil || inside {
+		return false, err
+	}
+	if strings.TrimSpace(before) != "" {
+		return false, errors.New("a comment for instep holds for its whole file, and must have a line of its own\n  move it to the top of the file")
+	}
+	r.add(lineFeedOf(directive)) // to MySQL, "--instep" is no comment
+	return true, r.directives.add(directive)
+}
+
 func (r *partReader) endsInside(ctx context.Context) (bool, error) {
 	if r.since.Len() == 0 {
 		return false, nil
@@ -145,12 +186,19 @@ func (r *partReader) endsInside(ctx context.Context) (bool, error) {
 
 func (r *partReader) add(line string) {
 	r.since.WriteString(line)
+	code := strings.TrimSpace(line) != "" && !isComment(line)
 	if r.down {
-		text := strings.TrimSpace(line)
-		r.skippedCode = r.skippedCode || text != "" && !strings.HasPrefix(text, "--") && !strings.HasPrefix(text, "#")
+		r.skippedCode = r.skippedCode || code
 		line = lineFeedOf(line)
+	} else {
+		r.keptCode = r.keptCode || code
 	}
 	r.kept.WriteString(line)
+}
+
+func isComment(line string) bool {
+	text := strings.TrimSpace(line)
+	return strings.HasPrefix(text, "--") || strings.HasPrefix(text, "#")
 }
 
 // lineFeedOf is what stays of a line that is left out.

@@ -55,3 +55,49 @@ func TestChecksumIgnoresLineEnds(t *testing.T) {
 		t.Error("CRLF gives another checksum")
 	}
 }
+
+func TestDirectives(t *testing.T) {
+	batch, both := Directives{Batch: true}, Directives{AllowBlocking: true, Batch: true}
+	for _, test := range []struct {
+		text string
+		want Directives
+		kept string
+	}{
+		{"-- instep: batch\na", batch, "\na"},
+		{"\ufeff--INSTEP:Batch\r\na", batch, "\na"},
+		{"a\n \t--  instep  :  allow-blocking  ", Directives{AllowBlocking: true}, "a\n"},
+		{"-- instep: batch\n-- instep: allow-blocking\na", both, "\n\na"},
+		{"-- instep: allow-blocking, batch\na", both, "\na"},
+		{"-- instep: batch\n-- +goose Up\na\n-- +goose Down\n-- instep: allow-blocking, or else", batch, "\n\na\n\n"},
+		{"'\n-- instep: batch\n'", Directives{}, "'\n-- instep: batch\n'"},
+		{"\ufeffa '-- instep: nothing'", Directives{}, "a '-- instep: nothing'"},
+		{"-- try -- instep: batch\n-- instep runs this\na", Directives{}, "-- try -- instep: batch\n-- instep runs this\na"},
+	} {
+		up := []Source{{Name: "f", Text: test.text}, {Name: "g", Text: "b"}}
+		for range 2 { // as a folder's files are
+			var err error
+			up, _, err = upParts(t.Context(), quotes{}, up)
+			if err != nil {
+				t.Fatalf("%q: %v", test.text, err)
+			}
+			if up[0].Directives != test.want || up[0].Text != test.kept || up[1].Directives != (Directives{}) {
+				t.Errorf("%q is read as %+v", test.text, up)
+			}
+		}
+	}
+}
+
+func TestBadDirectives(t *testing.T) {
+	for text, want := range map[string]string{
+		"a\r\n-- instep: bach\r\n":  `f:2: instep does not know the word "bach"`,
+		"-- instep: batch UPDATE t": `f:1: instep does not know the word "UPDATE"`,
+		"a\n\n-- instep:":           "f:3: no word follows",
+		"a; -- instep: batch":       "f:1: a comment for instep holds for its whole file",
+		"-- instep: batch":          "f: a comment for instep holds only for its own file",
+	} {
+		_, _, err := upParts(t.Context(), quotes{}, []Source{{Name: "f", Text: text}, {Name: "g", Text: "b"}})
+		if err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}

@@ -484,3 +484,12 @@ func TestLostConnection(t *testing.T) {
 	w.must(<-ended)
 	w.expect("SELECT DISTINCT y FROM $db.t", "11")
 }
+
+func TestBatchIsRefused(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	const create = "CREATE TABLE fresh (x Int32) ENGINE = MergeTree ORDER BY x"
+	w.fails(w.apply("-- instep: batch\n"+create), "f:2", "not for ClickHouse")
+	w.fails(w.applyWith(server.URL(w.name), create, migrate.Options{Batch: true}), "not for ClickHouse")
+	w.must(w.apply("-- instep: allow-blocking\n" + create))
+}

@@ -43,6 +43,11 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 	steps := []migrate.Step{}
 	for i := run.Position.Done; i < len(s.statements); i++ {
 		st, listed := s.statements[i], s.listed[i]
+		// AllowBlocking has nothing to allow here, since no statement is refused for its locks.
+		if opts.With(listed.Directives).Batch {
+			return nil, fmt.Errorf("%s: --batch and -- instep: batch are not for ClickHouse, which changes rows part by part by itself\n"+
+				"  leave them out", listed.Origin)
+		}
 		step := migrate.Step{
 			Origin: listed.Origin, SQL: listed.SQL, Table: listed.Table, Method: migrate.AsWritten,
 			Locks: "none for long", Drops: st.drops(), Commits: !st.isSet(),

@@ -58,7 +58,7 @@ func (s *script) load(ctx context.Context, source migrate.Source, digest hash.Ha
 	}
 	pieces := tokens.Split(";")
 	for i, piece := range pieces {
-		listed := migrate.Statement{Origin: origin(piece[0].Start), EndsSource: i == len(pieces)-1}
+		listed := migrate.Statement{Origin: origin(piece[0].Start), EndsSource: i == len(pieces)-1, Directives: source.Directives}
 		st, err := readStatement(piece.In(source.Text), piece, s.db.Address.Database)
 		if err != nil {
 			return fmt.Errorf("%s: %w", listed.Origin, err)

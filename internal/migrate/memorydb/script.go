@@ -34,6 +34,7 @@ func (c *conn) Load(_ context.Context, sources []migrate.Source) (migrate.Script
 			_, _ = fmt.Sscan(line, &cmd.verb, &cmd.table, &cmd.argument) // the argument may be missing
 			fmt.Fprintln(digest, line)
 			statement := migrate.Statement{Origin: fmt.Sprintf("%s:%d", source.Name, number+1), SQL: line, Digest: fmt.Sprintf("%x", digest.Sum(nil))}
+			statement.Directives = source.Directives
 			if cmd.verb == "ALTER" {
 				statement.Table = cmd.table
 			}

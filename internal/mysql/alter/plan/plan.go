@@ -52,6 +52,8 @@ func Steps(ctx context.Context, db *mysql.DB, s *script.Script, run *migrate.Run
 	rehearsed := resumed(state.Group()) // of the next statements
 	for i := run.Position.Done; i < len(s.Units); i++ {
 		u, st := s.Units[i], s.Statements[i]
+		opts := opts.With(st.Directives)
+		p.opts = opts
 		step := migrate.Step{Origin: st.Origin, SQL: st.SQL, Table: st.Table, Method: migrate.AsWritten, Drops: []string{}}
 		switch {
 		case len(rehearsed) > 0:

@@ -53,6 +53,9 @@ func Load(ctx context.Context, db *mysql.DB, sources []migrate.Source) (*Script,
 		if first < len(s.Units) {
 			s.Units[first].newSession = source.NewSession
 		}
+		for i := first; i < len(s.Statements); i++ {
+			s.Statements[i].Directives = source.Directives
+		}
 	}
 	if len(s.Units) == 0 {
 		return nil, migrate.ErrEmpty

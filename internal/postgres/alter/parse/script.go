@@ -58,6 +58,7 @@ func read(sources []migrate.Source) (*Script, error) {
 				SQL:        strings.Join(shown, "; "),
 				Digest:     fmt.Sprintf("%x", digest.Sum(nil)),
 				EndsSource: i == len(units)-1,
+				Directives: source.Directives,
 			})
 		}
 	}

@@ -70,3 +70,17 @@ func TestTemporaryTableEndsWithItsTransaction(t *testing.T) {
 		t.Errorf("split: %v", err)
 	}
 }
+
+func TestTransactionHasItsFilesDirectives(t *testing.T) {
+	s, err := read([]migrate.Source{
+		{Name: "f", Text: "DROP TABLE a", Directives: migrate.Directives{AllowBlocking: true}},
+		{Name: "g", Text: "DROP TABLE b", Directives: migrate.Directives{Batch: true}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	f, g := s.Transaction(0, false), s.Transaction(1, false)
+	if !f.AllowBlocking || f.Batch || g.AllowBlocking || !g.Batch {
+		t.Errorf("got %+v and %+v", f, g)
+	}
+}

@@ -19,6 +19,8 @@ type Transaction struct {
 	Statements []syntax.Statement
 	// EndsFile says that its file has nothing more to run.
 	EndsFile bool
+	// AllowBlocking and Batch say that its file has the comment line. The flags of those names are not in them.
+	AllowBlocking, Batch bool
 }
 
 // Transaction returns the one that follows so many units. With split it is a single unit.
@@ -35,6 +37,8 @@ func (s *Script) Transaction(from int, split bool) Transaction {
 		Begin:        s.units[from].begin,
 		EndsFile:     s.summaries[last].EndsSource,
 	}
+	t.AllowBlocking = s.summaries[from].Directives.AllowBlocking
+	t.Batch = s.summaries[from].Directives.Batch
 	for _, u := range s.units[t.From:t.To] {
 		t.Statements = append(t.Statements, u.statements...)
 	}
