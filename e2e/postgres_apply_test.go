@@ -28,7 +28,8 @@ import (
 //	killed-folder DIR       apply it in the same way
 //	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
 //	same-as-native SQL      stop the load and run it in the twin, then as unchanged
-//	dump FILE               save what pg_dump --schema-only prints for the twin
+//	dump FILE [OPTION...]   save what pg_dump prints for the twin
+//	psql FILE               run it in the twin with psql
 //	follow PATTERN [admin]  run the SQL that the pattern's group finds in the last output, with apply or as a superuser
 //	unchanged               pg_dump prints the same for both, and nothing is left behind
 func TestPostgresApply(t *testing.T) {
@@ -43,6 +44,7 @@ func TestPostgresApply(t *testing.T) {
 		"unchanged":      func(s *applyScenario, _ []string) error { return s.unchanged() },
 		"killed-folder":  func(s *applyScenario, args []string) error { return s.applyKilled(2, args...) },
 		"dump":           (*applyScenario).saveDump,
+		"psql":           (*applyScenario).psql,
 		"follow":         (*applyScenario).follow,
 		"version":        (*applyScenario).useVersion,
 	}

@@ -23,7 +23,7 @@ func dump(ctx context.Context, server *testdb.Postgres, args ...string) ([]strin
 }
 
 func (s *applyScenario) saveDump(args []string) error {
-	cmd, err := s.postgres.Command(s.ctx, "pg_dump", "--schema-only", s.name+"_twin")
+	cmd, err := s.postgres.Command(s.ctx, "pg_dump", append(args[1:], s.name+"_twin")...)
 	if err != nil {
 		return err
 	}
@@ -32,6 +32,19 @@ func (s *applyScenario) saveDump(args []string) error {
 		return err
 	}
 	return os.WriteFile(s.ts.MkAbs(args[0]), text, 0o600)
+}
+
+func (s *applyScenario) psql(args []string) error {
+	cmd, err := s.postgres.Command(s.ctx, "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1",
+		"--command=SET ROLE "+s.name, "--file="+s.ts.MkAbs(args[0]), s.name+"_twin")
+	if err != nil {
+		return err
+	}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("psql: %w: %s", err, out)
+	}
+	return nil
 }
 
 // sameLines compares two dumps, in which rows may be in another order.

@@ -24,7 +24,11 @@ func TestReadExact(t *testing.T) {
 		"-- a\rb\r":                  "f:1: lines end in a lone carriage return",
 		strings.Repeat("a", 1<<20+1): "f is larger than the limit of 1 MB",
 	} {
-		if _, err := ReadExact("f", strings.NewReader(saved), 1<<20); err == nil || !strings.HasPrefix(err.Error(), want) {
+		text, err := ReadExact("f", strings.NewReader(saved), 1<<20)
+		if err == nil {
+			err = CheckUTF8("f", text)
+		}
+		if err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"instep/internal/clickhouse"
 	"instep/internal/clickhouse/syntax"
+	"instep/internal/config"
 	"instep/internal/migrate"
 )
 
@@ -45,6 +46,9 @@ func (d *Database) Load(ctx context.Context, sources []migrate.Source) (migrate.
 }
 
 func (s *script) load(ctx context.Context, source migrate.Source, digest hash.Hash) error {
+	if err := config.CheckUTF8(source.Name, source.Text); err != nil {
+		return err
+	}
 	line := 1
 	counted := 0
 	origin := func(offset int) string { // offsets only rise

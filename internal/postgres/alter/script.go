@@ -76,8 +76,7 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 	}
 	from := job.Run.Position.Done
 	if state != nil {
-		wasSplit := state.To == from+1 // the options may have been others then
-		return s.newExecution(job, s.parsed.Transaction(from, wasSplit), state).run(ctx, true)
+		return s.newExecution(job, s.parsed.Between(from, state.To), state).run(ctx, true)
 	}
 	t := s.parsed.Transaction(from, job.Options.Split)
 	state, err = s.begin(ctx, job, t)

@@ -1,23 +1,12 @@
 package syntax
 
-import (
-	"slices"
-	"strings"
+import "errors"
 
-	pg "github.com/pganalyze/pg_query_go/v6"
-	pgquery "github.com/wasilibs/go-pgquery"
-)
-
-// EndsInside reports whether SQL ends inside a quote, a block comment or a BEGIN ATOMIC body.
+// EndsInside reports whether SQL ends inside a quote, a block comment, a BEGIN ATOMIC body or the rows of a COPY.
 func EndsInside(sql string) bool {
-	useCache()
-	scan, err := pgquery.Scan(sql)
+	file, _, err := convert(sql, reading{})
 	if err != nil {
-		return strings.HasPrefix(err.Error(), "unterminated ")
+		return errors.Is(err, errEndsInRows)
 	}
-	if !slices.ContainsFunc(scan.Tokens, func(t *pg.ScanToken) bool { return t.Token == pg.Token_ATOMIC }) {
-		return false
-	}
-	_, err = pgquery.Parse(sql)
-	return err != nil && strings.HasSuffix(err.Error(), "at end of input")
+	return file.open
 }

@@ -42,7 +42,7 @@ func (s Statement) Kind() Kind {
 	case *pg.Node_VariableSetStmt:
 		return Setting
 	case *pg.Node_CopyStmt:
-		if n.CopyStmt.Filename == "" {
+		if n.CopyStmt.Filename == "" && s.Rows == nil {
 			return Unsupported
 		}
 		return Data

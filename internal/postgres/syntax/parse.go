@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 	pgquery "github.com/wasilibs/go-pgquery"
@@ -25,14 +24,21 @@ type Statement struct {
 	// Normalized is the same for two statements that differ only in comments, layout, the kind of
 	// line end and the case of keywords.
 	Normalized string
+	// Rows is nil unless it is a COPY ... FROM stdin.
+	Rows *Rows
+
+	// backslashEscapes says that the script has turned standard_conforming_strings off. SQL and Node do not depend on that.
+	backslashEscapes bool
 }
 
-// maxRestricts limits how often a script is parsed again.
-const maxRestricts = 100
+// Parser parses the files of one session in turn, since each may change how the next is read.
+type Parser struct {
+	reading reading
+}
 
 // ParseFile is Parse for a file. It gives each statement its Origin, and an error begins with the same.
-func ParseFile(name, text string) ([]Statement, error) {
-	statements, err := Parse(text)
+func (p *Parser) ParseFile(name, text string) ([]Statement, error) {
+	statements, err := p.parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s:%w", name, err)
 	}
@@ -43,12 +49,16 @@ func ParseFile(name, text string) ([]Statement, error) {
 }
 
 // Parse splits a script. An error begins with the line's number.
-func Parse(text string) ([]Statement, error) {
-	if !utf8.ValidString(text) {
-		return nil, errors.New("1: the SQL is not UTF-8 text")
+func Parse(text string) ([]Statement, error) { return new(Parser).parse(text) }
+
+func (p *Parser) parse(written string) ([]Statement, error) {
+	file, after, err := convert(written, p.reading)
+	if err != nil {
+		return nil, err
 	}
-	useCache()
-	tree, text, err := parseTree(text)
+	p.reading = after
+	text := file.text.String()
+	tree, err := parseTree(text)
 	if err != nil {
 		return nil, err
 	}
@@ -70,34 +80,54 @@ func Parse(text string) ([]Statement, error) {
 		start := tokens[0].Start
 		line += strings.Count(text[counted:start], "\n")
 		counted = start
-		st := Statement{SQL: strings.TrimSpace(text[start:end]), Line: line, Node: raw.Stmt}
-		st.Shown, st.Normalized = render(text, tokens, end, st.Node)
+		st, err := file.statement(tokens, end, raw.Stmt)
+		if err != nil {
+			return nil, fmt.Errorf("%d: %w", line, err)
+		}
+		st.Line = line
 		statements = append(statements, st)
 	}
 	return statements, nil
 }
 
-// parseTree returns a script's tree, and the text that it refers to. That lacks the two psql commands in which
-// pg_dump wraps its output, and which only keep psql from obeying others.
-func parseTree(text string) (*pg.ParseResult, string, error) {
-	for removed := 0; ; removed++ {
-		tree, err := pgquery.Parse(text)
-		if err == nil {
-			return tree, text, nil
-		}
-		syntaxError, ok := errors.AsType[*parser.Error](err)
-		if !ok {
-			return nil, "", fmt.Errorf("1: %w", err)
-		}
-		runes := []rune(text)
-		before := string(runes[:min(max(syntaxError.Cursorpos-1, 0), len(runes))])
-		command, _, _ := strings.Cut(text[len(before):], "\n")
-		restricts := strings.HasPrefix(command, `\restrict `) || strings.HasPrefix(command, `\unrestrict `)
-		if !restricts || removed >= maxRestricts {
-			return nil, "", explain(syntaxError, text, before)
-		}
-		text = before + text[len(before)+len(command):]
+// statement makes the file's next statement from its tokens, which end at an offset, and its tree.
+func (c *converted) statement(tokens []*pg.ScanToken, end int32, node *pg.Node) (st Statement, err error) {
+	start := tokens[0].Start
+	e := c.extraAt(start)
+	st = Statement{SQL: strings.TrimSpace(c.text.String()[start:end]), Node: node, Rows: e.rows, backslashEscapes: e.reading.backslashEscapes}
+	st.Shown, st.Normalized = render(c, e.reading, tokens, end, node)
+	if st.Rows != nil {
+		st.Normalized += st.Rows.digest()
 	}
+	if change, found := st.readingChange(); found && change.neutralSQL() != "" {
+		st.SQL = change.neutralSQL()
+		st.Node, err = parseOne(st.SQL)
+	}
+	return st, err
+}
+
+func parseOne(sql string) (*pg.Node, error) {
+	useCache()
+	tree, err := pgquery.Parse(sql)
+	if err != nil {
+		return nil, err
+	}
+	return tree.Stmts[0].Stmt, nil
+}
+
+func parseTree(text string) (*pg.ParseResult, error) {
+	useCache()
+	tree, err := pgquery.Parse(text)
+	if err == nil {
+		return tree, nil
+	}
+	syntaxError, ok := errors.AsType[*parser.Error](err)
+	if !ok {
+		return nil, fmt.Errorf("1: %w", err)
+	}
+	runes := []rune(text)
+	before := string(runes[:min(max(syntaxError.Cursorpos-1, 0), len(runes))])
+	return nil, explain(syntaxError, text, before)
 }
 
 // explain gives a syntax error its line and a hint. Before is the text up to the error.

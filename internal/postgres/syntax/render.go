@@ -13,8 +13,9 @@ import (
 const hidden = "'***'"
 
 // render gives a statement's Shown and Normalized from its tokens. Runs are named by a digest of the latter, so
-// every release must give the same one.
-func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (shown, normalized string) {
+// every release must give the same one: that of the tokens as the file has them.
+func render(file *converted, r reading, tokens []*pg.ScanToken, end int32, node *pg.Node) (shown, normalized string) {
+	text := file.text.String()
 	allSecret := holdsSecrets(node)
 	var line, words strings.Builder
 	for i, t := range tokens {
@@ -25,9 +26,13 @@ func render(text string, tokens []*pg.ScanToken, end int32, node *pg.Node) (show
 				stop = tokens[i+1].Start
 			}
 		}
-		word := strings.ReplaceAll(text[t.Start:stop], "\r\n", "\n")
+		visible := text[t.Start:stop]
+		word, changed := file.written[t.Start]
+		if !changed {
+			word = r.encode(visible)
+		}
+		word = strings.ReplaceAll(word, "\r\n", "\n")
 		lower := strings.ToLower(word)
-		visible := word
 		isString := t.Token == pg.Token_SCONST || t.Token == pg.Token_USCONST
 		switch {
 		case isString && (allSecret || strings.Contains(lower, "password ") || strings.Contains(lower, "password=")):

@@ -29,6 +29,9 @@ func (s Statement) Touched() []*pg.RangeVar {
 		n.GetInsertStmt().GetRelation(), n.GetUpdateStmt().GetRelation(), n.GetDeleteStmt().GetRelation(),
 		n.GetCreateTrigStmt().GetRelation(), n.GetCreateTableAsStmt().GetInto().GetRel(),
 	}
+	if n.GetCopyStmt().GetIsFrom() {
+		touched = append(touched, n.GetCopyStmt().Relation)
+	}
 	return slices.DeleteFunc(append(touched, s.Dropped()...), func(r *pg.RangeVar) bool { return r == nil })
 }
 

@@ -117,10 +117,13 @@ func (t *Transaction) runStatement(ctx context.Context, a *session.Attempt, st s
 // lock that others may queue behind.
 func (t *Transaction) runAsWritten(ctx context.Context, a *session.Attempt, st syntax.Statement) (err error) {
 	locksNoTable := st.Kind() == syntax.Setting || st.Kind() == syntax.Data && !st.RunsCode()
-	if locksNoTable && !a.HasDeadline() {
-		err = a.RunWithoutDeadline(ctx, st.SQL)
-	} else {
-		err = a.Run(ctx, st.SQL)
+	switch {
+	case st.Rows != nil:
+		err = copyRows(ctx, a, st)
+	case locksNoTable && !a.HasDeadline():
+		err = a.RunWithoutDeadline(ctx, st.InTransaction())
+	default:
+		err = a.Run(ctx, st.InTransaction())
 	}
 	if err != nil && st.Origin != t.Written.Origin() { // package migrate names where the transaction begins
 		return fmt.Errorf("at %s: %w", st.Origin, err)

@@ -2,12 +2,14 @@
 // the Transactions which the later stages take one at a time.
 //
 // A file is one transaction, unless it has a BEGIN ... COMMIT of its own, or a statement that cannot be
-// in a transaction, or --split is given. Only tables.go asks the server anything, and it changes nothing.
+// in a transaction, or --split is given. A COMMIT without a BEGIN cuts it into parts, each of which is read so.
+// Only tables.go asks the server anything, and it changes nothing.
 package parse
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"instep/internal/migrate"
@@ -35,9 +37,10 @@ type unit struct {
 func read(sources []migrate.Source) (*Script, error) {
 	s := &Script{}
 	digest := sha256.New()
+	var parser syntax.Parser
 	for _, source := range sources {
 		fmt.Fprint(digest, source.Salt)
-		statements, err := syntax.ParseFile(source.Name, source.Text)
+		statements, err := parser.ParseFile(source.Name, source.Text)
 		if err != nil {
 			return nil, err
 		}
@@ -71,37 +74,61 @@ func read(sources []migrate.Source) (*Script, error) {
 // group makes the units of one file.
 func group(file string, statements []syntax.Statement) ([]unit, error) {
 	var units []unit
-	var open *unit // the written transaction that has yet to commit
-	oneTransaction := true
+	var open *unit      // the written transaction that has yet to commit
+	committed := 0      // the units before the last COMMIT
+	bareCommit := false // there has been one without a BEGIN
+	written := false    // there has been a BEGIN since then
 	for _, st := range statements {
 		switch kind := st.Kind(); {
 		case kind == syntax.Unsupported:
 			return nil, fmt.Errorf("%s: instep cannot run %s exactly once; take it out of the script", st.Origin, migrate.Abridge(st.Shown))
 		case kind == syntax.Begin && open == nil:
 			open = &unit{begin: st.SQL}
-			oneTransaction = false
+			written = true
+		case kind == syntax.Begin: // the server only warns
 		case kind == syntax.Commit && open != nil:
-			if len(open.statements) > 0 {
-				units = append(units, *open)
-			}
+			units = appendWritten(units, open)
+			committed = len(units)
 			open = nil
-		case kind == syntax.Begin || kind == syntax.Commit: // the server only warns
+		case kind == syntax.Commit:
+			join(units[committed:])
+			committed = len(units)
+			bareCommit = true
+			written = false
 		case kind == syntax.Alone && open != nil:
 			return nil, fmt.Errorf("%s: %s cannot run inside BEGIN ... COMMIT", st.Origin, migrate.Abridge(st.Shown))
 		case open != nil:
 			open.statements = append(open.statements, st)
 		default:
 			units = append(units, unit{statements: []syntax.Statement{st}})
-			oneTransaction = oneTransaction && kind != syntax.Alone
 		}
 	}
-	if open != nil {
+	switch {
+	case open != nil && !bareCommit:
 		return nil, fmt.Errorf("%s: a BEGIN has no COMMIT", file)
-	}
-	for i := range units {
-		units[i].joined = oneTransaction && i < len(units)-1
+	case open != nil: // COMMIT; ...; BEGIN steps out of the transaction in which a tool runs the file, and back in
+		units = appendWritten(units, open)
+	case !written:
+		join(units[committed:])
 	}
 	return units, nil
+}
+
+func appendWritten(units []unit, written *unit) []unit {
+	if len(written.statements) == 0 {
+		return units
+	}
+	return append(units, *written)
+}
+
+// join makes single statements one transaction, unless one of them cannot be in any.
+func join(units []unit) {
+	if slices.ContainsFunc(units, func(u unit) bool { return u.statements[0].Kind() == syntax.Alone }) {
+		return
+	}
+	for i := range units {
+		units[i].joined = i < len(units)-1
+	}
 }
 
 // Len counts the units.

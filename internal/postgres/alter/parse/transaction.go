@@ -29,9 +29,16 @@ func (s *Script) Transaction(from int, split bool) Transaction {
 	for !split && s.units[last].joined {
 		last++
 	}
+	return s.Between(from, last+1)
+}
+
+// Between returns the transaction that a journal has in flight. It may have been begun with other options,
+// or by a release that passed over a COMMIT without a BEGIN.
+func (s *Script) Between(from, to int) Transaction {
+	last := to - 1
 	t := Transaction{
 		From:         from,
-		To:           last + 1,
+		To:           to,
 		Digest:       s.summaries[last].Digest,
 		ScriptDigest: s.summaries[len(s.units)-1].Digest,
 		Begin:        s.units[from].begin,
