@@ -27,6 +27,7 @@ import (
 //	both SQL                    run it in the source and in the twin
 //	[!] sql SQL                 run it in the source; the result is stdout
 //	[!] twin SQL                the same, in the twin
+//	twin-at-once SQL            send it to the twin as one query, as golang-migrate does
 //	until SQL                   wait until it gives 1 in the source
 //	[!] session NAME SQL [meanwhile]  run it in the source, on a connection that stays open
 //	disconnect                  end every connection but those sessions and the writers
@@ -91,6 +92,7 @@ var scenarioCommands = map[string]func(*scenario, []string) error{
 	"both":           func(s *scenario, args []string) error { return s.both(s.text(args[0])) },
 	"sql":            func(s *scenario, args []string) error { return s.query(source, args[0]) },
 	"twin":           func(s *scenario, args []string) error { return s.query(twin, args[0]) },
+	"twin-at-once":   (*scenario).twinAtOnce,
 	"until":          (*scenario).until,
 	"session":        (*scenario).session,
 	"disconnect":     (*scenario).disconnect,
@@ -144,6 +146,16 @@ func (s *scenario) switchServer(args []string) error {
 func (s *scenario) query(database, arg string) error {
 	out, err := s.sql(database, s.text(arg))
 	fmt.Fprint(s.ts.Stdout(), out)
+	return err
+}
+
+func (s *scenario) twinAtOnce(args []string) error {
+	db, err := s.server.Open(twin)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	_, err = db.ExecContext(s.ctx, s.text(args[0]))
 	return err
 }
 

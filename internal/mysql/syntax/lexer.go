@@ -162,7 +162,7 @@ func (l *lexer) quoted() TokenKind {
 	escapes := kind == String && !l.mode.NoBackslashEscapes
 	for i := l.pos + 1; i < len(l.src); i++ {
 		switch {
-		case escapes && l.src[i] == '\\':
+		case escapes && l.src[i] == '\\', l.src[i] >= 0x80 && l.mode.isDoubleByte(l.src[i:]):
 			i++
 		case l.src[i] != quote:
 		case i+1 < len(l.src) && l.src[i+1] == quote:

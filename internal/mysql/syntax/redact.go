@@ -16,7 +16,7 @@ func Redact(sql string) string {
 	var b strings.Builder
 	done := 0
 	secret := false
-	for _, t := range Lex(sql, Mode{}) {
+	for _, t := range Lex(sql, likelyMode(sql)) {
 		word := strings.ToLower(t.Text)
 		switch {
 		case t.Kind == Word && (word == "identified" || strings.HasSuffix(word, "password")):
@@ -28,4 +28,13 @@ func Redact(sql string) string {
 		}
 	}
 	return b.String() + sql[done:]
+}
+
+// likelyMode takes backslashes as plain characters if a string would otherwise never close.
+func likelyMode(sql string) Mode {
+	for l := (lexer{src: sql}); ; {
+		if kind := l.next().Kind; kind == End || kind == unclosed {
+			return Mode{NoBackslashEscapes: kind == unclosed}
+		}
+	}
 }

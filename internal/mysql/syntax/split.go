@@ -14,7 +14,8 @@ type Statement struct {
 	start  int
 }
 
-// Splitter cuts a script into statements as the mysql client does, DELIMITER included.
+// Splitter cuts a script into statements as the mysql client does, DELIMITER included. Without that,
+// a compound statement is kept whole, as it is when a driver sends the server several statements at once.
 type Splitter struct {
 	lex     lexer
 	line    int
@@ -54,15 +55,39 @@ func (s *Splitter) next() (Statement, error) {
 			s.lex.delimiter = fields[0]
 		default:
 			st, err := s.read(Statement{Line: s.lineAt(first.Start), start: first.Start}, first)
-			if err != nil || len(st.Tokens) > 0 {
+			if err != nil {
 				return st, err
+			}
+			if len(st.Tokens) > 0 {
+				return s.readBody(st)
 			}
 		}
 	}
 }
 
-// Extend adds the next piece to st, the statement last returned. A stored program written
-// without DELIMITER holds semicolons, and only the server can tell which one ends it.
+// readBody extends a statement that has been cut at its first semicolon to the end of its body.
+func (s *Splitter) readBody(st Statement) (Statement, error) {
+	if s.lex.delimiter != ";" {
+		return st, nil
+	}
+	for open := blocksOpened(bodyOf(st.Tokens)); open > 0; {
+		read := len(st.Tokens)
+		var err error
+		st, err = s.Extend(st)
+		if errors.Is(err, io.EOF) {
+			return Statement{Line: st.Line}, errors.New("the file ends inside this statement's body\n" +
+				"  check that each BEGIN, IF, CASE and loop in it has its END, and a semicolon before that")
+		}
+		if err != nil {
+			return st, err
+		}
+		open += blocksOpened(st.Tokens.From(read + 1))
+	}
+	return st, nil
+}
+
+// Extend adds the next piece to st, the statement last returned. It is for a stored program that the
+// server finds unfinished, as it may in a dialect that Next does not know, such as MariaDB's for Oracle.
 // It returns io.EOF when nothing can be added.
 func (s *Splitter) Extend(st Statement) (Statement, error) {
 	first := s.lex.next()

@@ -16,6 +16,7 @@ const (
 	Session               // changes only its own session
 	Begin                 // opens a transaction
 	Finish                // COMMIT or ROLLBACK
+	Locking               // LOCK TABLES or UNLOCK TABLES
 	Unhandled             // leaves the session in a state that instep cannot journal through
 )
 
@@ -23,6 +24,10 @@ const (
 func KindOf(ts Tokens) Kind {
 	first := ts.At(0)
 	switch {
+	case first.IsAny("LOCK", "UNLOCK") && ts.At(1).IsAny("TABLE", "TABLES"):
+		return Locking
+	case first.Is("FLUSH") && (ts.Find("WITH", "READ", "LOCK") > 0 || ts.Find("FOR", "EXPORT") > 0):
+		return Unhandled
 	case first.IsAny("LOCK", "UNLOCK", "XA", "HANDLER"), first.IsAny("COMMIT", "ROLLBACK") && ts.Contains("CHAIN", "RELEASE"):
 		return Unhandled
 	case IsCall(ts):
@@ -56,7 +61,7 @@ func kindOfSet(ts Tokens) Kind {
 		target := item.Skip("SESSION").Skip("LOCAL").At(0)
 		scope, _, _ := strings.Cut(strings.ToLower(target.Text), ".")
 		switch {
-		case target.IsAny("autocommit", "@@autocommit", "@@session.autocommit"), item.HasPrefix("TRANSACTION"):
+		case setsAutocommit(item), item.HasPrefix("TRANSACTION"):
 			return Unhandled
 		case target.IsAny("GLOBAL", "PERSIST", "PERSIST_ONLY", "PASSWORD", "DEFAULT"),
 			slices.Contains([]string{"@@global", "@@persist", "@@persist_only"}, scope):
@@ -64,6 +69,34 @@ func kindOfSet(ts Tokens) Kind {
 		}
 	}
 	return Session
+}
+
+// setsAutocommit reports whether an assignment of a SET is to the session's autocommit.
+func setsAutocommit(item Tokens) bool {
+	target := item.Skip("SESSION").Skip("LOCAL").At(0)
+	if target.Kind == QuotedName {
+		return strings.EqualFold(target.Value(), "autocommit")
+	}
+	return target.IsAny("autocommit", "@@autocommit", "@@session.autocommit", "@@local.autocommit")
+}
+
+// CutAutocommit takes the assignments to the session's autocommit out of a SET. The rest is "" if there are no others.
+func CutAutocommit(ts Tokens) (rest string, found bool) {
+	if !ts.HasPrefix("SET") || ts.HasPrefix("SET", "STATEMENT") || kindOfSet(ts) != Unhandled {
+		return "", false
+	}
+	var others []string
+	for _, item := range ts[1:].List() {
+		if setsAutocommit(item) {
+			found = true
+		} else {
+			others = append(others, item.String())
+		}
+	}
+	if len(others) == 0 {
+		return "", found
+	}
+	return "SET " + strings.Join(others, ", "), found
 }
 
 // IsCall reports whether the statement runs a program: a procedure, or one of MariaDB's compound statements.

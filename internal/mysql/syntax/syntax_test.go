@@ -36,6 +36,7 @@ func TestSplit(t *testing.T) {
 		{`a ';''\';' ";" ` + "`;``;`; b", Mode{}, []string{`1:a ';''\';' ";" ` + "`;``;`", "1:b"}},
 		{`a '\'; b '\'`, Mode{NoBackslashEscapes: true}, []string{`1:a '\'`, `1:b '\'`}},
 		{`a "\"; b`, Mode{ANSIQuotes: true}, []string{`1:a "\"`, "1:b"}},
+		{"a '\x95\\'; b '\xb1\\';'", Mode{Charset: "sjis"}, []string{"1:a '\x95\\'", "1:b '\xb1\\';'"}},
 		{"/*!40101 SET a=1 */;\n/*!99999 b */;c", Mode{Version: 80402}, []string{"1:/*!40101 SET a=1 */", "2:c"}},
 		{"delimiter $$\nBEGIN a; END$$ b;$$\nDELIMITER ;\nc;", Mode{}, []string{"2:BEGIN a; END", "2:b", "4:c"}},
 	} {
@@ -43,7 +44,7 @@ func TestSplit(t *testing.T) {
 			t.Errorf("%q: got %q, %v; want %q", c.script, got, err, c.want)
 		}
 	}
-	for _, script := range []string{"a;\nb 'open", "a;\nb /* open", "a;\nDELIMITER\n", "a;\n-- b\rc;\n"} {
+	for _, script := range []string{"a;\nb 'open", "a;\nb /* open", "a;\nDELIMITER\n", "a;\nCREATE PROCEDURE p() BEGIN\nIF a THEN b; END;\nc;", "a;\n-- b\rc;\n"} {
 		if _, err := split(script, Mode{}); err == nil || !strings.HasPrefix(err.Error(), "line 2: ") {
 			t.Errorf("%q: got %v, want an error at line 2", script, err)
 		}
@@ -58,7 +59,8 @@ func TestKindOf(t *testing.T) {
 		Opaque:    {"CALL p()", "EXECUTE s", "CREATE TEMPORARY TABLE t (a INT)"},
 		Begin:     {"begin work", "START TRANSACTION"},
 		Finish:    {"COMMIT", "ROLLBACK WORK"},
-		Unhandled: {"LOCK TABLES t READ", "SET x = 1, SESSION autocommit = 0", "SET TRANSACTION READ ONLY", "COMMIT AND CHAIN"},
+		Locking:   {"LOCK TABLES t READ", "unlock table"},
+		Unhandled: {"LOCK INSTANCE FOR BACKUP", "FLUSH TABLES WITH READ LOCK", "SET x = 1, SESSION autocommit = 0", "SET TRANSACTION READ ONLY", "COMMIT AND CHAIN"},
 	} {
 		for _, sql := range statements {
 			if got := KindOf(Lex(sql, Mode{})); got != want {
@@ -111,6 +113,7 @@ func TestRedact(t *testing.T) {
 		"CHANGE REPLICATION SOURCE TO SOURCE_PASSWORD='p'":    "CHANGE REPLICATION SOURCE TO SOURCE_PASSWORD='***'",
 		"PREPARE s FROM 'ALTER USER u IDENTIFIED BY ''p'''":   "PREPARE s FROM '***'",
 		"SET @q = CONCAT('ALTER USER u IDENTIFIED BY ', 'p')": "SET @q = CONCAT('***', '***')",
+		`CREATE USER 'u\' IDENTIFIED BY 'pw'`:                 `CREATE USER 'u\' IDENTIFIED BY '***'`,
 		"ALTER TABLE t ADD a INT COMMENT 'plain'":             "ALTER TABLE t ADD a INT COMMENT 'plain'",
 	} {
 		if got := Redact(sql); got != want {

@@ -15,6 +15,25 @@ type Mode struct {
 	Version int
 	// MariaDB makes /*M! ... */ comments code too.
 	MariaDB bool
+	// Charset is character_set_client, or "" for UTF-8.
+	Charset string
+}
+
+// isDoubleByte reports whether text begins with a character of two bytes, in one of the sets where
+// the second may look like a backslash or a backtick.
+func (m Mode) isDoubleByte(text string) bool {
+	if len(text) < 2 || text[1] < 0x40 || text[1] == 0x7f || text[1] == 0xff {
+		return false
+	}
+	switch first := text[0]; m.Charset {
+	case "gbk", "gb18030":
+		return 0x81 <= first && first <= 0xfe
+	case "big5":
+		return 0xa1 <= first && first <= 0xf9 && (text[1] < 0x7f || text[1] >= 0xa1)
+	case "sjis", "cp932":
+		return (0x81 <= first && first <= 0x9f || 0xe0 <= first && first <= 0xfc) && text[1] <= 0xfc
+	}
+	return false
 }
 
 // ModeOf returns the Mode of a session with the given sql_mode.

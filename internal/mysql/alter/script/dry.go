@@ -22,19 +22,31 @@ func OpenDry(ctx context.Context, db *mysql.DB) (*mysql.Conn, error) {
 	return conn, nil
 }
 
-// TrySet gives a dry session the settings of a SET. It passes over anything that computes a user
-// variable, which may depend on earlier statements or have effects.
+// TrySet gives a dry session the settings of a SET. It passes over a user variable that is
+// computed by more than functions of text, since that may depend on earlier statements or have effects.
 func TrySet(ctx context.Context, conn *mysql.Conn, p Part) error {
 	if p.Kind != syntax.Session {
 		return nil
 	}
-	if ts := p.Tokens(); !ts.HasPrefix("SET") || syntax.SetsOnlyUserVars(ts) && ts.Contains("(") {
+	if ts := p.Tokens(); !ts.HasPrefix("SET") || syntax.SetsOnlyUserVars(ts) && !onlyEditsText(ts) {
 		return nil
 	}
 	if err := mysql.Run(ctx, conn, p.SQL); !mysql.IsRefusal(err) {
 		return err
 	}
 	return nil // it is judged when it runs
+}
+
+// onlyEditsText reports whether a statement reads no table or sequence, and calls only the functions with which a sql_mode is put together.
+func onlyEditsText(ts syntax.Tokens) bool {
+	for i, t := range ts {
+		callee := ts.At(i - 1)
+		known := callee.IsAny("SELECT", "CONCAT", "CONCAT_WS", "REPLACE", "IF", "IFNULL", "NULLIF", "COALESCE") && !ts.At(i-2).Is(".")
+		if t.IsAny("FROM", "FOR") || t.Is("(") && callee.IsName() && !known {
+			return false
+		}
+	}
+	return true
 }
 
 // SessionReset gives the statements that take back a file's settings, for those that bear most on a plan.
@@ -48,6 +60,6 @@ func SessionReset(ctx context.Context, db *mysql.DB) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("SET NAMES %s COLLATE %s; SET sql_mode = '%s', foreign_key_checks = %d; USE %s",
+	return fmt.Sprintf("SET NAMES %s COLLATE %s; SET sql_mode = '%s', foreign_key_checks = %d, autocommit = 1; USE %s",
 		row.Text(2), row.Text(3), row.Text(0), row.Int(1), syntax.Ident(db.Address.Schema())), nil
 }

@@ -18,7 +18,7 @@ func EndsInside(ctx context.Context, db *mysql.DB, sql string) (bool, error) {
 	}
 	defer conn.Close()
 	p := &parser{db: db, conn: conn}
-	if err := p.readMode(ctx); err != nil {
+	if err := p.prepare(ctx); err != nil {
 		return false, err
 	}
 	unclosed, hasProgram := scanTokens(sql, p.mode)
@@ -35,7 +35,7 @@ func EndsInside(ctx context.Context, db *mysql.DB, sql string) (bool, error) {
 	return p.endsInProgram(ctx, sql)
 }
 
-// scanTokens reports whether a script ends in a quote or a comment, and whether it begins a stored program.
+// scanTokens reports whether a script ends in a quote, a comment or a body, and whether it begins a stored program.
 func scanTokens(sql string, mode syntax.Mode) (unclosed, hasProgram bool) {
 	for splitter := syntax.NewSplitter(sql); ; {
 		st, err := splitter.Next(mode)
@@ -46,11 +46,8 @@ func scanTokens(sql string, mode syntax.Mode) (unclosed, hasProgram bool) {
 	}
 }
 
-// endsInProgram asks the server, since only it can tell where a stored program ends.
+// endsInProgram asks the server, for a stored program in a dialect that the splitter does not know.
 func (p *parser) endsInProgram(ctx context.Context, sql string) (bool, error) {
-	if err := p.useParseDatabase(ctx); err != nil {
-		return false, err
-	}
 	splitter := syntax.NewSplitter(sql)
 	st, err := p.next(ctx, splitter)
 	for err == nil {
@@ -59,7 +56,7 @@ func (p *parser) endsInProgram(ctx context.Context, sql string) (bool, error) {
 	if !syntax.IsStoredProgram(st.Tokens) {
 		return false, nil
 	}
-	refusal := p.conn.Parse(ctx, st.SQL)
+	refusal := p.parse(ctx, st)
 	if !mysql.Is(refusal, mysql.ErSyntax) {
 		return false, err
 	}

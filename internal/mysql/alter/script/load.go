@@ -24,6 +24,7 @@ type loader struct {
 	made   map[syntax.Name]syntax.Kind // tables that the script creates; Opaque if temporary
 	open   *Unit                       // the transaction being read
 	begun  string                      // where it began
+	locked *lockedTables               // nil outside LOCK TABLES
 }
 
 // Load reads the sources. It refuses a statement that the server cannot parse, or that instep cannot run safely.
@@ -67,6 +68,10 @@ func (l *loader) load(ctx context.Context, source migrate.Source) error {
 	if source.Salt != "" {
 		l.digest = journal.Digest(l.digest, source.Salt)
 	}
+	if source.NewSession {
+		l.locked = nil
+	}
+	var text textCheck
 	splitter := syntax.NewSplitter(source.Text)
 	for {
 		st, err := l.parser.next(ctx, splitter)
@@ -78,9 +83,15 @@ func (l *loader) load(ctx context.Context, source migrate.Source) error {
 			return fmt.Errorf("%s: %w", origin, err)
 		}
 		p := Part{Origin: origin, SQL: st.SQL, Kind: syntax.KindOf(st.Tokens), Schema: l.schema, mode: l.parser.mode}
+		if err := text.check(p, st.Tokens); err != nil {
+			return fmt.Errorf("%s: %w", origin, err)
+		}
 		if err := l.add(ctx, p, st.Tokens); err != nil {
 			return fmt.Errorf("%s: %w", origin, err)
 		}
+	}
+	if l.open != nil && !l.parser.autocommit {
+		return fmt.Errorf("%s: autocommit is off, and no COMMIT follows this statement\n  add one, or a client would roll the statement back", l.begun)
 	}
 	if l.open != nil {
 		return fmt.Errorf("%s: this transaction has no COMMIT", l.begun)
@@ -92,6 +103,12 @@ func (l *loader) load(ctx context.Context, source migrate.Source) error {
 }
 
 func (l *loader) add(ctx context.Context, p Part, ts syntax.Tokens) error {
+	if rest, found := syntax.CutAutocommit(ts); found {
+		return l.setAutocommit(ctx, p, ts, rest)
+	}
+	if err := l.followLocks(p, ts); err != nil {
+		return err
+	}
 	if p.Kind == syntax.Unhandled && ts.HasPrefix("SET", "STATEMENT") {
 		return errors.New("instep takes SET STATEMENT only before a query or a write of rows\n" +
 			"  put a SET SESSION before the statement instead")
@@ -104,16 +121,14 @@ func (l *loader) add(ctx context.Context, p Part, ts syntax.Tokens) error {
 	if p.Kind == syntax.Begin || p.Kind == syntax.DDL {
 		l.closeTransaction()
 	}
-	texts := []string{l.digest}
-	for _, t := range ts {
-		texts = append(texts, strings.ReplaceAll(t.Text, "\r\n", "\n")) // a script is the same one with either kind of line end
-	}
-	l.digest = journal.Digest(texts...)
+	l.addToDigest(ts)
 
-	switch {
-	case p.Kind == syntax.Begin:
+	if p.Kind == syntax.Begin || l.beginsImplicitly(p) {
 		l.open = &Unit{Kind: syntax.DML}
 		l.begun = p.Origin
+	}
+	switch {
+	case p.Kind == syntax.Begin, p.Kind == syntax.Locking:
 	case p.Kind == syntax.Finish:
 		if l.open != nil {
 			l.open.Rollback = ts.HasPrefix("ROLLBACK")
@@ -135,6 +150,14 @@ func (l *loader) add(ctx context.Context, p Part, ts syntax.Tokens) error {
 		return nil
 	}
 	return l.parser.applySet(ctx, p)
+}
+
+func (l *loader) addToDigest(ts syntax.Tokens) {
+	texts := []string{l.digest}
+	for _, t := range ts {
+		texts = append(texts, strings.ReplaceAll(t.Text, "\r\n", "\n")) // a script is the same one with either kind of line end
+	}
+	l.digest = journal.Digest(texts...)
 }
 
 // single makes the unit for a statement outside a transaction.
@@ -188,7 +211,7 @@ func (l *loader) finish(u Unit) {
 	u.Advance = journal.Advance{Done: len(l.script.Units) + 1, Digest: l.digest, Changes: u.Kind != syntax.Session, Alters: u.Alter != nil}
 	shown := make([]string, len(u.Parts))
 	for i, p := range u.Parts {
-		shown[i] = syntax.Redact(p.Tokens().String())
+		shown[i] = strings.ToValidUTF8(syntax.Redact(p.Tokens().String()), "\ufffd")
 	}
 	st := migrate.Statement{Origin: u.Parts[0].Origin, SQL: strings.Join(shown, "; "), Digest: l.digest}
 	if u.Alter != nil {

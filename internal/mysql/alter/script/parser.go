@@ -17,7 +17,9 @@ type parser struct {
 	db      *mysql.DB
 	conn    *mysql.Conn // a dry session
 	mode    syntax.Mode
-	parseIn string // see leaveCatalog
+	parseIn string // see useParseDatabase
+	// autocommit is as the script has set it. The session in which the script runs keeps it on.
+	autocommit bool
 }
 
 // applySet gives the session the settings of a statement that changes only its session.
@@ -32,30 +34,42 @@ func (p *parser) applySet(ctx context.Context, part Part) error {
 	return p.prepare(ctx)
 }
 
+// set is applySet for a SET that must succeed.
+func (p *parser) set(ctx context.Context, sql string) error {
+	if err := mysql.Run(ctx, p.conn, "USE information_schema; "+sql); err != nil {
+		return err
+	}
+	return p.prepare(ctx)
+}
+
 // prepare must come before next, and again after a SET.
 func (p *parser) prepare(ctx context.Context) error {
 	if err := p.readMode(ctx); err != nil {
 		return err
 	}
+	if !p.db.IsMariaDB() {
+		return nil
+	}
 	return p.useParseDatabase(ctx)
 }
 
 func (p *parser) readMode(ctx context.Context) error {
-	row, err := mysql.QueryRow(ctx, p.conn, "SELECT @@sql_mode")
+	row, err := mysql.QueryRow(ctx, p.conn, "SELECT @@sql_mode, @@character_set_client, @@autocommit")
 	if err != nil {
 		return err
 	}
 	p.mode = syntax.ModeOf(row.Text(0), p.db.Version)
 	p.mode.MariaDB = p.db.IsMariaDB()
+	if !strings.HasPrefix(row.Text(1), "utf8") {
+		p.mode.Charset = row.Text(1)
+	}
+	p.autocommit = row.Bool(2)
 	return nil
 }
 
-// useParseDatabase gives MariaDB another default database to parse in. In information_schema it stops
-// at the first table's name, and so finds neither a syntax error nor a stored program's end.
+// useParseDatabase gives the session another default database to parse in. In information_schema MariaDB stops
+// at the first table's name, and MySQL at a stored program's first write, and neither finds a syntax error after that.
 func (p *parser) useParseDatabase(ctx context.Context) error {
-	if !p.db.IsMariaDB() {
-		return nil
-	}
 	if p.parseIn == "" {
 		row, err := mysql.QueryRow(ctx, p.db, "SELECT schema_name FROM information_schema.schemata"+
 			" ORDER BY schema_name = "+syntax.Literal(p.db.Address.Schema())+
@@ -72,7 +86,7 @@ func (p *parser) useParseDatabase(ctx context.Context) error {
 func (p *parser) next(ctx context.Context, splitter *syntax.Splitter) (syntax.Statement, error) {
 	st, err := splitter.Next(p.mode)
 	for err == nil {
-		refusal := p.conn.Parse(ctx, st.SQL)
+		refusal := p.parse(ctx, st)
 		if !mysql.Is(refusal, mysql.ErSyntax) {
 			if mysql.Message(refusal) == "" || mysql.IsDisconnect(refusal) {
 				return st, refusal
@@ -90,6 +104,22 @@ func (p *parser) next(ctx context.Context, splitter *syntax.Splitter) (syntax.St
 		}
 	}
 	return st, err
+}
+
+// parse returns the server's refusal of a statement. MySQL leaves information_schema only for a stored
+// program, since it would open the tables of any other statement.
+func (p *parser) parse(ctx context.Context, st syntax.Statement) error {
+	if p.db.IsMariaDB() || !syntax.IsStoredProgram(st.Tokens) {
+		return p.conn.Parse(ctx, st.SQL)
+	}
+	if err := p.useParseDatabase(ctx); err != nil {
+		return err
+	}
+	refusal := p.conn.Parse(ctx, st.SQL)
+	if err := mysql.Run(ctx, p.conn, "USE information_schema"); err != nil {
+		return err
+	}
+	return refusal
 }
 
 func syntaxError(st syntax.Statement, message string) error {
