@@ -27,6 +27,9 @@ func TestTransactions(t *testing.T) {
 		{"split", "DROP TABLE a; DROP TABLE b", true, []int{1, 1}},
 		{"a written one is never split", "BEGIN; DROP TABLE a; DROP TABLE b; COMMIT", true, []int{2}},
 		{"beside a written one", "DROP TABLE a; DROP TABLE b; BEGIN; DROP TABLE c; DROP TABLE d; COMMIT", false, []int{1, 1, 2}},
+		{"between bare commits", "COMMIT; DROP TABLE a; DROP TABLE b; END; DROP TABLE c; COMMIT; DROP TABLE d; DROP TABLE e", false, []int{2, 1, 2}},
+		{"before a commit and one that runs alone", "DROP TABLE a; DROP TABLE b; COMMIT; VACUUM; BEGIN; DROP TABLE c; DROP TABLE d", false, []int{2, 1, 2}},
+		{"between a written one and a commit", "BEGIN; DROP TABLE a; COMMIT; DROP TABLE b; DROP TABLE c; COMMIT", false, []int{1, 2}},
 		{"beside one that runs alone", "DROP TABLE a; DROP TABLE b; VACUUM", false, []int{1, 1, 1}},
 	} {
 		s := readFile(t, test.text)
@@ -82,5 +85,19 @@ func TestTransactionHasItsFilesDirectives(t *testing.T) {
 	f, g := s.Transaction(0, false), s.Transaction(1, false)
 	if !f.AllowBlocking || f.Batch || g.AllowBlocking || !g.Batch {
 		t.Errorf("got %+v and %+v", f, g)
+	}
+}
+
+// The digests are those of the first release, which read these files otherwise.
+func TestReleasedDigests(t *testing.T) {
+	for _, test := range []struct{ text, want string }{
+		{"\\restrict a\nALTER TYPE m ADD VALUE 'ok'; COMMIT; UPDATE p SET m = 'ok'", "e2072617d5d91ecd1703e6aa01a339fe21d887ae3f7c19247b9067510fbc8b89"},
+		{`SET standard_conforming_strings = off; SELECT 'a\tb', text'\\', n'\n', E'\\'`, "48e177e84ff47ea4fcb49709cfd100fe1bb9368128b0a63122dea64237fc53f4"},
+		{"SET client_encoding = 'LATIN1'; SELECT 'é' AS é", "2c9536cde344bd6a90d75f531f3e30516d8a026cac8e3676904d96998cfb64d4"},
+	} {
+		s := readFile(t, test.text)
+		if got := s.Summaries()[s.Len()-1].Digest; got != test.want {
+			t.Errorf("%s: got %s", test.text, got)
+		}
 	}
 }
