@@ -113,6 +113,13 @@ func IsMaintenance(ts Tokens) bool {
 	})
 }
 
+// TogglesKeys reports whether the statement is a dump's ALTER TABLE ... DISABLE KEYS or ENABLE KEYS, which InnoDB ignores.
+func TogglesKeys(ts Tokens) bool {
+	_, length := ts.From(2).Name("")
+	clause := ts.From(2 + length)
+	return ts.HasPrefix("ALTER", "TABLE") && len(clause) == 2 && clause[0].IsAny("DISABLE", "ENABLE") && clause[1].Is("KEYS")
+}
+
 // IsTemporary reports whether the statement creates or drops a temporary table.
 func IsTemporary(ts Tokens) bool { return ts.At(0).IsAny("CREATE", "DROP") && ts.At(1).Is("TEMPORARY") }
 

@@ -21,6 +21,9 @@ func (u Unit) Effect() migrate.Effect {
 	if u.Alter != nil {
 		return effectOfAlter(u.Alter)
 	}
+	if syntax.TogglesKeys(ts) {
+		return migrate.Effect{Defines: true}
+	}
 	objects := syntax.Objects(ts, u.Parts[0].Schema)
 	if len(objects) == 0 || ts.HasPrefix("TRUNCATE") {
 		return migrate.Effect{Unseen: true}

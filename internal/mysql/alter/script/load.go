@@ -174,6 +174,9 @@ func (l *loader) single(p Part, ts syntax.Tokens) (Unit, error) {
 			delete(l.made, name)
 		}
 	}
+	if syntax.TogglesKeys(ts) { // the server takes no ALGORITHM for it, so a rehearsal would call for a rebuild
+		return Unit{Parts: []Part{p}, Kind: p.Kind}, nil
+	}
 	u := Unit{Parts: []Part{p}, Kind: p.Kind, Alter: syntax.ParseAlter(ts, p.Schema, p.mode)}
 	if u.Alter == nil && ts.HasPrefix("OPTIMIZE") {
 		return u, errors.New("this could block writes for long\n" +

@@ -47,8 +47,7 @@ func (l *loader) liveTable(list syntax.Tokens, schema string) string {
 
 func (t *lockedTables) add(p Part, ts syntax.Tokens) error {
 	queries := ts.Contains("SELECT")
-	togglesKeys := ts.HasPrefix("ALTER", "TABLE") && ts.At(len(ts)-2).IsAny("DISABLE", "ENABLE") && ts.Find(",") < 0
-	if p.Kind == syntax.Finish || p.Kind == syntax.Session && !queries || togglesKeys {
+	if p.Kind == syntax.Finish || p.Kind == syntax.Session && !queries || syntax.TogglesKeys(ts) {
 		return nil
 	}
 	t.statements++
