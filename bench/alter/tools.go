@@ -24,10 +24,10 @@ func installedTools(server *testdb.MySQL, instep string) []tool {
 			return []string{client, "--no-defaults", "-uroot", "-h" + host, "-P" + port, "bench", "-e", "ALTER TABLE t " + clause}
 		}},
 		{"instep", func(clause string) []string {
-			return []string{instep, "apply", server.URL("bench"), "--again", "-e", "ALTER TABLE t " + clause}
+			return []string{instep, "apply", server.URL("bench"), "--again", "--rebuild", "-e", "ALTER TABLE t " + clause}
 		}},
 		{"triggers", func(clause string) []string {
-			return []string{instep, "apply", server.URL("bench"), "--again", "--capture=triggers", "-e", "ALTER TABLE t " + clause}
+			return []string{instep, "apply", server.URL("bench"), "--again", "--rebuild", "--capture=triggers", "-e", "ALTER TABLE t " + clause}
 		}},
 		{"pt-osc", func(clause string) []string {
 			return []string{"pt-online-schema-change", "--execute", "--no-version-check", "--recursion-method=none", "--alter", clause,

@@ -111,6 +111,13 @@ func (j *Job) Throttle(reason string) {
 	}
 }
 
+// Concerns names the table of a statement whose text was not known before its turn.
+func (j *Job) Concerns(table string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.progress.Table = table
+}
+
 // Tell passes a message to the user.
 func (j *Job) Tell(message string) { j.emit(message) }
 

@@ -26,6 +26,7 @@ const (
 	ErUnsafeDefault   Code = 1674
 	ErNoSuchThread    Code = 1094
 	ErTableChanged    Code = 1412
+	ErOnlineLogFull   Code = 1799
 )
 
 // Groups of server errors.

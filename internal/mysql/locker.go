@@ -17,12 +17,23 @@ import (
 // are still there. It is finite because a session that holds a lock is not always in the way.
 const maxSkips = 4
 
+// innoDBRefresh is how long the list of transactions must go unread before the server brings it up to date.
+const innoDBRefresh = 120 * time.Millisecond
+
 // BlockedError is an attempt at a lock that was given up, so that the sessions queued behind it go on.
 type BlockedError struct {
 	Tables   []syntax.Name
 	Blockers []string
 
 	maintenance bool // see MaintenanceFailed
+	late        bool // see MissedLastLock
+}
+
+// MissedLastLock reports whether err stands for an ALTER that gave way after it had worked on the rows in place.
+// Work that is too brief to be seen does not count.
+func MissedLastLock(err error) bool {
+	blocked, ok := errors.AsType[*BlockedError](err)
+	return ok && blocked.late
 }
 
 func (e *BlockedError) Error() string {
@@ -67,15 +78,15 @@ func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []synta
 
 	var watcher sync.WaitGroup
 	done := make(chan struct{})
-	killed := false
-	watcher.Go(func() { killed = l.watch(ctx, conn, done) })
+	var killed, worked bool
+	watcher.Go(func() { killed, worked = l.watch(ctx, conn, done) })
 	maintenance, err := conn.runChecked(ctx, sql)
 	close(done)
 	watcher.Wait()
 	if killed {
 		conn.absorbKill(ctx)
 	}
-	blocked := &BlockedError{Tables: tables}
+	blocked := &BlockedError{Tables: tables, late: worked}
 	failure, reported := errors.AsType[*MaintenanceError](err)
 	switch {
 	case Is(err, ErLockTimeout, ErDeadlock), killed && Is(err, ErInterrupted):
@@ -90,25 +101,52 @@ func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []synta
 	return blocked
 }
 
-// watch kills the session's statement once it has waited for Timeout, and reports whether it did.
-func (l *Locker) watch(ctx context.Context, conn *Conn, done <-chan struct{}) bool {
+// watch kills the session's statement once it has waited for Timeout. It reports whether it did,
+// and whether it has seen the statement alter a table in place.
+func (l *Locker) watch(ctx context.Context, conn *Conn, done <-chan struct{}) (killed, worked bool) {
 	interval := max(l.Timeout/8, 5*time.Millisecond)
+	var askedInnoDB time.Time
 	for since := time.Now(); ; {
 		select {
 		case <-done:
-			return false
+			return false, worked
 		case <-time.After(interval):
 		}
-		rows, err := l.DB.Query(ctx, fmt.Sprintf("SELECT 1 FROM information_schema.processlist WHERE id = %d", conn.ID)+
-			" AND state LIKE 'Waiting for %' AND (state LIKE '% lock' OR state LIKE '% flush')")
+		state, err := l.state(ctx, conn)
+		worked = worked || state == "altering table"
+		waits := strings.HasPrefix(state, "Waiting for ") && (strings.HasSuffix(state, " lock") || strings.HasSuffix(state, " flush"))
+		// To commit, MariaDB also waits inside InnoDB for the writers of the table's children, and no state says so.
+		mayWait := l.DB.IsMariaDB() && strings.HasPrefix(state, "Committing alter table")
 		switch {
-		case err == nil && len(rows) == 0:
+		case err == nil && !waits && !mayWait:
 			since = time.Now()
-		case time.Since(since)+interval/2 >= l.Timeout:
+			continue
+		case time.Since(since)+interval/2 < l.Timeout, mayWait && time.Since(askedInnoDB) < innoDBRefresh:
+			continue
+		case mayWait:
+			waits = l.waitsInInnoDB(ctx, conn)
+			askedInnoDB = time.Now()
+		}
+		if waits || err != nil {
 			conn.kill(ctx)
-			return true
+			return true, worked
 		}
 	}
+}
+
+func (l *Locker) state(ctx context.Context, conn *Conn) (string, error) {
+	rows, err := l.DB.Query(ctx, fmt.Sprintf("SELECT state FROM information_schema.processlist WHERE id = %d", conn.ID))
+	if len(rows) == 0 {
+		return "", err
+	}
+	return rows[0].Text(0), err
+}
+
+// waitsInInnoDB is false if the account may not ask. Then innodb_lock_wait_timeout ends the wait.
+func (l *Locker) waitsInInnoDB(ctx context.Context, conn *Conn) bool {
+	rows, _ := l.DB.Query(ctx, "SELECT 1 FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"+
+		fmt.Sprintf(" AND trx_mysql_thread_id = %d", conn.ID))
+	return len(rows) > 0
 }
 
 // holders finds the other sessions that hold the tables: an id for each hold, and a description

@@ -12,12 +12,14 @@ import (
 
 // runner implements migrate.Script. It holds what lasts from one unit to the next.
 type runner struct {
+	server  *Server
 	db      *mysql.DB
 	journal *journal.Journal
 	script  *script.Script
 
 	session          *userSession // nil until the first unit is executed
 	nontransactional nontransactional
+	setbacks         setbacks
 }
 
 func (r *runner) Statements() []migrate.Statement { return r.script.Statements }
@@ -49,6 +51,7 @@ func (r *runner) Execute(ctx context.Context, job *migrate.Job) (err error) {
 		}
 	}
 	e := &execution{
+		server:           r.server,
 		db:               r.db,
 		journal:          r.journal,
 		job:              job,
@@ -57,6 +60,7 @@ func (r *runner) Execute(ctx context.Context, job *migrate.Job) (err error) {
 		session:          r.session,
 		locker:           locker,
 		nontransactional: r.nontransactional,
+		setbacks:         &r.setbacks,
 	}
 	done, err := e.resume(ctx)
 	if done || err != nil {

@@ -4,7 +4,7 @@
 //
 //   - A write of rows commits together with its update of the journal: see transaction.go.
 //   - DDL cannot, so it shares a packet with that update: see direct.go.
-//   - An ALTER that would block writes or read every row becomes a rebuild, which package online runs.
+//   - An ALTER that would block writes becomes a rebuild, which package online runs: see alter_table.go.
 //
 // The packages below it, each of which imports only those that come after it here:
 //
@@ -88,7 +88,7 @@ func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Sc
 	if err != nil {
 		return nil, err
 	}
-	return &runner{db: s.db, journal: s.journal, script: loaded, nontransactional: nontransactional{}}, nil
+	return &runner{server: s, db: s.db, journal: s.journal, script: loaded, nontransactional: nontransactional{}}, nil
 }
 
 // EndsInside implements migrate.Lexer.

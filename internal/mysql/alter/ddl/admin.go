@@ -99,3 +99,5 @@ func Blocked(err error) error { return blocked{err} }
 type blocked struct{ error }
 
 func (blocked) Is(target error) bool { return target == migrate.ErrBlocked }
+
+func (b blocked) Unwrap() error { return b.error }

@@ -11,6 +11,7 @@ import (
 
 	"instep/internal/migrate"
 	"instep/internal/mysql"
+	"instep/internal/mysql/syntax"
 	"instep/internal/wait"
 )
 
@@ -31,7 +32,8 @@ type Claim struct {
 
 	runID string
 	owner *mysql.Conn
-	stop  func() // ends the pings
+	turn  sync.Mutex // for the owner, once it is pinged
+	stop  func()     // ends the pings
 }
 
 // Digest hashes texts to 32 hex digits. Digests are stored, as the ids of runs among others.
@@ -63,7 +65,32 @@ func (j *Journal) Acquire(ctx context.Context, runID string, tables []string) (_
 	if err != nil {
 		return nil, err
 	}
-	return ctx, c.connect(ctx, j.db)
+	return ctx, j.connect(ctx)
+}
+
+// ClaimTable adds a table to the claim, and to those of the run.
+func (j *Journal) ClaimTable(ctx context.Context, run *migrate.Run, table string) error {
+	if slices.Contains(run.Tables, table) {
+		return nil
+	}
+	j.claim.turn.Lock()
+	err := j.takeLock(ctx, mysql.LockName("table", Digest(table)), "", table)
+	j.claim.turn.Unlock()
+	if err != nil {
+		return migrate.Unfinished(err)
+	}
+	others, err := j.Unfinished(ctx)
+	if err != nil {
+		return err
+	}
+	for _, other := range others {
+		if other.ID != run.ID && other.Position.InFlight != nil && slices.Contains(other.Tables, table) {
+			return fmt.Errorf("another apply of %s, started by %s, is unfinished\n"+
+				"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", table, other.Holder)
+		}
+	}
+	run.Tables = append(run.Tables, table)
+	return j.Write(ctx, "UPDATE instep.apply_runs SET about = "+syntax.Blob(encode(about{run.Schema, run.About()}))+whereRun(run.ID))
 }
 
 // Claim returns the claim that Acquire has made.
@@ -123,43 +150,63 @@ func (c *Claim) ping(ctx context.Context) error {
 		if err := wait.Sleep(ctx, pingInterval); err != nil {
 			return err
 		}
-		if err := mysql.Run(ctx, c.owner, "DO 0"); err != nil && !mysql.Is(err, mysql.ErInterrupted) {
+		c.turn.Lock()
+		err := mysql.Run(ctx, c.owner, "DO 0")
+		c.turn.Unlock()
+		if err != nil && !mysql.Is(err, mysql.ErInterrupted) {
 			return err
 		}
 	}
 }
 
 // connect opens the two connections that send DDL.
-func (c *Claim) connect(ctx context.Context, db *mysql.DB) (err error) {
-	c.Session, err = db.UserConn(ctx)
+func (j *Journal) connect(ctx context.Context) (err error) {
+	c := j.claim
+	c.Session, err = j.db.UserConn(ctx)
 	if err != nil {
 		return err
 	}
-	c.Admin, err = db.Conn(ctx)
+	c.Admin, err = j.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
-	if err := awaitPreviousHolder(ctx, c.Session, mysql.LockName("session", c.runID)); err != nil {
+	if err := j.awaitPreviousHolder(ctx, c.Session, mysql.LockName("session", c.runID)); err != nil {
 		return err
 	}
-	return awaitPreviousHolder(ctx, c.Admin, mysql.LockName("admin", c.runID))
+	return j.awaitPreviousHolder(ctx, c.Admin, mysql.LockName("admin", c.runID))
 }
 
 // awaitPreviousHolder waits until an earlier holder's connection has finished its last statement.
-func awaitPreviousHolder(ctx context.Context, conn *mysql.Conn, lock string) error {
+func (j *Journal) awaitPreviousHolder(ctx context.Context, conn *mysql.Conn, lock string) error {
 	for {
-		row, err := mysql.QueryRow(ctx, conn, "SELECT GET_LOCK("+lock+", 1), "+
+		row, err := mysql.QueryRow(ctx, conn, "SELECT GET_LOCK("+lock+", 1), IS_USED_LOCK("+lock+"), "+
 			"(SELECT id FROM information_schema.processlist WHERE id = IS_USED_LOCK("+lock+") AND command = 'Sleep')")
 		if err != nil || row.Bool(0) {
 			return err
 		}
+		unwanted, err := j.alterIsAborted(ctx)
+		if err != nil {
+			return err
+		}
 		// An idle connection with this lock is instep's own, left by a machine that vanished.
-		if !row.IsNull(1) {
-			if err := mysql.Run(ctx, conn, "KILL "+row.Text(1)); err != nil && !mysql.Is(err, mysql.ErNoSuchThread) {
-				return err
-			}
+		if idle := !row.IsNull(2); row.IsNull(1) || !idle && !unwanted {
+			continue
+		}
+		if err := mysql.Run(ctx, conn, "KILL "+row.Text(1)); err != nil && !mysql.Is(err, mysql.ErNoSuchThread) {
+			return err
 		}
 	}
+}
+
+// alterIsAborted reports whether a user has aborted the run during an ALTER of the server's own.
+// That may go on for hours after its client has died, and is rolled back if it is killed.
+func (j *Journal) alterIsAborted(ctx context.Context) (bool, error) {
+	run, err := j.Run(ctx, j.claim.runID)
+	if run == nil || !run.Controls.Aborted {
+		return false, err
+	}
+	state, err := DecodeInFlight(run.Position.InFlight)
+	return state.Direct != nil && state.Direct.Columns != nil, err
 }
 
 // Check fails if the claim has passed to another process. A process that was frozen for a while

@@ -10,6 +10,7 @@ import (
 	"instep/internal/mysql/alter/script"
 	"instep/internal/mysql/alter/spec"
 	"instep/internal/mysql/syntax"
+	"instep/internal/words"
 )
 
 func briefLock(on string, opts migrate.Options) string {
@@ -23,6 +24,9 @@ func describePlain(step *migrate.Step, u script.Unit, opts migrate.Options) {
 		step.Locks = "none"
 	case syntax.DML:
 		step.Locks = "the rows that it writes, in one transaction"
+		if slices.ContainsFunc(u.Parts, runsCode) {
+			describeOpaque(step)
+		}
 	case syntax.DDL:
 		step.Locks = briefLock("what it changes", opts)
 		if ts := u.Parts[0].Tokens(); ts.At(0).IsAny("REPAIR", "CHECK") || ts.HasPrefix("CREATE", "TABLE") && ts.Contains("SELECT") {
@@ -30,9 +34,7 @@ func describePlain(step *migrate.Step, u script.Unit, opts migrate.Options) {
 			step.Locks = "on the tables that it reads, for as long as it runs"
 		}
 	default:
-		step.Blocking = true
-		step.Locks = "whatever the statement takes"
-		step.Notes = []string{"instep cannot see what this does, so an ALTER inside it is not made online"}
+		describeOpaque(step)
 	}
 	for _, part := range u.Parts {
 		ts := part.Tokens()
@@ -52,20 +54,88 @@ func describePlain(step *migrate.Step, u script.Unit, opts migrate.Options) {
 	}
 }
 
-func describeAlter(step *migrate.Step, a *syntax.Alter, r *Rehearsal, opts migrate.Options) {
-	step.Method = r.Method
-	step.Why = r.why
-	step.Rows = r.Change.Before.Rows
-	step.Locks = briefLock(a.Table.String(), opts)
+func runsCode(p script.Part) bool { return p.Kind == syntax.Opaque && !syntax.IsTemporary(p.Tokens()) }
+
+func describeOpaque(step *migrate.Step) {
+	step.Blocking = true
+	step.Locks = "whatever the statement takes"
+	step.Notes = []string{"instep cannot see what this does, so an ALTER inside it is not made online"}
+}
+
+// describeRows adds the server's estimate to the step of DML that runs in one transaction.
+func describeRows(step *migrate.Step, rows int64) {
+	if rows > smallRows {
+		step.Rows = rows
+		step.Blocking = true
+		step.Notes = append(step.Notes, "it holds its locks while it handles about "+words.Number(rows)+" rows")
+	}
+}
+
+func describeUndecided(step *migrate.Step, why string, opts migrate.Options) {
+	step.Method = migrate.Undecided
+	step.Why = why
+	step.Locks = briefLock("the table", opts)
+	if opts.AllowBlocking {
+		step.Blocking = true
+		step.Locks += "; or for as long as it runs, if it has no online form"
+	}
+}
+
+// share is one statement's part in a rehearsal.
+type share struct {
+	*Rehearsal
+	own *Rehearsal // of the statement alone
+}
+
+// sharesOf gives a share for each statement that the rehearsals cover.
+func sharesOf(rehearsals []*Rehearsal) (shares []share) {
+	for _, r := range rehearsals {
+		if r.Joined == nil {
+			shares = append(shares, share{r, r})
+		}
+		for _, own := range r.Joined {
+			shares = append(shares, share{r, own})
+		}
+	}
+	return shares
+}
+
+func describeAlter(step *migrate.Step, a *syntax.Alter, s share, opts migrate.Options) {
+	table := s.Change.Before.Name.String()
+	step.Method = s.Method
+	step.Why = s.why
+	step.Rows = s.Change.Before.Rows
+	step.Locks = briefLock(table, opts)
+	if s.own.Change.After != nil {
+		step.Drops = append(step.Drops, lostValues(&s.own.Change)...)
+	}
 	if clause, ok := a.Find(syntax.EmptyPartition); ok {
 		step.Drops = append(step.Drops, "the rows removed by "+clause.Tokens.String())
 	}
-	if r.Change.After == nil {
-		return
+	switch {
+	case s.Joined != nil && s.own != s.Joined[0]:
+		step.Why = "it is carried out together with the statement before it"
+		step.Locks = "none of its own"
+	case s.Method == migrate.Rebuild:
+		describeRebuild(step, s.Rehearsal, opts)
+	case s.Method == InPlace:
+		describeInPlace(step, s.Rehearsal)
+	case s.blocking:
+		step.Blocking = true
+		step.ExtraDisk = s.Change.Before.Bytes
+		step.Locks = fmt.Sprintf("writes to %s wait for as long as it runs; each attempt at a lock waits at most %s", table, opts.LockTimeout)
 	}
-	step.Drops = append(step.Drops, lostValues(&r.Change)...)
-	if r.Method == migrate.Rebuild {
-		describeRebuild(step, r, opts)
+}
+
+func describeInPlace(step *migrate.Step, r *Rehearsal) {
+	step.ExtraDisk = r.Change.Before.Bytes // an index is smaller, but is sorted in files
+	step.Locks = "none while it reads the rows; at its start and its end, " + step.Locks
+	step.Notes = append(step.Notes, "it cannot be throttled or paused, and delays replicas for as long as it runs")
+	if r.CanRebuild {
+		step.Notes = append(step.Notes, "a rebuild takes over if it misses its last lock, or the writes overflow the server's log of them")
+	}
+	if r.lossy {
+		step.Notes = append(step.Notes, "some versions of MySQL from 8.0.27 on can lose a row in such a rewrite beside writers (its bug 115608)")
 	}
 }
 

@@ -5,10 +5,13 @@
 //
 // A statement goes through these stages:
 //
-//  1. together.go finds the ALTERs that must be swapped with it.
-//  2. rehearse.go runs it in the sandbox, with ever costlier algorithms, and so picks its method.
-//  3. precheck.go refuses a rebuild that could not finish.
-//  4. describe.go turns the result into a step for people to read.
+//  1. together.go finds the ALTERs of other tables that must be swapped with it.
+//  2. neighbours.go finds those of its own table that can be joined to it.
+//  3. rehearse.go runs it in the sandbox, with ever costlier algorithms.
+//  4. method.go picks the method of one that reads the rows, once precheck.go has said whether a rebuild could finish.
+//  5. describe.go turns the result into a step for people to read.
+//
+// DML and guarded statements depend on the rows, so preview.go reads the real tables for estimate.go and prepared.go.
 package plan
 
 import (
@@ -20,9 +23,7 @@ import (
 	"instep/internal/mysql"
 	"instep/internal/mysql/alter/journal"
 	"instep/internal/mysql/alter/script"
-	"instep/internal/mysql/alter/spec"
 	"instep/internal/mysql/alter/throttle"
-	"instep/internal/mysql/syntax"
 )
 
 // Steps says what the units after the run's finished ones would do.
@@ -42,52 +43,43 @@ func Steps(ctx context.Context, db *mysql.DB, s *script.Script, run *migrate.Run
 	}
 	defer p.close(ctx)
 
-	// The copies follow the real tables only as long as each statement can be repeated on them.
-	exact := run.Position.InFlight == nil
-	lastAlter := len(s.Units) - 1
-	for lastAlter >= 0 && s.Units[lastAlter].Alter == nil {
-		lastAlter--
+	v := newPreview(db, s, run.Position)
+	defer v.close()
+	w := &walk{
+		planner:   p,
+		script:    s,
+		preview:   v,
+		estimator: newEstimator(db, v),
+		exact:     run.Position.InFlight == nil,
+		lastAlter: lastAlter(s),
+		shares:    sharesOf(resumed(state, run.Position.Done)),
 	}
 	steps := []migrate.Step{}
-	rehearsed := resumed(state.Group()) // of the next statements
 	for i := run.Position.Done; i < len(s.Units); i++ {
-		u, st := s.Units[i], s.Statements[i]
-		opts := opts.With(st.Directives)
-		p.opts = opts
-		step := migrate.Step{Origin: st.Origin, SQL: st.SQL, Table: st.Table, Method: migrate.AsWritten, Drops: []string{}}
-		switch {
-		case len(rehearsed) > 0:
-		case u.Alter != nil && !exact:
-			step.Method = migrate.Undecided
-			step.Locks = briefLock("the table", opts)
-			step.Why = "what the table will look like depends on an earlier statement"
-		case u.Alter != nil:
-			rehearsed, err = p.rehearseNext(ctx, p.session, s.Units[i:])
-		default:
-			describePlain(&step, u, opts)
-			if exact && i < lastAlter {
-				exact, err = p.simulate(ctx, u)
-			}
-		}
+		p.opts = opts.With(s.Statements[i].Directives)
+		step, err := w.step(ctx, i)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", st.Origin, err)
+			return nil, fmt.Errorf("%s: %w", s.Statements[i].Origin, err)
 		}
-		if len(rehearsed) > 0 {
-			describeAlter(&step, u.Alter, rehearsed[0], opts)
-			rehearsed = rehearsed[1:]
-		}
-		changes := slices.ContainsFunc(u.Parts, func(part script.Part) bool { return part.Kind != syntax.Session })
-		step.Commits = len(rehearsed) == 0 && !u.Rollback && changes
-		step.Blocking = step.Blocking || u.Alter != nil && u.Alter.Has(syntax.Maintenance)
 		steps = append(steps, step)
 	}
 	return steps, nil
 }
 
-// resumed stands in for the rehearsals of the rebuilds that are in flight.
-func resumed(group spec.Group) []*Rehearsal {
+// lastAlter returns the place of the last unit that may be an ALTER, or -1.
+func lastAlter(s *script.Script) int {
+	for i, u := range slices.Backward(s.Units) {
+		if u.Alter != nil || s.PreparedText(i) != nil {
+			return i
+		}
+	}
+	return -1
+}
+
+// resumed stands in for the rehearsals of the rebuilds that are in flight, after so many finished statements.
+func resumed(state journal.InFlight, done int) []*Rehearsal {
 	var rehearsals []*Rehearsal
-	for _, r := range group {
+	for _, r := range state.Group() {
 		rehearsals = append(rehearsals, &Rehearsal{
 			Change:     r.Change,
 			Method:     migrate.Rebuild,
@@ -96,17 +88,48 @@ func resumed(group spec.Group) []*Rehearsal {
 			byTriggers: r.ByTriggers(),
 		})
 	}
+	if len(rehearsals) != 1 || state.Advance.Done == done+1 {
+		return rehearsals
+	}
+	// The journal has only the joined change, so the first statement stands for all that is dropped.
+	r := rehearsals[0]
+	r.Joined = []*Rehearsal{{Change: r.Change}}
+	for range state.Advance.Done - done - 1 {
+		r.Joined = append(r.Joined, &Rehearsal{})
+	}
 	return rehearsals
 }
 
-// Next rehearses the ALTER that is about to run, on the tables as they now are and under the settings of the
-// user's session. It returns several rehearsals if the ALTERs after it must be swapped together with it.
-func Next(ctx context.Context, db *mysql.DB, s *script.Script, job *migrate.Job, session *mysql.Conn) ([]*Rehearsal, error) {
+// Attempt is the ALTER that is about to run.
+type Attempt struct {
+	Unit script.Unit
+	// Session is the user's, under whose settings it runs.
+	Session *mysql.Conn
+	Failed  Failures
+	// MaxJoined, unless it is 0, is the most statements that may be carried out as one.
+	MaxJoined int
+}
+
+// Next rehearses an ALTER on the tables as they now are. It returns several rehearsals if the ALTERs of other
+// tables after it must be swapped together with it.
+func Next(ctx context.Context, db *mysql.DB, s *script.Script, job *migrate.Job, a Attempt) ([]*Rehearsal, error) {
 	done := job.Run.Position.Done
-	p, err := newPlanner(ctx, db, s.Units[:done], job.Options)
+	opts := job.Options
+	opts.Hold = opts.Hold || job.Controls().Hold != migrate.NotHeld // a hold outlives the command that asked for it
+	p, err := newPlanner(ctx, db, s.Units[:done], opts)
 	if err != nil {
 		return nil, err
 	}
 	defer p.close(ctx)
-	return p.rehearseNext(ctx, session, s.Units[done:])
+	p.failed = a.Failed
+	p.maxJoined = a.MaxJoined
+	return p.rehearseNext(ctx, a.Session, startingWith(a.Unit, s, done))
+}
+
+// startingWith returns the units from i on. If that one has turned out to be another, it stands alone.
+func startingWith(u script.Unit, s *script.Script, i int) []script.Unit {
+	if s.Units[i].Alter == nil {
+		return []script.Unit{u}
+	}
+	return s.Units[i:]
 }

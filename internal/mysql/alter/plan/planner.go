@@ -23,6 +23,11 @@ type planner struct {
 	live bool
 	// dropped names the triggers that rehearsed statements have dropped.
 	dropped []syntax.Name
+	// repartitioned names the tables whose rows a rehearsed statement has moved to other partitions.
+	repartitioned []syntax.Name
+
+	failed    Failures // of the statement in hand
+	maxJoined int      // 0 for no limit
 }
 
 // newPlanner returns a planner whose session is as the finished units would leave it.
@@ -47,6 +52,20 @@ func (p *planner) close(ctx context.Context) {
 	if p.box != nil {
 		p.box.close(ctx)
 	}
+}
+
+// fork returns a planner with copies of this one's copies. The caller must close its box, and nothing else.
+func (p *planner) fork(ctx context.Context) (_ *planner, err error) {
+	if err := p.link(ctx); err != nil {
+		return nil, err
+	}
+	fork := *p
+	fork.box, err = openSandbox(ctx, p.db)
+	if err != nil {
+		return nil, err
+	}
+	fork.box.origin = p.box
+	return &fork, nil
 }
 
 // link gives the sandbox copies of the tables, with their foreign keys.
@@ -95,7 +114,7 @@ func (p *planner) simulate(ctx context.Context, u script.Unit) (exact bool, err 
 			return false, err
 		}
 	}
-	p.live = p.live && u.Kind == syntax.Session
+	p.live = p.live && (u.Kind == syntax.Session || len(u.Parts) == 1 && isQuery(u.Parts[0].Tokens()))
 	if u.Kind != syntax.DDL {
 		return true, nil
 	}

@@ -26,11 +26,13 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *Rehearsal) e
 		return err
 	}
 	if p.live {
-		// All three run, so that the user hears of every obstacle at once.
+		if err := checkConstraintNames(ctx, p.db, s); err != nil {
+			return err
+		}
+		// Both run, so that the user hears of every obstacle at once.
 		hiddenKey := checkHiddenKey(ctx, p.db, s)
-		constraintNames := checkConstraintNames(ctx, p.db, s)
 		numbering := checkNumbering(ctx, p.db, s)
-		if err := errors.Join(hiddenKey, constraintNames, numbering); err != nil {
+		if err := errors.Join(hiddenKey, numbering); err != nil {
 			return err
 		}
 	}
@@ -68,21 +70,20 @@ func (p *planner) precheck(ctx context.Context, a *syntax.Alter, r *Rehearsal) e
 
 // checkSupported refuses what no rebuild can do, whatever the server and the rows.
 func checkSupported(a *syntax.Alter, s *spec.Rebuild) error {
-	const useAlter = "\n  use the server's own ALTER TABLE"
 	before, after := s.Before, s.After
 	table := before.Name
 	switch {
 	case a.Has(syntax.RenameTable):
-		return fmt.Errorf("cannot rename %s and rebuild it in one statement\n  move the RENAME to a statement of its own", table)
+		return spec.Obstaclef("cannot rename %s and rebuild it in one statement\n  move the RENAME to a statement of its own", table)
 	case after.Engine != "InnoDB" || before.Engine != "InnoDB" && before.Engine != "MyISAM":
-		return fmt.Errorf("cannot rebuild %s from engine %s to %s: the result must be InnoDB, and the source InnoDB or MyISAM"+useAlter,
+		return spec.Obstaclef("cannot rebuild %s from engine %s to %s: the result must be InnoDB, and the source InnoDB or MyISAM",
 			table, before.Engine, after.Engine)
 	case before.Definition.HasOption("DATA", "DIRECTORY"):
-		return fmt.Errorf("cannot rebuild %s: a shadow would not keep its DATA DIRECTORY"+useAlter, table)
+		return spec.Obstaclef("cannot rebuild %s: a shadow would not keep its DATA DIRECTORY", table)
 	case before.Definition.HasOption("VERSIONING") || after.Definition.HasOption("VERSIONING"):
-		return fmt.Errorf("cannot rebuild %s: a shadow would not get the history of a system-versioned table"+useAlter, table)
+		return spec.Obstaclef("cannot rebuild %s: a shadow would not get the history of a system-versioned table", table)
 	case !s.Settings.LogBin:
-		return fmt.Errorf("cannot rebuild %s with sql_log_bin off: a rebuild is always logged\n  take that SET out of the script", table)
+		return spec.Obstaclef("cannot rebuild %s with sql_log_bin off: a rebuild is always logged\n  take that SET out of the script", table)
 	case utf8.RuneCountInString(s.Shadow.Name) > maxNameLength:
 		return fmt.Errorf("the shadow's name %s is longer than %d characters\n"+
 			"  use a shorter --suffix, or none", s.Shadow.Name, maxNameLength)
@@ -122,7 +123,7 @@ func (p *planner) checkChildren(ctx context.Context, s *spec.Rebuild, byTriggers
 	}
 	for _, child := range all {
 		if !p.box.cloned[p.db.Fold(child)] {
-			return fmt.Errorf("%s has a foreign key to %s, and this account cannot see that table\n"+
+			return spec.Obstaclef("%s has a foreign key to %s, and this account cannot see that table\n"+
 				"  grant it %s on %s.*", child, table, strings.Join(preflight.SchemaPrivileges, ", "), syntax.Ident(child.Schema))
 		}
 	}
@@ -148,7 +149,7 @@ func checkHiddenKey(ctx context.Context, db *mysql.DB, s *spec.Rebuild) error {
 	if err != nil {
 		return err
 	}
-	return fmt.Errorf("%s has a generated primary key that the catalog hides\n"+
+	return spec.Obstaclef("%s has a generated primary key that the catalog hides\n"+
 		"  to fix it: SET PERSIST show_gipk_in_create_table_and_information_schema = ON", s.Before.Name)
 }
 
@@ -193,7 +194,7 @@ func checkNumbering(ctx context.Context, db *mysql.DB, s *spec.Rebuild) error {
 			return err
 		}
 		if found {
-			return fmt.Errorf("column %s of %s holds 0 or NULL, which AUTO_INCREMENT would renumber\n"+
+			return spec.Obstaclef("column %s of %s holds 0 or NULL, which AUTO_INCREMENT would renumber\n"+
 				"  give those rows numbers first", from.Name, s.Before.Name)
 		}
 	}

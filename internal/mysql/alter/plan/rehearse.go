@@ -15,25 +15,34 @@ import (
 )
 
 const (
-	instantHints  = "ALGORITHM = INSTANT"
-	metadataHints = "ALGORITHM = INPLACE, LOCK = NONE"
+	instantHints = "ALGORITHM = INSTANT"
+	onlineHints  = "ALGORITHM = INPLACE, LOCK = NONE"
 )
 
 // Rehearsal is what an ALTER did to empty copies, and so how it is to be carried out.
 type Rehearsal struct {
+	// Unit is what is to run. For statements that are joined it has all their clauses, and the Advance of the last.
+	Unit script.Unit
+	// Joined has the rehearsal of each of those statements, in turn.
+	Joined []*Rehearsal
 	// Change has no After for a statement on whole partitions or tablespaces.
 	Change spec.Change
 	Method migrate.Method
 	// Hints are clauses that make the server refuse to do more than Method promises.
 	Hints string
-	// Empty says that Method was chosen because the table has no rows.
-	Empty bool
+	// CanRebuild says that a rebuild can take over if the change fails in place.
+	CanRebuild bool
 	// WhyTriggers says why triggers capture a rebuild's changes, if they do and were not asked for.
 	WhyTriggers string
 
 	why        string // for Method
 	settings   spec.Settings
 	byTriggers bool
+	work       work
+	blocking   bool     // it runs as written although writers must wait
+	lossy      bool     // it runs in place although the server's rewrite is not trusted
+	empty      bool     // Method was chosen because the table has no rows
+	partitions []string // or because these have few
 }
 
 // NewRebuild describes a rebuild that makes the change. Each call gives its objects new names.
@@ -52,7 +61,7 @@ func (p *planner) rehearse(ctx context.Context, u script.Unit) (*Rehearsal, erro
 	if err := p.link(ctx, append(a.Others(), a.Table)...); err != nil {
 		return nil, err
 	}
-	r := &Rehearsal{settings: p.settings}
+	r := &Rehearsal{Unit: u, settings: p.settings}
 	exists, err := p.readBefore(ctx, a.Table, r)
 	if err != nil {
 		return nil, err
@@ -84,20 +93,28 @@ func (p *planner) rehearse(ctx context.Context, u script.Unit) (*Rehearsal, erro
 	case r.Method != migrate.Rebuild:
 	case u.Fresh:
 		r.choose(migrate.AsWritten, "this script creates the table")
-	case exists && !p.opts.Hold:
+	case exists && !p.opts.Hold && !p.failed.Cheap:
 		filled, err := p.db.HasRows(ctx, a.Table, "TRUE")
 		if err != nil {
 			return nil, err
 		}
 		if !filled {
 			r.choose(migrate.AsWritten, "the table is empty")
-			r.Empty = true
+			r.empty = true
 		}
 	}
-	if r.Method == migrate.Rebuild {
-		return r, p.precheck(ctx, a, r)
+	if r.Method == migrate.Rebuild && !p.opts.Rebuild {
+		if err := p.chooseForPartitions(ctx, a, r); err != nil {
+			return nil, err
+		}
 	}
-	return r, nil
+	if r.Method != migrate.Rebuild {
+		return r, nil
+	}
+	if a.Has(syntax.MovePartitions, syntax.Repartition) {
+		p.repartitioned = append(p.repartitioned, a.Table)
+	}
+	return r, p.chooseCostly(ctx, a, r)
 }
 
 // readBefore gives a rehearsal the table as its statement will find it, and reports whether the real one exists yet.
@@ -140,7 +157,11 @@ func (p *planner) readAfter(ctx context.Context, a *syntax.Alter, r *Rehearsal) 
 func (p *planner) tryCheapest(ctx context.Context, a *syntax.Alter, r *Rehearsal) error {
 	if a.Has(syntax.MovePartitions) { // MySQL takes ALGORITHM = INSTANT beside OPTIMIZE PARTITION, and ignores it
 		r.choose(migrate.Rebuild, "the server would block writes while it copied the partitions")
+		r.work = blocksWriters
 		return p.tryAlter(ctx, a)
+	}
+	if p.failed.Cheap {
+		return p.tryInPlace(ctx, a, r)
 	}
 	asked, _ := a.Find(syntax.Algorithm)
 	instant := instantHints
@@ -148,42 +169,49 @@ func (p *planner) tryCheapest(ctx context.Context, a *syntax.Alter, r *Rehearsal
 		instant += ", LOCK = NONE" // or it would take INSTANT for a new engine, order or partitioning, and copy
 	}
 	err := p.tryAlter(ctx, a.WithHints(instant))
-	if !isRefusal(err) || asked.Name == "INSTANT" {
-		r.Method = migrate.Instant
-		r.Hints = instant
-		r.Change.InPlace = true
-		return err
+	if isRefusal(err) && asked.Name != "INSTANT" {
+		return p.tryInPlace(ctx, a, r)
 	}
+	r.Method = migrate.Instant
+	r.Hints = instant
+	r.Change.InPlace = true
+	return err
+}
 
-	oldIndexes, err := p.box.indexIDs(ctx)
+// tryInPlace applies a statement that is not instant, and notes what the server does with the rows.
+func (p *planner) tryInPlace(ctx context.Context, a *syntax.Alter, r *Rehearsal) error {
+	before, err := p.box.storage(ctx)
 	if err != nil {
 		return err
 	}
-	err = p.tryAlter(ctx, a.WithHints(metadataHints))
+	err = p.tryAlter(ctx, a.WithHints(onlineHints))
 	if isRefusal(err) {
 		return p.tryBlocking(ctx, a, r)
 	}
 	if err != nil {
 		return err
 	}
-	indexes, err := p.box.indexIDs(ctx)
+	after, err := p.box.storage(ctx)
 	if err != nil {
 		return err
 	}
 	r.Change.InPlace = true
-	builtNone := oldIndexes != nil && !slices.ContainsFunc(indexes, func(id string) bool { return !slices.Contains(oldIndexes, id) })
-	if builtNone || a.Has(syntax.AddPartition) {
+	if !a.Has(syntax.AddPartition) {
+		r.work = after.workSince(before)
+	}
+	if r.work == noWork && !p.failed.Cheap {
 		r.Method = migrate.Metadata
-		r.Hints = metadataHints
+		r.Hints = onlineHints
 		return nil
 	}
-	r.choose(migrate.Rebuild, "the server would read every row in one step that cannot be throttled and that stalls replicas")
+	r.choose(migrate.Rebuild, "the server cannot finish it in place")
 	return nil
 }
 
 // tryBlocking applies a statement that the server cannot run beside writes, and notes whether it would convert the rows.
 func (p *planner) tryBlocking(ctx context.Context, a *syntax.Alter, r *Rehearsal) error {
 	r.choose(migrate.Rebuild, "the server would block writes while it copied or scanned the table")
+	r.work = blocksWriters
 	if asked, _ := a.Find(syntax.Algorithm); asked.Name != "" || a.Has(syntax.Lock) {
 		r.Change.InPlace = asked.Name == "INPLACE"
 		return p.tryAlter(ctx, a)

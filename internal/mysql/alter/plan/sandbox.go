@@ -26,6 +26,8 @@ type sandbox struct {
 	cloned  map[syntax.Name]bool
 	linked  map[syntax.Name]bool // cloned along with its neighbours and foreign keys
 	keys    map[syntax.Name]bool // foreign keys made, by schema and name
+	// origin, if set, is the sandbox whose copies this one copies in place of the real tables.
+	origin *sandbox
 }
 
 func openSandbox(ctx context.Context, db *mysql.DB) (*sandbox, error) {
@@ -106,28 +108,35 @@ func (b *sandbox) clone(ctx context.Context, name syntax.Name) error {
 		return nil
 	}
 	b.cloned[folded] = true
+	model := name
+	if b.origin != nil {
+		if err := b.origin.clone(ctx, name); err != nil {
+			return err
+		}
+		model = b.origin.copyOf(name)
+	}
 	if !slices.Contains(b.schemas, folded.Schema) {
 		b.schemas = append(b.schemas, folded.Schema)
-		if err := b.createSchemaLike(ctx, b.copyOf(name).Schema, name.Schema); err != nil {
+		if err := b.createSchemaLike(ctx, b.copyOf(name).Schema, model.Schema); err != nil {
 			return err
 		}
 	}
-	if err := b.createCopy(ctx, name); err != nil {
+	if err := b.createCopy(ctx, name, model); err != nil {
 		return fmt.Errorf("cannot make an empty copy of %s: %w", name, err)
 	}
 	return nil
 }
 
 // createCopy does nothing for a table that does not exist.
-func (b *sandbox) createCopy(ctx context.Context, name syntax.Name) error {
-	definition, err := b.db.Definition(ctx, name)
+func (b *sandbox) createCopy(ctx context.Context, name, model syntax.Name) error {
+	definition, err := b.db.Definition(ctx, model)
 	if mysql.Is(err, mysql.ErMissing...) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	err = mysql.Run(ctx, b.conn, "CREATE TABLE "+b.copyOf(name).SQL()+" LIKE "+name.SQL())
+	err = mysql.Run(ctx, b.conn, "CREATE TABLE "+b.copyOf(name).SQL()+" LIKE "+model.SQL())
 	if mysql.Is(err, mysql.ErMissing...) {
 		return nil
 	}
@@ -165,7 +174,7 @@ func (b *sandbox) link(ctx context.Context, name syntax.Name) error {
 	if err := b.clone(ctx, name); err != nil {
 		return err
 	}
-	keys, err := b.db.ForeignKeys(ctx, name)
+	keys, err := b.keysToCopy(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -191,6 +200,21 @@ func (b *sandbox) link(ctx context.Context, name syntax.Name) error {
 	return nil
 }
 
+// keysToCopy returns the foreign keys at both ends of a table's model, under the real names.
+func (b *sandbox) keysToCopy(ctx context.Context, name syntax.Name) ([]mysql.ForeignKey, error) {
+	if b.origin == nil {
+		return b.db.ForeignKeys(ctx, name)
+	}
+	if err := b.origin.link(ctx, name); err != nil {
+		return nil, err
+	}
+	t, err := b.origin.table(ctx, name)
+	if t == nil {
+		return nil, err
+	}
+	return t.ForeignKeys(), nil
+}
+
 // table reads a copy from the catalog, as if it were the real table.
 func (b *sandbox) table(ctx context.Context, name syntax.Name) (*mysql.Table, error) {
 	t, err := b.db.Table(ctx, b.copyOf(name))
@@ -207,19 +231,35 @@ func (b *sandbox) table(ctx context.Context, name syntax.Name) (*mysql.Table, er
 	return t, nil
 }
 
-// indexIDs identifies the indexes in the sandbox. An ALTER that makes a new one has read rows.
-// It returns nil without the PROCESS privilege.
-func (b *sandbox) indexIDs(ctx context.Context) ([]string, error) {
-	rows, err := b.db.Query(ctx, "SELECT index_id FROM "+b.db.InnoDB("indexes")+" JOIN "+b.db.InnoDB("tables")+" t USING (table_id) "+
+// storage identifies the tables and the indexes in the sandbox. An ALTER that makes a new one has read rows.
+type storage struct{ tables, indexes []string }
+
+// storage is empty without the PROCESS privilege.
+func (b *sandbox) storage(ctx context.Context) (s storage, err error) {
+	rows, err := b.db.Query(ctx, "SELECT table_id, index_id FROM "+b.db.InnoDB("indexes")+" JOIN "+b.db.InnoDB("tables")+" t USING (table_id) "+
 		"WHERE t.name LIKE '"+journal.ScratchPrefix+b.token+"%'")
 	if mysql.Is(err, mysql.ErDenied...) {
-		return nil, nil
+		return s, nil
 	}
-	var ids []string
 	for _, row := range rows {
-		ids = append(ids, row.Text(0))
+		s.tables = append(s.tables, row.Text(0))
+		s.indexes = append(s.indexes, row.Text(1))
 	}
-	return ids, err
+	return s, err
+}
+
+// workSince says what an ALTER in place has done. Where that cannot be seen, it takes the most.
+func (s storage) workSince(old storage) work {
+	hasNew := func(now, before []string) bool {
+		return slices.ContainsFunc(now, func(id string) bool { return !slices.Contains(before, id) })
+	}
+	switch {
+	case old.tables == nil || hasNew(s.tables, old.tables):
+		return rewritesTable
+	case hasNew(s.indexes, old.indexes):
+		return buildsIndexes
+	}
+	return noWork
 }
 
 // refusal is a server's reason for rejecting a statement, put in terms of the real tables.

@@ -3,7 +3,6 @@ package plan
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -37,7 +36,7 @@ func (b *sandbox) tryLookupKey(ctx context.Context, s *spec.Rebuild, m *spec.Map
 	add, drop := m.LookupKeySQL(s, b.copyOf(s.Before.Name), s.After.Indexes)
 	err := ddl.Send(ctx, b.conn, slices.Concat(add, drop)...)
 	if mysql.IsRefusal(err) {
-		return fmt.Errorf("cannot follow the rows of %s through this change to its key (%s): %w\n  use the server's own ALTER TABLE",
+		return spec.Obstaclef("cannot follow the rows of %s through this change to its key (%s): %w",
 			s.Before.Name, strings.Join(rowkey.New("", m.Key).Names(), ", "), b.translate(err))
 	}
 	return err
@@ -51,8 +50,8 @@ func (b *sandbox) tryCounter(ctx context.Context, s *spec.Rebuild) error {
 	}
 	err := mysql.Run(ctx, b.conn, ddl.Alter(b.copyOf(s.Before.Name), []string{"AUTO_INCREMENT = 1"}, ddl.InPlace))
 	if mysql.IsRefusal(err) {
-		return fmt.Errorf("cannot rebuild %s: beside a unique key on long values the server sets no counter or foreign key in place\n"+
-			"  use the server's own ALTER TABLE", s.Before.Name)
+		return spec.Obstaclef("cannot rebuild %s: beside a unique key on long values the server sets no counter or foreign key in place",
+			s.Before.Name)
 	}
 	return err
 }
@@ -78,7 +77,7 @@ func (b *sandbox) tryKeys(ctx context.Context, s *spec.Rebuild) error {
 		keys := []mysql.ForeignKey{trial}
 		err := ddl.Send(ctx, b.conn, slices.Concat(ddl.AddKeys(keys), ddl.DropKeys(keys))...)
 		if mysql.IsRefusal(err) {
-			return fmt.Errorf("foreign key %s of %s could not be kept: %s\n  drop it, change both tables, and add it again",
+			return spec.Obstaclef("foreign key %s of %s could not be kept: %s\n  drop it, change both tables, and add it again",
 				fk.Name, fk.Child, strings.ReplaceAll(b.translate(err).Error(), trial.Name, fk.Name))
 		}
 		if err != nil {
@@ -102,7 +101,7 @@ func (b *sandbox) tryTrigger(ctx context.Context, table syntax.Name, trigger mys
 		err = mysql.Run(ctx, b.conn, "DROP TRIGGER "+table.Sibling(trigger.Name).SQL())
 	}
 	if mysql.IsRefusal(err) {
-		return fmt.Errorf("cannot make trigger %s again as its definer %s: %w\n  instep check says what is missing",
+		return spec.Obstaclef("cannot make trigger %s again as its definer %s: %w\n  instep check says what is missing",
 			trigger.Name, trigger.Definer, b.translate(err))
 	}
 	return err

@@ -63,7 +63,10 @@ func (p *planner) rehearseNext(ctx context.Context, session *mysql.Conn, units [
 		return nil, fmt.Errorf("both ends of a foreign key must keep one type, so these must directly follow the change to %s, "+
 			"and are then swapped with it:\n    %s", units[0].Alter.Table, strings.Join(missing, "\n    "))
 	}
-	r, err := p.rehearse(ctx, units[0])
+	r, err := p.rehearseNeighbours(ctx, units)
+	if r == nil && err == nil {
+		r, err = p.rehearse(ctx, units[0])
+	}
 	return []*Rehearsal{r}, err
 }
 
@@ -88,7 +91,7 @@ func (p *planner) gather(ctx context.Context, g *retyping, u script.Unit) (joine
 	if !slices.ContainsFunc(a.Clauses, redefinesEnd) {
 		return false, nil
 	}
-	r := &Rehearsal{settings: p.settings}
+	r := &Rehearsal{Unit: u, settings: p.settings}
 	r.choose(migrate.Rebuild, "the server cannot change the two ends of a foreign key one after the other")
 	if _, err := p.readBefore(ctx, a.Table, r); err != nil {
 		return false, err
@@ -241,7 +244,11 @@ func (p *planner) rehearseTogether(ctx context.Context, g *retyping) error {
 		}
 	}
 	for i, r := range g.rehearsals {
-		if err := p.precheck(ctx, g.units[i].Alter, r); err != nil {
+		err := p.precheck(ctx, g.units[i].Alter, r)
+		if spec.IsObstacle(err) {
+			return fmt.Errorf("%w\n  or drop the foreign keys, change each table with --allow-blocking, and add the keys again", err)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -20,6 +20,8 @@ var (
 	homePrivileges = append(slices.Clone(SchemaPrivileges), "CREATE TEMPORARY TABLES")
 )
 
+const readOnly = "read_only"
+
 // globals are a server's variables.
 type globals map[string]string
 
@@ -37,13 +39,13 @@ func (in *inspector) persist(assignment string) string {
 
 // baseFindings are what any rebuild needs.
 func (in *inspector) baseFindings(ctx context.Context, schemas []string) ([]check.Finding, error) {
-	values, err := in.db.Variables(ctx, "read_only")
+	values, err := in.db.Variables(ctx, readOnly)
 	if err != nil {
 		return nil, err
 	}
 	cluster, err := clusterFinding(ctx, in.db)
 	findings := []check.Finding{
-		globals(values).finding("read_only", "OFF", "so this is probably a replica", "", "point instep at the primary"),
+		globals(values).finding(readOnly, "OFF", "so this is probably a replica", "", "point instep at the primary"),
 		cluster,
 		in.grants.Finding("reading InnoDB's dictionary", "", "*.*", "PROCESS"),
 	}

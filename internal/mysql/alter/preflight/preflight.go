@@ -9,6 +9,7 @@ import (
 
 	"instep/internal/check"
 	"instep/internal/mysql"
+	"instep/internal/mysql/alter/spec"
 	"instep/internal/mysql/syntax"
 )
 
@@ -84,10 +85,13 @@ func Require(ctx context.Context, db *mysql.DB, tables []syntax.Name, byTriggers
 			problems = append(problems, "\n  "+f.Problem+"; to fix it: "+f.Remedy())
 		}
 	}
-	if len(problems) > 0 {
-		return fmt.Errorf("cannot rebuild %s:%s", tables[0], strings.Join(problems, ""))
+	switch {
+	case len(problems) == 0:
+		return nil
+	case slices.ContainsFunc(base, func(f check.Finding) bool { return f.Name == readOnly && f.Problem != "" }):
+		return fmt.Errorf("cannot rebuild %s:%s", tables[0], strings.Join(problems, "")) // and no other way will do
 	}
-	return nil
+	return spec.Obstaclef("cannot rebuild %s:%s", tables[0], strings.Join(problems, ""))
 }
 
 // BinlogObstacle says why the binary log cannot capture changes to the tables, or is "".

@@ -15,13 +15,20 @@ func clusterFinding(ctx context.Context, db *mysql.DB) (check.Finding, error) {
 	switch {
 	case values["wsrep_on"] == "ON" && values["wsrep_provider"] != "none":
 		f.Problem = "this is a Galera cluster, where a swap beside a write on another node can deadlock every node"
-		f.Advice = "use the server's own ALTER TABLE for a change that needs a rebuild"
+		f.Advice = "apply a change that needs a rebuild with --allow-blocking"
 	case values["group_replication_group_name"] != "" && values["group_replication_single_primary_mode"] == "OFF":
 		f.Problem = "this is multi-primary Group Replication, where a swap does not stop the writers on other members"
 		f.Advice = "run SELECT group_replication_switch_to_single_primary_mode() and point instep at the primary, " +
-			"or use the server's own ALTER TABLE"
+			"or stop the other members' writes and apply with --allow-blocking"
 	}
 	return f, err
+}
+
+// SharesWrites reports whether other nodes take writes too. An ALTER in place is not online there either:
+// Galera stops the whole cluster for it, and Group Replication does not order it with their writes.
+func SharesWrites(ctx context.Context, db *mysql.DB) (bool, error) {
+	f, err := clusterFinding(ctx, db)
+	return f.Problem != "", err
 }
 
 // replicates reports whether the server has a source. An account that may not ask sees only the

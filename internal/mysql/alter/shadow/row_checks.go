@@ -51,8 +51,8 @@ func (s *Session) checkConversion(ctx context.Context, keys string) error {
 	if err != nil || len(changed) == 0 {
 		return err
 	}
-	return fmt.Errorf("the new types would change the key of row %s of %s, so instep could not follow that row\n"+
-		"  give such rows keys that convert exactly, or use the server's own ALTER TABLE",
+	return spec.Obstaclef("the new types would change the key of row %s of %s, so instep could not follow that row\n"+
+		"  give such rows keys that convert exactly",
 		s.table.Describe(ctx, changed[0]), s.table.Source())
 }
 

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,9 +71,9 @@ func (m *Mapping) chooseKey(r *Rebuild) error {
 			}
 		}
 	}
-	return fmt.Errorf("%s has no usable key: a rebuild needs a primary key, or a unique key on NOT NULL columns, "+
+	return Obstaclef("%s has no usable key: a rebuild needs a primary key, or a unique key on NOT NULL columns, "+
 		"whose columns the change keeps\n"+
-		"  add such a key with the server's own ALTER TABLE first, or keep those columns for now", r.Before.Name)
+		"  add such a key in a statement of its own first, or keep those columns for now", r.Before.Name)
 }
 
 // identifies returns a unique index's columns if they identify a row before and after the change.
@@ -116,7 +115,7 @@ func (m *Mapping) chooseFills(r *Rebuild) error {
 		}
 	}
 	if len(m.Fills) == 0 {
-		return errors.New("the change keeps no column that can be written")
+		return Obstaclef("the change keeps no column that can be written")
 	}
 	return nil
 }
@@ -172,7 +171,7 @@ func (m *Mapping) chooseTimeZone(r *Rebuild) error {
 	}
 	m.TimeZone = "+00:00"
 	if name := r.ZoneDependent(); name != "" && !r.Settings.UTC {
-		return fmt.Errorf("%s depends on the session's time zone, but with TIMESTAMP column %s in a key the copy must run in UTC\n"+
+		return Obstaclef("%s depends on the session's time zone, but with TIMESTAMP column %s in a key the copy must run in UTC\n"+
 			"  put SET time_zone = '+00:00' before the statement if that is the result you want", name, keys[i].Name)
 	}
 	return nil
@@ -184,7 +183,7 @@ func checkSelfReferences(r *Rebuild) error {
 		for _, name := range fk.ParentColumns {
 			now, _ := r.After.Column(name)
 			if old, kept := r.SourceColumn(name); fk.Parent == r.Before.Name && (!kept || !KeepsKeys(old, now)) {
-				return fmt.Errorf("foreign key %s refers to column %s, which the same statement adds or converts\n"+
+				return Obstaclef("foreign key %s refers to column %s, which the same statement adds or converts\n"+
 					"  add the foreign key in a statement of its own", fk.Name, name)
 			}
 		}
