@@ -164,7 +164,7 @@ func (c *cutter) skipWord() {
 		return
 	}
 	switch prefix, rest := strings.ToLower(c.text[start:c.at]), c.text[c.at:]; {
-	case strings.Contains("ebx", prefix) && strings.HasPrefix(rest, "'"):
+	case (prefix == "e" || prefix == "b" || prefix == "x") && strings.HasPrefix(rest, "'"):
 		c.skipString(prefix == "e")
 	case prefix == "u" && strings.HasPrefix(rest, "&'"):
 		c.at++

@@ -73,10 +73,13 @@ func (r reading) after(change readingChange) (reading, error) {
 
 // parseBoolean reads a setting as the server does, which takes any unambiguous start of a word.
 func parseBoolean(text string) (value, known bool) {
-	text = strings.ToLower(text)
-	on := text == "on" || text == "1" || strings.HasPrefix("true", text) || strings.HasPrefix("yes", text)
-	off := text == "off" || text == "of" || text == "0" || strings.HasPrefix("false", text) || strings.HasPrefix("no", text)
-	return on, on != off
+	switch strings.ToLower(text) {
+	case "on", "1", "t", "tr", "tru", "true", "y", "ye", "yes":
+		return true, true
+	case "of", "off", "0", "f", "fa", "fal", "fals", "false", "n", "no":
+		return false, true
+	}
+	return false, false
 }
 
 // neutralSQL is what runs in place of the change, or "" if that runs as it is.
