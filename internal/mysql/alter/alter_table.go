@@ -92,7 +92,7 @@ func (e *execution) boundInnoDBWaits(ctx context.Context) (restore func(), err e
 		// If the session is lost, so is the setting.
 		_ = mysql.Run(context.WithoutCancel(ctx), e.session.conn, "SET innodb_lock_wait_timeout = @instep_wait")
 	}
-	return restore, mysql.Run(ctx, e.session.conn, "SET @instep_wait = @@innodb_lock_wait_timeout, innodb_"+e.locker.ServerTimeout())
+	return restore, mysql.Run(ctx, e.session.conn, "SET @instep_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = @@lock_wait_timeout")
 }
 
 // afterDirect returns nil for a failure of the server's ALTER that leaves another way.

@@ -54,37 +54,40 @@ func (e *estimator) presentName(name syntax.Name) syntax.Name {
 func (e *estimator) rowsUnderLocks(ctx context.Context, u script.Unit) (total int64, err error) {
 	locked := false
 	for _, p := range u.Parts {
-		if p.Kind == syntax.DML {
-			ts := p.Tokens()
-			if ts.HasPrefix("SET", "STATEMENT") {
-				ts = ts[ts.Find("FOR")+1:]
-			}
-			locked = locked || takesLocks(ts)
-			if locked {
-				rows, err := e.rows(ctx, ts, p.Schema)
-				if err != nil {
-					return 0, err
-				}
-				total += rows
-			}
+		ts := p.Tokens()
+		if ts.HasPrefix("SET", "STATEMENT") {
+			ts = ts[ts.Find("FOR")+1:]
 		}
-		e.preview.follow(p)
+		locked = locked || p.Kind == syntax.DML && takesLocks(ts)
+		if locked && p.Kind == syntax.DML {
+			rows, err := e.rows(ctx, ts, p.Schema)
+			if err != nil {
+				return 0, err
+			}
+			total += rows
+		}
+		e.preview.follow(p, ts)
 	}
 	return total, nil
 }
 
 func writes(ts syntax.Tokens) bool {
-	changes := ts.Find("UPDATE") >= 0 || ts.Find("DELETE") >= 0
-	return ts.At(0).IsAny("INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD") || ts.HasPrefix("WITH") && changes
+	if ts.HasPrefix("WITH") {
+		return ts.Find("UPDATE") >= 0 || ts.Find("DELETE") >= 0
+	}
+	return ts.At(0).IsAny("INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD")
 }
 
 func takesLocks(ts syntax.Tokens) bool {
+	if writes(ts) {
+		return true
+	}
 	for i := range ts {
 		if rest := ts[i:]; rest.HasPrefix("FOR", "UPDATE") || rest.HasPrefix("FOR", "SHARE") || rest.HasPrefix("IN", "SHARE", "MODE") {
 			return true
 		}
 	}
-	return writes(ts)
+	return false
 }
 
 // rows estimates one statement. The server may be unable to explain it, since it can name what an earlier statement

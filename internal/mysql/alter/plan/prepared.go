@@ -39,8 +39,7 @@ func choosesAlter(s *script.Script, i int) bool {
 		ts := u.Parts[0].Tokens()
 		if ts.HasPrefix("SET") && strings.EqualFold(ts.At(1).Text, expression[0].Text) {
 			return everyBranch(ts.From(2).Skip(":").Skip("="), func(text string, whole bool) bool {
-				branch := s.Executing(i, text)
-				return isHarmless(branch, whole)
+				return isHarmless(s.Executing(i, text), whole)
 			})
 		}
 	}

@@ -32,7 +32,7 @@ func newPreview(db *mysql.DB, s *script.Script, at migrate.Position) *preview {
 	for _, u := range s.Units[:at.Done] {
 		for _, p := range u.Parts {
 			if p.Kind == syntax.Session && !syntax.SetsOnlyUserVars(p.Tokens()) {
-				v.follow(p)
+				v.follow(p, p.Tokens())
 			}
 		}
 	}
@@ -47,18 +47,15 @@ func newPreview(db *mysql.DB, s *script.Script, at migrate.Position) *preview {
 func (v *preview) close() { v.conn.Close() }
 
 // follow takes note of a statement, in the script's order.
-func (v *preview) follow(p script.Part) {
-	if p.Kind != syntax.Session && p.Kind != syntax.DML {
-		v.stale = true
-		return
-	}
-	switch ts := p.Tokens(); {
+func (v *preview) follow(p script.Part, ts syntax.Tokens) {
+	switch {
 	case p.Kind == syntax.Session && !ts.HasPrefix("SET"):
-	case p.Kind == syntax.Session:
-		v.pending = append(v.pending, p)
-	case !isQuery(ts):
+	case p.Kind != syntax.Session && !isQuery(ts):
 		v.stale = true
-	case slices.ContainsFunc(ts, isVariable):
+	case p.Kind != syntax.Session && !slices.ContainsFunc(ts, isVariable):
+	case ts.Contains("GET_LOCK", "SLEEP"): // which even a read-only session would carry out
+		v.stale = true
+	default:
 		v.pending = append(v.pending, p)
 	}
 }

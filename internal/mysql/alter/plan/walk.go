@@ -79,6 +79,9 @@ func (w *walk) describeAlter(ctx context.Context, step *migrate.Step, u script.U
 
 func (w *walk) describePlain(ctx context.Context, step *migrate.Step, u script.Unit, i int) error {
 	describePlain(step, u, w.planner.opts)
+	if u.Kind == syntax.Opaque && w.script.PreparedText(i) != nil {
+		step.Notes = []string{"if this turns out to run an ALTER, that is made online; anything else runs as written"}
+	}
 	rows, err := w.estimator.rowsUnderLocks(ctx, u)
 	if err != nil {
 		return err
