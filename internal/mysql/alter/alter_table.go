@@ -111,7 +111,7 @@ func (e *execution) afterDirect(r *plan.Rehearsal, err error) error {
 		e.job.Tell("rebuilding, because the change in place missed its last lock: " + err.Error())
 	case !mysql.IsRefusal(err):
 		return err
-	case len(r.Joined) > 0 && !(overflowed && r.CanRebuild):
+	case len(r.Joined) > 0 && (!overflowed || !r.CanRebuild):
 		e.split(r.Unit.Advance, err)
 	// A rebuild also tells a true duplicate from one that the writers had only for a moment, and names the rows.
 	case r.CanRebuild || unsupported:
