@@ -24,6 +24,7 @@ import (
 //	twin SQL                run it in the twin
 //	load start SQL|wait|stop  run it over and over in the source, and in the twin once it has committed
 //	online SQL METHOD [FLAG...]  apply it, expect the method, then as same-as-native
+//	atomic WRITES SQL METHODS [FLAG...]  apply it under writes, which the twin gets before or after it as the source did
 //	killed SQL [FLAG...]    apply it with SIGKILL at every step, then as same-as-native
 //	killed-folder DIR       apply it in the same way
 //	refused SQL PATTERN [FLAG...]  apply exits 1 with the pattern, then as unchanged
@@ -38,6 +39,7 @@ func TestPostgresApply(t *testing.T) {
 		"twin":           func(s *applyScenario, args []string) error { return s.asOwner(s.twin, s.statements(args[0])) },
 		"load":           (*applyScenario).steerLoad,
 		"online":         (*applyScenario).online,
+		"atomic":         (*applyScenario).atomic,
 		"killed":         (*applyScenario).killed,
 		"refused":        (*applyScenario).refused,
 		"same-as-native": (*applyScenario).sameAsNative,

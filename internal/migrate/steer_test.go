@@ -67,7 +67,7 @@ func TestAbortOfLiveApply(t *testing.T) {
 		w.must(w.apply("CREATE a"))
 		outcome := w.startHeld("ALTER a x")
 		w.fails(w.apply("ALTER a y"), migrate.ErrClaimed.Error())
-		_, err := w.abort()
+		err := w.abort()
 		w.must(err)
 		w.fails(<-outcome, migrate.ErrAborted.Error())
 		w.ended("CREATE a")
@@ -80,7 +80,7 @@ func TestAbortAfterKillAtEveryStep(t *testing.T) {
 			struck, _ := w.applyWith(memorydb.Kill, step, source(statements...))
 			before := w.server.Executed()
 			running := len(w.unfinished()) > 0
-			switch _, err := w.abort(); {
+			switch err := w.abort(); {
 			case !running:
 				w.fails(err, "no apply is in progress")
 			case len(before) == len(statements):

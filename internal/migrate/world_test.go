@@ -107,10 +107,11 @@ func (w *world) unfinished() []*migrate.Run {
 	return runs
 }
 
-func (w *world) abort() (string, error) {
+func (w *world) abort() error {
 	db := w.connect()
 	defer db.Close()
-	return migrate.Abort(w.t.Context(), db, "", w.opts, func(migrate.Event) {})
+	_, err := migrate.Abort(w.t.Context(), db, "", w.opts, func(migrate.Event) {})
+	return err
 }
 
 func (w *world) must(err error) {

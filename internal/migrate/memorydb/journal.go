@@ -110,7 +110,7 @@ func (c *conn) Remember(_ context.Context, records ...migrate.Record) error {
 			stored := c.server.records
 			i := slices.IndexFunc(stored, func(r migrate.Record) bool { return r.Version == record.Version })
 			if i < 0 {
-				c.server.records = append(stored, record)
+				c.server.records = slices.Concat(stored, []migrate.Record{record})
 			} else if stored[i].State == migrate.Begun && stored[i].Salt == record.Salt {
 				stored[i] = record
 			}

@@ -11,8 +11,8 @@ import (
 	"instep/internal/postgres/alter/concurrent"
 	"instep/internal/postgres/alter/fanout"
 	"instep/internal/postgres/alter/parse"
+	"instep/internal/postgres/alter/plan"
 	"instep/internal/postgres/alter/session"
-	"instep/internal/postgres/alter/shadow"
 	"instep/internal/postgres/syntax"
 	"instep/internal/wait"
 )
@@ -23,6 +23,9 @@ type execution struct {
 	job         *migrate.Job
 	transaction *commit.Transaction
 	state       *inFlight
+	// script plans the transaction again, unless planned is still at hand.
+	script  *script
+	planned *plan.Transaction
 	// settings are the script's SETs before the transaction.
 	settings []string
 	stream   *fanout.InStream // as in script
@@ -36,6 +39,7 @@ func (s *script) newExecution(job *migrate.Job, t parse.Transaction, state *inFl
 		job:         job,
 		transaction: &commit.Transaction{Written: t, Topology: s.server.topology},
 		state:       state,
+		script:      s,
 		settings:    s.parsed.Settings(t.From),
 		stream:      s.stream,
 	}
@@ -95,6 +99,7 @@ func (e *execution) runUntilCommitted(ctx context.Context) error {
 		written.Statements[place].SQL = sql
 		written.Statements[place].Node = parsed[0].Node
 	}
+	e.planned = nil // its statements or its tables may be others by now
 	// The state has been stored for the subscribers' sake. Begun is stored with this server's own first write.
 	resumed := turns.Begun
 	turns.Begun = true
@@ -103,13 +108,17 @@ func (e *execution) runUntilCommitted(ctx context.Context) error {
 	}
 	turns.Committed = true
 	e.state.Shadow = nil
-	e.state.Concurrent = nil
+	e.state.Work = nil
+	e.state.Adopted = false
 	return nil
 }
 
 // runHere prepares and commits the transaction on this server.
 func (e *execution) runHere(ctx context.Context, resumed bool) error {
 	written := e.transaction.Written
+	if err := e.ensurePlanned(ctx); err != nil {
+		return err
+	}
 	settings := e.settings
 	if e.state.Slow >= 0 { // the SETs before a slow statement hold for its preparation too
 		settings = slices.Concat(settings, written.SettingsBefore(e.state.Slow))
@@ -121,15 +130,13 @@ func (e *execution) runHere(ctx context.Context, resumed bool) error {
 	defer sess.Close()
 	first := written.Statements[0]
 	switch {
-	case e.state.slowMethod() == migrate.Rebuild:
-		return e.rebuild(ctx, sess, settings)
+	case e.state.Slow >= 0:
+		return e.prepareAndCommit(ctx, sess, settings)
 	case e.committedInStream():
 		return e.saveCommitted(ctx)
-	case e.state.Concurrent != nil:
-		return e.buildConcurrently(ctx, sess)
 	case first.Kind() != syntax.Alone:
-		return e.commit(ctx, sess, nil)
-	case first.Node.GetIndexStmt() != nil && e.state.Slow < 0: // CREATE INDEX CONCURRENTLY IF NOT EXISTS, of one that exists
+		return e.commit(ctx, sess, &plan.Work{})
+	case first.Node.GetIndexStmt() != nil: // CREATE INDEX CONCURRENTLY IF NOT EXISTS, of one that exists
 		return e.saveCommitted(ctx)
 	}
 	return e.runAlone(ctx, sess, first, resumed)
@@ -156,19 +163,8 @@ func (e *execution) beforeCommit(ctx context.Context) error {
 	return e.subscribers.CreateTriggers(ctx)
 }
 
-func (e *execution) buildConcurrently(ctx context.Context, sess *session.Session) error {
-	if err := e.save(ctx); err != nil {
-		return err
-	}
-	adoption, err := concurrent.Prepare(ctx, sess, e.state.Concurrent)
-	if err != nil {
-		return err
-	}
-	return e.commit(ctx, sess, commit.Adoptions{e.state.Slow: adoption})
-}
-
-// commit waits out a hold, and commits the transaction.
-func (e *execution) commit(ctx context.Context, sess *session.Session, adoptions commit.Adoptions) error {
+// commit waits out a hold, and commits a transaction that has no shadow.
+func (e *execution) commit(ctx context.Context, sess *session.Session, work *plan.Work) error {
 	written := e.transaction.Written
 	if written.AltersTable() {
 		if err := e.job.AwaitCutover(ctx, wait.Sleep); err != nil {
@@ -181,56 +177,21 @@ func (e *execution) commit(ctx context.Context, sess *session.Session, adoptions
 	if err := e.beforeCommit(ctx); err != nil {
 		return err
 	}
+	if err := concurrent.CheckNoOrphans(ctx, sess.Conn, work.Orphans); err != nil {
+		return err
+	}
+	adoptions := commit.Adoptions{Instead: work.Instead}
 	if e.stream != nil {
 		return e.transaction.Record(ctx, sess, adoptions, &e.stream.Recording)
 	}
-	return e.transaction.Commit(ctx, sess, adoptions, func(tx postgres.Querier) error {
-		return e.state.saveCommitted(ctx, tx, e.job, written.Changes())
-	})
-}
-
-// rebuild runs a transaction whose slow statement needs a shadow. Package shadow makes the attempts
-// at the commit, since it must keep the shadow current between them.
-func (e *execution) rebuild(ctx context.Context, sess *session.Session, settings []string) error {
-	isNew := e.state.Shadow == nil
-	if isNew {
-		e.state.Shadow = &shadow.State{Rows: e.state.Steps[e.state.Slow].Rows}
+	if len(work.Later)+len(work.Validate) == 0 {
+		return e.transaction.Commit(ctx, sess, adoptions, func(tx postgres.Querier) error {
+			return e.state.saveCommitted(ctx, tx, e.job, written.Changes())
+		})
 	}
-	config := &shadow.Config{
-		Session:     sess,
-		Settings:    settings,
-		Node:        e.server.node,
-		Transaction: e.transaction,
-		Place:       e.state.Slow,
-		BeforeSwap:  e.beforeCommit,
-		State:       e.state.Shadow,
-		Save:        func(ctx context.Context, q postgres.Querier) error { return e.state.save(ctx, q, e.job) },
-	}
-	if e.stream != nil {
-		config.Recording = &e.stream.Recording
-	}
-	if isNew {
-		if err := shadow.Create(ctx, config, e.server.idleLimit(e.job.Options)); err != nil {
-			return err
-		}
-	}
-	if err := e.swap(ctx, config); err != nil {
-		return err
-	}
-	if err := shadow.Finish(ctx, sess, e.server.node, e.state.Shadow, false); err != nil {
-		return err
-	}
-	return e.saveCommitted(ctx)
-}
-
-// swap returns once the shadow has taken the table's place, and the journal says so.
-func (e *execution) swap(ctx context.Context, config *shadow.Config) error {
-	switch {
-	case e.state.swapped():
-		return nil
-	case e.committedInStream():
-		e.state.Shadow.Swapped = true
-		return e.save(ctx)
-	}
-	return shadow.FillAndSwap(ctx, config)
+	adopted := *e.state
+	adopted.Adopted = true
+	err := e.transaction.Commit(ctx, sess, adoptions, func(tx postgres.Querier) error { return adopted.save(ctx, tx, e.job) })
+	e.state.Adopted = err == nil
+	return err
 }

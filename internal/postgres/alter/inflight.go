@@ -19,13 +19,15 @@ type inFlight struct {
 	// To and Digest are the run's position once it has taken effect.
 	To     int    `json:"to"`
 	Digest string `json:"digest"`
-	// Slow is the place of its slow statement, or -1.
+	// Slow is the place of its first slow statement, or -1.
 	Slow  int            `json:"slow"`
 	Steps []migrate.Step `json:"steps"`
 
-	// At most one of these is set.
-	Concurrent *plan.Concurrent `json:"preparation,omitempty"`
-	Shadow     *shadow.State    `json:"rebuild,omitempty"`
+	// Work is nil until the preparation begins. Shadow stays so if no table is rebuilt.
+	Work   *plan.Work    `json:"work,omitempty"`
+	Shadow *shadow.State `json:"rebuild,omitempty"`
+	// Adopted says that it has committed without a shadow, and that its Work has yet to end.
+	Adopted bool `json:"adopted,omitempty"`
 
 	// InvalidIndexes are those that were so before a REINDEX CONCURRENTLY.
 	InvalidIndexes []uint32 `json:"invalid,omitzero"`
@@ -35,30 +37,41 @@ type inFlight struct {
 }
 
 func newInFlight(t *plan.Transaction) *inFlight {
-	f := &inFlight{To: t.Written.To, Digest: t.Written.Digest, Slow: t.FirstSlow(), Steps: t.Steps()}
-	if f.Slow >= 0 {
-		f.Concurrent = t.Decisions[f.Slow].Concurrent
-	}
-	return f
+	return &inFlight{To: t.Written.To, Digest: t.Written.Digest, Slow: t.FirstSlow, Steps: t.Steps}
 }
 
 // decodeInFlight returns nil if nothing is stored.
 func decodeInFlight(stored []byte) (f *inFlight, err error) {
-	if stored != nil {
-		err = json.Unmarshal(stored, &f)
+	if stored == nil {
+		return nil, nil
 	}
-	return f, err
+	if err := json.Unmarshal(stored, &f); err != nil || f.Work != nil {
+		return f, err
+	}
+	return f, f.upgrade(stored)
 }
 
-// slowMethod is the method of the slow statement, or "".
-func (f *inFlight) slowMethod() migrate.Method {
-	if f.Slow < 0 {
-		return ""
+// upgrade gives Work to a state of format 1 or 2, which has the recipe of one slow statement.
+func (f *inFlight) upgrade(stored []byte) error {
+	var old struct {
+		Preparation *plan.Concurrent
+		Rebuild     struct{ Validate []string }
 	}
-	return f.Steps[f.Slow].Method
+	if err := json.Unmarshal(stored, &old); err != nil {
+		return err
+	}
+	switch {
+	case old.Preparation != nil:
+		f.Work = &plan.Work{Ahead: []*plan.Concurrent{old.Preparation}, Instead: map[int][]string{f.Slow: old.Preparation.Finish}}
+	case f.Shadow != nil:
+		f.Work = &plan.Work{Instead: map[int][]string{f.Slow: nil}, Validate: old.Rebuild.Validate}
+		f.Shadow.Places = plan.Places{Seal: f.Slow, Swap: f.Slow}
+	}
+	return nil
 }
 
-func (f *inFlight) swapped() bool { return f.Shadow != nil && f.Shadow.Swapped }
+// hasCommitted reports whether the transaction has taken effect on this server, and its Work has yet to end.
+func (f *inFlight) hasCommitted() bool { return f.Adopted || f.Shadow != nil && f.Shadow.Swapped }
 
 // allSteps returns the steps of all servers, in order.
 func (f *inFlight) allSteps() []migrate.Step {

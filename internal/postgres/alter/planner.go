@@ -38,7 +38,13 @@ func (s *script) openPlanner(ctx context.Context, done int, opts migrate.Options
 		return nil, err
 	}
 	p := &planner{source: source}
-	p.options = plan.Options{Rebuild: opts.Rebuild, LockTimeout: opts.LockTimeout, AssumeSmall: s.stream != nil && s.stream.Brief}
+	p.options = plan.Options{
+		Rebuild:       opts.Rebuild,
+		AllowBlocking: opts.AllowBlocking,
+		LockTimeout:   opts.LockTimeout,
+		AssumeSmall:   s.stream != nil && s.stream.Brief,
+		InStream:      s.stream != nil,
+	}
 	if server.topology == nil || server.topology.Alone() {
 		return p, nil
 	}
@@ -50,7 +56,7 @@ func (s *script) openPlanner(ctx context.Context, done int, opts migrate.Options
 		LockTimeout: opts.LockTimeout,
 		Trace:       server.config.Trace,
 	})
-	p.options.Annotate = p.subscribers.Add
+	p.options.Subscribers = p.subscribers
 	return p, nil
 }
 
@@ -70,8 +76,12 @@ func (p *planner) close(ctx context.Context) {
 // between two definitions, so the rest is planned on the subscribers only when its turn comes.
 func (p *planner) skipTransaction() {
 	p.source.Rehearsal.Skip()
+	p.leaveOutSubscribers()
+}
+
+func (p *planner) leaveOutSubscribers() {
 	p.subscribers = nil
-	p.options.Annotate = nil
+	p.options.Subscribers = nil
 }
 
 // plan decides how the next transaction runs, and returns the state with which it would begin.
@@ -80,15 +90,12 @@ func (p *planner) plan(ctx context.Context, t parse.Transaction) (*plan.Transact
 	if err != nil {
 		return nil, nil, err
 	}
-	if !planned.Atomic() {
-		return nil, nil, planned.RefuseAsNotAtomic()
-	}
 	if err := p.source.Rehearsal.CheckWritable(ctx); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", t.Origin(), err)
 	}
 	state := newInFlight(planned)
 	if p.subscribers != nil {
-		state.Fanout, err = p.subscribers.Finish(ctx, planned)
+		state.Fanout, err = p.subscribers.Finish(ctx, planned, p.options.AllowBlocking || t.AllowBlocking)
 		if err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", t.Origin(), err)
 		}

@@ -6,6 +6,7 @@ import (
 	"instep/internal/migrate"
 	"instep/internal/postgres/alter/fanout"
 	"instep/internal/postgres/alter/parse"
+	"instep/internal/postgres/alter/plan"
 	"instep/internal/postgres/alter/pressure"
 )
 
@@ -79,34 +80,33 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 		return s.newExecution(job, s.parsed.Between(from, state.To), state).run(ctx, true)
 	}
 	t := s.parsed.Transaction(from, job.Options.Split)
-	state, err = s.begin(ctx, job, t)
+	planned, state, err := s.begin(ctx, job, t)
 	if err != nil {
 		return err
 	}
-	return s.newExecution(job, t, state).run(ctx, false)
+	e := s.newExecution(job, t, state)
+	e.planned = planned
+	return e.run(ctx, false)
 }
 
 // begin decides how a transaction runs, by the tables as they are now.
-func (s *script) begin(ctx context.Context, job *migrate.Job, t parse.Transaction) (*inFlight, error) {
+func (s *script) begin(ctx context.Context, job *migrate.Job, t parse.Transaction) (*plan.Transaction, *inFlight, error) {
 	if s.stream != nil && s.stream.Committed {
-		return &inFlight{To: t.To, Digest: t.Digest, Slow: -1}, nil
+		return nil, &inFlight{To: t.To, Digest: t.Digest, Slow: -1}, nil
 	}
 	p, err := s.openPlanner(ctx, t.From, job.Options)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer p.close(ctx)
 	planned, state, err := p.plan(ctx, t)
 	if err != nil {
-		return nil, err
-	}
-	if state.slowMethod() == migrate.Undecided {
-		return nil, planned.RefuseAsNotAtomic()
+		return nil, nil, err
 	}
 	for _, step := range state.Steps {
 		for _, note := range step.Notes {
 			job.Tell(step.Origin + ": " + note)
 		}
 	}
-	return state, nil
+	return planned, state, nil
 }

@@ -2,8 +2,10 @@ package alter
 
 import (
 	"context"
+	"slices"
 
 	"instep/internal/migrate"
+	"instep/internal/postgres"
 	"instep/internal/postgres/alter/concurrent"
 	"instep/internal/postgres/alter/shadow"
 )
@@ -25,8 +27,8 @@ func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	if state.Fanout != nil {
 		return s.undoEverywhere(ctx, job, state)
 	}
-	if state.swapped() {
-		return s.finishSwap(ctx, job, state)
+	if state.hasCommitted() {
+		return s.finishCommitted(ctx, job, state)
 	}
 	if err := s.dropPrepared(ctx, job, state); err != nil {
 		return err
@@ -41,12 +43,14 @@ func (s *Server) undoEverywhere(ctx context.Context, job *migrate.Job, state *in
 	if err != nil {
 		return err
 	}
-	if state.swapped() {
-		if err := s.finishSwap(ctx, job, state); err != nil {
+	if state.hasCommitted() {
+		if err := s.finishCommitted(ctx, job, state); err != nil {
 			return err
 		}
 		state.Fanout.Committed = true
 		state.Shadow = nil
+		state.Work = nil
+		state.Adopted = false
 	}
 	if state.Fanout.Committed {
 		return subscribers.AfterOrGiveUp(ctx)
@@ -63,14 +67,14 @@ func (s *Server) undoEverywhere(ctx context.Context, job *migrate.Job, state *in
 	return job.SaveInFlight(ctx, nil)
 }
 
-// finishSwap completes a rebuild that is past its point of no return.
-func (s *Server) finishSwap(ctx context.Context, job *migrate.Job, state *inFlight) error {
+// finishCommitted completes a transaction that is past its point of no return.
+func (s *Server) finishCommitted(ctx context.Context, job *migrate.Job, state *inFlight) error {
 	sess, err := s.sessions.Open(ctx, job, nil)
 	if err != nil {
 		return err
 	}
 	defer sess.Close()
-	if err := shadow.Finish(ctx, sess, s.node, state.Shadow, true); err != nil {
+	if err := s.finishWork(ctx, sess, state, true); err != nil {
 		return err
 	}
 	return state.saveCommitted(ctx, s.sessions.Fenced(), job, true)
@@ -83,11 +87,27 @@ func (s *Server) dropPrepared(ctx context.Context, job *migrate.Job, state *inFl
 		return err
 	}
 	defer sess.Close()
-	switch {
-	case state.Shadow != nil:
-		return shadow.Drop(ctx, sess, s.node, state.Shadow)
-	case state.Concurrent != nil:
-		return concurrent.Drop(ctx, sess, state.Concurrent)
+	if state.Work == nil {
+		return concurrent.DropReindexLeftovers(ctx, sess, state.InvalidIndexes)
 	}
-	return concurrent.DropReindexLeftovers(ctx, sess, state.InvalidIndexes)
+	for _, recipe := range slices.Backward(state.Work.Ahead) {
+		if err := concurrent.Drop(ctx, sess, recipe); err != nil {
+			return err
+		}
+	}
+	if state.Shadow != nil {
+		if err := shadow.Drop(ctx, sess, s.node, state.Shadow); err != nil {
+			return err
+		}
+	}
+	for _, extension := range slices.Backward(state.Work.Extensions) {
+		err := postgres.ExecAll(ctx, sess.Conn, "DROP EXTENSION IF EXISTS "+postgres.Ident(extension.Name))
+		if err != nil && postgres.Passing(err) {
+			return err
+		}
+		if err != nil {
+			job.Tell("the extension " + extension.Name + " stays: " + err.Error())
+		}
+	}
+	return nil
 }

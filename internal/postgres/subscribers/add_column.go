@@ -29,6 +29,7 @@ func (a *alterTable) addColumn(ctx context.Context, c *pg.AlterTableCmd) error {
 		added.Constrained = true
 	}
 	t.source.Columns = append(t.source.Columns, added)
+	t.added = append(t.added, added.Name)
 
 	expression := syntax.ConstraintOf(definition, pg.ConstrType_CONSTR_DEFAULT).GetRawExpr()
 	setDefault := &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_ColumnDefault, Name: added.Name, Def: expression}

@@ -60,7 +60,7 @@ func (tx *transaction) moveIntoStream() error {
 		case it.statement.Node.GetCreateTableAsStmt() != nil:
 			return errors.New("the rows of CREATE TABLE AS would reach a subscriber before its table, " +
 				"since this transaction must be made at one position of the stream\n" +
-				"  create the table and then insert the rows, or pass --split")
+				"  create the table and then insert the rows")
 		case it.parent != nil && len(tx.writes) > 0: // in the stream its parent is still empty
 			if err := checkLateForeignKey(it, tx.items[i:]); err != nil {
 				return err
@@ -82,7 +82,7 @@ func (tx *transaction) checkDeferred() error {
 		if it.deferred && slices.ContainsFunc(tx.items, overtakes) {
 			return errors.New("a column with a value of its own in each row gets those values on a subscriber only after the commit, " +
 				"and the rest of this transaction cannot wait\n" +
-				"  add it in a statement of its own, and pass --split")
+				"  add it in a file of its own")
 		}
 	}
 	return nil
@@ -94,7 +94,7 @@ func checkLateForeignKey(key *item, later []*item) error {
 		if it.statement.Renames() && (slices.Contains(it.tables, key.parent) || slices.Contains(it.tables, key.tables[0])) {
 			return fmt.Errorf("a subscriber can get the foreign key to %s only after the commit, once it has copied that table, "+
 				"and a later statement renames something in those tables\n"+
-				"  add the foreign key last, or pass --split", key.parent.name)
+				"  add the foreign key last", key.parent.name)
 		}
 	}
 	return nil

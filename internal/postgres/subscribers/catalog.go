@@ -36,6 +36,7 @@ func (c *catalog) commit() {
 	for _, t := range slices.AppendSeq(slices.Clone(c.named), maps.Values(c.loaded)) {
 		t.isNew = false
 		t.rekeyed = false
+		t.added = nil
 	}
 }
 

@@ -59,8 +59,18 @@ func (p *Planner) Add(ctx context.Context, parsed syntax.Statement) ([]string, e
 	return s.notes, nil
 }
 
-// Finish ends a transaction. It returns nil if the subscribers have nothing to do.
-func (p *Planner) Finish(ctx context.Context) (*Plan, error) {
+// CheckAbsorbed fails if the subscribers cannot repeat the DML at a place.
+func (p *Planner) CheckAbsorbed(place int) error {
+	if r := p.tx.repeats[place]; r != nil {
+		return r.obstacle
+	}
+	return nil
+}
+
+// Finish ends a transaction. It takes the places of the DML that the source's shadows absorb. It returns
+// nil if the subscribers have nothing to do.
+func (p *Planner) Finish(ctx context.Context, absorbed []int) (*Plan, error) {
+	p.tx.repeatAbsorbed(absorbed)
 	plan, err := p.tx.finish(ctx, p.topology.Subscribers)
 	p.tx = newTransaction()
 	p.catalog.commit()

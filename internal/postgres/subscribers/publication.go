@@ -21,19 +21,21 @@ func wholeTable(publication string) delivery { return delivery{Publications: []s
 // combine gives the delivery of a subscription to several publications, after the hops before it.
 // Each of the ways is of one publication.
 func combine(upstream delivery, ways []delivery, publications []string) delivery {
-	d := delivery{Listed: true, Partial: true, NoUpdates: true}
+	d := delivery{Listed: true, Partial: true, NoUpdates: true, NoDeletes: true}
 	for _, w := range ways {
 		if slices.Contains(publications, w.Publications[0]) {
 			d.Publications = append(d.Publications, w.Publications...)
 			d.Listed = d.Listed && w.Listed
 			d.Partial = d.Partial && w.Partial
 			d.NoUpdates = d.NoUpdates && w.NoUpdates
+			d.NoDeletes = d.NoDeletes && w.NoDeletes
 			d.Generated = d.Generated || w.Generated
 		}
 	}
 	d.Listed = d.Listed || upstream.Listed
 	d.Partial = d.Partial || upstream.Partial
 	d.NoUpdates = d.NoUpdates || upstream.NoUpdates
+	d.NoDeletes = d.NoDeletes || upstream.NoDeletes
 	return d
 }
 

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres"
+	definitions "instep/internal/postgres/alter/catalog"
 	"instep/internal/postgres/syntax"
 	"instep/internal/schema"
 )
@@ -128,18 +128,7 @@ func (r rehearsal) probe(ctx context.Context, planID string, definition *pg.Colu
 	return p, cmp.Or(err, rollbackErr)
 }
 
-// repeatable reports whether an expression gives the same for a row on any server, under the pinned
-// settings. It goes by the functions' names, so an overload that is not counts against the others.
+// repeatable reports whether an expression gives the same for a row on any server, under the pinned settings.
 func (r rehearsal) repeatable(ctx context.Context, expression *pg.Node) (bool, error) {
-	if len(syntax.Find[*pg.SQLValueFunction](expression)) > 0 || slices.ContainsFunc(syntax.Find[*pg.A_Const](expression), syntax.IsClock) {
-		return false, nil
-	}
-	names := []string{}
-	for _, call := range syntax.Find[*pg.FuncCall](expression) {
-		names = append(names, syntax.RelationOf(call.Funcname).Relname)
-	}
-	return postgres.Holds(ctx, r.q, `SELECT coalesce(bool_and(coalesce(provolatile = 'i'
-		  OR provolatile = 's' AND pronamespace = 'pg_catalog'::regnamespace
-		  AND proname !~ '^(now|age|version|(transaction|statement)_timestamp|(current|pg|txid|inet|has|to_reg).*)$', false)), true)
-		FROM unnest($1::text[]) name LEFT JOIN pg_catalog.pg_proc ON proname = name`, names)
+	return definitions.Repeatable(ctx, r.q, expression)
 }

@@ -33,7 +33,7 @@ func (s *statement) classify(ctx context.Context) error {
 		return classifyCreateTable(ctx, s)
 	case st.Kind() == syntax.Data || n.GetTruncateStmt() != nil:
 		s.tx.writes = append(s.tx.writes, s.place)
-		return nil
+		return s.offerRepeat(ctx)
 	case len(st.Commands()) > 0:
 		return classifyAlterTable(ctx, s)
 	case st.Renames():

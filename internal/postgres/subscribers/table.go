@@ -19,9 +19,10 @@ type table struct {
 	unmanaged string
 	slony     []slonyTable
 
-	dropped bool // by the script
-	isNew   bool // the current transaction has created it
-	rekeyed bool // the current transaction has given it a primary key or an identity index
+	dropped bool     // by the script
+	isNew   bool     // the current transaction has created it
+	added   []string // the columns that the current transaction has added
+	rekeyed bool     // the current transaction has given it a primary key or an identity index
 }
 
 // shape is a table on one server.
@@ -58,6 +59,7 @@ type delivery struct {
 	Listed       bool     // a column list keeps new columns from it
 	Partial      bool     // it has only some of the rows
 	NoUpdates    bool
+	NoDeletes    bool
 	Generated    bool // it is sent the values of generated columns
 }
 

@@ -16,6 +16,8 @@ type transaction struct {
 	length int // in statements
 	items  []*item
 	writes []int // the places of its DML
+	// repeats are for its UPDATEs and DELETEs of replicated tables, by their places.
+	repeats map[int]*repeat
 
 	refreshes map[*topology.Link]*topology.Refresh
 	// These hold tables and not names, since a later statement may still rename or drop one.
@@ -46,6 +48,7 @@ type detachedPartition struct {
 func newTransaction() *transaction {
 	return &transaction{
 		plan:      &Plan{ID: strings.ToLower(rand.Text()[:12]), Rewritten: map[int]string{}},
+		repeats:   map[int]*repeat{},
 		refreshes: map[*topology.Link]*topology.Refresh{},
 	}
 }
@@ -94,7 +97,7 @@ func (tx *transaction) planResends() error {
 		if r.table.source.column(r.column) == nil || r.table.rekeyed {
 			return fmt.Errorf("column %s of %s is renamed or dropped, or the table gets another key, "+
 				"before its values can be sent to the subscribers\n"+
-				"  give that a statement of its own, and pass --split", r.column, r.table.name)
+				"  move that to a later file", r.column, r.table.name)
 		}
 		tx.plan.Resend = append(tx.plan.Resend, Resend{r.table.name, r.column})
 	}

@@ -58,6 +58,30 @@ func Columns(tree proto.Message) []string {
 	return names
 }
 
+// RenameColumns gives other names to the columns of its own table that an index or a constraint names, as the server prints it.
+func RenameColumns(tree proto.Message, rename func(string) string) {
+	for _, ref := range Find[*pg.ColumnRef](tree) {
+		RenameWords(ref.Fields, rename)
+	}
+	for _, element := range Find[*pg.IndexElem](tree) {
+		if element.Name != "" {
+			element.Name = rename(element.Name)
+		}
+	}
+	if c, isConstraint := tree.(*pg.Constraint); isConstraint {
+		RenameWords(slices.Concat(c.FkAttrs, c.FkDelSetCols), rename)
+	}
+}
+
+// RenameWords changes a list of names in place.
+func RenameWords(nodes []*pg.Node, rename func(string) string) {
+	for _, n := range nodes {
+		if word := n.GetString_(); word != nil {
+			word.Sval = rename(word.Sval)
+		}
+	}
+}
+
 // IsColumn reports whether an expression is a column, or for an integer its cast to another.
 func IsColumn(n *pg.Node, name string, integer bool) bool {
 	integers := []string{"int2", "int4", "int8"}

@@ -11,8 +11,12 @@ import (
 	"instep/internal/schema"
 )
 
-//go:embed sql/columns.sql
-var columnsSQL string
+var (
+	//go:embed sql/columns.sql
+	columnsSQL string
+	//go:embed sql/creation.sql
+	creationSQL string
+)
 
 // Column is a row of columns.sql. Its number stays the same through an ALTER.
 type Column struct {
@@ -25,6 +29,14 @@ type Column struct {
 	Generated bool
 	// Defaulted says that a row which does not give it might not get NULL.
 	Defaulted bool
+	// Default is its own, or else its domain's, or "".
+	Default   string
+	Identity  bool
+	Collation string // quoted, or "" if the type has none
+	// Unlimited is its type without the limit on length, if a cast would cut a longer value short, and
+	// otherwise "". Limit is then that type's modifier, or -1 for an array.
+	Unlimited string
+	Limit     int32
 }
 
 // Logical is the column's type as a copy sees it.
@@ -32,17 +44,14 @@ func (c Column) Logical() schema.Type { return postgres.TypeOf(c.TypeOID, c.Modi
 
 // Definition is a table at one moment.
 type Definition struct {
-	Tree    Tree
-	Columns []Column
-	Items   []Item
+	Tree        Tree
+	Columns     []Column
+	Items       []Item
+	Constraints []Constraint
 }
 
-// ReadDefinition reads the table with a quoted name. It must be called in a transaction.
-func ReadDefinition(ctx context.Context, q postgres.Querier, name string) (d Definition, err error) {
-	oid, err := OID(ctx, q, name)
-	if err != nil {
-		return d, err
-	}
+// ReadDefinition reads a table. It must be called in a transaction.
+func ReadDefinition(ctx context.Context, q postgres.Querier, oid uint32) (d Definition, err error) {
 	d.Tree, err = ReadTree(ctx, q, oid, "")
 	if err != nil {
 		return d, err
@@ -53,10 +62,50 @@ func ReadDefinition(ctx context.Context, q postgres.Querier, name string) (d Def
 	}
 	err = Qualified(ctx, q, func() error {
 		d.Columns, err = postgres.Rows[Column](ctx, q, columnsSQL, oid)
+		if err != nil {
+			return err
+		}
+		d.Constraints, err = postgres.Rows[Constraint](ctx, q, constraintsSQL, d.Tree.OIDs())
 		return err
 	})
 	return d, err
 }
+
+// Gaps are the dropped columns of a tree.
+type Gaps []string
+
+// ReadGaps returns those that a tree has now.
+func ReadGaps(ctx context.Context, q postgres.Querier, tree Tree) (Gaps, error) {
+	return postgres.Texts(ctx, q, "SELECT attrelid || '.' || attnum FROM pg_catalog.pg_attribute WHERE attrelid = ANY ($1) AND attisdropped", tree.OIDs())
+}
+
+// ReadCreation returns the statements that make a tree's tables, with their columns but no items. Of the
+// gaps in their columns' numbers, the earlier ones are closed. Copies know a shadow's columns by that numbering.
+func ReadCreation(ctx context.Context, q postgres.Querier, tree Tree, earlier Gaps) (statements []string, err error) {
+	err = Qualified(ctx, q, func() error {
+		for _, r := range tree {
+			own, err := postgres.Texts(ctx, q, creationSQL, r.OID, append([]string{}, earlier...))
+			if err != nil {
+				return err
+			}
+			statements = append(statements, own...)
+		}
+		return nil
+	})
+	return statements, err
+}
+
+// Named finds a column by its name.
+func (d Definition) Named(name string) (Column, bool) {
+	i := slices.IndexFunc(d.Columns, func(c Column) bool { return c.Name == name })
+	if i < 0 {
+		return Column{}, false
+	}
+	return d.Columns[i], true
+}
+
+// Has reports whether a relation is the table or one of its partitions.
+func (d Definition) Has(oid uint32) bool { return slices.Contains(d.Tree.OIDs(), oid) }
 
 // Column finds a column by its number.
 func (d Definition) Column(number int16) (Column, bool) {
@@ -77,6 +126,13 @@ func (d Definition) Added(before Definition, kind Kind) []Item {
 		}
 	}
 	return added
+}
+
+// Removed returns the items that an earlier definition had, and this one lacks.
+func (d Definition) Removed(before Definition) []Item {
+	return slices.DeleteFunc(slices.Clone(before.Items), func(was Item) bool {
+		return slices.ContainsFunc(d.Items, func(it Item) bool { return it.Kind == was.Kind && it.OID == was.OID })
+	})
 }
 
 // Fingerprint changes if a table is redefined, truncated or rewritten. It is stored in the journal, so

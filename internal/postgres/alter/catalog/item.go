@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"slices"
+	"strings"
 
 	"instep/internal/postgres"
 )
@@ -41,6 +42,17 @@ func (it Item) OfForeignKey() bool { return it.Kind == ForeignKey || it.Kind == 
 // MadeAtSwap reports whether a shadow must lack the item until it takes the table's place.
 func (it Item) MadeAtSwap() bool {
 	return it.Kind == late || it.OfForeignKey() || it.Kind == Check && !it.Valid
+}
+
+// IsReplicaIdentity reports whether the item is the table's replica identity.
+func (it Item) IsReplicaIdentity() bool {
+	return it.Kind == late && it.Name == "replica identity" && it.Unmake == ""
+}
+
+// IsCarried reports whether the item is a trigger, a policy, row-level security or extended statistics.
+// A shadow takes those from its table at the swap, as they are by then.
+func (it Item) IsCarried() bool {
+	return it.Kind == late && !it.IsReplicaIdentity() && !strings.HasPrefix(it.Make, "COMMENT ON CONSTRAINT ")
 }
 
 // ReadItems returns the items of a tree, in an order in which they can be made.

@@ -1,5 +1,5 @@
 // Package commit is the last stage of an apply. It runs a transaction's statements in order, in one brief
-// session.Attempt. Each slow statement is replaced by the Adoption of what has been prepared for it.
+// session.Attempt. Each slow statement is replaced by the adoption of what has been prepared for it.
 //
 // The journal is written in that same transaction, so a script's transaction has either taken effect and
 // been counted, or neither.
@@ -8,6 +8,7 @@ package commit
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/parse"
@@ -21,8 +22,12 @@ import (
 // Adoption gives a slow statement's result in a moment, from work that was done beforehand.
 type Adoption func(context.Context, *session.Attempt) error
 
-// Adoptions are by the places of the statements that they replace.
-type Adoptions map[int]Adoption
+// Adoptions are by the places of the statements.
+type Adoptions struct {
+	// Before are run ahead of a statement, and Instead in its place.
+	Before  map[int][]Adoption
+	Instead map[int][]string
+}
 
 // Transaction is one of a script's transactions, on one server.
 type Transaction struct {
@@ -76,7 +81,12 @@ func (t *Transaction) Run(ctx context.Context, a *session.Attempt, adoptions Ado
 				return err
 			}
 		}
-		if err := t.runStatement(ctx, a, st, adoptions[place]); err != nil {
+		for _, adopt := range adoptions.Before[place] {
+			if err := adopt(ctx, a); err != nil {
+				return err
+			}
+		}
+		if err := t.runStatement(ctx, a, place, adoptions); err != nil {
 			return err
 		}
 		if t.Subscribers != nil {
@@ -101,10 +111,14 @@ func reserveTable(ctx context.Context, a *session.Attempt, st syntax.Statement) 
 	return a.LockOutVacuum(ctx, tables...)
 }
 
-func (t *Transaction) runStatement(ctx context.Context, a *session.Attempt, st syntax.Statement, adopt Adoption) error {
+func (t *Transaction) runStatement(ctx context.Context, a *session.Attempt, place int, adoptions Adoptions) error {
+	st := t.Written.Statements[place]
+	instead, replaced := adoptions.Instead[place]
 	switch {
-	case adopt != nil:
-		return adopt(ctx, a)
+	case replaced && len(instead) == 0:
+		return nil
+	case replaced:
+		return t.naming(st, a.Run(ctx, strings.Join(instead, "\n; ")))
 	case !st.Opaque():
 		return t.runAsWritten(ctx, a, st)
 	case t.Written.EndsFile:
@@ -125,7 +139,12 @@ func (t *Transaction) runAsWritten(ctx context.Context, a *session.Attempt, st s
 	default:
 		err = a.Run(ctx, st.InTransaction())
 	}
-	if err != nil && st.Origin != t.Written.Origin() { // package migrate names where the transaction begins
+	return t.naming(st, err)
+}
+
+// naming gives an error its statement's line. Package migrate names only where the transaction begins.
+func (t *Transaction) naming(st syntax.Statement, err error) error {
+	if err != nil && st.Origin != t.Written.Origin() {
 		return fmt.Errorf("at %s: %w", st.Origin, err)
 	}
 	return err

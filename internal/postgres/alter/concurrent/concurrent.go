@@ -1,6 +1,5 @@
 // Package concurrent is one half of the fourth stage of an apply, prepare. It makes the indexes and constraints
-// of a plan.Concurrent beside the writers, under temporary names, and returns the commit.Adoption that gives
-// them their real ones.
+// of a plan.Concurrent beside the writers, under temporary names. The commit then gives them their real ones.
 //
 // The catalog says how far that has come, so every step can be repeated after an interruption, and
 // nothing but the recipe has to be stored.
@@ -8,36 +7,65 @@ package concurrent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
-	"instep/internal/postgres/alter/commit"
 	"instep/internal/postgres/alter/plan"
 	"instep/internal/postgres/alter/session"
 )
 
 // Prepare makes what is still missing of a recipe, which must be in the journal by now.
-func Prepare(ctx context.Context, s *session.Session, recipe *plan.Concurrent) (commit.Adoption, error) {
+func Prepare(ctx context.Context, s *session.Session, recipe *plan.Concurrent) error {
 	for _, index := range recipe.Indexes {
 		if err := s.Job.Enter(ctx, migrate.Indexing, 0, 0); err != nil {
-			return nil, err
+			return err
 		}
 		if err := buildIndex(ctx, s, index); err != nil {
-			return nil, fmt.Errorf("cannot build index %s: %w", index.Final, err)
+			return fmt.Errorf("cannot build index %s: %w", index.Final, err)
 		}
 	}
 	for _, constraint := range recipe.Constraints {
 		if err := s.Job.Enter(ctx, migrate.Verifying, 0, 0); err != nil {
-			return nil, err
+			return err
 		}
 		if err := addConstraint(ctx, s, recipe.Table, constraint); err != nil {
-			return nil, fmt.Errorf("cannot add constraint %s: %w", constraint.Final, err)
+			return fmt.Errorf("cannot add constraint %s: %w", constraint.Final, err)
 		}
 	}
-	return func(ctx context.Context, a *session.Attempt) error { return a.Run(ctx, recipe.Finish...) }, nil
+	return nil
+}
+
+// BuildAfterCommit makes the indexes of a recipe and gives them their names, unless they have those.
+func BuildAfterCommit(ctx context.Context, s *session.Session, recipe *plan.Concurrent) error {
+	const namedSQL = `SELECT true FROM pg_catalog.pg_class WHERE relname = $2 AND relnamespace = (
+		SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = (pg_catalog.parse_ident($1))[1])`
+	first := recipe.Indexes[0]
+	named, err := postgres.Holds(ctx, s.Conn, namedSQL, first.Name, first.Final)
+	if err != nil || named {
+		return err
+	}
+	if err := Prepare(ctx, s, recipe); err != nil {
+		return err
+	}
+	return s.Retry(ctx, func(a *session.Attempt) error { return a.Run(ctx, recipe.Finish...) })
+}
+
+// CheckNoOrphans fails if one of some queries finds a row that a foreign key would refuse.
+func CheckNoOrphans(ctx context.Context, q postgres.Querier, queries []string) error {
+	for _, query := range queries {
+		found, err := postgres.Texts(ctx, q, query)
+		if err != nil {
+			return postgres.Explained(err)
+		}
+		if len(found) > 0 {
+			return errors.New(found[0])
+		}
+	}
+	return nil
 }
 
 func buildIndex(ctx context.Context, s *session.Session, index plan.Index) error {

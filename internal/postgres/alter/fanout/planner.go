@@ -1,6 +1,7 @@
 package fanout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -60,13 +61,16 @@ func (p *Planner) Add(ctx context.Context, st syntax.Statement) ([]string, error
 	return p.turns.Add(ctx, st)
 }
 
+// CheckAbsorbed fails if the subscribers cannot repeat the DML at a place.
+func (p *Planner) CheckAbsorbed(place int) error { return p.turns.CheckAbsorbed(place) }
+
 // Finish ends a transaction whose statements have been added. It returns nil if the subscribers have no part in it.
-func (p *Planner) Finish(ctx context.Context, source *plan.Transaction) (*State, error) {
-	turns, err := p.turns.Finish(ctx)
+func (p *Planner) Finish(ctx context.Context, source *plan.Transaction, allowBlocking bool) (*State, error) {
+	turns, err := p.turns.Finish(ctx, plan.Absorbed(source.Written.Statements, source.Steps))
 	if err != nil || turns == nil {
 		return nil, err
 	}
-	s := &State{Plan: turns, Strategies: map[string]strategy{}}
+	s := &State{Plan: turns, Strategies: map[string]strategy{}, AllowBlocking: allowBlocking}
 	origin := source.Written.Origin()
 	for _, sub := range slices.Backward(turns.Subscribers) {
 		steps, err := p.planTurn(ctx, s, sub, beforeSource, false)
@@ -128,13 +132,16 @@ func (p *Planner) planInStream(ctx context.Context, s *State, sub subscribers.Su
 	}
 	slony := p.config.Topology.Node(sub.Server).FedBySlony()
 	provisional := on.planner.Rehearsal.Inexact()
-	slow := source.FirstSlow()
-	sourceEnforces := slow >= 0 && source.Decisions[slow].Concurrent != nil
 
 	var steps []migrate.Step
 	kept, err := on.planner.Rehearsal.Tentatively(ctx, func() (keep bool, err error) {
 		steps, err = p.planTurn(ctx, s, sub, inStream, false)
-		return s.strategy(sub.Server, inStream).Method != migrate.Concurrent || sourceEnforces || slony, err
+		chosen := s.strategy(sub.Server, inStream)
+		// A shadow is filled before the source begins, and so before that enforces anything.
+		isEarly := func(name string) bool {
+			return chosen.Method == migrate.Rebuild || !slices.Contains(source.Work.Enforced(), name)
+		}
+		return slony || !slices.ContainsFunc(chosen.enforced, isEarly), err
 	})
 	if err != nil {
 		return nil, err
@@ -147,15 +154,22 @@ func (p *Planner) planInStream(ctx context.Context, s *State, sub subscribers.Su
 	}
 
 	chosen := s.strategy(sub.Server, inStream)
-	preparable := chosen.Method == migrate.Rebuild || chosen.Method == migrate.Concurrent && sourceEnforces
 	switch {
 	case chosen.Method == "", chosen.Method == migrate.Undecided && provisional:
 		return steps, nil
-	case preparable && !chosen.Split && !slony && len(signalsWithWork(sub)) == 1:
+	case chosen.Method != migrate.Undecided && !slony && len(signalsWithWork(sub)) == 1:
+		return steps, nil
+	case s.AllowBlocking && !chosen.absorbs:
+		s.Strategies[turnKey(sub.Server, inStream)] = strategy{}
+		for i := range steps {
+			steps[i].Blocking = steps[i].Method != migrate.Metadata
+			steps[i].Method = migrate.AsWritten
+		}
 		return steps, nil
 	}
-	return nil, fmt.Errorf("%s must make this transaction at one position of the stream, and that would keep a large table locked there\n"+
-		"  pass --split, or give its slow statements a transaction of their own", sub.Server)
+	return nil, fmt.Errorf("%s must make this transaction at its own positions in the stream, and that would keep a large table locked there\n"+
+		"  move its DML before its first schema change or after its last, or to a file of its own\n"+
+		"  --allow-blocking runs it there as written, but that subscriber's readers wait until it ends", sub.Server)
 }
 
 // signalsWithWork returns the places, among the signals, of those at which a subscriber has something to run.
@@ -184,17 +198,20 @@ func (p *Planner) planTurn(ctx context.Context, s *State, sub subscribers.Subscr
 	}
 	chosen := strategy{Rebuild: rebuild}
 	for from := 0; from < script.Len(); {
-		t, err := on.planner.Plan(ctx, script.Transaction(from, false), plan.Options{Rebuild: rebuild, LockTimeout: p.config.LockTimeout})
+		opts := plan.Options{Rebuild: rebuild, AllowBlocking: s.AllowBlocking, LockTimeout: p.config.LockTimeout, InStream: when == inStream}
+		t, err := on.planner.Plan(ctx, script.Transaction(from, false), opts)
 		if err != nil {
 			return nil, fmt.Errorf("on %w", err) // it begins with the server's name
 		}
-		chosen.Split = chosen.Split || !t.Atomic()
-		if slow := t.FirstSlow(); slow >= 0 {
-			chosen.Method = t.Decisions[slow].Step.Method
-		}
-		for _, d := range t.Decisions {
-			if d.Statement.Kind() != syntax.Setting {
-				steps = append(steps, d.Step)
+		chosen.Method = cmp.Or(t.Method(), chosen.Method)
+		chosen.enforced = append(chosen.enforced, t.Work.Enforced()...)
+		for place, st := range t.Written.Statements {
+			chosen.absorbs = chosen.absorbs || st.Modified() != nil
+			if st.Modified() != nil && t.Steps[place].Method == migrate.AsWritten {
+				return nil, fmt.Errorf("%s cannot rebuild its table, and so cannot repeat %s\n  move that to a file of its own", sub.Server, migrate.Abridge(st.Shown))
+			}
+			if st.Kind() != syntax.Setting {
+				steps = append(steps, t.Steps[place])
 			}
 		}
 		from = t.Written.To

@@ -58,7 +58,7 @@ func streamTaskOf(sub subscribers.SubscriberPlan, stream *InStream) task {
 
 // run takes a task to its end, or as far as the stream takes over. It returns at once if the task's run has finished.
 func (r *runs) run(ctx context.Context, t task) error {
-	options := r.state.strategy(t.server, t.when).options(r.job.Options)
+	options := r.state.strategy(t.server, t.when).options(r.job.Options, r.state.AllowBlocking)
 	return r.with(ctx, t, func(db Subscriber, script migrate.Script) error {
 		err := r.job.Delegate(ctx, t.server, db, script, options)
 		if errors.Is(err, session.ErrRecorded) {

@@ -22,6 +22,8 @@ type State struct {
 
 	// Strategies are by turnKey.
 	Strategies map[string]strategy `json:"ways"`
+	// AllowBlocking is as the source's transaction has it.
+	AllowBlocking bool `json:"allow_blocking,omitempty"`
 	// Early and Late are the steps that the user is shown before the source's, and after.
 	Early []migrate.Step `json:"early,omitempty"`
 	Late  []migrate.Step `json:"late,omitempty"`
@@ -66,10 +68,15 @@ func (s *State) source(server string, when turn, statements []string) []migrate.
 
 // strategy is how a subscriber runs a turn.
 type strategy struct {
-	// Method is that of its slow statement, or "" if it has none.
+	// Method is the costliest of its slow statements, or "" if it has none.
 	Method  migrate.Method `json:"method,omitempty"`
-	Split   bool           `json:"split,omitempty"`
 	Rebuild bool           `json:"rebuild,omitempty"`
+	// Split is set only before format 3, whose turns may have begun statement by statement.
+	Split bool `json:"split,omitempty"`
+
+	// enforced is as in plan.Work, and absorbs says that it repeats DML. Only the planner has those.
+	enforced []string
+	absorbs  bool
 }
 
 func (s *State) strategy(server string, when turn) strategy {
@@ -77,14 +84,15 @@ func (s *State) strategy(server string, when turn) strategy {
 }
 
 // options are those of the subscriber's run.
-func (s strategy) options(source migrate.Options) migrate.Options {
+func (s strategy) options(source migrate.Options, allowBlocking bool) migrate.Options {
 	return migrate.Options{
-		Split:        s.Split,
-		Rebuild:      s.Rebuild,
-		Threads:      source.Threads,
-		MaxChunkRows: source.MaxChunkRows,
-		LockTimeout:  source.LockTimeout,
-		RetryFor:     source.RetryFor,
-		MaxLoad:      source.MaxLoad,
+		AllowBlocking: allowBlocking,
+		Split:         s.Split,
+		Rebuild:       s.Rebuild,
+		Threads:       source.Threads,
+		MaxChunkRows:  source.MaxChunkRows,
+		LockTimeout:   source.LockTimeout,
+		RetryFor:      source.RetryFor,
+		MaxLoad:       source.MaxLoad,
 	}
 }

@@ -2,21 +2,19 @@ package plan
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"slices"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
+	"google.golang.org/protobuf/proto"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
+	"instep/internal/postgres/alter/parse"
 	"instep/internal/postgres/alter/rehearsal"
 	"instep/internal/postgres/syntax"
 )
-
-//go:embed sql/index.sql
-var indexSQL string
 
 // Concurrent is the recipe for a statement's indexes and constraints, which are made beside the writers
 // under temporary names. It is stored in the journal.
@@ -24,15 +22,16 @@ type Concurrent struct {
 	Table       string       `json:"table"` // quoted
 	Indexes     []Index      `json:"indexes,omitempty"`
 	Constraints []Constraint `json:"constraints,omitempty"`
-	// Finish are the brief statements that then give the plain statement's result.
-	Finish []string `json:"finish"`
+	// Finish are the brief statements that give them their names, unless Work.Instead has those.
+	Finish []string `json:"finish,omitempty"`
 }
 
 // Index is an index that is built concurrently.
 type Index struct {
-	Name  string `json:"name"`  // the temporary one, quoted and with its schema
-	Final string `json:"final"` // for messages
-	Make  string `json:"make"`
+	Name   string `json:"name"`  // the temporary one, quoted and with its schema
+	Final  string `json:"final"` // for messages
+	Make   string `json:"make"`
+	Unique bool   `json:"unique,omitempty"`
 }
 
 // Constraint is a constraint that is added as NOT VALID.
@@ -40,14 +39,25 @@ type Constraint struct {
 	Name       string `json:"name"`  // the temporary one
 	Final      string `json:"final"` // for messages
 	Definition string `json:"definition"`
-	// Validate is false if the statement itself says NOT VALID.
-	Validate bool `json:"validate"`
+	Validate   bool   `json:"validate"`
 }
 
-// concurrentClauses are those that a statement with a Concurrent may have.
+// statementRecipe is how one slow statement is carried out without a shadow.
+type statementRecipe struct {
+	// ahead is made before the commit, and later, if it is not nil, after it.
+	ahead, later *Concurrent
+	// instead is run in the statement's place. With validates it adds a constraint NOT VALID.
+	instead   []string
+	validates bool
+	// orphans are the foreign keys among those that a query must check first.
+	orphans []foreignKey
+}
+
+// concurrentClauses are those that a statement with a statementRecipe may have.
 var concurrentClauses = []pg.AlterTableType{
-	pg.AlterTableType_AT_AddConstraint, pg.AlterTableType_AT_DropConstraint, pg.AlterTableType_AT_SetNotNull,
-	pg.AlterTableType_AT_DropNotNull, pg.AlterTableType_AT_ColumnDefault,
+	pg.AlterTableType_AT_AddConstraint, pg.AlterTableType_AT_DropConstraint, pg.AlterTableType_AT_ValidateConstraint,
+	pg.AlterTableType_AT_SetNotNull, pg.AlterTableType_AT_DropNotNull, pg.AlterTableType_AT_ColumnDefault,
+	pg.AlterTableType_AT_AddColumn, pg.AlterTableType_AT_DropColumn,
 }
 
 // hasConcurrentForm reports whether the server can make all that an ALTER TABLE adds beside the writers.
@@ -67,164 +77,240 @@ func hasConcurrentForm(st syntax.Statement, partitioned bool, serverVersion int)
 	return true
 }
 
-// concurrentDesigner puts a Concurrent together from what a statement has added to its clone.
+// concurrentDesigner finds a way without a shadow for each slow statement of a transaction.
 type concurrentDesigner struct {
-	rehearsal *rehearsal.Rehearsal
-	statement syntax.Statement
-	prefix    string // of the temporary names
-	recipe    Concurrent
+	rehearsal     *rehearsal.Rehearsal
+	tables        *tables
+	written       parse.Transaction
+	serverVersion int
+	// shadows are the tables that get one, once those are known.
+	shadows []uint32
+	// objects are those that the statements so far have defined.
+	objects []rehearsal.Object
 }
 
-// designConcurrent returns the recipe for a statement that has just been rehearsed, or nil if it has none.
-func (p *Planner) designConcurrent(ctx context.Context, result *rehearsal.Result, scriptDigest string) (*Concurrent, error) {
-	st, before := result.Statement, result.Before
-	isIndex := st.Node.GetIndexStmt() != nil
-	partitioned := result.Table.Root().Kind == "p"
-	if !isIndex && !hasConcurrentForm(st, partitioned, p.serverVersion) {
-		return nil, nil
-	}
-	after, err := p.Rehearsal.Clones.Definition(ctx, result.Table)
-	if err != nil {
-		return nil, err
-	}
-	d := &concurrentDesigner{rehearsal: p.Rehearsal, statement: st, prefix: "instep_" + scriptDigest[:12] + "_"}
-	d.recipe.Table = result.Table.Root().Live()
-	if !isIndex {
-		d.recipe.Finish, err = withoutNewConstraints(st)
-		if err != nil {
-			return nil, err
-		}
-	}
-	dropProofs := d.proveNotNull(before, after)
-	for _, it := range slices.Concat(after.Added(before, catalog.Check), after.Added(before, catalog.ForeignKey)) {
-		if err := d.addConstraint(ctx, it); err != nil {
-			return nil, err
-		}
-		if it.Kind == catalog.ForeignKey && partitioned {
-			return nil, nil // its partitions' constraints would keep the temporary name
-		}
-	}
-	for _, it := range after.Added(before, catalog.Index) {
-		if err := d.addIndex(ctx, it); err != nil {
-			return nil, err
-		}
-	}
-	d.recipe.Finish = append(d.recipe.Finish, dropProofs...)
-	if isIndex && partitioned {
-		d.recipe.Finish = append(d.recipe.Finish, st.SQL) // it takes over the partitions' indexes
-	}
-	return &d.recipe, nil
+// draft is a statementRecipe that is being put together from what a statement has added to its clone.
+type draft struct {
+	designer *concurrentDesigner
+	finding  *finding
+	history  *history
+	recipe   statementRecipe
+	// table is the quoted name that the table has at the statement.
+	table string
+	names int // counts the temporary ones
 }
 
-// withoutNewConstraints is an ALTER TABLE less the constraints that are made beforehand, if anything is left of it.
-func withoutNewConstraints(st syntax.Statement) ([]string, error) {
-	rest := slices.DeleteFunc(st.Commands(), func(c *pg.AlterTableCmd) bool {
-		return c.Subtype == pg.AlterTableType_AT_AddConstraint && c.Def.GetConstraint().Indexname == ""
+// design gives a slow statement a recipe, or notes the shadows that it needs, or its refusal.
+func (c *concurrentDesigner) design(ctx context.Context, f *finding, h *history, needsShadow bool) error {
+	result := f.result
+	d := &draft{designer: c, finding: f, history: h, table: c.rehearsal.Clones.WithLiveNames(cloneName(result.After))}
+	d.recipe.ahead = &Concurrent{Table: result.Table.Root().Live()}
+	isIndex := f.statement.Node.GetIndexStmt() != nil
+	if needsShadow && (!isIndex || f.statement.Node.GetIndexStmt().Unique) || !isIndex && !hasConcurrentForm(f.statement, d.isPartitioned(), c.serverVersion) {
+		d.needShadow(h)
+	}
+	if err := d.addRest(); err != nil {
+		return err
+	}
+	dropProofs := d.proveNotNull()
+	for _, constraint := range result.After.Constraints {
+		if hasConstraint(result.Before, constraint) || !result.After.Has(constraint.Table) {
+			continue
+		}
+		if err := d.addConstraint(ctx, constraint); err != nil {
+			return err
+		}
+	}
+	if err := d.addIndexes(ctx); err != nil {
+		return err
+	}
+	d.recipe.instead = append(d.recipe.instead, dropProofs...)
+	if slices.Contains(f.needs, h.root()) {
+		return nil
+	}
+	f.recipe = &d.recipe
+	if f.refusal == nil {
+		f.refusal = c.tables.checkFollowed(f.statement, h)
+	}
+	return nil
+}
+
+// cloneName is the quoted name of a clone, in a form that Clones.WithLiveNames takes.
+func cloneName(clone catalog.Definition) string {
+	return clone.Tree.Root().Schema + "." + postgres.Ident(clone.Tree.Root().Name)
+}
+
+func (d *draft) isPartitioned() bool { return d.finding.result.Table.Root().Kind == "p" }
+
+func (d *draft) needShadow(h *history) { d.finding.needs = append(d.finding.needs, h.root()) }
+
+// nextName is the temporary name of the next index or constraint.
+func (d *draft) nextName() string {
+	d.names++
+	return fmt.Sprintf("instep_%s_%d_%d", d.designer.written.ScriptDigest[:12], d.finding.place, d.names)
+}
+
+// usesObjects reports whether a definition needs a type or a function as the transaction leaves it.
+func (d *draft) usesObjects(definition string) bool {
+	return slices.ContainsFunc(d.designer.objects, func(o rehearsal.Object) bool {
+		return o.Kind != rehearsal.NewExtension && o.Kind != rehearsal.NewSchema && o.UsedBy(definition)
 	})
+}
+
+func (d *draft) alter(clause string) {
+	d.recipe.instead = append(d.recipe.instead, "ALTER TABLE "+d.table+" "+clause)
+}
+
+// addRest begins the recipe with the ALTER TABLE less its new constraints, if anything is left of it.
+// A constraint that it validates is dropped, and made again like a new one.
+func (d *draft) addRest() error {
+	st := d.finding.statement
+	var rest []*pg.AlterTableCmd
+	for _, c := range st.Commands() {
+		c = proto.CloneOf(c)
+		switch c.Subtype {
+		case pg.AlterTableType_AT_AddConstraint:
+			if c.Def.GetConstraint().Indexname == "" {
+				continue
+			}
+		case pg.AlterTableType_AT_ValidateConstraint:
+			wasInvalid := func(was catalog.Constraint) bool { return was.Name == c.Name && !was.Valid }
+			if !slices.ContainsFunc(d.finding.result.Before.Constraints, wasInvalid) {
+				continue
+			}
+			c = &pg.AlterTableCmd{Subtype: pg.AlterTableType_AT_DropConstraint, Name: c.Name, Behavior: pg.DropBehavior_DROP_RESTRICT}
+		case pg.AlterTableType_AT_AddColumn:
+			column := c.Def.GetColumnDef()
+			column.Constraints = syntax.WithoutConstraints(column.Constraints, func(k *pg.Constraint) bool {
+				return k.Contype == pg.ConstrType_CONSTR_CHECK || k.Contype == pg.ConstrType_CONSTR_FOREIGN
+			})
+		}
+		rest = append(rest, c)
+	}
 	if len(rest) == 0 {
-		return nil, nil
+		return nil
 	}
 	sql, err := st.Alter(rest...)
-	return []string{sql}, err
-}
-
-// nextName is the temporary name of the next index or constraint that is added to the recipe.
-func (d *concurrentDesigner) nextName() string {
-	return fmt.Sprint(d.prefix, len(d.recipe.Indexes)+len(d.recipe.Constraints)+1)
+	d.recipe.instead = []string{sql}
+	return err
 }
 
 // proveNotNull adds a check for each column that becomes NOT NULL, which spares SET NOT NULL its scan.
 // It returns the statements that drop them again.
-func (d *concurrentDesigner) proveNotNull(before, after catalog.Definition) (drops []string) {
-	for _, now := range after.Columns {
-		if was, _ := before.Column(now.Number); !now.NotNull || was.NotNull {
+func (d *draft) proveNotNull() (drops []string) {
+	result := d.finding.result
+	for _, now := range result.After.Columns {
+		was, existed := result.Before.Column(now.Number)
+		bornSo := !existed && now.Default != "" && syntax.ConstraintOf(addition(result.Statement, now.Name), pg.ConstrType_CONSTR_NOTNULL) != nil
+		if !now.NotNull || was.NotNull || bornSo {
+			continue
+		}
+		if !d.history.asItStands([]string{now.Name}) {
+			d.needShadow(d.history)
 			continue
 		}
 		proof := Constraint{
 			Name:       d.nextName(),
 			Final:      "NOT NULL of " + now.Name,
-			Definition: "CHECK (" + postgres.Ident(now.Name) + " IS DISTINCT FROM NULL)",
+			Definition: "CHECK (" + postgres.Ident(d.history.startName(now.Name)) + " IS DISTINCT FROM NULL)",
 			Validate:   true,
 		}
-		d.recipe.Constraints = append(d.recipe.Constraints, proof)
-		drops = append(drops, "ALTER TABLE "+d.recipe.Table+" DROP CONSTRAINT "+proof.Name)
+		d.recipe.ahead.Constraints = append(d.recipe.ahead.Constraints, proof)
+		drops = append(drops, "ALTER TABLE "+d.table+" DROP CONSTRAINT "+proof.Name)
 	}
 	return drops
 }
 
-func (d *concurrentDesigner) addConstraint(ctx context.Context, it catalog.Item) error {
-	conn := d.rehearsal.Conn
-	var definition string
-	err := catalog.Qualified(ctx, conn, func() error {
-		return conn.QueryRow(ctx, "SELECT pg_get_constraintdef($1::int8::oid)", it.OID).Scan(&definition)
+func (d *draft) addConstraint(ctx context.Context, c catalog.Constraint) (err error) {
+	h := d.history
+	switch {
+	case !c.Valid:
+		d.addUnvalidated(c)
+	case c.IsForeignKey():
+		err = d.addForeignKey(ctx, c)
+	case h.asItStands(c.Columns) && !d.usesObjects(c.Definition):
+		err = d.addAhead(c, nil)
+	case len(c.Columns) > 0 && h.are(c.Columns, uniform, empty) && !d.mayProveNotNull():
+		d.addUnvalidated(c)
+		d.recipe.instead = append(d.recipe.instead, oneRowSQL(c, d.designer.rehearsal.Clones.WithLiveNames))
+	default:
+		d.needShadow(h)
+	}
+	for _, it := range d.finding.result.After.Items { // the comment on one that is made again
+		if it.OID == c.OID && it.Unmake == "" && strings.HasPrefix(it.Make, "COMMENT") {
+			d.recipe.instead = append(d.recipe.instead, d.designer.rehearsal.Clones.WithLiveNames(it.Make))
+		}
+	}
+	return err
+}
+
+// mayProveNotNull reports whether a later SET NOT NULL may count on a check's being valid in the commit.
+func (d *draft) mayProveNotNull() bool {
+	return slices.ContainsFunc(d.designer.written.Statements[d.finding.place+1:], func(st syntax.Statement) bool {
+		return st.Has(pg.AlterTableType_AT_SetNotNull) && st.Altered().Relname == d.finding.statement.Altered().Relname
 	})
+}
+
+// addUnvalidated adds a constraint NOT VALID in the commit. If it is to be valid, that follows the commit.
+func (d *draft) addUnvalidated(c catalog.Constraint) {
+	d.alter("ADD CONSTRAINT " + postgres.Ident(c.Name) + " " + d.designer.rehearsal.Clones.WithLiveNames(c.Bare()) + " NOT VALID")
+	d.recipe.validates = d.recipe.validates || c.Valid
+}
+
+func (d *draft) addForeignKey(ctx context.Context, c catalog.Constraint) error {
+	tables := d.designer.tables
+	key, err := tables.foreignKey(ctx, c)
 	if err != nil {
 		return err
 	}
-	definition = strings.TrimSuffix(d.rehearsal.Clones.WithLiveNames(definition), " NOT VALID")
-	name := d.nextName()
-	d.recipe.Constraints = append(d.recipe.Constraints, Constraint{Name: name, Final: it.Name, Definition: definition, Validate: it.Valid})
-	d.recipe.Finish = append(d.recipe.Finish, "ALTER TABLE "+d.recipe.Table+" RENAME CONSTRAINT "+name+" TO "+postgres.Ident(it.Name))
+	switch tables.proofOf(key) {
+	case known:
+		d.addUnvalidated(c)
+		return nil
+	case byOneRow:
+		d.addUnvalidated(c)
+		d.recipe.instead = append(d.recipe.instead, oneRowSQL(c, d.designer.rehearsal.Clones.WithLiveNames))
+		return nil
+	}
+	if refusal := key.checkParentReadable(d.finding.statement); refusal != nil {
+		if d.finding.large {
+			d.finding.refusal = refusal
+		}
+		return nil
+	}
+	childStands, parentStands := key.child.asItStands(c.Columns), key.parent.asItStands(c.Referenced)
+	if !childStands || d.isPartitioned() { // the partitions' constraints would keep a temporary name
+		d.needShadow(key.child)
+	}
+	if !parentStands {
+		d.needShadow(key.parent)
+	}
+	if childStands && parentStands && !key.parent.indexed && !slices.Contains(d.designer.shadows, key.parent.root()) {
+		return d.addAhead(c, key.parent)
+	}
+	d.addUnvalidated(c)
+	d.recipe.orphans = append(d.recipe.orphans, key)
 	return nil
 }
 
-// addIndex adds an index, unless it is partitioned: that one has no rows of its own.
-func (d *concurrentDesigner) addIndex(ctx context.Context, it catalog.Item) error {
-	conn, clones := d.rehearsal.Conn, d.rehearsal.Clones
-	var definition, workSchema, tablespace, constraintKind string
-	var partitioned bool
-	err := catalog.Qualified(ctx, conn, func() error {
-		return conn.QueryRow(ctx, indexSQL, it.OID).Scan(&definition, &workSchema, &tablespace, &partitioned, &constraintKind)
-	})
-	if err != nil || partitioned {
-		return err
-	}
-	parsed, err := syntax.Parse(clones.WithLiveNames(definition))
+// addAhead has a constraint validated before the commit, by the names that the live tables have then.
+func (d *draft) addAhead(c catalog.Constraint, parent *history) error {
+	const add = "ALTER TABLE t ADD "
+	parsed, err := syntax.Parse(add + c.Bare())
 	if err != nil {
-		return fmt.Errorf("cannot read the server's definition of index %s: line %w", it.Name, err)
+		return fmt.Errorf("cannot read the server's definition of constraint %s: line %w", c.Name, err)
 	}
+	constraint := parsed[0].Constraints()[0]
+	syntax.RenameColumns(constraint, d.history.startName)
+	if parent != nil {
+		live, _ := d.designer.rehearsal.Clones.Origin(c.Parent)
+		constraint.Pktable.Schemaname, constraint.Pktable.Relname = live.Schema, live.Name
+		syntax.RenameWords(constraint.PkAttrs, parent.startName)
+	}
+	sql, err := syntax.Deparse(parsed[0].Node)
 	name := d.nextName()
-	index := parsed[0].Node.GetIndexStmt()
-	index.Idxname = name
-	index.Concurrent = true
-	index.TableSpace = tablespace
-	create, err := syntax.Deparse(parsed[0].Node)
-	if err != nil {
-		return err
-	}
-	schema := clones.LiveSchema(workSchema)
-	final, err := d.freeName(ctx, schema, index.Relation.Relname, it.Name)
-	if err != nil {
-		return err
-	}
-	finish := "ALTER INDEX " + postgres.Ident(schema, name) + " RENAME TO " + postgres.Ident(final)
-	if constraintKind != "" {
-		finish = "ALTER TABLE " + d.recipe.Table + " ADD CONSTRAINT " + postgres.Ident(final) + " " + constraintKind + " USING INDEX " + name
-	}
-	d.recipe.Indexes = append(d.recipe.Indexes, Index{Name: postgres.Ident(schema, name), Final: final, Make: create})
-	d.recipe.Finish = append(d.recipe.Finish, finish)
-	return nil
-}
-
-// freeName returns the name that an index gets among all the relations of its schema. Its clone has
-// been named among those of its table alone.
-func (d *concurrentDesigner) freeName(ctx context.Context, schema, table, name string) (string, error) {
-	const takenSQL = `SELECT to_regclass($1) IS NOT NULL AND NOT EXISTS (SELECT FROM pg_catalog.pg_index
-		WHERE indexrelid = to_regclass($1) AND indrelid = to_regclass($2) AND indisvalid)`
-	written := d.statement.Node.GetIndexStmt().GetIdxname() == name ||
-		slices.ContainsFunc(d.statement.Constraints(), func(c *pg.Constraint) bool { return c.Conname == name })
-	candidate := name
-	for n := 1; ; n++ {
-		var taken bool
-		err := d.rehearsal.Conn.QueryRow(ctx, takenSQL, postgres.Ident(schema, candidate), postgres.Ident(schema, table)).Scan(&taken)
-		if err != nil || !taken {
-			return candidate, err
-		}
-		if written {
-			err := fmt.Errorf("the server refuses this: relation %s already exists; if it is an invalid index, drop it",
-				postgres.Ident(schema, name))
-			return "", rehearsal.Refusal{Err: err}
-		}
-		candidate = fmt.Sprint(name, n)
-	}
+	ahead := Constraint{Name: name, Final: c.Name, Definition: strings.TrimPrefix(sql, add), Validate: true}
+	d.recipe.ahead.Constraints = append(d.recipe.ahead.Constraints, ahead)
+	d.alter("RENAME CONSTRAINT " + name + " TO " + postgres.Ident(c.Name))
+	return err
 }

@@ -1,12 +1,20 @@
-// Package plan is the third stage of an apply. It classifies each statement by what its rehearsal showed.
-// A parse.Transaction goes in, and a Transaction with one Decision for each statement comes out.
+// Package plan is the third stage of an apply. It decides how a transaction runs online and in one commit.
+// A parse.Transaction goes in, and a Transaction comes out, with the recipes for its slow work.
 //
 // A statement is slow if as written it would hold its locks while the server goes through a large table.
-// Its decision then has a recipe for doing that work beforehand: a Concurrent or a Rebuild. Recipes are
-// plain data, which the journal stores and packages concurrent and shadow carry out.
+// That work is done before the commit, in one of two ways. An index or a constraint over columns that the
+// transaction has not changed is made on the table itself, as a Concurrent. Anything else takes a Rebuild:
+// a shadow whose rows are the statements applied in turn to the table's rows.
 //
-// Each statement is decided by itself. Which statements can share one commit is a separate question,
-// and atomic.go alone answers it. Nothing here changes the database.
+// A transaction with slow work is rehearsed twice, since a recipe depends on later statements too.
+//
+//   - The survey (survey.go) says what each statement does, and keeps each table's history.
+//   - The layout (layout.go) is worked out from that: which tables get a shadow, and which statements those absorb.
+//   - The design (design.go) rehearses again, and writes the recipes.
+//
+// The commit then runs the statements in order. Outside the span of statements that a shadow absorbs, the
+// catalog is what it would be in the plain transaction. Recipes are plain data, which the journal stores
+// and packages concurrent and shadow carry out. Nothing here changes the database.
 package plan
 
 import (
@@ -14,11 +22,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
-	"instep/internal/migrate"
-	"instep/internal/postgres"
 	"instep/internal/postgres/alter/parse"
 	"instep/internal/postgres/alter/rehearsal"
 	"instep/internal/postgres/alter/session"
@@ -40,12 +47,26 @@ type Config struct {
 // Options are the choices for one transaction.
 type Options struct {
 	// Rebuild asks for a shadow even where a cheaper way exists.
-	Rebuild     bool
-	LockTimeout time.Duration
+	Rebuild bool
+	// AllowBlocking has a transaction that cannot be online run as written.
+	AllowBlocking bool
+	LockTimeout   time.Duration
 	// AssumeSmall takes every table as small, whatever its size.
 	AssumeSmall bool
-	// Annotate, if not nil, is given each statement before the rehearsal is, and returns notes for its step.
-	Annotate func(context.Context, syntax.Statement) ([]string, error)
+	// InStream is for a subscriber's transaction that the stream commits. A shadow absorbs every UPDATE and DELETE, as
+	// the source's has: run as written, it would send its rows to the next subscriber, which makes the same change
+	// itself. With Rebuild, a unique index takes a shadow too.
+	InStream bool
+	// Subscribers is nil if the server has none.
+	Subscribers Subscribers
+}
+
+// Subscribers are told of a transaction while it is planned.
+type Subscribers interface {
+	// Add is given each statement before the rehearsal is, and returns notes for its step.
+	Add(context.Context, syntax.Statement) ([]string, error)
+	// CheckAbsorbed fails if they cannot repeat the DML at a place, whose rows they would not be sent.
+	CheckAbsorbed(place int) error
 }
 
 // Planner plans a script's transactions on one server, in order.
@@ -79,96 +100,96 @@ func Open(ctx context.Context, config Config) (*Planner, error) {
 // Close returns once the rehearsal's locks are free.
 func (p *Planner) Close(ctx context.Context) { p.Rehearsal.Close(ctx) }
 
-// Plan decides each statement of the script's next transaction.
+// Plan decides how the script's next transaction runs.
 func (p *Planner) Plan(ctx context.Context, t parse.Transaction, opts Options) (*Transaction, error) {
-	planned := &Transaction{Written: t, provisional: p.Rehearsal.Inexact()}
+	opts.AllowBlocking = opts.AllowBlocking || t.AllowBlocking
+	// After a skipped statement the plan is only provisional. It is made again when its turn comes.
+	provisional := p.Rehearsal.Inexact()
+	p.Rehearsal.Expect(alteredNames(t))
+
+	var findings []*finding
+	var spans *layout
+	var refusal error
+	needsNothing, err := p.Rehearsal.Tentatively(ctx, func() (keep bool, err error) {
+		findings, err = p.survey(ctx, t, opts)
+		if err != nil || provisional && slices.ContainsFunc(findings, (*finding).isUndecided) {
+			return true, err
+		}
+		spans, refusal = arrange(findings, opts)
+		return refusal != nil || !spans.prepares, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if needsNothing {
+		return asWritten(t, findings, opts, refusal)
+	}
+
+	var planned *Transaction
+	_, refusal = p.Rehearsal.Tentatively(ctx, func() (keep bool, err error) {
+		planned, err = p.design(ctx, t, findings, spans, opts)
+		return true, err
+	})
+	if refusal == nil {
+		return planned, nil
+	}
+	planned, err = asWritten(t, findings, opts, refusal)
+	if err != nil {
+		return nil, err
+	}
+	opts.Subscribers = nil
+	_, err = p.survey(ctx, t, opts) // for the transactions that follow
+	return planned, err
+}
+
+func alteredNames(t parse.Transaction) (names []string) {
 	for _, st := range t.Statements {
-		if err := p.Rehearsal.KeepAlive(ctx); err != nil {
-			return nil, err
+		if table := st.Altered(); table != nil {
+			names = append(names, table.Relname)
 		}
-		notes, err := annotate(ctx, st, opts)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", st.Origin, err)
-		}
-		d, err := p.decide(ctx, st, t.ScriptDigest, opts)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", st.Origin, err)
-		}
-		planned.add(d, notes)
 	}
-	planned.Decisions[len(planned.Decisions)-1].Step.Commits = t.Changes()
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// survey rehearses a transaction, and tells the subscribers of it.
+func (p *Planner) survey(ctx context.Context, t parse.Transaction, opts Options) (findings []*finding, err error) {
+	s := p.newSurveyor(t, opts, nil)
+	for place, st := range t.Statements {
+		var notes []string
+		if opts.Subscribers != nil {
+			notes, err = opts.Subscribers.Add(ctx, st)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", st.Origin, err)
+			}
+		}
+		f, err := s.take(ctx, place)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", st.Origin, err)
+		}
+		f.step.Notes = append(f.step.Notes, notes...)
+		findings = append(findings, f)
+	}
+	return findings, nil
+}
+
+// asWritten is the plan in which nothing is prepared. After a refusal, that takes --allow-blocking, unless
+// the transaction holds no lock on a table for long even so.
+func asWritten(t parse.Transaction, findings []*finding, opts Options, refusal error) (*Transaction, error) {
+	if refusal != nil {
+		_, isNotOnline := errors.AsType[NotOnline](refusal)
+		allowed := opts.AllowBlocking && t.Statements[0].Kind() != syntax.Alone || !mustPrepare(findings, opts)
+		if !isNotOnline || !allowed {
+			return nil, refusal
+		}
+	}
+	planned := &Transaction{Written: t, FirstSlow: -1}
+	for _, f := range findings {
+		if refusal != nil && (f.slow || f.isUndecided()) {
+			f.runBlocking()
+		}
+		planned.Steps = append(planned.Steps, f.step)
+	}
+	planned.finish()
 	return planned, nil
-}
-
-func annotate(ctx context.Context, st syntax.Statement, opts Options) ([]string, error) {
-	if opts.Annotate == nil {
-		return nil, nil
-	}
-	return opts.Annotate(ctx, st)
-}
-
-// decide finds a statement's table, and has the statement rehearsed if that is a live one.
-func (p *Planner) decide(ctx context.Context, st syntax.Statement, scriptDigest string, opts Options) (Decision, error) {
-	target, err := p.Rehearsal.Next(ctx, st)
-	if err != nil {
-		return Decision{}, err
-	}
-	d := asWritten(st, target, opts)
-	if target.Kind == rehearsal.UnknownTable && p.Rehearsal.Inexact() && mayBeSlow(st) {
-		d.postpone()
-	}
-	if target.Kind != rehearsal.LiveTable {
-		return d, nil
-	}
-	err = p.Rehearsal.Try(ctx, st, target, func() error { return p.decideOnClone(ctx, &d, target, scriptDigest, opts) })
-	if err != nil {
-		return p.afterFailure(d, opts, err)
-	}
-	return d, nil
-}
-
-// decideOnClone rehearses a statement, classifies it, and gives it a recipe if it needs one. With an
-// error, the decision shows how far that had come.
-func (p *Planner) decideOnClone(ctx context.Context, d *Decision, target rehearsal.Target, scriptDigest string, opts Options) error {
-	result, err := p.Rehearsal.Run(ctx, d.Statement, target, opts.Rebuild)
-	if err != nil {
-		return err
-	}
-	needs := d.classify(result, opts)
-	if needs == noRecipe {
-		return nil
-	}
-	if needs == anyRecipe {
-		recipe, err := p.designConcurrent(ctx, result, scriptDigest)
-		if err != nil || recipe != nil {
-			d.useConcurrent(recipe, opts)
-			return err
-		}
-	}
-	d.useRebuild(target, opts)
-	recipe, err := DesignRebuild(ctx, p.Rehearsal, result, p.node)
-	if err != nil {
-		return err
-	}
-	d.Step.Changes, err = p.Rehearsal.ChangesOfRebuild(ctx, result, recipe.Values)
-	return err
-}
-
-// afterFailure decides a statement whose rehearsal or recipe has failed. A refusal is final only in an exact rehearsal.
-func (p *Planner) afterFailure(d Decision, opts Options, failure error) (Decision, error) {
-	_, refused := errors.AsType[rehearsal.Refusal](failure)
-	exact := !p.Rehearsal.Inexact()
-	switch {
-	case postgres.Code(failure) != "" && postgres.Passing(failure):
-		return d, failure
-	case exact && (refused || d.Step.Method == migrate.Rebuild):
-		return d, failure
-	case d.small(opts) || !mayBeSlow(d.Statement): // it is brief whatever it does, and the server will judge it
-		p.Rehearsal.Skip()
-		return d, nil
-	case refused:
-		d.postpone()
-		return d, nil
-	}
-	return d, failure
 }

@@ -9,6 +9,7 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
 	"instep/internal/postgres/alter/rehearsal"
@@ -16,36 +17,71 @@ import (
 	"instep/internal/postgres/syntax"
 )
 
-var (
-	//go:embed sql/obstacles.sql
-	obstaclesSQL string
-	//go:embed sql/orphans.sql
-	orphansSQL string
-)
+//go:embed sql/obstacles.sql
+var obstaclesSQL string
 
-// Rebuild is the recipe for a shadow: how it is filled from the table, and how it is completed. It is stored in the journal.
+// Rebuild is the recipe for one shadow: how it is filled from its table, and how it takes that table's
+// place. It is stored in the journal.
 type Rebuild struct {
 	// Tree is the live table. Its clones are the shadow.
 	Tree catalog.Tree `json:"tree"`
+	// Schemas are the shadow's own. The first has its root.
+	Schemas []string `json:"schemas"`
+	// Rows is the server's estimate for the table.
+	Rows int64 `json:"rows"`
 	// Fingerprint is as catalog.Fingerprint gave it. It shows the changes that no row trigger sees.
 	Fingerprint string `json:"fingerprint"`
 
-	Key     []KeyColumn    `json:"key"`
-	Columns []ShadowColumn `json:"columns"`
-	// DroppedColumns are those of the table that the shadow lacks. It is never nil.
-	DroppedColumns []string `json:"gone"`
+	Key []KeyColumn `json:"key"`
 	// Ordered says that the new key sorts as the old one does.
 	Ordered bool `json:"ordered"`
+	// Path are the schemas that the search path needs too, for the key's operators.
+	Path []string `json:"path,omitempty"`
+	// Filled gives the rows of which the Columns are taken. Compared gives the same, less what is not repeatable.
+	Filled   Query          `json:"filled,omitzero"`
+	Compared Query          `json:"compared,omitzero"`
+	Columns  []ShadowColumn `json:"columns"`
+	// MayLackRows says that Compared has rows which Filled may not.
+	MayLackRows bool `json:"may_lack_rows,omitempty"`
+	// Indexes are built on the shadow after the copy.
+	Indexes []string `json:"indexes"`
 	// Values is missing in format 1 of the journal.
 	Values *rehearsal.ValueChange `json:"meaning,omitempty"`
 
-	// Indexes are built on the shadow after the copy. Orphans are queries that must then find no row.
-	Indexes []string `json:"indexes"`
-	Orphans []string `json:"orphans,omitempty"`
-	// At the swap Unlink is run before the old table goes, and Late after. Validate follows the swap.
-	Unlink   []string `json:"unlink,omitempty"`
-	Late     []string `json:"late,omitempty"`
-	Validate []string `json:"validate,omitempty"`
+	Places Places `json:"places,omitzero"`
+	// Renames are the clauses that give the table's columns the shadow's names, just before the swap.
+	Renames []string `json:"renames,omitempty"`
+	// DroppedColumns are then those of the table that the shadow lacks. It is never nil.
+	DroppedColumns []string `json:"gone"`
+	// Carries says that the shadow takes the table's triggers, policies and the like at the swap. Before
+	// format 3 it does not: Unlink is run before the old table goes, and Late has them all.
+	Carries bool     `json:"carries,omitempty"`
+	Unlink  []string `json:"unlink,omitempty"`
+	Late    []string `json:"late,omitempty"`
+}
+
+// Places say where in the commit a shadow is swapped in.
+type Places struct {
+	// The table takes no more writes from the statement at Seal on, and is replaced before that at Swap.
+	Seal int `json:"seal"`
+	Swap int `json:"swap"`
+	// AfterWrites says that DML comes before the Seal, and AfterOthers that any statement is run before the Swap.
+	AfterWrites bool `json:"after_writes,omitempty"`
+	AfterOthers bool `json:"after_others,omitempty"`
+}
+
+// Query is what goes around a subquery of a table's rows to make another. The zero value changes nothing.
+type Query struct {
+	Before string `json:"before"`
+	After  string `json:"after"`
+}
+
+// ShadowColumn is a column of a shadow, and its value in the Rebuild's rows.
+type ShadowColumn struct {
+	Name  string `json:"name"` // quoted
+	Value string `json:"value"`
+	// Compare is the value in the column's type, if it is sure to be the same each time. The plan leaves out the cast.
+	Compare string `json:"compare,omitempty"`
 }
 
 // rebuildable are the clauses that mean the same on a shadow.
@@ -58,112 +94,335 @@ var rebuildable = []pg.AlterTableType{
 	pg.AlterTableType_AT_SetRelOptions, pg.AlterTableType_AT_ResetRelOptions, pg.AlterTableType_AT_ReplicaIdentity,
 }
 
-func cannotRebuild(table catalog.Tree, why string) error {
-	return fmt.Errorf("%s would have to be rebuilt, and cannot be: %s", table.Root(), why)
+// absorbable are those, and the ones that --rebuild alone does not start a rebuild for.
+var absorbable = slices.Concat(rebuildable, carriedClauses, []pg.AlterTableType{
+	pg.AlterTableType_AT_ValidateConstraint, pg.AlterTableType_AT_AlterConstraint, pg.AlterTableType_AT_ClusterOn,
+	pg.AlterTableType_AT_DropCluster, pg.AlterTableType_AT_SetOptions, pg.AlterTableType_AT_ResetOptions,
+	pg.AlterTableType_AT_DropExpression,
+})
+
+// carriedPart returns what an absorbed statement leaves to be run as written.
+func carriedPart(st syntax.Statement) ([]string, error) {
+	rest := slices.DeleteFunc(st.Commands(), func(c *pg.AlterTableCmd) bool { return !slices.Contains(carriedClauses, c.Subtype) })
+	if len(rest) == 0 {
+		return nil, nil
+	}
+	sql, err := st.Alter(rest...)
+	return []string{sql}, err
 }
 
-// DesignRebuild returns the recipe for a statement that has just been rehearsed, or says why its table cannot be rebuilt.
-func DesignRebuild(ctx context.Context, r *rehearsal.Rehearsal, result *rehearsal.Result, node *topology.Node) (*Rebuild, error) {
-	table := result.Table
-	if err := checkRebuildable(ctx, r, table, result.Statement, node); err != nil {
+// shadowDesigner follows one table from the start of the transaction to the end of its span.
+type shadowDesigner struct {
+	rehearsal *rehearsal.Rehearsal
+	node      *topology.Node
+	tables    *tables
+	setup     *setupWriter
+	span      span
+	history   *history
+	size      rehearsal.Size
+	prefix    string // of its own schemas
+	keys      []uniqueKey
+	transform *transform
+	values    *valueTracker
+
+	// atStart, gaps and baseline are of the clone when the span starts, and final when it ends.
+	atStart, final catalog.Definition
+	gaps           catalog.Gaps
+	baseline       *rehearsal.Baseline
+
+	recipe  Rebuild
+	orphans []foreignKey
+	changes []migrate.Change
+}
+
+// newShadowDesigner must be called before the transaction's first statement. The number is the shadow's own.
+func (p *Planner) newShadowDesigner(ctx context.Context, tables *tables, setup *setupWriter, s span, number int) (d *shadowDesigner, err error) {
+	r := p.Rehearsal
+	if err := r.Clones.Complete(ctx, s.table); err != nil {
 		return nil, err
 	}
-	after, err := r.Clones.Definition(ctx, table)
+	d = &shadowDesigner{rehearsal: r, node: p.node, tables: tables, setup: setup, span: s, values: &valueTracker{}}
+	d.prefix = fmt.Sprint(r.Clones.Prefix(), number, "_")
+	d.history, err = tables.history(ctx, s.table)
 	if err != nil {
 		return nil, err
 	}
-	change := tableChange{statement: result.Statement, before: result.Before, after: after}
-	recipe := &Rebuild{Tree: table, DroppedColumns: change.droppedColumns(), Values: change.values()}
-	recipe.Columns, err = change.shadowColumns()
+	d.size, err = tables.size(ctx, s.table)
 	if err != nil {
 		return nil, err
 	}
-	recipe.Key, recipe.Ordered, err = chooseKey(ctx, r.Conn, table, change)
+	d.keys, err = postgres.Rows[uniqueKey](ctx, r.Conn, uniqueKeysSQL, d.history.start.Tree.Root().OID)
+	if err != nil {
+		return nil, postgres.Explained(err)
+	}
+	d.recipe = Rebuild{Rows: d.size.Rows, Carries: true}
+	d.recipe.Fingerprint, err = catalog.Fingerprint(ctx, r.Conn, d.history.root())
 	if err != nil {
 		return nil, err
 	}
-	recipe.Fingerprint, err = catalog.Fingerprint(ctx, r.Conn, table.Root().OID)
-	if err != nil {
-		return nil, err
+	d.transform, err = newTransform(ctx, setup, d.history, number)
+	if err != nil || s.start > 0 {
+		return d, err
 	}
-	liveItems, err := catalog.ReadItems(ctx, r.Conn, table)
+	return d, d.beginSpan(ctx)
+}
+
+func (d *shadowDesigner) beginSpan(ctx context.Context) (err error) {
+	d.atStart, err = d.rehearsal.Clones.Definition(ctx, d.history.root())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for _, it := range liveItems {
-		if it.Kind == catalog.ForeignKey {
-			recipe.Unlink = append(recipe.Unlink, it.Unmake)
+	d.gaps, err = catalog.ReadGaps(ctx, d.rehearsal.Conn, d.atStart.Tree)
+	if err != nil {
+		return err
+	}
+	d.baseline, err = d.rehearsal.Baseline(ctx, d.atStart, d.size.Rows)
+	return err
+}
+
+// names are those that the table has from the start of the transaction to the end of its span.
+func (d *shadowDesigner) names() (names []string) {
+	for _, r := range slices.Concat(d.history.live, d.atStart.Tree, d.final.Tree) {
+		names = append(names, r.Name)
+	}
+	return names
+}
+
+func (d *shadowDesigner) cannotRebuild(st syntax.Statement, why string) NotOnline {
+	return notOnline(st, "%s would have to be rebuilt, and cannot be: %s", d.history.live.Root(), why)
+}
+
+// follow takes each statement of the transaction, once that has been rehearsed.
+func (d *shadowDesigner) follow(ctx context.Context, f *finding, judge *dmlJudge, opts Options) (err error) {
+	switch {
+	case f.table != d.span.table || f.place > d.span.end:
+	case f.role == modifies:
+		if err := judge.findObstacle(ctx, f, opts.InStream); err != nil {
+			return err
+		}
+		if f.dml.obstacle != "" {
+			return movable(f.statement, "a later statement depends on its rows, and it cannot be done beforehand, because %s", f.dml.obstacle)
+		}
+		d.values.modify(f.statement)
+		err = d.transform.modify(ctx, f.statement)
+	case f.result != nil && f.result.Table.Root().OID == d.history.root():
+		err = d.followAlter(ctx, f)
+	}
+	if err != nil || f.place != d.span.start-1 {
+		return err
+	}
+	return d.beginSpan(ctx)
+}
+
+func (d *shadowDesigner) followAlter(ctx context.Context, f *finding) error {
+	st, result := f.statement, f.result
+	if f.place >= d.span.start {
+		switch {
+		case len(st.Commands()) > 0 && !st.Only(absorbable...):
+			return d.cannotRebuild(st, "the statement has a clause that is not about columns, constraints or storage; give that a file of its own")
+		case dropsOutside(result):
+			return d.cannotRebuild(st, "CASCADE would reach objects that a shadow does not have; drop those by name first")
+		}
+		d.values.alter(result)
+	}
+	for _, key := range result.After.Constraints {
+		if result.After.Has(key.Parent) && overlap(key.Referenced, convertedColumns(result)) {
+			return d.cannotRebuild(st, "USING changes values that foreign key "+key.Name+" refers to")
 		}
 	}
-	for _, it := range after.Items {
-		if err := recipe.addItem(ctx, r, change, it); err != nil {
-			return nil, err
-		}
-	}
-	return recipe, nil
+	return d.transform.alter(ctx, result)
 }
 
-func checkRebuildable(ctx context.Context, r *rehearsal.Rehearsal, table catalog.Tree, st syntax.Statement, node *topology.Node) error {
-	obstacles, err := catalog.QualifiedTexts(ctx, r.Conn, obstaclesSQL, table.OIDs(), r.Dropped(), postgres.CopyNames)
-	if err != nil {
-		return err
-	}
-	ofReplication, err := node.RebuildObstacle(ctx, table.OIDs())
-	if err != nil {
-		return err
-	}
-	cascades := slices.ContainsFunc(st.Commands(), func(c *pg.AlterTableCmd) bool { return c.Behavior == pg.DropBehavior_DROP_CASCADE })
-	switch {
-	case len(obstacles) > 0:
-		return cannotRebuild(table, obstacles[0])
-	case ofReplication != "":
-		return cannotRebuild(table, ofReplication)
-	case !st.Only(rebuildable...):
-		return cannotRebuild(table, "the statement has a clause that is not about columns, constraints or storage; "+
-			"give that a statement of its own")
-	case cascades:
-		return cannotRebuild(table, "CASCADE would reach objects that a shadow does not have; give that clause a statement of its own")
-	}
-	return nil
-}
-
-// addItem decides when the shadow gets an item of its clone. It keeps the valid checks throughout.
-func (recipe *Rebuild) addItem(ctx context.Context, r *rehearsal.Rehearsal, change tableChange, it catalog.Item) error {
-	live := r.Clones.WithLiveNames
-	switch {
-	case it.Kind == catalog.Index:
-		recipe.Indexes = append(recipe.Indexes, it.Make)
-	case it.Kind == catalog.ForeignKey && it.Valid:
-		recipe.Late = append(recipe.Late, live(it.Make)+" NOT VALID")
-		recipe.Validate = append(recipe.Validate, "ALTER TABLE "+live(it.Relation)+" VALIDATE CONSTRAINT "+postgres.Ident(it.Name))
-		return recipe.addOrphanCheck(ctx, r, change, it)
-	case it.MadeAtSwap():
-		recipe.Late = append(recipe.Late, live(it.Make))
-	}
-	return nil
-}
-
-// addOrphanCheck has a foreign key checked before the swap, if the rows are not known to meet it.
-func (recipe *Rebuild) addOrphanCheck(ctx context.Context, r *rehearsal.Rehearsal, change tableChange, key catalog.Item) error {
-	var queryAndParent string
-	var referring, referenced []string // those of its columns that are in the shadow
-	err := catalog.Qualified(ctx, r.Conn, func() error {
-		return r.Conn.QueryRow(ctx, orphansSQL, key.OID, change.after.Tree.OIDs()).Scan(&queryAndParent, &referring, &referenced)
-	})
-	if err != nil {
-		return err
-	}
-	if slices.ContainsFunc(referenced, change.converts) {
-		return cannotRebuild(recipe.Tree, "USING changes values that foreign key "+key.Name+" refers to")
-	}
-	existed := slices.ContainsFunc(change.before.Items, func(was catalog.Item) bool { return was.Make == key.Make })
-	if existed && !slices.ContainsFunc(referring, change.converts) {
+// checkUntouched refuses DML that runs in the commit while the table is neither the old one nor the new.
+func (d *shadowDesigner) checkUntouched(ctx context.Context, f *finding, judge *dmlJudge) error {
+	if f.place < d.span.seal || f.place > d.span.end {
 		return nil
 	}
-	query, parent, _ := strings.Cut(queryAndParent, "\x01")
-	if referenced == nil { // the parent is another table, whose clone is empty
-		parent = r.Clones.WithLiveNames(parent)
+	named, hidden, err := judge.reach(ctx, f.statement)
+	if err != nil {
+		return err
 	}
-	recipe.Orphans = append(recipe.Orphans, strings.Replace(query, "@PARENT@", parent, 1))
+	reaches := hidden || slices.ContainsFunc(d.history.live.OIDs(), func(oid uint32) bool { return slices.Contains(named, oid) })
+	for _, key := range slices.Concat(d.history.start.Constraints, d.history.now.Constraints) {
+		parent, _ := d.rehearsal.Clones.Origin(key.Parent)
+		changesKeys := f.role == modifies && f.table == parent.OID && (f.changed == nil || overlap(f.changed, key.Referenced))
+		reaches = reaches || changesKeys
+	}
+	if !reaches {
+		return nil
+	}
+	refusal := notOnline(f.statement, "it may read or write %s halfway between two statements that one rebuild makes together", d.history.live.Root())
+	refusal.WayOut = "move it before the first statement on that table, or after the last"
+	return refusal
+}
+
+// complete writes the recipe, at the end of the span. It returns the statements that give the new table its
+// foreign keys, and whatever else no row may be checked against during the copy.
+func (d *shadowDesigner) complete(ctx context.Context, first syntax.Statement) (links []string, err error) {
+	d.final, err = d.rehearsal.Clones.Definition(ctx, d.history.root())
+	if err != nil {
+		return nil, err
+	}
+	if err := d.tables.checkFollowed(first, d.history); err != nil {
+		return nil, err
+	}
+	if len(d.final.Tree) != len(d.history.live) {
+		return nil, d.cannotRebuild(first, "the transaction drops it")
+	}
+	if err := d.checkRebuildable(ctx, first); err != nil {
+		return nil, err
+	}
+	if err := d.chooseKey(first); err != nil {
+		return nil, err
+	}
+	if err := d.transform.complete(ctx, first, d.final, &d.recipe); err != nil {
+		return nil, err
+	}
+	d.recipe.Renames, d.recipe.DroppedColumns = alignColumns(d.atStart, d.final)
+	d.recipe.Values = d.values.change(d.final)
+	d.changes, err = d.rehearsal.ChangesOfRebuild(ctx, d.baseline, d.recipe.Values)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.writeCreation(ctx); err != nil {
+		return nil, err
+	}
+	return d.links(ctx, first)
+}
+
+func (d *shadowDesigner) checkRebuildable(ctx context.Context, st syntax.Statement) error {
+	tables := d.history.live.OIDs()
+	obstacles, err := catalog.QualifiedTexts(ctx, d.rehearsal.Conn, obstaclesSQL, tables, d.rehearsal.Dropped(), postgres.CopyNames)
+	if err != nil {
+		return err
+	}
+	if len(obstacles) > 0 {
+		return d.cannotRebuild(st, obstacles[0])
+	}
+	ofReplication, err := d.node.RebuildObstacle(ctx, tables)
+	if err != nil {
+		return fmt.Errorf("%s: %w", st.Origin, err)
+	}
+	if ofReplication != "" {
+		return d.cannotRebuild(st, ofReplication)
+	}
 	return nil
+}
+
+// chooseKey picks a unique key of the live table whose values the transaction keeps.
+func (d *shadowDesigner) chooseKey(st syntax.Statement) error {
+	for _, candidate := range d.keys {
+		d.recipe.Key, d.recipe.Ordered = keptKey(d.history, d.final, candidate.Columns)
+		d.recipe.Path = candidate.Schemas
+		if d.recipe.Key != nil && d.transform.carries(candidate.Columns...) {
+			return nil
+		}
+	}
+	return d.cannotRebuild(st, "it has no primary key, or unique key on NOT NULL columns, whose values the change keeps")
+}
+
+// writeCreation has the set-up make the shadow like the clone, in schemas of its own and under the live table's names.
+func (d *shadowDesigner) writeCreation(ctx context.Context) error {
+	own := strings.NewReplacer(d.rehearsal.Clones.Prefix(), d.prefix).Replace
+	statements, err := catalog.ReadCreation(ctx, d.rehearsal.Conn, d.final.Tree, d.gaps)
+	if err != nil {
+		return err
+	}
+	for _, it := range d.final.Items {
+		if !it.MadeAtSwap() {
+			statements = append(statements, it.Make)
+		}
+	}
+	for _, clone := range d.final.Tree {
+		live, _ := d.rehearsal.Clones.Origin(clone.OID)
+		live.CloneSchema = own(clone.Schema)
+		d.recipe.Tree = append(d.recipe.Tree, live)
+		if !slices.Contains(d.recipe.Schemas, live.CloneSchema) {
+			d.recipe.Schemas = append(d.recipe.Schemas, live.CloneSchema)
+			d.setup.add("CREATE SCHEMA " + live.CloneSchema)
+		}
+		if clone.Name != live.Name {
+			statements = append(statements, "ALTER TABLE "+clone.Live()+" RENAME TO "+postgres.Ident(live.Name))
+		}
+	}
+	for _, sql := range statements {
+		d.setup.add(own(sql))
+	}
+	return nil
+}
+
+func (d *shadowDesigner) links(ctx context.Context, first syntax.Statement) (links []string, err error) {
+	live := d.rehearsal.Clones.WithLiveNames
+	for _, it := range d.final.Items {
+		at := slices.IndexFunc(d.final.Constraints, func(c catalog.Constraint) bool { return c.OID == it.OID })
+		switch {
+		case !it.MadeAtSwap() || it.IsCarried(), it.OfForeignKey() && (at < 0 || !d.final.Has(d.final.Constraints[at].Table)):
+		case it.IsReplicaIdentity(): // a publication needs it at once
+			d.recipe.Late = append(d.recipe.Late, live(it.Make))
+		case it.Kind == catalog.ForeignKey && it.Valid:
+			own, err := d.linkKey(ctx, first, d.final.Constraints[at], live(it.Make))
+			if err != nil {
+				return nil, err
+			}
+			links = append(links, own...)
+		default:
+			links = append(links, live(it.Make))
+		}
+	}
+	return links, nil
+}
+
+// linkKey returns the statements that add a foreign key of the shadow's, and has its rows checked if they are not known to meet it.
+func (d *shadowDesigner) linkKey(ctx context.Context, first syntax.Statement, c catalog.Constraint, add string) ([]string, error) {
+	key, err := d.tables.foreignKey(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	switch d.tables.proofOf(key) {
+	case known:
+		return []string{add + " NOT VALID"}, nil
+	case byOneRow:
+		return []string{add + " NOT VALID", oneRowSQL(c, d.rehearsal.Clones.WithLiveNames)}, nil
+	}
+	refusal := key.checkParentReadable(first)
+	if refusal == nil && !key.parent.asItStands(c.Referenced) && !slices.Contains(d.setup.tables, key.parent.root()) {
+		refusal = notOnline(first, "foreign key %s must be checked against rows that this transaction changes", c.Name)
+	}
+	switch {
+	case refusal == nil:
+		d.orphans = append(d.orphans, key)
+		return []string{add + " NOT VALID"}, nil
+	case d.size.Bytes <= smallTable:
+		return []string{add}, nil
+	}
+	return nil, refusal
+}
+
+// alignColumns returns the clauses that give a table's columns the names that they have in its shadow, and
+// the names of the others after that.
+func alignColumns(table, shadow catalog.Definition) (renames, dropped []string) {
+	rename := func(from, to string) string {
+		return "RENAME COLUMN " + postgres.Ident(from) + " TO " + postgres.Ident(to)
+	}
+	var last []string
+	dropped = []string{}
+	for _, was := range table.Columns {
+		now, kept := shadow.Column(was.Number)
+		name := was.Name
+		taker, taken := shadow.Named(was.Name)
+		if _, existed := table.Column(taker.Number); taken && existed && taker.Number != was.Number {
+			name = fmt.Sprint("instep_column_", was.Number)
+			renames = append(renames, rename(was.Name, name))
+		}
+		_, held := table.Named(now.Name)
+		switch {
+		case !kept:
+			dropped = append(dropped, name)
+		case name != now.Name && held:
+			last = append(last, rename(name, now.Name))
+		case name != now.Name:
+			renames = append(renames, rename(name, now.Name))
+		}
+	}
+	return append(renames, last...), dropped
 }

@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"slices"
+	"fmt"
 
 	"instep/internal/migrate"
 	"instep/internal/postgres/alter/parse"
@@ -11,47 +11,107 @@ import (
 // Transaction is how one of a script's transactions is carried out on one server.
 type Transaction struct {
 	Written parse.Transaction
-	// Decisions are by the statements' places.
-	Decisions []Decision
-
-	// provisional says that the rehearsal was inexact before it began. It is planned again when its turn comes.
-	provisional bool
-	// locksLarge says that a statement so far has locked a large table.
-	locksLarge bool
+	// Steps are what the user is shown, by the statements' places.
+	Steps []migrate.Step
+	// FirstSlow is the place of the first statement that is prepared, or -1. Work is nil if there is none.
+	FirstSlow int
+	Work      *Work
+	// Shadows is nil if no table is rebuilt.
+	Shadows *Shadows
 }
 
-// add appends the next decision, and marks it as blocking if it may run for long under the transaction's locks.
-func (t *Transaction) add(d Decision, notes []string) {
+func (t *Transaction) finish() { t.Steps[len(t.Steps)-1].Commits = t.Written.Changes() }
+
+// Method is the costliest of the prepared statements, or "" if there is none.
+func (t *Transaction) Method() migrate.Method {
 	switch {
-	case d.Statement.RunsCode():
-		d.Step.Blocking = true
-		d.Step.Notes = []string{"instep cannot see what this does, so an ALTER inside it is not made online"}
-	case t.locksLarge && isBulk(d.Statement):
-		d.Step.Blocking = true
-		d.Step.Notes = []string{"it runs while its transaction keeps a large table locked; --split would commit that change first"}
+	case t.Shadows != nil:
+		return migrate.Rebuild
+	case t.Work != nil:
+		return migrate.Concurrent
 	}
-	d.Step.Notes = append(d.Step.Notes, notes...)
-	t.Decisions = append(t.Decisions, d)
-	t.locksLarge = t.locksLarge || d.large
-}
-
-// isBulk reports whether a statement reads or writes rows that it does not list.
-func isBulk(st syntax.Statement) bool {
-	listsRows := st.Node.GetInsertStmt().GetSelectStmt().GetSelectStmt().GetValuesLists() != nil
-	isSavepoint := st.Node.GetTransactionStmt() != nil
-	return st.Kind() == syntax.Data && !isSavepoint && !listsRows
-}
-
-// Steps returns the step of each decision.
-func (t *Transaction) Steps() []migrate.Step {
-	steps := make([]migrate.Step, len(t.Decisions))
-	for i, d := range t.Decisions {
-		steps[i] = d.Step
+	for _, step := range t.Steps {
+		if step.Method == migrate.Undecided {
+			return migrate.Undecided
+		}
 	}
-	return steps
+	return ""
 }
 
-// FirstSlow returns the place of the first slow statement, or -1.
-func (t *Transaction) FirstSlow() int {
-	return slices.IndexFunc(t.Decisions, func(d Decision) bool { return d.Slow })
+// Absorbed returns the places of the UPDATEs and DELETEs that a shadow makes, and whose rows are therefore not logged.
+func Absorbed(statements []syntax.Statement, steps []migrate.Step) (places []int) {
+	for place, st := range statements {
+		if st.Modified() != nil && steps[place].Method == migrate.Rebuild {
+			places = append(places, place)
+		}
+	}
+	return places
+}
+
+// Work is what a transaction takes beside its shadows, in order. It is stored in the journal.
+type Work struct {
+	// Extensions are made first, since the rest may need them.
+	Extensions []Extension   `json:"extensions,omitempty"`
+	Ahead      []*Concurrent `json:"ahead,omitempty"`
+	// Orphans are queries that must find no row just before the commit. They may read shadows.
+	Orphans []string `json:"orphans,omitempty"`
+	// Instead has what the commit runs in place of a statement, by its place. That may be nothing.
+	Instead map[int][]string `json:"instead"`
+	// Later are the indexes that are built after the commit. Validate are run last, and block nobody.
+	Later    []*Concurrent `json:"later,omitempty"`
+	Validate []string      `json:"validate,omitempty"`
+}
+
+// Extension is one that the script creates.
+type Extension struct {
+	Name   string `json:"name"`
+	Create string `json:"create"`
+}
+
+// Enforced names the indexes and constraints that refuse rows before the commit.
+func (w *Work) Enforced() (names []string) {
+	if w == nil {
+		return nil
+	}
+	for _, recipe := range w.Ahead {
+		for _, index := range recipe.Indexes {
+			if index.Unique {
+				names = append(names, index.Final)
+			}
+		}
+		for _, constraint := range recipe.Constraints {
+			names = append(names, constraint.Final)
+		}
+	}
+	return names
+}
+
+// NotOnline is the refusal of a transaction that cannot be both online and one commit.
+type NotOnline struct {
+	Statement syntax.Statement
+	Why       string
+	// WayOut, if set, is one that gives nothing up but this file's being one transaction.
+	WayOut string
+}
+
+func (e NotOnline) Error() string {
+	text := fmt.Sprintf("%s: this cannot run online in one transaction: %s", e.Statement.Origin, e.Why)
+	if e.WayOut != "" {
+		text += "\n  " + e.WayOut
+	}
+	if e.Statement.Modified() != nil {
+		text += "\n  --batch runs it in chunks, but commits each by itself, and apart from the rest of the file"
+	}
+	return text + "\n  --allow-blocking runs the transaction as written, but the application waits for its locks until it ends"
+}
+
+const ownFile = "if it need not commit together with the others, move it to a file of its own"
+
+func notOnline(st syntax.Statement, format string, args ...any) NotOnline {
+	return NotOnline{Statement: st, Why: fmt.Sprintf(format, args...)}
+}
+
+// movable is notOnline for a statement that runs well in a transaction of its own.
+func movable(st syntax.Statement, format string, args ...any) NotOnline {
+	return NotOnline{Statement: st, Why: fmt.Sprintf(format, args...), WayOut: ownFile}
 }

@@ -39,31 +39,35 @@ type ValueChange struct {
 	Constant []string `json:"constant,omitempty"`
 }
 
-// ChangesOfRebuild is what copies will see if the statement that has just been Run is carried out by a rebuild.
-func (r *Rehearsal) ChangesOfRebuild(ctx context.Context, result *Result, values *ValueChange) ([]migrate.Change, error) {
-	if result.baseline == nil {
-		return nil, nil
-	}
-	return r.predictor.fromClone(ctx, result, values)
-}
-
-// baseline is a clone before a statement, as a copy would know its table.
-type baseline struct {
+// Baseline is a clone at one moment, as a copy would know its table.
+type Baseline struct {
 	clone uint32
 	name  schema.Name
 	rows  int64
 	table *schema.Table
 }
 
-// baseline returns nil for a partition, whose definition is its parent's.
-func (p *predictor) baseline(ctx context.Context, live catalog.Relation, clone catalog.Definition, rows int64) (*baseline, error) {
-	b := &baseline{clone: clone.Tree.Root().OID, name: schema.Name{Schema: live.Schema, Table: live.Name}, rows: rows}
-	before, err := p.describe(ctx, b.clone, b.name)
+// Baseline returns nil if nothing is predicted, and for a partition, whose definition is its parent's.
+func (r *Rehearsal) Baseline(ctx context.Context, clone catalog.Definition, rows int64) (*Baseline, error) {
+	if r.predictor == nil {
+		return nil, nil
+	}
+	root := clone.Tree.Root()
+	b := &Baseline{clone: root.OID, name: schema.Name{Schema: r.Clones.LiveSchema(root.Schema), Table: root.Name}, rows: rows}
+	before, err := r.predictor.describe(ctx, b.clone, b.name)
 	if err != nil || before.Table == nil {
 		return nil, err
 	}
 	b.table = before.Table
 	return b, nil
+}
+
+// ChangesOfRebuild is what copies will see if the statements since a baseline are carried out by one rebuild.
+func (r *Rehearsal) ChangesOfRebuild(ctx context.Context, before *Baseline, values *ValueChange) ([]migrate.Change, error) {
+	if before == nil {
+		return nil, nil
+	}
+	return r.predictor.fromClone(ctx, before, nil, values)
 }
 
 // describe describes a clone under its live table's name.
@@ -80,10 +84,9 @@ func (p *predictor) describe(ctx context.Context, clone uint32, name schema.Name
 	return d, nil
 }
 
-// fromClone gives the change that a statement has made to a clone, with the evidence that the stream will
-// have. Rebuilt is nil if the statement is to run on the table itself.
-func (p *predictor) fromClone(ctx context.Context, result *Result, rebuilt *ValueChange) ([]migrate.Change, error) {
-	before, st := result.baseline, result.Statement
+// fromClone gives the change to a clone, with the evidence that the stream will have. It takes either the
+// result of a statement that is to run on the table itself, or what a rebuild does to the values.
+func (p *predictor) fromClone(ctx context.Context, before *Baseline, result *Result, rebuilt *ValueChange) ([]migrate.Change, error) {
 	after, err := p.describe(ctx, before.clone, before.name)
 	if err != nil {
 		return nil, err
@@ -99,7 +102,7 @@ func (p *predictor) fromClone(ctx context.Context, result *Result, rebuilt *Valu
 	c := migrate.Change{Table: before.name, Rows: before.rows, Before: before.table, After: after.Table, Problem: after.Problem}
 	notice := announce.Notice{Fill: map[string]*string{}}
 	switch {
-	case !announcesDDL && (result.Work == Rewrite || rebuilt != nil || !c.Before.Equal(c.After)):
+	case !announcesDDL && (rebuilt != nil || result.Work == Rewrite || !c.Before.Equal(c.After)):
 		c.Evidence.Doubt = "no event trigger announces the change; see instep check"
 	case rebuilt != nil && !announcesSwaps:
 		c.Evidence.Doubt = "the event triggers are too old to announce a rebuild; see instep check"
@@ -114,7 +117,7 @@ func (p *predictor) fromClone(ctx context.Context, result *Result, rebuilt *Valu
 			notice.Fill[column.Name] = nil
 		}
 		c.Evidence.Fill = notice.Evidence(c.After).Fill
-	case st.Has(pg.AlterTableType_AT_AlterColumnType) && strings.Contains(strings.ToLower(st.SQL), "using"): // as the triggers judge it
+	case result.Statement.Has(pg.AlterTableType_AT_AlterColumnType) && strings.Contains(strings.ToLower(result.Statement.SQL), "using"): // as the triggers judge it
 		c.Evidence.Doubt = "an ALTER rewrites it, and may change its values"
 	}
 	return []migrate.Change{c}, nil

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
@@ -88,11 +87,7 @@ func (p *published) watch(ctx context.Context, oid uint32) error {
 		if err := p.publishClones(ctx, tree); err != nil {
 			return err
 		}
-		t := &publishedTable{name: tree.Root().String()}
-		t.standIn, err = catalog.OID(ctx, p.conn, tree.Root().Clone())
-		if err != nil {
-			return err
-		}
+		t := &publishedTable{name: tree.Root().String(), standIn: p.clones.made.standIns[oid]}
 		p.tables[oid] = t
 		refusal, err := refusalOfWrites(ctx, p.conn, t.standIn)
 		if err != nil {
@@ -106,8 +101,12 @@ func (p *published) watch(ctx context.Context, oid uint32) error {
 func (p *published) publishClones(ctx context.Context, tree catalog.Tree) error {
 	sql := strings.Replace(clonePublicationsSQL, "@DETAILS@", catalog.PublicationDetailsSQL(p.serverVersion), 1)
 	for _, r := range tree {
+		clone, err := p.clones.nameOf(ctx, p.clones.made.standIns[r.OID])
+		if err != nil {
+			return err
+		}
 		statements, err := postgres.Texts(ctx, p.conn, sql,
-			r.OID, r.Clone(), p.clones.prefix, postgres.CopyNames, tree.Root().OID, r.Schema, r.Name)
+			r.OID, syntax.Written(clone), p.clones.prefix, postgres.CopyNames, tree.Root().OID, r.Schema, r.Name)
 		if err != nil {
 			return err
 		}
@@ -123,13 +122,8 @@ func (p *published) countMemberships(ctx context.Context, t *publishedTable) err
 }
 
 // watchNew watches a table that the rehearsal has just made.
-func (p *published) watchNew(ctx context.Context, table *pg.RangeVar) error {
-	oid, err := catalog.OID(ctx, p.conn, syntax.Written(table))
-	if err != nil {
-		return err
-	}
-	p.tables[oid] = &publishedTable{name: table.Relname, standIn: oid, isNew: true}
-	return nil
+func (p *published) watchNew(oid uint32, name string) {
+	p.tables[oid] = &publishedTable{name: name, standIn: oid, isNew: true}
 }
 
 // giveUp stops checking a table, if it is watched.
@@ -139,46 +133,12 @@ func (p *published) giveUp(oid uint32) {
 	}
 }
 
-// alterNew repeats a statement about a table that the rehearsal has made, if it names no other.
-func (p *published) alterNew(ctx context.Context, st syntax.Statement) error {
-	oid, err := catalog.OID(ctx, p.conn, syntax.Written(st.Altered()))
-	t := p.tables[oid]
-	if err != nil || t == nil || !t.isNew {
-		return err
+func (p *published) snapshot() map[uint32]*publishedTable {
+	tables := map[uint32]*publishedTable{}
+	for oid, t := range p.tables {
+		tables[oid] = new(*t)
 	}
-	if namesOthers := len(syntax.Find[*pg.RangeVar](st.Node)) != 1; namesOthers {
-		addsKey := slices.ContainsFunc(st.Constraints(), func(c *pg.Constraint) bool { return c.Contype == pg.ConstrType_CONSTR_PRIMARY })
-		t.unknown = t.unknown || addsKey
-		return nil
-	}
-	if err := p.clones.try(ctx, st.SQL); err != nil {
-		t.unknown = true
-	}
-	return nil
-}
-
-// drop follows the DROP of a table or an index. An index matters if it is a table's replica identity.
-func (p *published) drop(ctx context.Context, oid uint32) error {
-	if p.tables[oid] != nil {
-		p.giveUp(oid)
-		return nil
-	}
-	type index struct {
-		Table  uint32
-		Schema uint32
-		Name   string
-	}
-	found, err := postgres.Rows[index](ctx, p.conn, `SELECT indrelid, relnamespace, relname::text
-		FROM pg_catalog.pg_index JOIN pg_catalog.pg_class ON oid = indexrelid WHERE oid = $1 AND indisreplident`, oid)
-	if err != nil || len(found) == 0 {
-		return err
-	}
-	identity := found[0]
-	if err := p.watch(ctx, identity.Table); err != nil || p.tables[identity.Table] == nil {
-		return err
-	}
-	clone := postgres.Ident(fmt.Sprint(p.clones.prefix, identity.Schema), identity.Name)
-	return postgres.ExecAll(ctx, p.conn, "DROP INDEX IF EXISTS "+clone+" CASCADE")
+	return tables
 }
 
 // liveTable is a table that a publication has.
@@ -228,7 +188,7 @@ func (p *published) refusalsIn(ctx context.Context, publication string) (map[liv
 	}
 	refusals := map[liveTable]error{}
 	for _, t := range tables {
-		if p.tables[t.OID] != nil || p.clones.trees[t.OID] != nil {
+		if p.tables[t.OID] != nil || p.clones.made.trees[t.OID] != nil {
 			continue
 		}
 		refusal, err := refusalOfWrites(ctx, p.conn, t.OID)

@@ -1,19 +1,19 @@
 // Package rehearsal is the second stage of an apply. It runs a script's statements on empty clones of
 // their tables, to learn from the server what each would do. A statement goes in, and a Result comes out.
 //
-//   - A rehearsal is one open transaction in the live database. It is rolled back, unless package
-//     shadow commits it to keep a clone as a shadow.
-//   - Every table that an ALTER TABLE or a CREATE INDEX names is redirected to a clone, so no lock is
-//     taken on a live table that would hold up a reader or a writer.
+//   - A rehearsal is one open transaction in the live database, and is always rolled back.
+//   - Every table that a statement alters is redirected to a clone, so no lock is taken on a live table
+//     that would hold up a reader or a writer. A name means the clone that has it by then, so statements
+//     can follow a rename or a drop. New tables, types and functions are made under their own names.
 //   - Statements are given in the script's order, and each finds the clones as the earlier ones left
 //     them. A statement that cannot be repeated here is skipped, and the rehearsal is then inexact:
 //     what the server refuses in it may yet be accepted on the live tables.
 package rehearsal
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -62,18 +62,10 @@ type Rehearsal struct {
 type scriptState struct {
 	// inexact says that a statement has been skipped.
 	inexact bool
-	// created are the quoted names of the empty tables that the script has made.
-	created map[string]bool
-	// moved are the names that it has dropped, or given to another table.
-	moved map[string]bool
-	// dropped are the relations that it has dropped, which are still there in the rehearsal.
-	dropped []uint32
-}
-
-func (s scriptState) clone() scriptState {
-	s.created = maps.Clone(s.created)
-	s.moved = maps.Clone(s.moved)
-	return s
+	// unmade are the names of the tables that the script has made, and the rehearsal could not.
+	unmade []string
+	// redefined are the live views and functions that it has replaced or dropped, and that may no longer use a column.
+	redefined []uint32
 }
 
 // Open begins a rehearsal on a connection that has the script's settings so far.
@@ -93,7 +85,6 @@ func Open(ctx context.Context, conn *pgx.Conn, config Config) (*Rehearsal, error
 		Conn:      conn,
 		Clones:    clones,
 		idleLimit: config.IdleLimit,
-		script:    scriptState{created: map[string]bool{}, moved: map[string]bool{}},
 		published: &published{conn: conn, clones: clones, serverVersion: config.ServerVersion, tables: map[uint32]*publishedTable{}},
 		peers:     &peers{conns: []*pgx.Conn{conn}},
 	}
@@ -117,23 +108,26 @@ func (r *Rehearsal) Skip() { r.script.inexact = true }
 
 // Dropped returns the oids of the relations that the script has dropped, and a 0, so that it is never NULL in a query.
 func (r *Rehearsal) Dropped() []uint32 {
-	return slices.Concat(r.script.dropped, []uint32{0})
+	return slices.Concat(r.Clones.made.dropped, []uint32{0})
 }
+
+// Expect takes the names of the tables that the next statements alter. A partition is then cloned with its parent, if that is one of them.
+func (r *Rehearsal) Expect(tables []string) { r.Clones.expected = tables }
 
 var errDiscarded = errors.New("discarded")
 
 // Tentatively takes back all that do has rehearsed, unless it is to be kept.
 func (r *Rehearsal) Tentatively(ctx context.Context, do func() (keep bool, err error)) (kept bool, err error) {
-	script := r.script.clone()
-	published := maps.Clone(r.published.tables)
+	script := r.script
+	published := r.published.snapshot()
 	err = r.Clones.savepoint(ctx, func() error {
 		keep, err := do()
-		if err != nil || keep {
-			return err
+		if err == nil && keep {
+			return nil
 		}
 		r.script = script
 		r.published.tables = published
-		return errDiscarded
+		return cmp.Or(err, errDiscarded)
 	})
 	if errors.Is(err, errDiscarded) {
 		return false, nil

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -40,15 +41,16 @@ type Result struct {
 	Statement syntax.Statement
 	// Table is the live table.
 	Table catalog.Tree
-	// Before is the clone as the statement found it. Clones.Definition reads it as it is now.
-	Before catalog.Definition
-	Work   Work
+	// Before is the clone as the statement found it, and After as it left it.
+	Before, After catalog.Definition
+	Work          Work
+	// DropsOthers says that CASCADE has reached a view, a rule or a function.
+	DropsOthers bool
 	// Losses are the digits that a change of type loses, and Notes what it leaves narrow.
-	Losses, Notes []string
+	Losses []string
+	Notes  []Note
 	// Changes are what copies will see if the statement runs on the table itself. See also ChangesOfRebuild.
 	Changes []migrate.Change
-
-	baseline *baseline // nil if nothing is predicted
 }
 
 // Refusal is the server's own objection to a statement.
@@ -57,101 +59,99 @@ type Refusal struct{ Err error }
 func (r Refusal) Error() string { return r.Err.Error() }
 func (r Refusal) Unwrap() error { return r.Err }
 
-// Try calls do, which is to Run a statement on a LiveTable and read what it needs from the clones.
-// If do fails, the clones are as they were before, and the rehearsal can go on.
-func (r *Rehearsal) Try(ctx context.Context, st syntax.Statement, target Target, do func() error) error {
+// Run runs a statement on the clone of its LiveTable. If it fails, the clones are as they were
+// before, and the rehearsal can go on.
+func (r *Rehearsal) Run(ctx context.Context, st syntax.Statement, target Target) (result *Result, err error) {
 	if st.Has(unrehearsable...) {
-		return errUnrehearsable
+		return nil, errUnrehearsable
 	}
-	if err := r.published.watch(ctx, target.OID); err != nil {
+	err = r.published.watch(ctx, target.OID)
+	if err == nil {
+		err = r.Clones.savepoint(ctx, func() error {
+			result, err = r.run(ctx, st, target)
+			return err
+		})
+	}
+	if err != nil {
 		r.published.giveUp(target.OID)
-		return err
+		return nil, err
 	}
-	if err := r.Clones.savepoint(ctx, do); err != nil {
-		r.published.giveUp(target.OID)
-		return err
-	}
-	return nil
+	return result, nil
 }
 
-// Run runs a statement on the clone of its target, within Try. With forRebuild the clone has its
-// foreign keys even if the statement does not touch them, since a rebuild makes them again.
-func (r *Rehearsal) Run(ctx context.Context, st syntax.Statement, target Target, forRebuild bool) (*Result, error) {
+func (r *Rehearsal) run(ctx context.Context, st syntax.Statement, target Target) (*Result, error) {
 	table, err := r.Clones.clone(ctx, target.OID)
 	if err != nil {
 		return nil, err
 	}
-	if forRebuild || st.Has(touchingForeignKeys...) || st.Node.GetRenameStmt() != nil {
+	if st.Has(touchingForeignKeys...) || st.Renames() {
 		if err := r.Clones.addForeignKeys(ctx, table); err != nil {
 			return nil, err
 		}
 	}
-	if err := r.checkColumnUsers(ctx, table, st); err != nil {
-		return nil, err
-	}
 	result := &Result{Statement: st, Table: table}
-	result.Before, err = r.Clones.Definition(ctx, table)
+	result.Before, err = r.Clones.Definition(ctx, target.OID)
 	if err != nil {
 		return nil, err
 	}
-	if r.predictor != nil {
-		result.baseline, err = r.predictor.baseline(ctx, table.Root(), result.Before, target.Rows)
-		if err != nil {
-			return nil, err
-		}
+	if err := r.checkColumnUsers(ctx, result); err != nil {
+		return nil, err
 	}
-	result.Work, err = r.Clones.run(ctx, st)
+	baseline, err := r.Baseline(ctx, result.Before, target.Size.Rows)
 	if err != nil {
 		return nil, err
 	}
-	result.Losses, result.Notes, err = reviewTypes(ctx, r.Clones, table, result.Before)
+	result.Work, err = r.Clones.measure(ctx, st)
 	if err != nil {
 		return nil, err
 	}
-	if result.baseline != nil {
-		result.Changes, err = r.predictor.fromClone(ctx, result, nil)
+	result.After, err = r.Clones.Definition(ctx, target.OID)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.Clones.settleIndexNames(ctx, result); err != nil {
+		return nil, err
+	}
+	if err := r.reviewTypes(ctx, result); err != nil {
+		return nil, err
+	}
+	if baseline != nil {
+		result.Changes, err = r.predictor.fromClone(ctx, baseline, result, nil)
 	}
 	return result, err
 }
 
-// RunForShadow runs a statement that has been planned as a rebuild, on a clone that is to become the shadow.
-// It leaves out the checks, the notes and the predictions.
-func (r *Rehearsal) RunForShadow(ctx context.Context, st syntax.Statement) (*Result, error) {
-	oid, err := catalog.OID(ctx, r.Conn, syntax.Written(st.Altered()))
-	if err != nil {
-		return nil, err
-	}
-	result := &Result{Statement: st}
-	result.Table, err = r.Clones.clone(ctx, oid)
-	if err != nil {
-		return nil, err
-	}
-	if err := r.Clones.addForeignKeys(ctx, result.Table); err != nil {
-		return nil, err
-	}
-	result.Before, err = r.Clones.Definition(ctx, result.Table)
-	if err != nil {
-		return nil, err
-	}
-	result.Work, err = r.Clones.run(ctx, st)
-	return result, err
+type columnUser struct {
+	OID         uint32
+	Description string
 }
 
 // checkColumnUsers refuses what the server would because of an object that the clones lack, such as a view.
-func (r *Rehearsal) checkColumnUsers(ctx context.Context, table catalog.Tree, st syntax.Statement) error {
-	for _, c := range st.Commands() {
-		retypes := c.Subtype == pg.AlterTableType_AT_AlterColumnType
-		drops := c.Subtype == pg.AlterTableType_AT_DropColumn && c.Behavior != pg.DropBehavior_DROP_CASCADE
-		if !retypes && !drops {
+// It notes those that CASCADE drops.
+func (r *Rehearsal) checkColumnUsers(ctx context.Context, result *Result) error {
+	for _, c := range result.Statement.Commands() {
+		column, exists := result.Before.Named(c.Name)
+		if !exists || c.Subtype != pg.AlterTableType_AT_AlterColumnType && c.Subtype != pg.AlterTableType_AT_DropColumn {
 			continue
 		}
-		users, err := postgres.Texts(ctx, r.Conn, columnUsersSQL, table.OIDs(), c.Name, r.Dropped())
+		name, err := r.Clones.liveColumn(ctx, result.Table, column)
 		if err != nil {
 			return err
 		}
-		if len(users) > 0 {
-			return Refusal{fmt.Errorf("the server refuses this: %s uses column %s of %s\n"+
-				"  drop that before this statement and make it again afterwards, in the same file", users[0], c.Name, table.Root())}
+		gone := slices.Concat(r.Dropped(), r.script.redefined)
+		users, err := postgres.Rows[columnUser](ctx, r.Conn, columnUsersSQL, result.Table.OIDs(), name, gone)
+		if err != nil {
+			return err
+		}
+		for _, user := range users {
+			if c.Behavior != pg.DropBehavior_DROP_CASCADE {
+				return Refusal{fmt.Errorf("the server refuses this: %s uses column %s of %s\n"+
+					"  drop that before this statement and make it again afterwards, in the same file", user.Description, c.Name, result.Table.Root())}
+			}
+			result.DropsOthers = true
+			if err := r.Clones.noteDrop(ctx, user.OID); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -1,17 +1,15 @@
 package rehearsal
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
+	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
-	"instep/internal/postgres/alter/catalog"
-	"instep/internal/postgres/alter/session"
 	"instep/internal/postgres/syntax"
 )
 
@@ -23,162 +21,145 @@ type TargetKind int
 
 // The kinds of targets.
 const (
-	// NothingToClone is that of a statement which alters no table, or only a table's name.
-	NothingToClone TargetKind = iota
-	// NewTable has been made by the script, and is empty.
+	// NoTable is that of a statement which alters none.
+	NoTable TargetKind = iota
+	// NewTable has been made by the script.
 	NewTable
-	// UnknownTable does not exist now, or its name will mean another table by then.
+	// UnknownTable does not exist in the rehearsal.
 	UnknownTable
 	// LiveTable is the only kind whose statement goes on to Run.
 	LiveTable
+	// PartOfTable is a live table's name, or an index, a comment, a trigger or the like. The statement reads no row.
+	PartOfTable
 )
 
-// Target is the table that a statement alters. Its name and figures are given if it exists.
+// Target is what a statement alters.
 type Target struct {
 	Kind TargetKind
+	// OID is the live table's, and Name the one that it has by then.
 	OID  uint32
 	Name string
-	Rows int64
-	// Bytes is the size of the table with its indexes, and ReadBytes that of all that the statement may read.
-	Bytes, ReadBytes int64
+	Size Size
+	// Moves says that the statement gives the table another name or schema.
+	Moves bool
+	// Unfollowed are the live tables that the statement changes in a way that their clones lack.
+	Unfollowed []uint32
+	// Objects are the types, functions and the like that it defines.
+	Objects []Object
 	// Changes are what copies will see of the statement, as far as its text tells.
 	Changes []migrate.Change
+}
+
+// Size is that of a live table, with its indexes and partitions.
+type Size struct{ Bytes, Rows int64 }
+
+// Measure returns the size of a live table.
+func (r *Rehearsal) Measure(ctx context.Context, live uint32) (s Size, err error) {
+	err = r.Conn.QueryRow(ctx, measureSQL, live).Scan(&s.Bytes, &s.Rows)
+	return s, postgres.Explained(err)
 }
 
 // Next takes the script's next statement, and finds its target. Unless that is a LiveTable, the rehearsal
 // has then repeated the statement or skipped it.
 func (r *Rehearsal) Next(ctx context.Context, st syntax.Statement) (target Target, err error) {
 	table := st.Altered()
-	isNew := table != nil && r.script.created[syntax.Written(table)]
+	var relation Relation
+	if table != nil {
+		relation, err = r.Clones.Resolve(ctx, table)
+		if err != nil {
+			return target, err
+		}
+	}
+	isUnmade := table != nil && relation.OID == 0 && slices.Contains(r.script.unmade, table.Relname)
+	isNew := isUnmade || r.Clones.made.created[relation.OID]
 	if r.predictor != nil {
 		target.Changes, err = r.predictor.fromText(ctx, st, isNew)
 		if err != nil {
 			return target, postgres.Explained(err)
 		}
 	}
-	if table == nil {
-		return target, r.Repeat(ctx, st)
-	}
-	if isNew {
+	switch {
+	case table == nil:
+		return target, r.repeat(ctx, st, &target)
+	case isNew:
 		target.Kind = NewTable
-		r.Skip()
-		return target, r.published.alterNew(ctx, st)
-	}
-	target.OID, err = catalog.OID(ctx, r.Conn, syntax.Written(table))
-	if err != nil {
-		return target, err
-	}
-	if target.OID == 0 || r.script.moved[table.Relname] || r.script.moved[st.Node.GetIndexStmt().GetIdxname()] {
+		return target, r.alterNew(ctx, st, relation, &target)
+	case relation.OID == 0:
 		optional := st.Node.GetAlterTableStmt().GetMissingOk() || st.Node.GetRenameStmt().GetMissingOk()
 		if !r.Inexact() && !optional {
 			return target, fmt.Errorf("there is no table %s", syntax.Written(table))
 		}
 		target.Kind = UnknownTable
 		return target, nil
+	case !relation.HasRows(): // ALTER TABLE also takes a view, an index, a sequence or a foreign table
+		return target, r.followPart(ctx, st, &target)
 	}
-	retypes := st.Has(pg.AlterTableType_AT_AlterColumnType) // the server then checks the foreign keys to it again
-	err = r.Conn.QueryRow(ctx, measureSQL, target.OID, retypes).Scan(&target.Name, &target.ReadBytes, &target.Bytes, &target.Rows)
+	target.OID = r.Clones.Live(relation)
+	target.Name = r.Clones.LiveSchema(relation.Schema) + "." + table.Relname
+	target.Size, err = r.Measure(ctx, target.OID)
 	if err != nil {
-		return target, postgres.Explained(err)
-	}
-	if rename := st.Node.GetRenameStmt(); rename.GetRenameType() == pg.ObjectType_OBJECT_TABLE {
-		r.script.moved[table.Relname] = true
-		r.script.moved[rename.Newname] = true
-		r.Skip()
-		return target, nil
-	}
-	// ALTER TABLE also takes a view, an index, a sequence or a foreign table, which a clone cannot stand for.
-	hasRows, err := postgres.Holds(ctx, r.Conn, "SELECT relkind IN ('r', 'p', 'm') FROM pg_catalog.pg_class WHERE oid = $1", target.OID)
-	if err != nil || !hasRows {
-		r.Skip()
 		return target, err
 	}
+	if st.Node.GetRenameStmt().GetRenameType() == pg.ObjectType_OBJECT_TABLE {
+		return target, r.followPart(ctx, st, &target)
+	}
+	if st.Has(unrehearsable...) && !st.Only(leavingDefinition...) {
+		target.Unfollowed, err = r.liveTablesOf(ctx, st)
+	}
 	target.Kind = LiveTable
-	return target, nil
+	return target, err
 }
 
-// Repeat runs a statement that alters no table, if it locks none. Otherwise it notes what it can, and skips it.
-func (r *Rehearsal) Repeat(ctx context.Context, st syntax.Statement) error {
-	n := st.Node
-	if err := r.noteDrops(ctx, st); err != nil {
-		return err
-	}
-	if n.GetAlterPublicationStmt() != nil || n.GetCreatePublicationStmt() != nil {
-		r.Skip() // the clones' publications do not follow it
-		return r.published.alterPublication(ctx, st)
-	}
-	if made := cmp.Or(n.GetCreateStmt().GetRelation(), n.GetCreateTableAsStmt().GetInto().GetRel()); made != nil {
-		oid, err := catalog.OID(ctx, r.Conn, syntax.Written(made))
+// leavingDefinition are the unrehearsable clauses that change nothing which a clone has.
+var leavingDefinition = []pg.AlterTableType{
+	pg.AlterTableType_AT_ChangeOwner, pg.AlterTableType_AT_EnableRule, pg.AlterTableType_AT_DisableRule,
+	pg.AlterTableType_AT_EnableAlwaysRule, pg.AlterTableType_AT_EnableReplicaRule,
+}
+
+// liveTablesOf returns the live tables that a statement names, and the partitioned tables above those.
+func (r *Rehearsal) liveTablesOf(ctx context.Context, st syntax.Statement) (tables []uint32, err error) {
+	for _, name := range slices.Concat(syntax.Find[*pg.RangeVar](st.Node), st.Dropped()) {
+		relation, err := r.Clones.Resolve(ctx, name)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		create := n.GetCreateStmt()
-		r.script.created[syntax.Written(made)] = create != nil && (oid == 0 || r.script.moved[made.Relname])
-		if create != nil && len(create.InhRelations) == 0 && oid == 0 {
-			return r.createTable(ctx, st)
-		}
-	}
-	switch {
-	case needsNoRepeat(st):
-	case locksNoTable(st):
-		if err := r.Clones.try(ctx, st.SQL+"\n; "+session.SilenceLimitSQL(r.idleLimit)); err != nil {
-			r.Skip()
-		}
-	default:
-		r.Skip()
-	}
-	return nil
-}
-
-// needsNoRepeat reports whether the rehearsal stays exact without a statement. A dropped view has been noted.
-func needsNoRepeat(st syntax.Statement) bool {
-	n := st.Node
-	switch st.Kind() {
-	case syntax.Data:
-		return n.GetCreateTableAsStmt() == nil && !st.RunsCode()
-	case syntax.Setting:
-		return st.Lasting() == ""
-	}
-	return n.GetDropStmt().GetRemoveType() == pg.ObjectType_OBJECT_VIEW
-}
-
-func locksNoTable(st syntax.Statement) bool {
-	n := st.Node
-	return st.Kind() == syntax.Setting ||
-		n.GetCreateEnumStmt() != nil || n.GetCreateDomainStmt() != nil || n.GetCompositeTypeStmt() != nil ||
-		n.GetCreateFunctionStmt() != nil && !n.GetCreateFunctionStmt().Replace ||
-		n.GetCreateSchemaStmt() != nil && len(n.GetCreateSchemaStmt().SchemaElts) == 0
-}
-
-func (r *Rehearsal) noteDrops(ctx context.Context, st syntax.Statement) error {
-	for _, dropped := range st.Dropped() {
-		oid, err := catalog.OID(ctx, r.Conn, syntax.Written(dropped))
-		if err != nil {
-			return err
-		}
-		r.script.dropped = append(r.script.dropped, oid)
-		r.script.moved[dropped.Relname] = true
-		if st.Node.GetDropStmt().RemoveType == pg.ObjectType_OBJECT_VIEW {
+		live := r.Clones.Live(relation)
+		if live == 0 {
 			continue
 		}
-		if err := r.published.drop(ctx, oid); err != nil {
-			return err
+		var above []uint32
+		err = r.Conn.QueryRow(ctx, "SELECT ARRAY(SELECT relid::oid FROM pg_catalog.pg_partition_ancestors($1::oid))", live).Scan(&above)
+		if err != nil {
+			return nil, postgres.Explained(err)
 		}
+		tables = slices.Concat(tables, []uint32{live}, above)
 	}
-	return nil
+	return tables, nil
 }
 
-// createTable makes a new table without its foreign keys, which would lock live tables.
-func (r *Rehearsal) createTable(ctx context.Context, st syntax.Statement) error {
-	node := st.Clone().Node
-	syntax.DropForeignKeys(node, func(*pg.RangeVar) bool { return true })
-	sql, err := syntax.Deparse(node)
-	if err != nil {
-		return err
-	}
-	if err := r.Clones.try(ctx, sql); err != nil {
+// repeat rehearses a statement that alters no table by ALTER TABLE, or notes what it can and skips it.
+func (r *Rehearsal) repeat(ctx context.Context, st syntax.Statement, target *Target) error {
+	n := st.Node
+	switch {
+	case n.GetAlterPublicationStmt() != nil || n.GetCreatePublicationStmt() != nil:
+		r.Skip() // the clones' publications do not follow it
+		return r.published.alterPublication(ctx, st)
+	case n.GetCreateStmt() != nil:
+		return r.createTable(ctx, st, target)
+	case n.GetCreateTableAsStmt() != nil:
+		r.script.unmade = append(slices.Clip(r.script.unmade), n.GetCreateTableAsStmt().Into.Rel.Relname)
 		r.Skip()
-		return nil //nolint:nilerr // it may need what has been skipped
+	case st.Dropped() != nil:
+		return r.drop(ctx, st, target)
+	case partOf(st.Node) != nil:
+		return r.followPart(ctx, st, target)
+	case st.Kind() == syntax.Data && !st.RunsCode(), n.GetConstraintsSetStmt() != nil:
+	case st.Kind() == syntax.Setting:
+		if st.Lasting() != "" {
+			r.attempt(ctx, st.SQL)
+		}
+	default:
+		return r.defineObject(ctx, st, target)
 	}
-	return r.published.watchNew(ctx, st.Created())
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
 	"instep/internal/schema"
 )
@@ -14,30 +15,39 @@ import (
 //go:embed sql/narrow.sql
 var narrowSQL string
 
+// Note says that a sequence, or a column of another table, stays narrower than a column that has been widened.
+type Note struct {
+	Text             string
+	Relation, Column string
+}
+
 // reviewTypes finds the digits that a change of type loses, and what a wider integer leaves narrow, such as its sequence.
-func reviewTypes(ctx context.Context, clones *Clones, live catalog.Tree, before catalog.Definition) (losses, notes []string, err error) {
-	after, err := clones.Definition(ctx, live)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, was := range before.Columns {
-		now, kept := after.Column(was.Number)
+func (r *Rehearsal) reviewTypes(ctx context.Context, result *Result) error {
+	for _, was := range result.Before.Columns {
+		now, kept := result.After.Column(was.Number)
 		if !kept || now.Type == was.Type {
 			continue
 		}
 		if rounds(was, now) {
-			losses = append(losses, fmt.Sprintf("precision in column %s, from %s to %s", was.Name, was.Type, now.Type))
+			result.Losses = append(result.Losses, fmt.Sprintf("precision in column %s, from %s to %s", was.Name, was.Type, now.Type))
 		}
 		if !widensInteger(was, now) {
 			continue
 		}
-		narrow, err := catalog.QualifiedTexts(ctx, clones.conn, narrowSQL, live.Root().OID, was.Name, now.TypeOID)
+		name, err := r.Clones.liveColumn(ctx, result.Table, was)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
-		notes = append(notes, narrow...)
+		err = catalog.Qualified(ctx, r.Conn, func() error {
+			narrow, err := postgres.Rows[Note](ctx, r.Conn, narrowSQL, result.Table.Root().OID, name, now.TypeOID)
+			result.Notes = append(result.Notes, narrow...)
+			return err
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return losses, notes, nil
+	return nil
 }
 
 func widensInteger(was, now catalog.Column) bool {

@@ -2,10 +2,12 @@ package rehearsal
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/syntax"
 )
 
 // Work is what the server does for a statement that takes as long as the table is large.
@@ -17,6 +19,37 @@ const (
 	Scan        // it reads every row, to check a constraint or to build an index
 	Rewrite
 )
+
+// measure runs a statement on the clones, and says what work that has taken.
+func (c *Clones) measure(ctx context.Context, st syntax.Statement) (Work, error) {
+	sql, err := c.redirect(ctx, st)
+	if err != nil {
+		return NoWork, err
+	}
+	before, err := observe(ctx, c.conn, c.prefix)
+	if err != nil {
+		return NoWork, err
+	}
+	if err := postgres.ExecAll(ctx, c.conn, sql); err != nil {
+		return NoWork, c.refusal(err)
+	}
+	after, err := observe(ctx, c.conn, c.prefix)
+	return workBetween(before, after), err
+}
+
+// refusal words the server's error for a clone as one for its table.
+func (c *Clones) refusal(err error) Refusal {
+	return Refusal{fmt.Errorf("the server refuses this: %w", rewordedError{err, c.WithLiveNames(err.Error())})}
+}
+
+// rewordedError is an error with another text.
+type rewordedError struct {
+	cause error
+	text  string
+}
+
+func (e rewordedError) Error() string { return e.text }
+func (e rewordedError) Unwrap() error { return e.cause }
 
 // observation is the state of a clone, or of one of its indexes.
 type observation struct {

@@ -10,6 +10,15 @@ import (
 	"instep/internal/postgres/announce"
 )
 
+func (all exchanges) readNotices(ctx context.Context, conn *pgx.Conn) error {
+	for _, e := range all {
+		if err := e.readNotice(ctx, conn); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // readNotice works out what the copies are told of the swap. It takes the constants from a row of the shadow.
 func (e *exchange) readNotice(ctx context.Context, conn *pgx.Conn) error {
 	s := e.state

@@ -11,7 +11,7 @@ import (
 )
 
 // loggingFunctionSQL defines the trigger's function as one that logs the keys that a write touches.
-func loggingFunctionSQL(s *State) string { return captureFunctionSQL(s, "") }
+func loggingFunctionSQL(s *Table) string { return captureFunctionSQL(s, "") }
 
 // dualFunctionSQL defines it as one that writes the rows to the shadow instead while a condition holds,
 // so that a snapshot from before the swap finds them there. It reads them from the table, which a later
@@ -19,13 +19,13 @@ func loggingFunctionSQL(s *State) string { return captureFunctionSQL(s, "") }
 // ours, and for that the shadow's deferrable constraints are checked at once.
 //
 // The condition is tested again under the shadow's lock. So once it has ended, whoever may still write the shadow has that lock.
-func dualFunctionSQL(s *State, condition string, deferrable []string) string {
+func dualFunctionSQL(s *Table, condition string, deferrable []string) string {
 	immediately := ""
 	if len(deferrable) > 0 {
 		immediately = "SET CONSTRAINTS " + strings.Join(deferrable, ", ") + " IMMEDIATE;"
 	}
 	inTable := fmt.Sprintf("(%s) IN ((%s), (%s))", s.key(""), s.key("OLD."), s.key("NEW."))
-	inShadow := fmt.Sprintf("(%s) IN ((%s), (%s))", s.key(""), s.newKey("OLD."), s.newKey("NEW."))
+	inShadow := fmt.Sprintf("(%s) IN ((%s), (%s))", s.shadowKey(""), s.newKey("OLD."), s.newKey("NEW."))
 	return captureFunctionSQL(s, fmt.Sprintf(`
   IF %[1]s THEN BEGIN
     LOCK TABLE ONLY %[2]s IN ROW EXCLUSIVE MODE;
@@ -42,7 +42,7 @@ func dualFunctionSQL(s *State, condition string, deferrable []string) string {
 }
 
 // captureFunctionSQL defines a function that logs the keys, unless the statements before that have returned.
-func captureFunctionSQL(s *State, before string) string {
+func captureFunctionSQL(s *Table, before string) string {
 	body := before + fmt.Sprintf(`
   IF TG_OP <> 'INSERT' THEN INSERT INTO %[1]s VALUES (%[2]s); END IF;
   IF TG_OP = 'INSERT' OR TG_OP = 'UPDATE' AND NOT ROW(%[2]s)::record *= ROW(%[3]s)::record THEN INSERT INTO %[1]s VALUES (%[3]s); END IF;`,
@@ -54,27 +54,40 @@ func captureFunctionSQL(s *State, before string) string {
 		s.function(), postgres.EscapedLiteral("#variable_conflict use_column\nBEGIN"+body+"\n  RETURN NULL;\nEND"))
 }
 
-// startCapture creates the trigger, unless that has been done. Its lock waits for the writers that it would miss.
+// sealedFunctionSQL defines it as one that fails, for the part of the commit in which a write could no longer reach the shadow.
+func sealedFunctionSQL(s *Table) string {
+	message := "a trigger or a foreign key writes " + s.Tree.Root().String() + " halfway through its change; " +
+		"move the statement that causes it before the first one on that table, or after the last"
+	return "CREATE OR REPLACE FUNCTION " + s.function() + " RETURNS trigger LANGUAGE plpgsql AS " +
+		postgres.EscapedLiteral("BEGIN RAISE USING MESSAGE = "+postgres.EscapedLiteral(message)+"; END")
+}
+
+// startCapture creates the triggers, unless that has been done. Their locks wait for the writers that they would miss.
 func startCapture(ctx context.Context, c *Config) error {
 	s := c.State
 	if s.Capturing {
 		return nil
 	}
-	statements := []string{"CREATE TRIGGER " + captureTrigger + " AFTER INSERT OR UPDATE OR DELETE ON " + s.table() +
-		" FOR EACH ROW EXECUTE FUNCTION " + s.function()}
-	for _, r := range s.Tree {
-		statements = append(statements, "ALTER TABLE "+r.Live()+" ENABLE ALWAYS TRIGGER "+captureTrigger)
-	}
+	statements := collect(s, func(t *Table) []string {
+		own := []string{"CREATE TRIGGER " + captureTrigger + " AFTER INSERT OR UPDATE OR DELETE ON " + t.table() +
+			" FOR EACH ROW EXECUTE FUNCTION " + t.function()}
+		for _, r := range t.Tree {
+			own = append(own, "ALTER TABLE "+r.Live()+" ENABLE ALWAYS TRIGGER "+captureTrigger)
+		}
+		return own
+	})
 	return c.Session.Retry(ctx, func(a *session.Attempt) (err error) {
-		if err := a.LockOutVacuum(ctx, s.table()); err != nil {
+		if err := a.LockOutVacuum(ctx, s.liveNames()...); err != nil {
 			return err
 		}
 		if err := a.Run(ctx, statements...); err != nil {
 			return err
 		}
-		s.Triggers, err = triggerVersions(ctx, a.Conn, s)
-		if err != nil {
-			return err
+		for _, t := range s.tables() {
+			t.Triggers, err = triggerVersions(ctx, a.Conn, t)
+			if err != nil {
+				return err
+			}
 		}
 		return c.setFlag(ctx, a.Conn, &s.Capturing)
 	})
@@ -87,30 +100,31 @@ func resumeLogging(ctx context.Context, c *Config) error {
 		return nil
 	}
 	s.Dual = false
+	functions := collect(s, func(t *Table) []string { return []string{loggingFunctionSQL(t)} })
 	return c.Session.Retry(ctx, func(a *session.Attempt) error {
-		if err := a.LockOutVacuum(ctx, s.table()); err != nil {
+		if err := a.LockOutVacuum(ctx, s.liveNames()...); err != nil {
 			return err
 		}
-		if err := a.Run(ctx, stopWritersSQL(s), loggingFunctionSQL(s), session.ResetRoleSQL); err != nil {
+		if err := a.Run(ctx, slices.Concat([]string{stopWritersSQL(s)}, functions, []string{session.ResetRoleSQL})...); err != nil {
 			return err
 		}
 		return c.Save(ctx, a.Conn)
 	})
 }
 
-// stopWritersSQL waits for the table's writers and keeps new ones out. Reads go on.
+// stopWritersSQL waits for the tables' writers and keeps new ones out. Reads go on.
 func stopWritersSQL(s *State) string {
-	return "LOCK TABLE " + s.table() + " IN SHARE ROW EXCLUSIVE MODE"
+	return "LOCK TABLE " + strings.Join(s.liveNames(), ", ") + " IN SHARE ROW EXCLUSIVE MODE"
 }
 
 // triggerVersions names the catalog rows of the triggers that are enabled. Disabling one gives it another row.
-func triggerVersions(ctx context.Context, q postgres.Querier, s *State) ([]string, error) {
+func triggerVersions(ctx context.Context, q postgres.Querier, s *Table) ([]string, error) {
 	const sql = "SELECT xmin::text FROM pg_catalog.pg_trigger WHERE tgrelid = ANY ($1) AND tgname = $2 AND tgenabled = 'A' ORDER BY tgrelid"
 	return postgres.Texts(ctx, q, sql, s.Tree.OIDs(), captureTrigger)
 }
 
 // checkCaptured fails if the trigger may have missed a write, even though it is enabled again.
-func checkCaptured(ctx context.Context, q postgres.Querier, s *State) error {
+func checkCaptured(ctx context.Context, q postgres.Querier, s *Table) error {
 	now, err := triggerVersions(ctx, q, s)
 	if err != nil {
 		return err

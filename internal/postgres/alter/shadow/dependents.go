@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"strings"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
@@ -37,7 +36,7 @@ const (
 	releaseSequencesSQL = "SELECT format('ALTER SEQUENCE %s OWNED BY NONE', s.oid::regclass)" + fromSequencesSQL + " AND d.deptype = 'a'"
 	ownSequencesSQL     = "SELECT format('ALTER SEQUENCE %s OWNED BY %s.%I', s.oid::regclass, d.refobjid::regclass, a.attname)" +
 		fromSequencesSQL + " AND d.deptype = 'a'"
-	identitiesSQL = "SELECT s.oid || ' ' || s.oid::regclass::text" + fromSequencesSQL + " AND d.deptype = 'i'"
+	identitiesSQL = "SELECT s.oid, d.refobjid::regclass::text, a.attname::text" + fromSequencesSQL + " AND d.deptype = 'i'"
 )
 
 // publishSQL leaves out a copy's publication that this role may not alter. The announcement sees to that.
@@ -58,23 +57,27 @@ type dependents struct {
 	// defaultGrants are for a sequence that the statement adds. It was made outside the table's schema, and
 	// has missed that schema's default privileges.
 	defaultGrants []string
-	// identities are the oid and the name of each sequence of an identity column, which goes with the old table.
-	identities []string
+	identities    []identity
+}
+
+// identity is an identity column. Its sequence goes with the old table.
+type identity struct {
+	Sequence      uint32
+	Table, Column string
 }
 
 // readDependents must be called before the move, with the table locked.
-func readDependents(ctx context.Context, tx postgres.Querier, s *State, serverVersion int) (d dependents, err error) {
-	oids, root := s.Tree.OIDs(), s.Tree.Root()
+func readDependents(ctx context.Context, tx postgres.Querier, tree catalog.Tree, dropped []string, serverVersion int) (d dependents, err error) {
+	oids, root := tree.OIDs(), tree.Root()
 	queries := []struct {
 		into *[]string
 		sql  string
 		args []any
 	}{
-		{&d.releaseSequences, releaseSequencesSQL, []any{oids, s.DroppedColumns}},
-		{&d.ownSequences, ownSequencesSQL, []any{oids, s.DroppedColumns}},
+		{&d.releaseSequences, releaseSequencesSQL, []any{oids, dropped}},
+		{&d.ownSequences, ownSequencesSQL, []any{oids, dropped}},
 		{&d.replaceViews, replaceViewsSQL, []any{oids}},
 		{&d.defaultGrants, defaultGrantsSQL, []any{root.CloneSchema, postgres.Ident(root.Schema)}},
-		{&d.identities, identitiesSQL, []any{oids, s.DroppedColumns}},
 		{&d.publish, publishSQL(serverVersion), []any{oids}},
 	}
 	err = catalog.Qualified(ctx, tx, func() error {
@@ -84,28 +87,33 @@ func readDependents(ctx context.Context, tx postgres.Querier, s *State, serverVe
 				return err
 			}
 		}
-		return nil
+		d.identities, err = postgres.Rows[identity](ctx, tx, identitiesSQL, oids, dropped)
+		return err
 	})
 	return d, err
 }
 
 // readGrantsAndValues returns the statements that give the shadow and its identity sequences the owners and
 // privileges of the old ones, and each sequence its value. It must be called after the move.
-func readGrantsAndValues(ctx context.Context, tx postgres.Querier, s *State, identities []string) (statements []string, err error) {
-	for _, r := range s.Tree {
-		grants, err := postgres.Texts(ctx, tx, privilegesSQL, r.OID, r.Live(), s.DroppedColumns)
+func readGrantsAndValues(ctx context.Context, tx postgres.Querier, tree catalog.Tree, dropped []string, identities []identity) (statements []string, err error) {
+	for _, r := range tree {
+		grants, err := postgres.Texts(ctx, tx, privilegesSQL, r.OID, r.Live(), dropped)
 		if err != nil {
 			return nil, err
 		}
 		statements = append(statements, grants...)
 	}
 	for _, identity := range identities {
-		oid, name, _ := strings.Cut(identity, " ")
-		grants, err := postgres.Texts(ctx, tx, privilegesSQL, oid, name, s.DroppedColumns)
+		oid := identity.Sequence
+		var name string
+		if err := tx.QueryRow(ctx, "SELECT pg_catalog.pg_get_serial_sequence($1, $2)", identity.Table, identity.Column).Scan(&name); err != nil {
+			return nil, err
+		}
+		grants, err := postgres.Texts(ctx, tx, privilegesSQL, oid, name, dropped)
 		if err != nil {
 			return nil, err
 		}
-		const setValueSQL = "SELECT format('SELECT setval(%L, last_value, is_called) FROM %s', $2::text, $1::text::oid::regclass)"
+		const setValueSQL = "SELECT format('SELECT setval(%L, last_value, is_called) FROM %s', $2::text, $1::oid::regclass)"
 		setValue, err := postgres.Texts(ctx, tx, setValueSQL, oid, name)
 		if err != nil {
 			return nil, err

@@ -22,9 +22,9 @@ const firstDualLimit = 4 * time.Second
 // lease of ours has an advisory lock, and is back to logging keys as soon as instep lets go, exits,
 // is killed or is frozen. None of that needs a lock on the table.
 type dualWrite struct {
-	server *session.Server
-	shadow string
-	key    postgres.AdvisoryLock
+	server  *session.Server
+	shadows []string
+	key     postgres.AdvisoryLock
 
 	lease *session.Lease // nil outside the phase
 	began time.Time
@@ -38,7 +38,8 @@ type dualWrite struct {
 }
 
 func newDualWrite(server *session.Server, s *State) *dualWrite {
-	return &dualWrite{server: server, shadow: s.shadow(), key: session.Lock("dual", s.Schemas[0]), limit: firstDualLimit}
+	shadows := collect(s, func(t *Table) []string { return []string{t.shadow()} })
+	return &dualWrite{server: server, shadows: shadows, key: session.Lock("dual", s.Schemas[0]), limit: firstDualLimit}
 }
 
 // condition holds in the trigger during the phase.
@@ -123,8 +124,8 @@ func (d *dualWrite) writers(ctx context.Context) ([]string, error) {
 		return lease, err
 	}
 	return postgres.Texts(ctx, d.server.Pool, `SELECT coalesce('pid ' || pid, 'a prepared transaction') FROM pg_locks
-		WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock'
-		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, d.shadow)
+		WHERE relation = ANY ($1::text[]::regclass[]) AND mode = 'RowExclusiveLock'
+		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, d.shadows)
 }
 
 // awaitSnapshots waits a moment for the snapshots that are older than the last phase, and then fails with migrate.ErrBlocked.

@@ -17,24 +17,55 @@ import (
 //go:embed sql/detach_kept.sql
 var detachKeptSQL string
 
-// exchange is one table's part in a swap: its locks, and the statements that put its shadow in its place.
+// exchange is one table's part in a swap: the statements that put its shadow in its place.
 type exchange struct {
-	state         *State
+	state         *Table
 	job           *migrate.Job
 	serverVersion int
 	// notice is what the copies are told, or nil if there is no one to tell.
 	notice *announce.Notice
+
+	// tree and items are the table in the present attempt. Earlier statements may have renamed it.
+	tree  catalog.Tree
+	items []catalog.Item
 }
 
-func newExchange(c *Config) *exchange {
-	return &exchange{state: c.State, job: c.Session.Job, serverVersion: c.Session.Server.Version}
+// exchanges are those of a transaction, or of one place in it.
+type exchanges []*exchange
+
+func newExchanges(c *Config) (all exchanges) {
+	for _, t := range c.State.tables() {
+		all = append(all, &exchange{state: t, job: c.Session.Job, serverVersion: c.Session.Server.Version})
+	}
+	return all
 }
 
-// lock locks the table and all that the swap alters with it, and checks that the shadow has missed nothing.
+func (all exchanges) byPlace() map[int]exchanges {
+	groups := map[int]exchanges{}
+	for _, e := range all {
+		groups[e.state.Places.Swap] = append(groups[e.state.Places.Swap], e)
+	}
+	return groups
+}
+
+func (all exchanges) oids() (oids []uint32) {
+	for _, e := range all {
+		oids = append(oids, e.state.Tree.OIDs()...)
+	}
+	return oids
+}
+
+// lock locks the tables and all that the swap alters with them, and checks that the shadows have missed nothing.
 // It takes the views before the tables, as their readers do.
-func (e *exchange) lock(ctx context.Context, a *session.Attempt) error {
-	s := e.state
-	neighbours, err := catalog.Neighbours(ctx, a.Conn, s.Tree)
+func (all exchanges) lock(ctx context.Context, a *session.Attempt) error {
+	var tables, work []string
+	var live catalog.Tree
+	for _, e := range all {
+		tables = append(tables, e.state.table())
+		work = append(work, e.state.shadow(), e.state.log())
+		live = append(live, e.state.Tree...)
+	}
+	neighbours, err := catalog.Neighbours(ctx, a.Conn, live)
 	if err != nil {
 		return err
 	}
@@ -44,22 +75,17 @@ func (e *exchange) lock(ctx context.Context, a *session.Attempt) error {
 	if err != nil {
 		return err
 	}
-	tables := append([]string{s.table()}, others...)
-	if err := a.LockOutVacuum(ctx, slices.Concat(tables, []string{s.shadow(), s.log()})...); err != nil {
+	tables = append(tables, others...)
+	if err := a.LockOutVacuum(ctx, slices.Concat(tables, work)...); err != nil {
 		return err
 	}
-	// That lock keeps DDL off the table, but for a TRUNCATE that is waiting already.
-	fingerprint, err := catalog.Fingerprint(ctx, a.Conn, s.Tree.Root().OID)
-	if err != nil {
-		return err
+	// That lock keeps DDL off the tables, but for a TRUNCATE that is waiting already.
+	for _, e := range all {
+		if err := e.checkUnchanged(ctx, a.Conn); err != nil {
+			return err
+		}
 	}
-	if fingerprint != s.Fingerprint {
-		return fmt.Errorf("%s was altered, truncated or rewritten while its shadow was being filled", s.Tree.Root())
-	}
-	if err := checkCaptured(ctx, a.Conn, s); err != nil {
-		return err
-	}
-	locks, err := postgres.Texts(ctx, a.Conn, lockViewsSQL, s.Tree.OIDs())
+	locks, err := postgres.Texts(ctx, a.Conn, lockViewsSQL, all.oids())
 	if err != nil {
 		return err
 	}
@@ -69,33 +95,143 @@ func (e *exchange) lock(ctx context.Context, a *session.Attempt) error {
 	return a.Run(ctx, locks...)
 }
 
-// untruncatedSQL stands in for the fingerprint in a swap that runs later, without instep.
-func (e *exchange) untruncatedSQL() string {
+// checkUnchanged also reads the table, which spares the application that wait if no statement comes before the swap.
+func (e *exchange) checkUnchanged(ctx context.Context, q postgres.Querier) error {
+	s := e.state
+	fingerprint, err := catalog.Fingerprint(ctx, q, s.Tree.Root().OID)
+	if err != nil {
+		return err
+	}
+	if fingerprint != s.Fingerprint {
+		return fmt.Errorf("%s was altered, truncated or rewritten while its shadow was being filled", s.Tree.Root())
+	}
+	if err := checkCaptured(ctx, q, s); err != nil {
+		return err
+	}
+	return e.read(ctx, q)
+}
+
+func (e *exchange) read(ctx context.Context, q postgres.Querier) (err error) {
+	stored := e.state.Tree
+	e.tree, err = catalog.ReadTree(ctx, q, stored.Root().OID, "")
+	if err != nil {
+		return err
+	}
+	for i, r := range e.tree {
+		at := slices.Index(stored.OIDs(), r.OID)
+		if at < 0 || len(e.tree) != len(stored) {
+			return fmt.Errorf("%s has other partitions than its shadow", stored.Root())
+		}
+		e.tree[i].CloneSchema = stored[at].CloneSchema
+	}
+	e.items = nil
+	if e.state.Carries {
+		e.items, err = catalog.ReadItems(ctx, q, e.tree)
+	}
+	return err
+}
+
+// untruncatedSQL stands in for the fingerprints in a swap that runs later, without instep.
+func untruncatedSQL(s *State) string {
 	var checks strings.Builder
-	for _, r := range e.state.Tree {
+	for _, r := range collect(s, func(t *Table) []catalog.Relation { return t.Tree }) {
 		fmt.Fprintf(&checks, "ASSERT (SELECT relfilenode = %d FROM pg_catalog.pg_class WHERE oid = %d), %s; ", r.File, r.OID,
 			postgres.EscapedLiteral(r.String()+" was truncated or rewritten just before instep's swap"))
 	}
 	return "DO " + postgres.EscapedLiteral("BEGIN "+checks.String()+"END")
 }
 
-// replace is the commit.Adoption of a shadow. It moves the table out and the shadow in, and points at the
-// shadow what pointed at the table. The statements go in two messages, since the application is waiting.
-func (e *exchange) replace(ctx context.Context, a *session.Attempt) error {
+// replace is the commit.Adoption of the shadows of one place.
+func (all exchanges) replace(ctx context.Context, a *session.Attempt) error {
+	changed := false
+	for _, e := range all {
+		if err := e.renameColumns(ctx, a); err != nil {
+			return err
+		}
+		changed = changed || e.state.Places.AfterOthers || len(e.state.Renames) > 0
+	}
+	for _, e := range all {
+		if !changed {
+			break
+		}
+		if err := e.read(ctx, a.Conn); err != nil {
+			return err
+		}
+	}
+	unlink, carried, err := all.carriedItems(ctx, a.Conn)
+	if err != nil {
+		return err
+	}
+	for i, e := range all {
+		if err := e.replace(ctx, a, unlink, carried[i]); err != nil {
+			return err
+		}
+		unlink = nil
+	}
+	return nil
+}
+
+func (e *exchange) renameColumns(ctx context.Context, a *session.Attempt) error {
+	if len(e.state.Renames) == 0 {
+		return nil
+	}
+	table, err := catalog.QualifiedTexts(ctx, a.Conn, "SELECT $1::oid::regclass::text", e.state.Tree.Root().OID)
+	if err != nil {
+		return err
+	}
+	alter := "ALTER TABLE " + table[0] + " "
+	return a.Run(ctx, alter+strings.Join(e.state.Renames, "; "+alter))
+}
+
+// carriedItems returns the statements that drop the tables' foreign keys both ways, and for each table those that
+// give its shadow the triggers and the like, and the keys of other tables. Its own keys are in the script's statements.
+func (all exchanges) carriedItems(ctx context.Context, q postgres.Querier) (unlink []string, carried [][]string, err error) {
+	const leftSQL = `SELECT ARRAY(SELECT oid::int8 FROM pg_catalog.pg_constraint WHERE contype = 'f' AND conrelid = ANY ($1)
+		UNION ALL SELECT objid::int8 FROM pg_catalog.pg_depend JOIN pg_catalog.pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+		WHERE classid = 'pg_catalog.pg_statistic_ext'::regclass AND refclassid = 'pg_catalog.pg_class'::regclass
+		AND refobjid = ANY ($2) AND attname = ANY ($3::name[]))`
+	for _, e := range all {
+		var own []string
+		var left []int64 // the items that are not carried after all
+		if slices.ContainsFunc(e.items, catalog.Item.MadeAtSwap) {
+			if err := q.QueryRow(ctx, leftSQL, all.oids(), e.tree.OIDs(), e.state.DroppedColumns).Scan(&left); err != nil {
+				return nil, nil, postgres.Explained(err)
+			}
+		}
+		for _, it := range e.items {
+			if it.Kind == catalog.ForeignKey && !slices.Contains(unlink, it.Unmake) {
+				unlink = append(unlink, it.Unmake)
+			}
+			switch {
+			case slices.Contains(left, it.OID):
+			case it.Kind == catalog.ForeignKey && it.Valid:
+				own = append(own, it.Make+" NOT VALID")
+			case it.OfForeignKey() || it.IsCarried():
+				own = append(own, it.Make)
+			}
+		}
+		carried = append(carried, own)
+	}
+	return unlink, carried, nil
+}
+
+// replace moves the table out and the shadow in, and points at the shadow what pointed at the table.
+// The statements go in two messages, since the application is waiting.
+func (e *exchange) replace(ctx context.Context, a *session.Attempt, unlink, carried []string) error {
 	s := e.state
 	announcement, err := e.announcement(ctx, a.Conn)
 	if err != nil {
 		return err
 	}
-	d, err := readDependents(ctx, a.Conn, s, e.serverVersion)
+	d, err := readDependents(ctx, a.Conn, e.tree, s.DroppedColumns, e.serverVersion)
 	if err != nil {
 		return err
 	}
-	moves := slices.Concat(announcement.before, s.Unlink, d.releaseSequences, e.moveSQL())
+	moves := slices.Concat(announcement.before, s.Unlink, unlink, d.releaseSequences, e.moveSQL())
 	if err := a.Run(ctx, strings.Join(moves, "; ")); err != nil {
 		return err
 	}
-	grantsAndValues, err := readGrantsAndValues(ctx, a.Conn, s, d.identities)
+	grantsAndValues, err := readGrantsAndValues(ctx, a.Conn, e.tree, s.DroppedColumns, d.identities)
 	if err != nil {
 		return postgres.Explained(err)
 	}
@@ -105,7 +241,7 @@ func (e *exchange) replace(ctx context.Context, a *session.Attempt) error {
 	}
 	dropWork := []string{"DROP TABLE " + s.log(), "DROP FUNCTION " + s.function(), "DROP SCHEMA " + strings.Join(s.Schemas, ", ")}
 	rest := slices.Concat(grantsAndValues, d.ownSequences, d.replaceViews, retire,
-		s.Late, d.publish, announcement.after, d.defaultGrants, dropWork)
+		s.Late, carried, d.publish, announcement.after, d.defaultGrants, dropWork)
 	return a.Run(ctx, strings.Join(rest, "; "))
 }
 
@@ -115,9 +251,12 @@ func oldSchema(r catalog.Relation) string { return r.CloneSchema + "_old" }
 // moveSQL moves each table out and its shadow in, less what the shadow had only for the rebuild.
 func (e *exchange) moveSQL() []string {
 	s := e.state
-	statements := []string{"DROP TRIGGER " + captureTrigger + " ON " + s.table(), "DROP INDEX IF EXISTS " + s.Schemas[0] + "." + keyIndex}
+	statements := []string{"DROP TRIGGER " + captureTrigger + " ON " + e.tree.Root().Live(), "DROP INDEX IF EXISTS " + s.Schemas[0] + "." + keyIndex}
 	made := map[string]bool{}
-	for _, r := range s.Tree {
+	for _, r := range e.tree {
+		if stored := s.Tree[slices.Index(s.Tree.OIDs(), r.OID)]; stored.Name != r.Name {
+			statements = append(statements, "ALTER TABLE "+stored.Clone()+" RENAME TO "+postgres.Ident(r.Name))
+		}
 		if !made[oldSchema(r)] {
 			made[oldSchema(r)] = true
 			statements = append(statements, "CREATE SCHEMA "+oldSchema(r))
@@ -135,7 +274,7 @@ func (e *exchange) moveSQL() []string {
 // retireSQL drops the old table. Without CASCADE, that proves that nothing still points at it.
 // With --keep-old the drop is only tried.
 func (e *exchange) retireSQL(ctx context.Context, q postgres.Querier) ([]string, error) {
-	tree := e.state.Tree
+	tree := e.tree
 	old := oldSchema(tree.Root()) + "." + postgres.Ident(tree.Root().Name)
 	if !e.job.Options.KeepOld {
 		var schemas []string

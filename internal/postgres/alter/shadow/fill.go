@@ -2,11 +2,11 @@ package shadow
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
+	"instep/internal/postgres/alter/concurrent"
 	"instep/internal/postgres/alter/pressure"
 	"instep/internal/postgres/alter/session"
 )
@@ -23,24 +23,39 @@ type filler struct {
 }
 
 // trimToCheckpoint removes the rows of chunks that had landed beyond the checkpoint. If the new key
-// has another order they cannot be found, and the copy starts again.
+// has another order they cannot be found, and that table's copy starts again.
 func (f *filler) trimToCheckpoint(ctx context.Context) error {
 	s, conn := f.config.State, f.config.Session.Conn
-	switch {
-	case s.Checkpoint.Copied:
+	if s.Checkpoint.Copied {
 		return nil
-	case s.Ordered && s.Checkpoint.Through != "":
-		return postgres.ExecAll(ctx, conn, "DELETE FROM "+s.shadow()+" WHERE "+s.withinSQL(rebuild.Range{After: s.Checkpoint.Through}))
 	}
-	if err := f.Save(ctx, rebuild.Checkpoint{}); err != nil {
-		return err
+	number, through := position(s.Checkpoint.Through)
+	t := s.tables()[number]
+	trim := "DELETE FROM " + t.shadow() + " WHERE " + t.withinSQL(t.shadowKey(""), rebuild.Range{After: through})
+	if !t.Ordered || through == "" {
+		restart := rebuild.Checkpoint{Through: walkKey(number, "")}
+		for _, earlier := range s.tables()[:number] {
+			restart.Rows += earlier.Rows
+		}
+		if err := f.Save(ctx, restart); err != nil {
+			return err
+		}
+		trim = "TRUNCATE " + t.shadow()
 	}
-	return postgres.ExecAll(ctx, conn, "TRUNCATE "+s.shadow())
+	statements := []string{trim}
+	for _, later := range s.tables()[number+1:] {
+		statements = append(statements, "TRUNCATE "+later.shadow())
+	}
+	return postgres.ExecAll(ctx, conn, statements...)
 }
 
 // Size implements rebuild.Shadow.
 func (f *filler) Size() rebuild.Size {
-	return rebuild.Size{Rows: f.config.State.Rows, MaxChunkRows: mostChunkRows}
+	size := rebuild.Size{MaxChunkRows: mostChunkRows}
+	for _, t := range f.config.State.tables() {
+		size.Rows += t.Rows
+	}
+	return size
 }
 
 // Save implements rebuild.Shadow.
@@ -85,16 +100,12 @@ func (f *filler) BuildIndexes(ctx context.Context) error {
 	if err := f.log.replay(ctx, conn); err != nil {
 		return err
 	}
-	if err := postgres.ExecAll(ctx, conn, s.Indexes...); err != nil {
-		return err
+	for _, t := range s.tables() {
+		if err := buildIndexes(ctx, conn, t); err != nil {
+			return err
+		}
 	}
-	if err := ensureKeyIndex(ctx, conn, s); err != nil {
-		return err
-	}
-	if err := postgres.ExecAll(ctx, conn, "ANALYZE "+s.shadow()); err != nil {
-		return err
-	}
-	if err := checkNoOrphans(ctx, conn, s); err != nil {
+	if err := concurrent.CheckNoOrphans(ctx, conn, s.Orphans); err != nil {
 		return err
 	}
 	if err := f.config.setFlag(ctx, conn, &s.Indexed); err != nil {
@@ -103,30 +114,26 @@ func (f *filler) BuildIndexes(ctx context.Context) error {
 	return postgres.ExecAll(ctx, conn, "COMMIT")
 }
 
+func buildIndexes(ctx context.Context, q postgres.Querier, t *Table) error {
+	if err := postgres.ExecAll(ctx, q, t.Indexes...); err != nil {
+		return err
+	}
+	if err := ensureKeyIndex(ctx, q, t); err != nil {
+		return err
+	}
+	return postgres.ExecAll(ctx, q, "ANALYZE "+t.shadow())
+}
+
 // ensureKeyIndex makes an index for the replay, if the statement has dropped the key's own.
-func ensureKeyIndex(ctx context.Context, q postgres.Querier, s *State) error {
+func ensureKeyIndex(ctx context.Context, q postgres.Querier, s *Table) error {
 	const sql = `SELECT EXISTS (SELECT FROM pg_catalog.pg_index i
 		JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[0])
 		WHERE i.indrelid = $1::text::regclass AND i.indisunique AND i.indpred IS NULL
 		AND '"' || replace(a.attname, '"', '""') || '"' = $2 AND i.indnkeyatts = $3)`
 	var indexed bool
-	err := q.QueryRow(ctx, sql, s.shadow(), s.Key[0].Name, len(s.Key)).Scan(&indexed)
+	err := q.QueryRow(ctx, sql, s.shadow(), s.Key[0].InShadow(), len(s.Key)).Scan(&indexed)
 	if err != nil || indexed {
 		return err
 	}
-	return postgres.ExecAll(ctx, q, "CREATE INDEX "+keyIndex+" ON "+s.shadow()+" ("+s.key("")+")")
-}
-
-// checkNoOrphans fails if a foreign key would refuse a row of the shadow.
-func checkNoOrphans(ctx context.Context, q postgres.Querier, s *State) error {
-	for _, query := range s.Orphans {
-		found, err := postgres.Texts(ctx, q, query)
-		if err != nil {
-			return postgres.Explained(err)
-		}
-		if len(found) > 0 {
-			return errors.New(found[0])
-		}
-	}
-	return nil
+	return postgres.ExecAll(ctx, q, "CREATE INDEX "+keyIndex+" ON "+s.shadow()+" ("+s.shadowKey("")+")")
 }

@@ -29,7 +29,7 @@ const hideKeptRowsSQL = `SELECT format('ALTER TABLE %1$s ENABLE ROW LEVEL SECURI
 	`CREATE POLICY instep_kept ON %1$s AS RESTRICTIVE USING (false)', kept::regclass) FROM unnest($1::oid[]) kept WHERE ` + securedSQL
 
 // hideRows hides the rows of the shadow and of the log, if the table hides its own.
-func hideRows(ctx context.Context, sess *session.Session, s *State) error {
+func hideRows(ctx context.Context, sess *session.Session, s *Table) error {
 	var shadows []string
 	for _, r := range s.Tree {
 		shadows = append(shadows, r.Clone())

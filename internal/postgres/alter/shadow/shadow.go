@@ -1,5 +1,5 @@
-// Package shadow is one half of the fourth stage of an apply, prepare. It carries out a plan.Rebuild: it fills
-// a new table from the live one, keeps it current, and swaps the two within the script's transaction.
+// Package shadow is one half of the fourth stage of an apply, prepare. For each plan.Rebuild of a transaction it fills
+// a new table from the live one, keeps it current, and swaps the two within that transaction's commit.
 //
 // The design follows from three invariants.
 //
@@ -28,16 +28,17 @@ import (
 	"instep/internal/wait"
 )
 
-// Config is one rebuild, and the transaction that it is a part of.
+// Config is the rebuilds of one transaction.
 type Config struct {
-	// Session has the Settings, which are the script's SETs before the statement.
+	// Session has the Settings, which are the script's SETs before the first slow statement. That is at Place.
 	Session  *session.Session
 	Settings []string
+	Place    int
 	Node     *topology.Node
 
-	// Transaction has the statement at Place, which the swap replaces.
 	Transaction *commit.Transaction
-	Place       int
+	// Instead is as in commit.Adoptions.
+	Instead map[int][]string
 	// Recording is nil, unless this is a subscriber whose swap the stream will commit. The swap is then only recorded.
 	Recording *session.Recording
 	// BeforeSwap is called once the shadow is complete, before the application's writes are slowed. It may wait.
@@ -63,15 +64,17 @@ func FillAndSwap(ctx context.Context, c *Config) error {
 	job := c.Session.Job
 	dual := newDualWrite(c.Session.Server, c.State)
 	defer dual.end()
-	swap := &swapper{config: c, dual: dual, log: keyLog{c.State}, exchange: newExchange(c)}
+	swap := &swapper{config: c, dual: dual, log: keyLog{c.State}, exchanges: newExchanges(c)}
 	if c.Recording != nil && c.State.Dual {
 		return job.Retry(ctx, func() error { return swap.attempt(ctx) }, wait.Sleep)
 	}
-	if err := c.Node.CreateSubscriberStubs(ctx, c.State.Schemas); err != nil {
+	if err := c.Node.CreateSubscriberStubs(ctx, c.State.schemas()); err != nil {
 		return err
 	}
-	if err := hideRows(ctx, c.Session, c.State); err != nil {
-		return err
+	for _, t := range c.State.tables() {
+		if err := hideRows(ctx, c.Session, t); err != nil {
+			return err
+		}
 	}
 	if err := startCapture(ctx, c); err != nil {
 		return err
@@ -81,7 +84,7 @@ func FillAndSwap(ctx context.Context, c *Config) error {
 	}
 	fill := &filler{
 		config:   c,
-		settings: slices.Concat(c.Settings, []string{"SET row_security = off"}),
+		settings: slices.Concat(c.Settings, []string{"SET row_security = off", c.State.extendPathSQL(false)}),
 		log:      keyLog{c.State},
 		dual:     dual,
 		swapper:  swap,

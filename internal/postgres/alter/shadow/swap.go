@@ -3,23 +3,25 @@ package shadow
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/commit"
+	"instep/internal/postgres/alter/concurrent"
 	"instep/internal/postgres/alter/session"
 	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
 
 // swapper makes the attempts at a swap. Each begins a dual write if there is none, waits for older
-// snapshots, and then runs the script's transaction with the exchange in the statement's place.
+// snapshots, and then runs the script's transaction with the exchanges in their places.
 type swapper struct {
-	config   *Config
-	log      keyLog
-	dual     *dualWrite
-	exchange *exchange
+	config    *Config
+	log       keyLog
+	dual      *dualWrite
+	exchanges exchanges
 	// subscriptionsReady says that this process has prepared the subscriptions to the table, and its subscribers.
 	subscriptionsReady bool
 }
@@ -65,11 +67,11 @@ func (s *swapper) swap(ctx context.Context) error {
 	if err := s.dual.awaitSnapshots(ctx); err != nil {
 		return err
 	}
-	if err := s.exchange.readNotice(ctx, s.config.Session.Conn); err != nil {
+	if err := s.exchanges.readNotices(ctx, s.config.Session.Conn); err != nil {
 		return err
 	}
 	return s.try(ctx, &s.config.State.Swapped, func(a *session.Attempt) error {
-		if err := s.exchange.lock(ctx, a); err != nil {
+		if err := s.exchanges.lock(ctx, a); err != nil {
 			return err
 		}
 		if err := s.dual.check(ctx, a.Conn); err != nil {
@@ -94,7 +96,7 @@ func (s *swapper) record(ctx context.Context) error {
 	if err := s.dual.awaitSnapshots(ctx); err != nil {
 		return err
 	}
-	if err := s.exchange.readNotice(ctx, c.Session.Conn); err != nil {
+	if err := s.exchanges.readNotices(ctx, c.Session.Conn); err != nil {
 		return err
 	}
 	return c.Session.Try(ctx, "", func(a *session.Attempt) error {
@@ -104,7 +106,7 @@ func (s *swapper) record(ctx context.Context) error {
 					a.Record(st.SQL)
 				}
 			}
-			if err := s.exchange.lock(ctx, a); err != nil {
+			if err := s.exchanges.lock(ctx, a); err != nil {
 				return err
 			}
 			return s.runTransaction(ctx, a)
@@ -112,15 +114,16 @@ func (s *swapper) record(ctx context.Context) error {
 	})
 }
 
-// runTransaction replays what is left in the log, and runs the script's transaction. The table must be locked.
+// runTransaction replays what is left in the logs, and runs the script's transaction. The tables must be locked.
 func (s *swapper) runTransaction(ctx context.Context, a *session.Attempt) error {
 	c := s.config
-	if err := s.log.drain(ctx, a.Conn); err != nil {
+	if err := s.log.drain(ctx, a.Conn, c.State.tables()...); err != nil {
 		return err
 	}
-	// A swap that runs later must replay the log of that time, even if this one is empty.
-	a.Record(s.exchange.untruncatedSQL(), seeAllRowsSQL)
-	a.Record(s.log.replaySQL()...)
+	// A swap that runs later must replay the logs of that time, even if these are empty.
+	a.Record(untruncatedSQL(c.State), s.log.enterSQL())
+	a.Record(collect(c.State, (*Table).replaySQL)...)
+	a.Record(leaveSQL)
 	if subscribed := len(c.Node.In) > 0; subscribed {
 		for _, pair := range c.State.pairs() {
 			if err := a.Run(ctx, topology.CheckShadowSubscribedSQL(pair)); err != nil {
@@ -128,7 +131,28 @@ func (s *swapper) runTransaction(ctx context.Context, a *session.Attempt) error 
 			}
 		}
 	}
-	return c.Transaction.Run(ctx, a, commit.Adoptions{c.Place: s.exchange.replace})
+	before := map[int][]commit.Adoption{}
+	for _, t := range c.State.tables() {
+		seal := func(ctx context.Context, a *session.Attempt) error { return s.seal(ctx, a, t) }
+		before[t.Places.Seal] = append(before[t.Places.Seal], seal)
+	}
+	for place, group := range s.exchanges.byPlace() {
+		before[place] = append(before[place], group.replace)
+	}
+	return c.Transaction.Run(ctx, a, commit.Adoptions{Before: before, Instead: c.Instead})
+}
+
+// seal replays what the script itself has written to a table, before its statements begin to alter that.
+func (s *swapper) seal(ctx context.Context, a *session.Attempt, t *Table) error {
+	if t.Places.AfterWrites {
+		if err := s.log.drain(ctx, a.Conn, t); err != nil {
+			return err
+		}
+	}
+	if t.Places.Seal == t.Places.Swap {
+		return nil
+	}
+	return a.Run(ctx, sealedFunctionSQL(t))
 }
 
 // enterDual begins a dual write that lasts only as long as this process holds its lease.
@@ -159,7 +183,7 @@ func (s *swapper) checkUnblocked(ctx context.Context) error {
 		return err
 	}
 	err := s.config.Session.Try(ctx, "", func(a *session.Attempt) error {
-		if err := s.exchange.lock(ctx, a); err != nil {
+		if err := s.exchanges.lock(ctx, a); err != nil {
 			return err
 		}
 		return errOnlyLooking
@@ -180,12 +204,15 @@ func (s *swapper) switchTrigger(ctx context.Context, condition string, begin fun
 	}
 	const deferrableSQL = `SELECT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint
 		WHERE condeferrable AND connamespace::regnamespace::text = ANY ($1)`
-	deferrable, err := postgres.Texts(ctx, s.config.Session.Server.Pool, deferrableSQL, state.Schemas)
+	deferrable, err := postgres.Texts(ctx, s.config.Session.Server.Pool, deferrableSQL, state.schemas())
 	if err != nil {
 		return err
 	}
+	functions := collect(state, func(t *Table) []string {
+		return []string{state.extendPathSQL(true), dualFunctionSQL(t, condition, deferrable)}
+	})
 	return s.try(ctx, &state.Dual, func(a *session.Attempt) error {
-		if err := a.LockOutVacuum(ctx, state.table(), state.shadow(), state.log()); err != nil {
+		if err := a.LockOutVacuum(ctx, slices.Concat(state.liveNames(), state.workNames())...); err != nil {
 			return err
 		}
 		if err := a.Run(ctx, stopWritersSQL(state)); err != nil {
@@ -194,10 +221,10 @@ func (s *swapper) switchTrigger(ctx context.Context, condition string, begin fun
 		if err := s.log.checkBacklog(ctx, a.Conn); err != nil {
 			return err
 		}
-		if err := s.log.drain(ctx, a.Conn); err != nil {
+		if err := s.log.drain(ctx, a.Conn, state.tables()...); err != nil {
 			return err
 		}
-		if err := a.Run(ctx, dualFunctionSQL(state, condition, deferrable)); err != nil {
+		if err := a.Run(ctx, functions...); err != nil {
 			return err
 		}
 		if begin == nil {
@@ -212,10 +239,13 @@ func (s *swapper) recheckOrphans(ctx context.Context) error {
 		return nil
 	}
 	return inOneSnapshot(ctx, s.config.Session.Conn, func(tx pgx.Tx) error {
-		if err := s.log.drain(ctx, tx); err != nil {
+		if err := postgres.ExecAll(ctx, tx, s.log.enterSQL()); err != nil {
 			return err
 		}
-		return checkNoOrphans(ctx, tx, s.config.State)
+		if err := s.log.replay(ctx, tx); err != nil {
+			return err
+		}
+		return concurrent.CheckNoOrphans(ctx, tx, s.config.State.Orphans)
 	})
 }
 

@@ -31,18 +31,25 @@ type worker struct {
 func (w *worker) Close() { w.session.Close() }
 
 func (w *worker) Boundary(ctx context.Context, after rebuild.Key, n int) (rebuild.Key, error) {
-	s := w.state
+	number, own := position(after)
+	t := w.state.tables()[number]
 	sql := fmt.Sprintf("SELECT %s FROM (SELECT %s FROM %s WHERE %s ORDER BY %[2]s OFFSET %[5]d LIMIT 1) boundary",
-		s.keyTextSQL(), s.key(""), s.table(), s.withinSQL(rebuild.Range{After: after}), n-1)
+		t.keyTextSQL(), t.key(""), t.table(), t.withinSQL(t.key(""), rebuild.Range{After: own}), n-1)
 	keys, err := postgres.Texts(ctx, w.session.Conn, sql)
-	if err != nil || len(keys) == 0 {
+	switch {
+	case err != nil:
 		return "", postgres.Explained(err)
+	case len(keys) > 0:
+		return walkKey(number, rebuild.Key(keys[0])), nil
+	case number < len(w.state.Others):
+		return walkKey(number+1, ""), nil
 	}
-	return rebuild.Key(keys[0]), nil
+	return "", nil
 }
 
-func (w *worker) Copy(ctx context.Context, r rebuild.Range) (int64, error) {
-	tag, err := w.session.Conn.Exec(ctx, w.state.copySQL(w.state.withinSQL(r)))
+func (w *worker) Copy(ctx context.Context, chunk rebuild.Range) (int64, error) {
+	t, r := w.state.locate(chunk)
+	tag, err := w.session.Conn.Exec(ctx, t.copySQL(t.withinSQL(t.key(""), r)))
 	return tag.RowsAffected(), postgres.Explained(err)
 }
 
@@ -72,52 +79,60 @@ func inOneSnapshot(ctx context.Context, conn *pgx.Conn, do func(pgx.Tx) error) e
 }
 
 // Compare is exact in one statement: a row may differ only while its key is in the log.
-func (w *worker) Compare(ctx context.Context, r rebuild.Range) (rows int64, err error) {
+func (w *worker) Compare(ctx context.Context, chunk rebuild.Range) (rows int64, err error) {
+	t, r := w.state.locate(chunk)
 	conn := w.session.Conn
 	var differing *string
 	var shadowHasMore bool
-	if err := conn.QueryRow(ctx, compareSQL(w.state, r)).Scan(&rows, &differing, &shadowHasMore); err != nil {
+	if err := conn.QueryRow(ctx, compareSQL(t, r)).Scan(&rows, &differing, &shadowHasMore); err != nil {
 		return rows, postgres.Explained(err)
 	}
 	if differing == nil && shadowHasMore {
-		if err := conn.QueryRow(ctx, surplusSQL(w.state, r)).Scan(&differing); err != nil {
+		if err := conn.QueryRow(ctx, surplusSQL(t, r)).Scan(&differing); err != nil {
 			return rows, postgres.Explained(err)
 		}
 	}
 	if differing != nil {
-		return rows, fmt.Errorf("row (%s)=%s differs between the table and its shadow, and no logged write explains it\n"+
-			"  something writes to the table with its triggers disabled; stop it and run the same command again", w.state.key(""), *differing)
+		return rows, fmt.Errorf("row (%s)=%s of %s differs between the table and its shadow, and no logged write explains it\n"+
+			"  something writes to the table with its triggers disabled; stop it and run the same command again", t.key(""), *differing, t.Tree.Root())
 	}
 	return rows, nil
 }
 
 // compareSQL selects the count of the table's rows t in a range, the first that differs from its row s in the
 // shadow, and whether the shadow has more rows there. That last is known only if both keys have one order.
-func compareSQL(s *State, r rebuild.Range) string {
+// Each row is one value, since the join of two wide tables would have more columns than the server allows.
+func compareSQL(s *Table, r rebuild.Range) string {
 	expected, stored := []string{"true"}, []string{"true"}
 	for _, c := range s.Columns {
 		if c.Compare != "" {
-			expected = append(expected, "t."+c.Compare)
-			stored = append(stored, "s."+c.Name)
+			expected = append(expected, c.Compare)
+			stored = append(stored, c.Name)
 		}
 	}
-	inRange := s.withinSQL(r)
+	var names, keyInRows []string
+	for i, k := range s.Key {
+		names = append(names, fmt.Sprint("k", i))
+		keyInRows = append(keyInRows, k.InRows()+"::"+k.NewType)
+	}
 	inShadowRange, hasMore := "true", "false"
 	if s.Ordered {
-		inShadowRange = inRange
-		hasMore = "count(s.instep_found) <> (SELECT count(*) FROM " + s.shadow() + " WHERE " + inRange + ")"
+		inShadowRange = s.withinSQL(s.shadowKey(""), r)
+		hasMore = "count(s.found) <> (SELECT count(*) FROM " + s.shadow() + " WHERE " + inShadowRange + ")"
 	}
-	differing := fmt.Sprintf(`CASE WHEN s.instep_found AND ROW(%s)::record *= ROW(%s)::record THEN NULL
-		WHEN (%s) IN (TABLE %s) THEN NULL ELSE ROW(%[3]s)::text END`,
-		strings.Join(expected, ", "), strings.Join(stored, ", "), s.key("t."), s.log())
-	return fmt.Sprintf(`SELECT count(*), min(%s), %s
-		FROM (SELECT * FROM %s WHERE %s) t LEFT JOIN (SELECT *, true AS instep_found FROM %s WHERE %s) s ON (%s) = (%s)`,
-		differing, hasMore, s.table(), inRange, s.shadow(), inShadowRange, s.key("s."), s.newKey("t."))
+	keyOfT, keyOfS := "t."+strings.Join(names, ", t."), "s."+strings.Join(names, ", s.")
+	differing := fmt.Sprintf(`CASE WHEN s.found AND t.whole *= s.whole OR s.found IS NULL AND %t THEN NULL
+		WHEN (%s) IN (SELECT %s FROM %s) THEN NULL ELSE ROW(%[2]s)::text END`, s.MayLackRows, keyOfT, s.newKey(""), s.log())
+	table := fmt.Sprintf("(SELECT ROW(%s)::record, %s FROM %s) t (whole, %s)",
+		strings.Join(expected, ", "), strings.Join(keyInRows, ", "), s.rowsSQL(s.Compared, s.withinSQL(s.key(""), r)), strings.Join(names, ", "))
+	shadow := fmt.Sprintf("(SELECT true, ROW(%s)::record, %s FROM %s WHERE %s) s (found, whole, %s)",
+		strings.Join(stored, ", "), s.shadowKey(""), s.shadow(), inShadowRange, strings.Join(names, ", "))
+	return fmt.Sprintf("SELECT count(*), min(%s), %s FROM %s LEFT JOIN %s ON (%s) = (%s)", differing, hasMore, table, shadow, keyOfS, keyOfT)
 }
 
 // surplusSQL selects the first row in a range of an ordered shadow that the table lacks, and whose key is not in the log.
-func surplusSQL(s *State, r rebuild.Range) string {
+func surplusSQL(s *Table, r rebuild.Range) string {
 	return fmt.Sprintf(`SELECT min(ROW(%s)::text) FROM %s s WHERE %s
-		AND NOT EXISTS (SELECT FROM %s t WHERE %[3]s AND (%[5]s) = (%[1]s)) AND (%[1]s) NOT IN (TABLE %[6]s)`,
-		s.key("s."), s.shadow(), s.withinSQL(r), s.table(), s.key("t."), s.log())
+		AND NOT EXISTS (SELECT FROM %s t WHERE %s AND (%s) = (%[1]s)) AND (%[1]s) NOT IN (TABLE %[7]s)`,
+		s.shadowKey("s."), s.shadow(), s.withinSQL(s.shadowKey("s."), r), s.table(), s.withinSQL(s.key("t."), r), s.key("t."), s.log())
 }

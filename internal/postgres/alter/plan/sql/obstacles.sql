@@ -1,4 +1,4 @@
--- What keeps the tables $1, a table and its partitions, from being replaced by a shadow. $2 are the views that
+-- What keeps the tables $1, a table and its partitions, from being replaced by a shadow. $2 are the objects that
 -- the script has dropped, and $3 matches the names of the copies' publications.
 WITH own AS (SELECT * FROM pg_class WHERE oid = ANY ($1))
 SELECT 'it is not a table, or has a foreign partition' FROM own WHERE relkind NOT IN ('r', 'p')
@@ -24,7 +24,7 @@ UNION ALL SELECT format('%s depends on it, and cannot be pointed at another tabl
   FROM own JOIN pg_type t ON t.oid = own.reltype
   JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = own.oid OR d.refclassid = 'pg_type'::regclass AND d.refobjid IN (t.oid, t.typarray)
   LEFT JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid LEFT JOIN pg_class v ON v.oid = r.ev_class
-  WHERE d.deptype <> 'i' AND NOT (d.refclassid = 'pg_class'::regclass AND CASE d.classid
+  WHERE d.deptype <> 'i' AND d.objid <> ALL ($2) AND coalesce(r.ev_class <> ALL ($2), true) AND NOT (d.refclassid = 'pg_class'::regclass AND CASE d.classid
     WHEN 'pg_rewrite'::regclass THEN v.relkind = 'v' AND r.rulename = '_RETURN'
     WHEN 'pg_policy'::regclass THEN (SELECT polrelid FROM pg_policy WHERE oid = d.objid) = ANY ($1)
     WHEN 'pg_trigger'::regclass THEN (SELECT tgisinternal OR tgrelid = ANY ($1) FROM pg_trigger WHERE oid = d.objid)

@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"instep/internal/postgres/syntax"
+)
+
+// A bystander is a statement within a span that no shadow absorbs, such as a CREATE VIEW. It runs as
+// written, and finds the table either without any of the absorbed statements or with all. So the
+// swap goes after the bystanders that need the first, and before those that need the second.
+
+// swapPlace returns the place of the statement before which the shadows of one end are swapped in.
+// Names are those of each shadow's table.
+func swapPlace(findings []*finding, l *layout, group []span, names map[uint32][]string) (int, error) {
+	start, end := group[0].start, group[0].end
+	earliest, latest := start, end // the bounds that must hold
+	wanted := start
+	for _, b := range findings[start:end] {
+		if l.absorbs(b) || b.statement.Kind() == syntax.Setting {
+			continue
+		}
+		if clearsTheWay(b.statement) {
+			wanted = b.place + 1
+		}
+		for _, s := range group {
+			if b.table != s.table && !slices.ContainsFunc(names[s.table], func(name string) bool { return syntax.Mentions(b.statement.SQL, name) }) {
+				continue
+			}
+			if b.place > s.start && needsSwap(b, absorbedOn(findings[s.start:b.place], l, s.table)) {
+				latest = min(latest, b.place)
+			}
+			if needsOldTable(b, s, absorbedOn(findings[b.place:end+1], l, s.table)) {
+				earliest = b.place + 1
+			}
+		}
+	}
+	if earliest > latest {
+		blocked := findings[earliest-1].statement
+		refusal := notOnline(blocked, "it needs a table as it is halfway between two statements that one rebuild makes together")
+		refusal.WayOut = "move it after " + findings[end].statement.Origin
+		return 0, refusal
+	}
+	return max(earliest, min(wanted, latest)), nil
+}
+
+func absorbedOn(findings []*finding, l *layout, table uint32) (absorbed []*finding) {
+	for _, f := range findings {
+		if f.table == table && l.absorbs(f) {
+			absorbed = append(absorbed, f)
+		}
+	}
+	return absorbed
+}
+
+// clearsTheWay reports whether a statement removes what might not fit the new table.
+func clearsTheWay(st syntax.Statement) bool {
+	users := []pg.ObjectType{
+		pg.ObjectType_OBJECT_VIEW, pg.ObjectType_OBJECT_MATVIEW, pg.ObjectType_OBJECT_TRIGGER, pg.ObjectType_OBJECT_POLICY,
+		pg.ObjectType_OBJECT_RULE, pg.ObjectType_OBJECT_FUNCTION, pg.ObjectType_OBJECT_PROCEDURE, pg.ObjectType_OBJECT_STATISTIC_EXT,
+		pg.ObjectType_OBJECT_TABLE, pg.ObjectType_OBJECT_INDEX,
+	}
+	return slices.Contains(users, st.Node.GetDropStmt().GetRemoveType()) || st.Node.GetViewStmt().GetReplace() ||
+		st.Node.GetAlterPublicationStmt() != nil || st.Has(pg.AlterTableType_AT_DropConstraint, pg.AlterTableType_AT_DropColumn)
+}
+
+// needsSwap reports whether a bystander depends on one of the absorbed statements before it.
+func needsSwap(b *finding, earlier []*finding) bool {
+	refers := slices.ContainsFunc(b.statement.Constraints(), func(c *pg.Constraint) bool { return c.Pktable != nil })
+	return refers && len(earlier) > 0 || usesChangedColumn(b.statement, earlier)
+}
+
+// needsOldTable reports whether a bystander must not see one of the absorbed statements after it.
+func needsOldTable(b *finding, s span, later []*finding) bool {
+	n := b.statement.Node
+	switch {
+	case b.table == s.table && b.place < s.start, b.table == s.table && b.moves:
+		return true
+	case n.GetCreateFunctionStmt() != nil && n.GetCreateFunctionStmt().SqlBody == nil: // its body is read when it runs
+		return false
+	}
+	return usesChangedColumn(b.statement, later)
+}
+
+func usesChangedColumn(st syntax.Statement, absorbed []*finding) bool {
+	usesAll := len(syntax.Find[*pg.A_Star](st.Node))+len(syntax.Find[*pg.TableLikeClause](st.Node)) > 0
+	for _, f := range absorbed {
+		if f.role == modifies { // it changes only values, and no bystander reads rows
+			continue
+		}
+		if slices.ContainsFunc(f.changed, func(column string) bool { return usesAll || syntax.Mentions(st.SQL, column) }) {
+			return true
+		}
+	}
+	return false
+}

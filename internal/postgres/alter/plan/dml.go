@@ -1,0 +1,242 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"instep/internal/postgres"
+	"instep/internal/postgres/alter/rehearsal"
+	"instep/internal/postgres/syntax"
+)
+
+//go:embed sql/hidden_effects.sql
+var hiddenEffectsSQL string
+
+// manyRows is the most that DML may write, or read of a large table, in a moment.
+const manyRows = 10_000
+
+// dml is what a statement does to rows.
+type dml struct {
+	// bulk says that it takes as long as a table is large, and locksManyRows that writers wait for it even so.
+	bulk, locksManyRows bool
+	// obstacle says why a shadow cannot absorb it, once examined is set.
+	obstacle string
+	examined bool
+}
+
+// dmlJudge tells brief DML from bulk DML, by the server's estimate.
+type dmlJudge struct {
+	rehearsal *rehearsal.Rehearsal
+	tables    *tables
+	// relations are by their written names, for as long as no DDL comes.
+	relations map[string]rehearsal.Relation
+	// wideViews are the script's own views over large tables, which the rehearsal lacks.
+	wideViews []string
+}
+
+func newDMLJudge(r *rehearsal.Rehearsal, t *tables) *dmlJudge {
+	return &dmlJudge{rehearsal: r, tables: t, relations: map[string]rehearsal.Relation{}}
+}
+
+func (j *dmlJudge) forgetNames() { clear(j.relations) }
+
+func (j *dmlJudge) resolve(ctx context.Context, name *pg.RangeVar) (r rehearsal.Relation, live uint32, err error) {
+	r, seen := j.relations[syntax.Written(name)]
+	if !seen {
+		r, err = j.rehearsal.Clones.Resolve(ctx, name)
+		j.relations[syntax.Written(name)] = r
+	}
+	return r, j.rehearsal.Clones.Live(r), err
+}
+
+// judge takes a statement that alters no live table.
+func (j *dmlJudge) judge(ctx context.Context, f *finding) error {
+	st := f.statement
+	n := st.Node
+	switch {
+	case n.GetViewStmt() != nil:
+		wide, err := j.namesLargeTable(ctx, n)
+		if wide {
+			j.wideViews = append(j.wideViews, n.GetViewStmt().View.Relname)
+		}
+		return err
+	case n.GetTruncateStmt() != nil:
+		return j.truncate(ctx, f)
+	case n.GetRefreshMatViewStmt() != nil && !n.GetRefreshMatViewStmt().SkipData:
+		f.dml.bulk = true
+		return nil
+	case st.Kind() != syntax.Data || st.RunsCode() || n.GetTransactionStmt() != nil || n.GetCreateTableAsStmt().GetInto().GetSkipData():
+		return nil
+	}
+	if err := j.noteWrites(ctx, f); err != nil {
+		return err
+	}
+	if insert := n.GetInsertStmt(); insert != nil && insert.WithClause == nil {
+		if source := insert.SelectStmt.GetSelectStmt(); source == nil || source.ValuesLists != nil {
+			f.dml.bulk = len(source.GetValuesLists()) > manyRows
+			return nil
+		}
+	}
+	if syntax.MentionsCall(st.SQL, "setval") {
+		f.objects = append(f.objects, rehearsal.Object{Kind: rehearsal.AlteredSequence, Name: &pg.RangeVar{Relname: "nextval"}})
+	}
+	return j.estimate(ctx, f)
+}
+
+// truncate takes the tables as small from here on.
+func (j *dmlJudge) truncate(ctx context.Context, f *finding) error {
+	for _, name := range f.statement.Node.GetTruncateStmt().Relations {
+		_, live, err := j.resolve(ctx, name.GetRangeVar())
+		if err != nil {
+			return err
+		}
+		j.tables.sizes[live] = rehearsal.Size{}
+		j.tables.unfollowed[live] = f.statement.Origin
+	}
+	return nil
+}
+
+// noteWrites adds a statement to the histories of the tables that it writes.
+func (j *dmlJudge) noteWrites(ctx context.Context, f *finding) error {
+	n := f.statement.Node
+	anything := write{inserts: true, deletes: true, assigned: []string{""}}
+	writes := map[*pg.RangeVar]write{}
+	switch insert := n.GetInsertStmt(); {
+	case insert != nil:
+		writes[insert.Relation] = write{inserts: true, assigned: targetNames(insert.GetOnConflictClause().GetTargetList())}
+	case n.GetUpdateStmt() != nil:
+		writes[n.GetUpdateStmt().Relation] = write{assigned: targetNames(n.GetUpdateStmt().TargetList)}
+	case n.GetDeleteStmt() != nil:
+		writes[n.GetDeleteStmt().Relation] = write{deletes: true}
+	case n.GetMergeStmt() != nil:
+		writes[n.GetMergeStmt().Relation] = anything
+	case n.GetCopyStmt().GetIsFrom():
+		writes[n.GetCopyStmt().Relation] = write{inserts: true}
+		f.dml.bulk = n.GetCopyStmt().Filename != "" || f.statement.CopiedRows() > manyRows
+	}
+	with := cmp.Or(n.GetInsertStmt().GetWithClause(), n.GetUpdateStmt().GetWithClause(), n.GetDeleteStmt().GetWithClause(), n.GetSelectStmt().GetWithClause())
+	for _, expression := range with.GetCtes() {
+		query := expression.GetCommonTableExpr().Ctequery
+		if table := cmp.Or(query.GetInsertStmt().GetRelation(), query.GetUpdateStmt().GetRelation(), query.GetDeleteStmt().GetRelation()); table != nil {
+			writes[table] = anything
+		}
+	}
+	for name, w := range writes {
+		relation, live, err := j.resolve(ctx, name)
+		if err != nil {
+			return err
+		}
+		if live == 0 || !relation.HasRows() {
+			continue
+		}
+		j.tables.write(live, w)
+		if name == f.statement.Modified() {
+			f.role = modifies
+			f.table = live
+			f.changed = w.assigned
+			f.large, err = j.tables.isLarge(ctx, live)
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func targetNames(targets []*pg.Node) (names []string) {
+	for _, target := range targets {
+		names = append(names, target.GetResTarget().GetName())
+	}
+	return names
+}
+
+func (j *dmlJudge) estimate(ctx context.Context, f *finding) error {
+	n := f.statement.Node
+	namesLarge, err := j.namesLargeTable(ctx, n)
+	makesRows := n.GetInsertStmt() != nil || n.GetCreateTableAsStmt() != nil
+	if err != nil || !namesLarge && !makesRows {
+		return err
+	}
+	e, err := j.rehearsal.Estimate(ctx, f.statement)
+	if err != nil {
+		return err
+	}
+	if e == nil { // it may be any number of rows
+		f.dml.bulk = f.dml.bulk || namesLarge
+		f.dml.locksManyRows = f.large
+		return nil
+	}
+	f.dml.locksManyRows = f.large && e.Rows > manyRows
+	f.dml.bulk = f.dml.locksManyRows || makesRows && e.Rows > manyRows
+	for table, rows := range e.Read {
+		large, err := j.tables.isLarge(ctx, table)
+		if err != nil {
+			return err
+		}
+		f.dml.bulk = f.dml.bulk || large && (rows < 0 || rows > manyRows)
+	}
+	if f.role == modifies {
+		f.step.Rows = e.Rows
+	}
+	return nil
+}
+
+// namesLargeTable reports whether a statement names a large table, or a view that may read one.
+func (j *dmlJudge) namesLargeTable(ctx context.Context, n *pg.Node) (bool, error) {
+	for _, name := range syntax.Find[*pg.RangeVar](n) {
+		if name == n.GetInsertStmt().GetRelation() || name == n.GetViewStmt().GetView() {
+			continue
+		}
+		relation, live, err := j.resolve(ctx, name)
+		if err != nil {
+			return false, err
+		}
+		large := relation.Kind == "v" || slices.Contains(j.wideViews, name.Relname)
+		if !large && live != 0 {
+			large, err = j.tables.isLarge(ctx, live)
+		}
+		if err != nil || large {
+			return large, err
+		}
+	}
+	return false, nil
+}
+
+// findObstacle finds out whether a shadow can absorb an UPDATE or a DELETE.
+func (j *dmlJudge) findObstacle(ctx context.Context, f *finding, onSubscriber bool) (err error) {
+	if f.dml.examined {
+		return nil
+	}
+	f.dml.examined = true
+	f.dml.obstacle, err = j.rehearsal.RowObstacle(ctx, f.statement, f.table, onSubscriber)
+	j.forgetNames()
+	if err != nil && (postgres.Code(err) == "" || postgres.Passing(err)) {
+		return err
+	}
+	if err != nil {
+		f.dml.obstacle = err.Error()
+	}
+	return nil
+}
+
+// reach returns the live tables that DML names, and whether it may read or write others too.
+func (j *dmlJudge) reach(ctx context.Context, st syntax.Statement) (named []uint32, hidden bool, err error) {
+	for _, name := range syntax.Find[*pg.RangeVar](st.Node) {
+		_, live, err := j.resolve(ctx, name)
+		if err != nil {
+			return nil, false, err
+		}
+		named = append(named, live)
+		hidden = hidden || slices.Contains(j.wideViews, name.Relname)
+	}
+	var functions []string
+	for _, call := range syntax.Find[*pg.FuncCall](st.Node) {
+		functions = append(functions, syntax.RelationOf(call.Funcname).Relname)
+	}
+	hasEffects, err := postgres.Holds(ctx, j.rehearsal.Conn, hiddenEffectsSQL, named, functions)
+	return named, hidden || hasEffects, err
+}
