@@ -64,3 +64,10 @@ func (e serverError) Error() string {
 	}
 	return text
 }
+
+// WithoutCheckOfBodies wraps statements that create functions, so that the server does not read their bodies. It needs a transaction.
+func WithoutCheckOfBodies(sql string) string {
+	return "SELECT pg_catalog.set_config('instep.check_bodies', pg_catalog.current_setting('check_function_bodies'), true); " +
+		"SET LOCAL check_function_bodies = off; " + sql +
+		"; SELECT pg_catalog.set_config('check_function_bodies', pg_catalog.current_setting('instep.check_bodies'), true)"
+}

@@ -17,6 +17,11 @@ type LoggedShadow interface {
 	Swap(ctx context.Context) error
 }
 
+// SwapPreparer is a LoggedShadow with slow work that must be as fresh as it can be, and so comes after a hold.
+type SwapPreparer interface {
+	PrepareSwap(ctx context.Context) error
+}
+
 // Session works on the table and its LoggedShadow through one connection.
 type Session interface {
 	Chunker
@@ -54,6 +59,11 @@ func Run(ctx context.Context, job *migrate.Job, shadow LoggedShadow, from Checkp
 	}
 	if err := job.AwaitCutover(ctx, phases.Follow); err != nil {
 		return err
+	}
+	if preparer, prepares := shadow.(SwapPreparer); prepares {
+		if err := preparer.PrepareSwap(ctx); err != nil {
+			return err
+		}
 	}
 	return phases.Swap(ctx, func() error {
 		if err := phases.AwaitThrottle(ctx); err != nil {

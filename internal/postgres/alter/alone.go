@@ -37,7 +37,7 @@ func (e *execution) runAlone(ctx context.Context, sess *session.Session, st synt
 	if err := e.job.Enter(ctx, migrate.Executing, 0, 0); err != nil {
 		return err
 	}
-	if st.Blocks() {
+	if st.Blocks() || st.Repacks() {
 		err = runWithLockTimeout(ctx, sess, sql)
 	} else {
 		err = sess.RunNonBlocking(ctx, sql)

@@ -59,9 +59,15 @@ func (e *execution) prepareAndCommit(ctx context.Context, sess *session.Session,
 }
 
 // beginWork stores the recipes, in one transaction with the extensions and the empty shadows.
-func (e *execution) beginWork(ctx context.Context, sess *session.Session, settings []string) error {
+func (e *execution) beginWork(ctx context.Context, sess *session.Session, settings []string) (err error) {
 	work := e.planned.Work
 	e.state.Work = work
+	if len(work.Reindex) > 0 {
+		e.state.InvalidIndexes, err = concurrent.InvalidIndexes(ctx, e.server.sessions.Pool)
+		if err != nil {
+			return err
+		}
+	}
 	if e.planned.Shadows != nil {
 		e.state.Shadow = &shadow.State{Orphans: work.Orphans}
 		work.Orphans = nil
@@ -108,6 +114,9 @@ func (e *execution) commitWork(ctx context.Context, sess *session.Session, setti
 	case e.committedInStream():
 		state.Adopted = true
 		return e.save(ctx)
+	}
+	if err := concurrent.Reindex(ctx, sess, state.Work.Reindex, state.InvalidIndexes); err != nil {
+		return err
 	}
 	for _, recipe := range state.Work.Ahead {
 		if err := concurrent.Prepare(ctx, sess, recipe); err != nil {

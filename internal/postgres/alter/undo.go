@@ -87,8 +87,8 @@ func (s *Server) dropPrepared(ctx context.Context, job *migrate.Job, state *inFl
 		return err
 	}
 	defer sess.Close()
-	if state.Work == nil {
-		return concurrent.DropReindexLeftovers(ctx, sess, state.InvalidIndexes)
+	if err := concurrent.DropReindexLeftovers(ctx, sess, state.InvalidIndexes); err != nil || state.Work == nil {
+		return err
 	}
 	for _, recipe := range slices.Backward(state.Work.Ahead) {
 		if err := concurrent.Drop(ctx, sess, recipe); err != nil {

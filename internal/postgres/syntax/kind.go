@@ -2,6 +2,7 @@ package syntax
 
 import (
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 )
@@ -79,14 +80,25 @@ func (s Statement) Blocks() bool {
 	n := s.Node
 	domain := n.GetAlterDomainStmt()
 	constrainsDomain := domain.GetSubtype() == "C" || domain.GetSubtype() == "O" // ADD CONSTRAINT, or SET NOT NULL
-	return n.GetClusterStmt() != nil ||
-		n.GetLockStmt() != nil ||
-		hasOption(n.GetVacuumStmt().GetOptions(), "full") ||
-		n.GetReindexStmt() != nil && !s.Concurrently() ||
+	return n.GetLockStmt() != nil ||
 		n.GetRefreshMatViewStmt() != nil && !n.GetRefreshMatViewStmt().Concurrent ||
 		constrainsDomain && !domain.GetDef().GetConstraint().GetSkipValidation() ||
 		s.Has(pg.AlterTableType_AT_AttachPartition)
 }
+
+// Repacks reports whether the statement is a VACUUM FULL or a CLUSTER.
+func (s Statement) Repacks() bool {
+	isFull := func(n *pg.Node) bool {
+		option := n.GetDefElem()
+		value := strings.ToLower(option.GetArg().GetString_().GetSval())
+		isZero := option.GetArg().GetInteger() != nil && option.Arg.GetInteger().Ival == 0
+		return option.GetDefname() == "full" && value != "false" && value != "off" && !isZero
+	}
+	return s.Node.GetClusterStmt() != nil || slices.ContainsFunc(s.Node.GetVacuumStmt().GetOptions(), isFull)
+}
+
+// Repacked returns the tables that such a statement names.
+func (s Statement) Repacked() []*pg.RangeVar { return Find[*pg.RangeVar](s.Node) }
 
 // Renames reports whether the statement gives something another name or schema.
 func (s Statement) Renames() bool {

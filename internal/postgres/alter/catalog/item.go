@@ -49,6 +49,11 @@ func (it Item) IsReplicaIdentity() bool {
 	return it.Kind == late && it.Name == "replica identity" && it.Unmake == ""
 }
 
+// IsClustered reports whether the item is the index by which CLUSTER orders the table.
+func (it Item) IsClustered() bool {
+	return it.Kind == Index && strings.Contains(it.Make, "; ALTER TABLE "+it.Relation+" CLUSTER ON ")
+}
+
 // IsCarried reports whether the item is a trigger, a policy, row-level security or extended statistics.
 // A shadow takes those from its table at the swap, as they are by then.
 func (it Item) IsCarried() bool {
@@ -58,6 +63,18 @@ func (it Item) IsCarried() bool {
 // ReadItems returns the items of a tree, in an order in which they can be made.
 func ReadItems(ctx context.Context, q postgres.Querier, tree Tree) ([]Item, error) {
 	return readItems(ctx, q, tree, nil)
+}
+
+// ReadItemsOfEach returns the items of some relations that are no partitions.
+func ReadItemsOfEach(ctx context.Context, q postgres.Querier, relations []Relation) (items []Item, err error) {
+	for _, r := range relations {
+		own, err := ReadItems(ctx, q, Tree{r})
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, own...)
+	}
+	return items, nil
 }
 
 // ReadItemsForClones is ReadItems with statements that name the tree's clones.

@@ -3,6 +3,7 @@ package concurrent
 import (
 	"context"
 
+	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/session"
 )
@@ -11,6 +12,20 @@ import (
 func InvalidIndexes(ctx context.Context, q postgres.Querier) (oids []uint32, err error) {
 	err = q.QueryRow(ctx, "SELECT ARRAY(SELECT indexrelid FROM pg_index WHERE NOT indisvalid)").Scan(&oids)
 	return oids, err
+}
+
+// Reindex runs some REINDEX CONCURRENTLY, once the leftovers of an earlier try are gone. Earlier is as below.
+func Reindex(ctx context.Context, s *session.Session, statements []string, earlier []uint32) error {
+	if len(statements) == 0 {
+		return nil
+	}
+	if err := DropReindexLeftovers(ctx, s, earlier); err != nil {
+		return err
+	}
+	if err := s.Job.Enter(ctx, migrate.Indexing, 0, 0); err != nil {
+		return err
+	}
+	return s.RunNonBlocking(ctx, statements...)
 }
 
 // DropReindexLeftovers removes the invalid indexes that a REINDEX CONCURRENTLY has left, but not those of one

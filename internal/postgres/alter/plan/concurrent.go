@@ -51,6 +51,8 @@ type statementRecipe struct {
 	validates bool
 	// orphans are the foreign keys among those that a query must check first.
 	orphans []foreignKey
+	// reindex is the concurrent form of a REINDEX.
+	reindex string
 }
 
 // concurrentClauses are those that a statement with a statementRecipe may have.

@@ -122,9 +122,6 @@ func (d *designer) absorb(f *finding) error {
 	case !f.slow:
 		step.Why = "it shares the rebuild of the table"
 	}
-	if f.place == shadow.span.start {
-		step.ExtraDisk = shadow.size.Bytes
-	}
 	return nil
 }
 
@@ -151,6 +148,9 @@ func (d *designer) useRecipe(f *finding) error {
 	work.Instead[f.place] = recipe.instead
 	if len(recipe.ahead.Indexes)+len(recipe.ahead.Constraints) > 0 {
 		work.Ahead = append(work.Ahead, recipe.ahead)
+	}
+	if recipe.reindex != "" {
+		work.Reindex = append(work.Reindex, recipe.reindex)
 	}
 	if recipe.later != nil {
 		work.Later = append(work.Later, recipe.later)
@@ -199,7 +199,7 @@ func (d *designer) endSpans(ctx context.Context, f *finding) error {
 		if shadow.span.end != f.place {
 			continue
 		}
-		links, err := shadow.complete(ctx, d.planned.Written.Statements[shadow.span.start])
+		links, err := shadow.complete(ctx, d.planned.Written.Statements)
 		if err != nil {
 			return err
 		}
@@ -207,6 +207,11 @@ func (d *designer) endSpans(ctx context.Context, f *finding) error {
 		d.orphans = append(d.orphans, shadow.orphans...)
 		step := &d.planned.Steps[f.place]
 		step.Changes = append(step.Changes, shadow.changes...)
+		first := &d.planned.Steps[shadow.span.start]
+		first.ExtraDisk += shadow.size.Bytes
+		for _, view := range shadow.recipe.MaterializedViews {
+			first.Notes = append(first.Notes, "materialized view "+view.String()+" is filled again before the lock, as by a REFRESH")
+		}
 		group = append(group, shadow.span)
 		names[shadow.span.table] = shadow.names()
 	}

@@ -49,6 +49,8 @@ type finding struct {
 	recipe  *statementRecipe
 	needs   []uint32 // the tables that must have a shadow
 	refusal error
+	// repacks are all the tables of a VACUUM FULL or a CLUSTER.
+	repacks []uint32
 
 	dml dml
 }

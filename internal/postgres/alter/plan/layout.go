@@ -113,7 +113,7 @@ func (f *finding) checkBesideSlowWork() error {
 func spanOf(findings []*finding, table uint32, until int) (s span, found bool) {
 	s = span{table: table, seal: -1, start: -1, end: -1}
 	for _, f := range findings {
-		if f.table != table {
+		if f.table != table && !slices.Contains(f.repacks, table) {
 			continue
 		}
 		if s.seal < 0 {
@@ -132,7 +132,7 @@ func spanOf(findings []*finding, table uint32, until int) (s span, found bool) {
 	return s, s.end >= 0
 }
 
-// joinOverlapping gives each run of overlapping spans its last end.
+// joinOverlapping gives each run of overlapping spans its last end, and seals all its tables by its first start.
 func joinOverlapping(spans []span) {
 	first := 0
 	for i := 1; i < len(spans); i++ {
@@ -144,6 +144,7 @@ func joinOverlapping(spans []span) {
 		for j := first; j <= i; j++ {
 			spans[j].end = end
 		}
+		spans[i].seal = min(spans[i].seal, spans[first].start)
 	}
 }
 

@@ -178,7 +178,7 @@ func (p *Planner) survey(ctx context.Context, t parse.Transaction, opts Options)
 func asWritten(t parse.Transaction, findings []*finding, opts Options, refusal error) (*Transaction, error) {
 	if refusal != nil {
 		_, isNotOnline := errors.AsType[NotOnline](refusal)
-		allowed := opts.AllowBlocking && t.Statements[0].Kind() != syntax.Alone || !mustPrepare(findings, opts)
+		allowed := opts.AllowBlocking && !t.Statements[0].Concurrently() || !mustPrepare(findings, opts)
 		if !isNotOnline || !allowed {
 			return nil, refusal
 		}

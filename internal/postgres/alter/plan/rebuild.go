@@ -17,72 +17,12 @@ import (
 	"instep/internal/postgres/syntax"
 )
 
-//go:embed sql/obstacles.sql
-var obstaclesSQL string
-
-// Rebuild is the recipe for one shadow: how it is filled from its table, and how it takes that table's
-// place. It is stored in the journal.
-type Rebuild struct {
-	// Tree is the live table. Its clones are the shadow.
-	Tree catalog.Tree `json:"tree"`
-	// Schemas are the shadow's own. The first has its root.
-	Schemas []string `json:"schemas"`
-	// Rows is the server's estimate for the table.
-	Rows int64 `json:"rows"`
-	// Fingerprint is as catalog.Fingerprint gave it. It shows the changes that no row trigger sees.
-	Fingerprint string `json:"fingerprint"`
-
-	Key []KeyColumn `json:"key"`
-	// Ordered says that the new key sorts as the old one does.
-	Ordered bool `json:"ordered"`
-	// Path are the schemas that the search path needs too, for the key's operators.
-	Path []string `json:"path,omitempty"`
-	// Filled gives the rows of which the Columns are taken. Compared gives the same, less what is not repeatable.
-	Filled   Query          `json:"filled,omitzero"`
-	Compared Query          `json:"compared,omitzero"`
-	Columns  []ShadowColumn `json:"columns"`
-	// MayLackRows says that Compared has rows which Filled may not.
-	MayLackRows bool `json:"may_lack_rows,omitempty"`
-	// Indexes are built on the shadow after the copy.
-	Indexes []string `json:"indexes"`
-	// Values is missing in format 1 of the journal.
-	Values *rehearsal.ValueChange `json:"meaning,omitempty"`
-
-	Places Places `json:"places,omitzero"`
-	// Renames are the clauses that give the table's columns the shadow's names, just before the swap.
-	Renames []string `json:"renames,omitempty"`
-	// DroppedColumns are then those of the table that the shadow lacks. It is never nil.
-	DroppedColumns []string `json:"gone"`
-	// Carries says that the shadow takes the table's triggers, policies and the like at the swap. Before
-	// format 3 it does not: Unlink is run before the old table goes, and Late has them all.
-	Carries bool     `json:"carries,omitempty"`
-	Unlink  []string `json:"unlink,omitempty"`
-	Late    []string `json:"late,omitempty"`
-}
-
-// Places say where in the commit a shadow is swapped in.
-type Places struct {
-	// The table takes no more writes from the statement at Seal on, and is replaced before that at Swap.
-	Seal int `json:"seal"`
-	Swap int `json:"swap"`
-	// AfterWrites says that DML comes before the Seal, and AfterOthers that any statement is run before the Swap.
-	AfterWrites bool `json:"after_writes,omitempty"`
-	AfterOthers bool `json:"after_others,omitempty"`
-}
-
-// Query is what goes around a subquery of a table's rows to make another. The zero value changes nothing.
-type Query struct {
-	Before string `json:"before"`
-	After  string `json:"after"`
-}
-
-// ShadowColumn is a column of a shadow, and its value in the Rebuild's rows.
-type ShadowColumn struct {
-	Name  string `json:"name"` // quoted
-	Value string `json:"value"`
-	// Compare is the value in the column's type, if it is sure to be the same each time. The plan leaves out the cast.
-	Compare string `json:"compare,omitempty"`
-}
+var (
+	//go:embed sql/obstacles.sql
+	obstaclesSQL string
+	//go:embed sql/materialized_views.sql
+	materializedViewsSQL string
+)
 
 // rebuildable are the clauses that mean the same on a shadow.
 var rebuildable = []pg.AlterTableType{
@@ -196,6 +136,8 @@ func (d *shadowDesigner) cannotRebuild(st syntax.Statement, why string) NotOnlin
 func (d *shadowDesigner) follow(ctx context.Context, f *finding, judge *dmlJudge, opts Options) (err error) {
 	switch {
 	case f.table != d.span.table || f.place > d.span.end:
+	case f.statement.Node.GetClusterStmt() != nil:
+		d.recipe.Clusters = true
 	case f.role == modifies:
 		if err := judge.findObstacle(ctx, f, opts.InStream); err != nil {
 			return err
@@ -258,7 +200,8 @@ func (d *shadowDesigner) checkUntouched(ctx context.Context, f *finding, judge *
 
 // complete writes the recipe, at the end of the span. It returns the statements that give the new table its
 // foreign keys, and whatever else no row may be checked against during the copy.
-func (d *shadowDesigner) complete(ctx context.Context, first syntax.Statement) (links []string, err error) {
+func (d *shadowDesigner) complete(ctx context.Context, statements []syntax.Statement) (links []string, err error) {
+	first := statements[d.span.start]
 	d.final, err = d.rehearsal.Clones.Definition(ctx, d.history.root())
 	if err != nil {
 		return nil, err
@@ -268,6 +211,9 @@ func (d *shadowDesigner) complete(ctx context.Context, first syntax.Statement) (
 	}
 	if len(d.final.Tree) != len(d.history.live) {
 		return nil, d.cannotRebuild(first, "the transaction drops it")
+	}
+	if err := d.findMaterializedViews(ctx, statements[:d.span.end+1]); err != nil {
+		return nil, err
 	}
 	if err := d.checkRebuildable(ctx, first); err != nil {
 		return nil, err
@@ -279,6 +225,11 @@ func (d *shadowDesigner) complete(ctx context.Context, first syntax.Statement) (
 		return nil, err
 	}
 	d.recipe.Renames, d.recipe.DroppedColumns = alignColumns(d.atStart, d.final)
+	d.recipe.RenamesBack, _ = alignColumns(d.final, d.history.start)
+	d.recipe.KeepsShape = slices.EqualFunc(d.atStart.Columns, d.final.Columns, func(a, b catalog.Column) bool { return a.Number == b.Number && a.Type == b.Type })
+	if d.recipe.Clusters && (len(d.final.Tree) > 1 || !slices.ContainsFunc(d.final.Items, catalog.Item.IsClustered)) {
+		return nil, d.cannotRebuild(first, "CLUSTER takes an index of a table that is not partitioned")
+	}
 	d.recipe.Values = d.values.change(d.final)
 	d.changes, err = d.rehearsal.ChangesOfRebuild(ctx, d.baseline, d.recipe.Values)
 	if err != nil {
@@ -290,9 +241,49 @@ func (d *shadowDesigner) complete(ctx context.Context, first syntax.Statement) (
 	return d.links(ctx, first)
 }
 
+// materializedView is a row of materialized_views.sql.
+type materializedView struct {
+	OID            uint32
+	Name, FullName string
+	// SeesSomeRows says that row-level security applies to its owner.
+	SeesSomeRows bool
+}
+
+// findMaterializedViews takes the statements up to the end of the span.
+func (d *shadowDesigner) findMaterializedViews(ctx context.Context, statements []syntax.Statement) error {
+	conn := d.rehearsal.Conn
+	var views []materializedView
+	err := catalog.Qualified(ctx, conn, func() (err error) {
+		views, err = postgres.Rows[materializedView](ctx, conn, materializedViewsSQL, d.history.live.OIDs(), d.rehearsal.Dropped())
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, view := range views {
+		if view.SeesSomeRows {
+			return d.cannotRebuild(statements[d.span.start], "its row-level security applies to the owner of materialized view "+view.FullName)
+		}
+		for _, st := range statements {
+			if slices.ContainsFunc(syntax.Find[*pg.RangeVar](st.Node), func(name *pg.RangeVar) bool { return name.Relname == view.Name }) {
+				refusal := notOnline(st, "it names materialized view %s, which the rebuild of %s makes again", view.FullName, d.history.live.Root())
+				refusal.WayOut = "move it after " + statements[d.span.end].Origin
+				return refusal
+			}
+		}
+		tree, err := catalog.ReadTree(ctx, conn, view.OID, ViewPrefix(d.setup.hidden))
+		if err != nil {
+			return err
+		}
+		tree[0].Make = ""
+		d.recipe.MaterializedViews = append(d.recipe.MaterializedViews, tree...)
+	}
+	return nil
+}
+
 func (d *shadowDesigner) checkRebuildable(ctx context.Context, st syntax.Statement) error {
 	tables := d.history.live.OIDs()
-	obstacles, err := catalog.QualifiedTexts(ctx, d.rehearsal.Conn, obstaclesSQL, tables, d.rehearsal.Dropped(), postgres.CopyNames)
+	obstacles, err := catalog.QualifiedTexts(ctx, d.rehearsal.Conn, obstaclesSQL, slices.Concat(tables, d.recipe.MaterializedViews.OIDs()), d.rehearsal.Dropped(), postgres.CopyNames)
 	if err != nil {
 		return err
 	}
@@ -396,33 +387,4 @@ func (d *shadowDesigner) linkKey(ctx context.Context, first syntax.Statement, c 
 		return []string{add}, nil
 	}
 	return nil, refusal
-}
-
-// alignColumns returns the clauses that give a table's columns the names that they have in its shadow, and
-// the names of the others after that.
-func alignColumns(table, shadow catalog.Definition) (renames, dropped []string) {
-	rename := func(from, to string) string {
-		return "RENAME COLUMN " + postgres.Ident(from) + " TO " + postgres.Ident(to)
-	}
-	var last []string
-	dropped = []string{}
-	for _, was := range table.Columns {
-		now, kept := shadow.Column(was.Number)
-		name := was.Name
-		taker, taken := shadow.Named(was.Name)
-		if _, existed := table.Column(taker.Number); taken && existed && taker.Number != was.Number {
-			name = fmt.Sprint("instep_column_", was.Number)
-			renames = append(renames, rename(was.Name, name))
-		}
-		_, held := table.Named(now.Name)
-		switch {
-		case !kept:
-			dropped = append(dropped, name)
-		case name != now.Name && held:
-			last = append(last, rename(name, now.Name))
-		case name != now.Name:
-			renames = append(renames, rename(name, now.Name))
-		}
-	}
-	return append(renames, last...), dropped
 }

@@ -90,7 +90,7 @@ func (s *surveyor) take(ctx context.Context, place int) (*finding, error) {
 			f.postpone(fmt.Errorf("it finds no table %s", syntax.Written(st.Altered())))
 		}
 	default:
-		err = s.judgeRows(ctx, f)
+		err = s.takeOther(ctx, f)
 	}
 	if err != nil {
 		return nil, err
@@ -240,7 +240,18 @@ func (s *surveyor) changePart(ctx context.Context, f *finding, target rehearsal.
 	return nil
 }
 
-// judgeRows takes a statement that alters no live table, and may read or write some.
+// takeOther takes a statement that changes no live table's definition.
+func (s *surveyor) takeOther(ctx context.Context, f *finding) error {
+	switch st := f.statement; {
+	case st.Repacks():
+		return s.repack(ctx, f)
+	case st.Node.GetReindexStmt() != nil && !st.Concurrently():
+		return s.reindex(ctx, f)
+	}
+	return s.judgeRows(ctx, f)
+}
+
+// judgeRows takes a statement that may read or write rows.
 func (s *surveyor) judgeRows(ctx context.Context, f *finding) error {
 	if err := s.dml.judge(ctx, f); err != nil {
 		return err

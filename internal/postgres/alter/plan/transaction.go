@@ -53,6 +53,7 @@ type Work struct {
 	// Extensions are made first, since the rest may need them.
 	Extensions []Extension   `json:"extensions,omitempty"`
 	Ahead      []*Concurrent `json:"ahead,omitempty"`
+	Reindex    []string      `json:"reindex,omitempty"`
 	// Orphans are queries that must find no row just before the commit. They may read shadows.
 	Orphans []string `json:"orphans,omitempty"`
 	// Instead has what the commit runs in place of a statement, by its place. That may be nothing.

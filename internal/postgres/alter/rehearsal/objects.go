@@ -123,7 +123,7 @@ func objectsOf(st syntax.Statement) ([]Object, error) {
 		create := st.Clone().Node
 		create.GetCreateFunctionStmt().Replace = false // one that exists stays as it is, since the application may be using it
 		sql, err := syntax.Deparse(create)
-		return []Object{{Kind: NewFunction, Name: syntax.RelationOf(n.GetCreateFunctionStmt().Funcname), SQL: withoutCheck(sql)}}, err
+		return []Object{{Kind: NewFunction, Name: syntax.RelationOf(n.GetCreateFunctionStmt().Funcname), SQL: postgres.WithoutCheckOfBodies(sql)}}, err
 	case n.GetCreateSchemaStmt() != nil && len(n.GetCreateSchemaStmt().SchemaElts) == 0:
 		return one(NewSchema, &pg.RangeVar{Relname: n.GetCreateSchemaStmt().Schemaname}, st.SQL)
 	case n.GetCreateExtensionStmt() != nil:
@@ -148,13 +148,6 @@ func objectsOf(st syntax.Statement) ([]Object, error) {
 	return nil, nil
 }
 
-// withoutCheck keeps the server from reading a function's body, which may name what the rehearsal lacks.
-func withoutCheck(create string) string {
-	return "SELECT pg_catalog.set_config('instep.check_bodies', pg_catalog.current_setting('check_function_bodies'), true); " +
-		"SET LOCAL check_function_bodies = off; " + create +
-		"; SELECT pg_catalog.set_config('check_function_bodies', pg_catalog.current_setting('instep.check_bodies'), true)"
-}
-
 func isType(kind pg.ObjectType) bool {
 	return kind == pg.ObjectType_OBJECT_TYPE || kind == pg.ObjectType_OBJECT_DOMAIN
 }
@@ -175,7 +168,7 @@ func droppedTypes(drop *pg.DropStmt) (objects []Object) {
 	return objects
 }
 
-// noteRedefined notes the live views, rules and functions that a statement replaces or drops.
+// noteRedefined notes the live views, rules, policies and functions that a statement replaces or drops.
 func (r *Rehearsal) noteRedefined(ctx context.Context, st syntax.Statement) error {
 	n := st.Node
 	names := []string{}
@@ -185,8 +178,12 @@ func (r *Rehearsal) noteRedefined(ctx context.Context, st syntax.Statement) erro
 	if n.GetCreateFunctionStmt().GetReplace() {
 		names = append(names, syntax.RelationOf(n.GetCreateFunctionStmt().Funcname).Relname)
 	}
+	if n.GetAlterPolicyStmt() != nil {
+		names = append(names, n.GetAlterPolicyStmt().PolicyName)
+	}
+	kind := n.GetDropStmt().GetRemoveType()
 	for _, object := range n.GetDropStmt().GetObjects() {
-		if function := object.GetObjectWithArgs(); function != nil || n.GetDropStmt().RemoveType == pg.ObjectType_OBJECT_RULE {
+		if function := object.GetObjectWithArgs(); function != nil || kind == pg.ObjectType_OBJECT_RULE || kind == pg.ObjectType_OBJECT_POLICY {
 			names = append(names, cmp.Or(syntax.RelationOf(function.GetObjname()).Relname, syntax.RelationOf(object.GetList().GetItems()).Relname))
 		}
 	}
@@ -195,7 +192,8 @@ func (r *Rehearsal) noteRedefined(ctx context.Context, st syntax.Statement) erro
 	}
 	var oids []uint32
 	err := r.Conn.QueryRow(ctx, `SELECT ARRAY(SELECT oid FROM pg_catalog.pg_class WHERE relkind = 'v' AND relname = ANY ($1::name[])
-		UNION SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY ($1) UNION SELECT oid FROM pg_catalog.pg_rewrite WHERE rulename = ANY ($1))`,
+		UNION SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY ($1) UNION SELECT oid FROM pg_catalog.pg_rewrite WHERE rulename = ANY ($1)
+		UNION SELECT oid FROM pg_catalog.pg_policy WHERE polname = ANY ($1))`,
 		names).Scan(&oids)
 	r.script.redefined = slices.Concat(r.script.redefined, oids)
 	if n.GetDropStmt() != nil {

@@ -50,6 +50,9 @@ func partOf(n *pg.Node) *part {
 
 // followPart repeats a statement that changes a part of a table on its clone.
 func (r *Rehearsal) followPart(ctx context.Context, st syntax.Statement, target *Target) error {
+	if err := r.noteRedefined(ctx, st); err != nil {
+		return err
+	}
 	node := st.Clone().Node
 	p := partOf(node)
 	relation, err := r.Clones.Resolve(ctx, p.name)

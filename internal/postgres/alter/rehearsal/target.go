@@ -153,7 +153,7 @@ func (r *Rehearsal) repeat(ctx context.Context, st syntax.Statement, target *Tar
 		return r.drop(ctx, st, target)
 	case partOf(st.Node) != nil:
 		return r.followPart(ctx, st, target)
-	case st.Kind() == syntax.Data && !st.RunsCode(), n.GetConstraintsSetStmt() != nil:
+	case st.Kind() == syntax.Data && !st.RunsCode(), n.GetConstraintsSetStmt() != nil, n.GetVacuumStmt() != nil, n.GetReindexStmt() != nil:
 	case st.Kind() == syntax.Setting:
 		if st.Lasting() != "" {
 			r.attempt(ctx, st.SQL)

@@ -3,6 +3,7 @@ package shadow
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -37,6 +38,9 @@ func Create(ctx context.Context, c *Config, shadows *plan.Shadows, settings []st
 	}
 	if err := runSetup(ctx, conn, shadows, c.Instead); err != nil {
 		return err
+	}
+	if schemas := cloneSchemas(s.materializedViews()); schemas != nil {
+		c.Instead[shadows.End] = append(c.Instead[shadows.End], "DROP SCHEMA "+strings.Join(schemas, ", "))
 	}
 	for i, t := range s.tables() {
 		if err := completeTable(ctx, c, conn, t, shadows.Views[i]); err != nil {
@@ -136,9 +140,14 @@ func readTypes(t *Table, shadow catalog.Definition) {
 func deferIndexes(ctx context.Context, tx postgres.Querier, t *Table, items []catalog.Item) error {
 	var drops []string
 	for _, it := range items {
-		if it.Kind == catalog.Index {
+		if it.Kind != catalog.Index {
+			continue
+		}
+		drops = append(drops, it.Unmake)
+		if t.Clusters && it.IsClustered() { // before the others, which would be built twice
+			t.Indexes = slices.Insert(t.Indexes, 0, it.Make, "CLUSTER "+t.shadow())
+		} else {
 			t.Indexes = append(t.Indexes, it.Make)
-			drops = append(drops, it.Unmake)
 		}
 	}
 	return postgres.ExecAll(ctx, tx, strings.Join(drops, "; "))

@@ -4,6 +4,8 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
+	"slices"
+	"strings"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
@@ -17,6 +19,10 @@ var (
 	// viewsSQL takes an expression for each view.
 	//go:embed sql/views.sql
 	viewsSQL string
+	//go:embed sql/references.sql
+	referencesSQL string
+	//go:embed sql/routines.sql
+	routinesSQL string
 )
 
 var (
@@ -58,6 +64,74 @@ type dependents struct {
 	// has missed that schema's default privileges.
 	defaultGrants []string
 	identities    []identity
+	references    []reference
+	routines      []routine
+}
+
+// reference is a rule or a policy that names a table. It is a row of references.sql.
+type reference struct{ Remake, Relation string }
+
+// routine is a function whose signature has a table's row type, and so must be made again. It is a row of routines.sql.
+type routine struct {
+	OID             uint32
+	Signature, Make string
+}
+
+// readUsers finds the rules, policies and functions that name some relations.
+func (d *dependents) readUsers(ctx context.Context, tx postgres.Querier, oids []uint32) (err error) {
+	d.references, err = postgres.Rows[reference](ctx, tx, referencesSQL, oids)
+	if err != nil {
+		return err
+	}
+	d.routines, err = postgres.Rows[routine](ctx, tx, routinesSQL, oids)
+	return err
+}
+
+func (d *dependents) routineOIDs() (oids []uint32) {
+	for _, r := range d.routines {
+		oids = append(oids, r.OID)
+	}
+	return oids
+}
+
+// remakeRoutinesSQL checks no body. The plain migration does not, and may leave one that no longer runs.
+func (d *dependents) remakeRoutinesSQL() (statements []string) {
+	if len(d.routines) == 0 {
+		return nil
+	}
+	for _, r := range d.routines {
+		statements = append(statements, r.Make)
+	}
+	return []string{postgres.WithoutCheckOfBodies(strings.Join(statements, "; "))}
+}
+
+// lockSQL returns the statements that lock what the swap alters beside the tables and their neighbours.
+// Those of views come first, as their readers take them.
+func lockSQL(ctx context.Context, tx postgres.Querier, tables []uint32, views catalog.Tree) (locks []string, err error) {
+	oids := slices.Concat(tables, views.OIDs())
+	var d dependents
+	err = catalog.Qualified(ctx, tx, func() error {
+		if err := d.readUsers(ctx, tx, oids); err != nil {
+			return err
+		}
+		locks, err = postgres.Texts(ctx, tx, lockViewsSQL, oids, d.routineOIDs())
+		if err != nil {
+			return err
+		}
+		var others []string
+		for _, r := range d.references {
+			others = append(others, r.Relation)
+		}
+		for _, view := range slices.Backward(views) {
+			others = append(others, view.Live())
+		}
+		const lockOthersSQL = `SELECT format('ALTER TABLE %s OWNER TO %s', name, relowner::regrole)
+			FROM unnest($1::text[]) name JOIN pg_class ON oid = name::regclass WHERE oid <> ALL ($2)`
+		more, err := postgres.Texts(ctx, tx, lockOthersSQL, others, tables)
+		locks = append(locks, more...)
+		return err
+	})
+	return locks, err
 }
 
 // identity is an identity column. Its sequence goes with the old table.
@@ -66,7 +140,7 @@ type identity struct {
 	Table, Column string
 }
 
-// readDependents must be called before the move, with the table locked.
+// readDependents must be called before the move, with the table locked. The tree includes its materialized views.
 func readDependents(ctx context.Context, tx postgres.Querier, tree catalog.Tree, dropped []string, serverVersion int) (d dependents, err error) {
 	oids, root := tree.OIDs(), tree.Root()
 	queries := []struct {
@@ -76,7 +150,6 @@ func readDependents(ctx context.Context, tx postgres.Querier, tree catalog.Tree,
 	}{
 		{&d.releaseSequences, releaseSequencesSQL, []any{oids, dropped}},
 		{&d.ownSequences, ownSequencesSQL, []any{oids, dropped}},
-		{&d.replaceViews, replaceViewsSQL, []any{oids}},
 		{&d.defaultGrants, defaultGrantsSQL, []any{root.CloneSchema, postgres.Ident(root.Schema)}},
 		{&d.publish, publishSQL(serverVersion), []any{oids}},
 	}
@@ -86,6 +159,13 @@ func readDependents(ctx context.Context, tx postgres.Querier, tree catalog.Tree,
 			if err != nil {
 				return err
 			}
+		}
+		if err := d.readUsers(ctx, tx, oids); err != nil {
+			return err
+		}
+		d.replaceViews, err = postgres.Texts(ctx, tx, replaceViewsSQL, oids, d.routineOIDs())
+		if err != nil {
+			return err
 		}
 		d.identities, err = postgres.Rows[identity](ctx, tx, identitiesSQL, oids, dropped)
 		return err

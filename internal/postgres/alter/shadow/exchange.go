@@ -2,7 +2,6 @@ package shadow
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,9 +13,6 @@ import (
 	"instep/internal/postgres/announce"
 )
 
-//go:embed sql/detach_kept.sql
-var detachKeptSQL string
-
 // exchange is one table's part in a swap: the statements that put its shadow in its place.
 type exchange struct {
 	state         *Table
@@ -24,6 +20,10 @@ type exchange struct {
 	serverVersion int
 	// notice is what the copies are told, or nil if there is no one to tell.
 	notice *announce.Notice
+	// views are the materialized views that go with this table, since no earlier one has them.
+	views catalog.Tree
+	// mayLinger says that instep is there after the swap, to drop an old table.
+	mayLinger bool
 
 	// tree and items are the table in the present attempt. Earlier statements may have renamed it.
 	tree  catalog.Tree
@@ -34,8 +34,12 @@ type exchange struct {
 type exchanges []*exchange
 
 func newExchanges(c *Config) (all exchanges) {
+	var taken catalog.Tree
 	for _, t := range c.State.tables() {
-		all = append(all, &exchange{state: t, job: c.Session.Job, serverVersion: c.Session.Server.Version})
+		e := &exchange{state: t, job: c.Session.Job, serverVersion: c.Session.Server.Version, mayLinger: c.Recording == nil}
+		e.views = slices.DeleteFunc(slices.Clone(t.MaterializedViews), func(view catalog.Relation) bool { return slices.Contains(taken, view) })
+		taken = append(taken, e.views...)
+		all = append(all, e)
 	}
 	return all
 }
@@ -59,11 +63,12 @@ func (all exchanges) oids() (oids []uint32) {
 // It takes the views before the tables, as their readers do.
 func (all exchanges) lock(ctx context.Context, a *session.Attempt) error {
 	var tables, work []string
-	var live catalog.Tree
+	var live, views catalog.Tree
 	for _, e := range all {
 		tables = append(tables, e.state.table())
 		work = append(work, e.state.shadow(), e.state.log())
 		live = append(live, e.state.Tree...)
+		views = append(views, e.views...)
 	}
 	neighbours, err := catalog.Neighbours(ctx, a.Conn, live)
 	if err != nil {
@@ -85,7 +90,7 @@ func (all exchanges) lock(ctx context.Context, a *session.Attempt) error {
 			return err
 		}
 	}
-	locks, err := postgres.Texts(ctx, a.Conn, lockViewsSQL, all.oids())
+	locks, err := lockSQL(ctx, a.Conn, all.oids(), views)
 	if err != nil {
 		return err
 	}
@@ -179,8 +184,11 @@ func (e *exchange) renameColumns(ctx context.Context, a *session.Attempt) error 
 	if err != nil {
 		return err
 	}
-	alter := "ALTER TABLE " + table[0] + " "
-	return a.Run(ctx, alter+strings.Join(e.state.Renames, "; "+alter))
+	var statements []string
+	for _, rename := range e.state.Renames {
+		statements = append(statements, rename.SQL(table[0]))
+	}
+	return a.Run(ctx, strings.Join(statements, "; "))
 }
 
 // carriedItems returns the statements that drop the tables' foreign keys both ways, and for each table those that
@@ -213,86 +221,4 @@ func (all exchanges) carriedItems(ctx context.Context, q postgres.Querier) (unli
 		carried = append(carried, own)
 	}
 	return unlink, carried, nil
-}
-
-// replace moves the table out and the shadow in, and points at the shadow what pointed at the table.
-// The statements go in two messages, since the application is waiting.
-func (e *exchange) replace(ctx context.Context, a *session.Attempt, unlink, carried []string) error {
-	s := e.state
-	announcement, err := e.announcement(ctx, a.Conn)
-	if err != nil {
-		return err
-	}
-	d, err := readDependents(ctx, a.Conn, e.tree, s.DroppedColumns, e.serverVersion)
-	if err != nil {
-		return err
-	}
-	moves := slices.Concat(announcement.before, s.Unlink, unlink, d.releaseSequences, e.moveSQL())
-	if err := a.Run(ctx, strings.Join(moves, "; ")); err != nil {
-		return err
-	}
-	grantsAndValues, err := readGrantsAndValues(ctx, a.Conn, e.tree, s.DroppedColumns, d.identities)
-	if err != nil {
-		return postgres.Explained(err)
-	}
-	retire, err := e.retireSQL(ctx, a.Conn)
-	if err != nil {
-		return postgres.Explained(err)
-	}
-	dropWork := []string{"DROP TABLE " + s.log(), "DROP FUNCTION " + s.function(), "DROP SCHEMA " + strings.Join(s.Schemas, ", ")}
-	rest := slices.Concat(grantsAndValues, d.ownSequences, d.replaceViews, retire,
-		s.Late, carried, d.publish, announcement.after, d.defaultGrants, dropWork)
-	return a.Run(ctx, strings.Join(rest, "; "))
-}
-
-// oldSchema is where a table goes when its shadow replaces it.
-func oldSchema(r catalog.Relation) string { return r.CloneSchema + "_old" }
-
-// moveSQL moves each table out and its shadow in, less what the shadow had only for the rebuild.
-func (e *exchange) moveSQL() []string {
-	s := e.state
-	statements := []string{"DROP TRIGGER " + captureTrigger + " ON " + e.tree.Root().Live(), "DROP INDEX IF EXISTS " + s.Schemas[0] + "." + keyIndex}
-	made := map[string]bool{}
-	for _, r := range e.tree {
-		if stored := s.Tree[slices.Index(s.Tree.OIDs(), r.OID)]; stored.Name != r.Name {
-			statements = append(statements, "ALTER TABLE "+stored.Clone()+" RENAME TO "+postgres.Ident(r.Name))
-		}
-		if !made[oldSchema(r)] {
-			made[oldSchema(r)] = true
-			statements = append(statements, "CREATE SCHEMA "+oldSchema(r))
-		}
-		statements = append(statements,
-			"ALTER TABLE "+r.Live()+" SET SCHEMA "+oldSchema(r),
-			showRowsSQL(r),
-			"ALTER TABLE "+r.Clone()+" REPLICA IDENTITY DEFAULT",
-			"DROP INDEX IF EXISTS "+r.CloneSchema+"."+identityIndex(r),
-			"ALTER TABLE "+r.Clone()+" SET SCHEMA "+postgres.Ident(r.Schema))
-	}
-	return statements
-}
-
-// retireSQL drops the old table. Without CASCADE, that proves that nothing still points at it.
-// With --keep-old the drop is only tried.
-func (e *exchange) retireSQL(ctx context.Context, q postgres.Querier) ([]string, error) {
-	tree := e.tree
-	old := oldSchema(tree.Root()) + "." + postgres.Ident(tree.Root().Name)
-	if !e.job.Options.KeepOld {
-		var schemas []string
-		for _, r := range tree {
-			if !slices.Contains(schemas, oldSchema(r)) {
-				schemas = append(schemas, oldSchema(r))
-			}
-		}
-		return []string{"DROP TABLE " + old, "DROP SCHEMA " + strings.Join(schemas, ", ")}, nil
-	}
-	detach, err := postgres.Texts(ctx, q, detachKeptSQL, tree.OIDs())
-	if err != nil {
-		return nil, err
-	}
-	hide, err := postgres.Texts(ctx, q, hideKeptRowsSQL, tree.OIDs())
-	if err != nil {
-		return nil, err
-	}
-	e.job.Tell("the old table will be kept as " + old)
-	return slices.Concat([]string{"SAVEPOINT keep", "DROP TABLE " + old, "ROLLBACK TO keep"}, detach, hide), nil
 }

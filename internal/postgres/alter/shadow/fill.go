@@ -79,6 +79,9 @@ func (f *filler) Session(ctx context.Context) (rebuild.Session, error) {
 	return &worker{session: sess, state: f.config.State, log: f.log, dual: f.dual, swapsInStream: f.config.Recording != nil}, nil
 }
 
+// PrepareSwap implements rebuild.SwapPreparer.
+func (f *filler) PrepareSwap(ctx context.Context) error { return f.swapper.views.fill(ctx) }
+
 // Swap implements rebuild.LoggedShadow.
 func (f *filler) Swap(ctx context.Context) error { return f.swapper.attempt(ctx) }
 

@@ -3,6 +3,7 @@ package shadow
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -15,6 +16,9 @@ import (
 // Finish follows the swap, and sees to the subscribers of the tables.
 func Finish(ctx context.Context, sess *session.Session, node *topology.Node, s *State) error {
 	job := sess.Job
+	if err := dropLingering(ctx, sess, s); err != nil {
+		return err
+	}
 	if err := node.DropSubscriberStubs(ctx, s.schemas(), waitPolicy(job)); err != nil {
 		return err
 	}
@@ -23,10 +27,29 @@ func Finish(ctx context.Context, sess *session.Session, node *topology.Node, s *
 	return node.RestartWorkers(ctx, slices.Compact(slots), waitPolicy(job), job.Flaw)
 }
 
+// lingerFor is about how many seconds a call that began before the swap may take, and still find its function.
+const lingerFor = 10
+
+func dropLingering(ctx context.Context, sess *session.Session, s *State) error {
+	schemas := collect(s, func(t *Table) []string { return t.Lingering })
+	if len(schemas) == 0 {
+		return nil
+	}
+	older := newDualWrite(sess.Server, s)
+	for range lingerFor {
+		if err := older.awaitSnapshots(ctx); !errors.Is(err, migrate.ErrBlocked) {
+			break // the drop meets any other error too
+		}
+	}
+	return sess.Retry(ctx, func(a *session.Attempt) error {
+		return a.Run(ctx, "DROP SCHEMA IF EXISTS "+strings.Join(schemas, ", ")+" CASCADE")
+	})
+}
+
 // Drop removes shadows that have not been swapped in, with all that was made for them.
 func Drop(ctx context.Context, sess *session.Session, node *topology.Node, s *State) error {
 	functions := collect(s, func(t *Table) []string { return []string{t.function()} })
-	schemas := s.schemas()
+	schemas := slices.Concat(s.schemas(), cloneSchemas(s.materializedViews()))
 	if s.Hidden != "" {
 		schemas = append(schemas, s.Hidden)
 	}

@@ -64,7 +64,7 @@ func FillAndSwap(ctx context.Context, c *Config) error {
 	job := c.Session.Job
 	dual := newDualWrite(c.Session.Server, c.State)
 	defer dual.end()
-	swap := &swapper{config: c, dual: dual, log: keyLog{c.State}, exchanges: newExchanges(c)}
+	swap := &swapper{config: c, dual: dual, log: keyLog{c.State}, exchanges: newExchanges(c), views: &viewFiller{config: c}}
 	if c.Recording != nil && c.State.Dual {
 		return job.Retry(ctx, func() error { return swap.attempt(ctx) }, wait.Sleep)
 	}

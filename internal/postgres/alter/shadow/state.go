@@ -40,6 +40,8 @@ type Table struct {
 	Slots []string `json:"readers,omitempty"`
 	// Triggers are as triggerVersions gave them when the capture began. They are missing before format 3.
 	Triggers []string `json:"triggers,omitempty"`
+	// Lingering are the schemas of the old table and its functions, if those are dropped only after the swap.
+	Lingering []string `json:"lingering,omitempty"`
 }
 
 func (s *State) tables() []*Table { return append([]*Table{&s.Table}, s.Others...) }

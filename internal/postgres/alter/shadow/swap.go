@@ -22,6 +22,7 @@ type swapper struct {
 	log       keyLog
 	dual      *dualWrite
 	exchanges exchanges
+	views     *viewFiller
 	// subscriptionsReady says that this process has prepared the subscriptions to the table, and its subscribers.
 	subscriptionsReady bool
 }
@@ -35,15 +36,26 @@ func (s *swapper) attempt(ctx context.Context) error {
 		return s.record(ctx)
 	}
 	if !s.dual.active() {
+		if err := s.fillViews(ctx); err != nil {
+			return err
+		}
 		if err := s.enterDual(ctx); err != nil {
 			return err
 		}
 	}
 	err := s.swap(ctx)
-	if errors.Is(err, errBacklog) || errors.Is(err, errDualEnded) {
+	if errors.Is(err, errBacklog) || errors.Is(err, errDualEnded) || errors.Is(err, errViewAltered) {
 		s.dual.end()
 	}
 	return err
+}
+
+// fillViews waits for the writers of an earlier dual write, which the filling would hold up.
+func (s *swapper) fillViews(ctx context.Context) error {
+	if err := s.dual.checkNoWriters(ctx); err != nil {
+		return err
+	}
+	return s.views.fill(ctx)
 }
 
 // prepareSubscriptions may wait for a subscriber, and so comes before the dual write.
@@ -71,6 +83,9 @@ func (s *swapper) swap(ctx context.Context) error {
 		return err
 	}
 	return s.try(ctx, &s.config.State.Swapped, func(a *session.Attempt) error {
+		if err := s.views.check(ctx, a.Conn); err != nil {
+			return err
+		}
 		if err := s.exchanges.lock(ctx, a); err != nil {
 			return err
 		}
