@@ -238,6 +238,8 @@ func (a *author) apply() {
 		a.tables = append(a.tables, made)
 		a.say("apply %s", scriptQuoted(a.create(made)...))
 		defer a.say("fill %s %d", made.name, a.between(10, 60))
+	case n < 70 && n >= 40 && a.postgres && !t.keyless:
+		a.say("apply %s %s", scriptQuoted(a.wholeFile(t)...), flags)
 	case n < 55:
 		if a.postgres {
 			flags += " --split"
@@ -261,7 +263,11 @@ func (a *author) apply() {
 func (a *author) hold(t *draft, flags string) {
 	before := *t
 	before.fields = slices.Clone(t.fields)
-	a.say("apply %s %s --hold\nholding\nwrite %d", scriptQuoted(a.alter(t)), flags, a.between(3, 15))
+	statements := []string{a.alter(t)}
+	if a.postgres && !strings.Contains(statements[0], volatileSeven) && a.chance(50) {
+		statements = append(statements, a.fileParts(t)...)
+	}
+	a.say("apply %s %s --hold\nholding\nwrite %d", scriptQuoted(statements...), flags, a.between(3, 15))
 	if a.chance(50) {
 		a.say("sigkill apply 1\nwrite %d\nagain\nholding", a.between(3, 15))
 	}

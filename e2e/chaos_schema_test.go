@@ -85,6 +85,7 @@ const volatileSeven = "(random() * 0)::int + 7"
 // draft is a table as the history has left it so far. Besides its fields it has the columns id and
 // hits, and if it is a child, parent.
 type draft struct {
+	foreignKey                        string // the clause that a child has
 	name, key                         string
 	fields                            []field
 	keyless, wideID, fullIdentity     bool
@@ -176,7 +177,8 @@ func (d *designer) create(t *draft) []string {
 		if !d.postgres {
 			parts = append(parts, "KEY by_parent (parent)")
 		}
-		parts = append(parts, "CONSTRAINT "+d.newName("fk")+" FOREIGN KEY (parent) REFERENCES "+parentOf(t.name)+" (id) ON UPDATE CASCADE ON DELETE "+oneOf(d.dice, "CASCADE", "SET NULL"))
+		t.foreignKey = "CONSTRAINT " + d.newName("fk") + " FOREIGN KEY (parent) REFERENCES " + parentOf(t.name) + " (id) ON UPDATE CASCADE ON DELETE " + oneOf(d.dice, "CASCADE", "SET NULL")
+		parts = append(parts, t.foreignKey)
 	}
 	t.partitioned = !t.parent && !t.child && !t.keyless && d.chance(15)
 	statements := []string{"CREATE TABLE " + t.name + " (" + strings.Join(parts, ", ") + ")"}

@@ -1,4 +1,4 @@
-// Command pgalter times the widening of a key on Postgres, with instep and with the plain ALTER.
+// Command pgalter times migrations on Postgres, with instep and as plain transactions.
 package main
 
 import (
@@ -10,18 +10,28 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"strings"
 	"time"
 
 	"instep/bench/harness"
 	"instep/internal/testdb"
 )
 
-const change = "ALTER TABLE t ALTER id TYPE bigint"
+// migrations are by the names that -parts takes.
+var migrations = map[string]string{
+	"key": "ALTER TABLE t ALTER id TYPE bigint",
+	"file": `ALTER TABLE t ADD tag text;
+		UPDATE t SET tag = left(c, 8) || k;
+		ALTER TABLE t ALTER tag SET NOT NULL;
+		CREATE INDEX ON t (tag);
+		CREATE INDEX ON t (k, tag)`,
+}
 
 type bench struct {
 	workspace  harness.Workspace
 	server     *testdb.Postgres
 	rows, rate int
+	change     string // the migration that is being timed
 }
 
 type result struct {
@@ -34,6 +44,7 @@ func main() {
 	flag.IntVar(&b.rows, "rows", 1_000_000, "rows in the table")
 	flag.IntVar(&b.rate, "rate", 200, "the writers' transactions a second")
 	rounds := flag.Int("rounds", 3, "how often each runs; the median is reported")
+	parts := flag.String("parts", "key,file", "the migrations to time")
 	flag.Parse()
 	harness.Main(func(ctx context.Context, w harness.Workspace) (err error) {
 		b.workspace = w
@@ -42,7 +53,17 @@ func main() {
 			return err
 		}
 		defer b.server.Close()
-		return b.run(ctx, *rounds)
+		for _, part := range strings.Split(*parts, ",") {
+			b.change = migrations[part]
+			if b.change == "" {
+				return fmt.Errorf("-parts takes key and file, and not %q", part)
+			}
+			fmt.Printf("\n%s\n\n", part)
+			if err := b.run(ctx, *rounds); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -84,9 +105,9 @@ func (b *bench) measure(ctx context.Context, tool string) (r result, err error) 
 			return r, err
 		}
 	}
-	cmd := exec.CommandContext(ctx, b.workspace.Instep, "apply", b.server.URL("postgres"), "-e", change)
+	cmd := exec.CommandContext(ctx, b.workspace.Instep, "apply", b.server.URL("postgres"), "-e", b.change, "--again")
 	if tool == "native" {
-		cmd, err = b.server.Command(ctx, "psql", "-X", "-c", change, "postgres")
+		cmd, err = b.server.Command(ctx, "psql", "-X", "-c", b.change, "postgres")
 		if err != nil {
 			return r, err
 		}
