@@ -38,7 +38,7 @@ func describePlain(step *migrate.Step, u script.Unit, opts migrate.Options) {
 	}
 	for _, part := range u.Parts {
 		ts := part.Tokens()
-		if ts.HasPrefix("DELETE") && !u.Rollback {
+		if ts.HasPrefix("DELETE") && !u.Rollback || ts.HasPrefix("ALTER") && ts.From(1).Skip("ONLINE").HasPrefix("IGNORE") {
 			step.Drops = append(step.Drops, "the rows that it deletes")
 		}
 		for _, object := range syntax.Objects(ts, part.Schema) {

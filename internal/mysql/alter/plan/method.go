@@ -2,10 +2,12 @@ package plan
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"instep/internal/migrate"
 	"instep/internal/mysql/alter/preflight"
+	"instep/internal/mysql/alter/script"
 	"instep/internal/mysql/alter/spec"
 	"instep/internal/mysql/syntax"
 )
@@ -85,6 +87,23 @@ func (p *planner) chooseBlocking(r *Rehearsal, obstacle error) error {
 	}
 	r.choose(migrate.AsWritten, "it has no online form, and blocking is allowed")
 	r.blocking = true
+	return nil
+}
+
+// checkOnlineForm fails for a unit that rewrites tables, but cannot be read as an Alter.
+func checkOnlineForm(u script.Unit) error {
+	if u.Kind != syntax.DDL {
+		return nil
+	}
+	ts := u.Parts[0].Tokens()
+	written, _ := syntax.TableRefs(ts, u.Parts[0].Schema)
+	replacesIndex := ts.HasPrefix("CREATE", "OR") && ts.Find("TABLE") < 0
+	switch {
+	case ts.HasPrefix("OPTIMIZE"):
+		return errors.New("this could block writes for long\n  write OPTIMIZE TABLE and one table in each statement, and it is done online")
+	case len(written) > 0 && (ts.HasPrefix("ALTER") && !syntax.TogglesKeys(ts) || replacesIndex):
+		return errors.New("this has no online form\n  write it without IGNORE, which deletes rows, and without OR REPLACE")
+	}
 	return nil
 }
 

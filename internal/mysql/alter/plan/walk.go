@@ -79,6 +79,15 @@ func (w *walk) describeAlter(ctx context.Context, step *migrate.Step, u script.U
 
 func (w *walk) describePlain(ctx context.Context, step *migrate.Step, u script.Unit, i int) error {
 	describePlain(step, u, w.planner.opts)
+	if obstacle := checkOnlineForm(u); obstacle != nil {
+		r := &Rehearsal{}
+		if err := w.planner.chooseBlocking(r, obstacle); err != nil {
+			return err
+		}
+		step.Why = r.why
+		step.Blocking = true
+		step.Locks = "writes to its tables may wait for as long as it runs"
+	}
 	if u.Kind == syntax.Opaque && w.script.PreparedText(i) != nil {
 		step.Notes = []string{"if this turns out to run an ALTER, that is made online; anything else runs as written"}
 	}

@@ -178,13 +178,6 @@ func (l *loader) single(p Part, ts syntax.Tokens) (Unit, error) {
 		return Unit{Parts: []Part{p}, Kind: p.Kind}, nil
 	}
 	u := Unit{Parts: []Part{p}, Kind: p.Kind, Alter: syntax.ParseAlter(ts, p.Schema, p.mode)}
-	if u.Alter == nil && ts.HasPrefix("OPTIMIZE") {
-		return u, errors.New("this could block writes for long\n" +
-			"  write OPTIMIZE TABLE and one table in each statement, and it is done online")
-	}
-	if u.Alter == nil && len(written) > 0 && (ts.HasPrefix("ALTER") || ts.HasPrefix("CREATE", "OR") && ts.Find("TABLE") < 0) {
-		return u, errors.New("this has no online form\n  write it without IGNORE, which deletes rows, and without OR REPLACE")
-	}
 	if u.Alter != nil {
 		if u.Alter.Table.Schema == "" {
 			return u, errNoDatabase(u.Alter.Table)
