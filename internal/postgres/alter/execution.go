@@ -180,7 +180,7 @@ func (e *execution) commit(ctx context.Context, sess *session.Session, work *pla
 	if err := concurrent.CheckNoOrphans(ctx, sess.Conn, work.Orphans); err != nil {
 		return err
 	}
-	adoptions := commit.Adoptions{Instead: work.Instead}
+	adoptions := commit.Adoptions{Locks: work.Locks, Instead: work.Instead}
 	if e.stream != nil {
 		return e.transaction.Record(ctx, sess, adoptions, &e.stream.Recording)
 	}

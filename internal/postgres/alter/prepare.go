@@ -94,6 +94,7 @@ func (e *execution) shadowConfig(sess *session.Session, settings []string) *shad
 		Node:        e.server.node,
 		Transaction: e.transaction,
 		Instead:     e.state.Work.Instead,
+		Locks:       e.state.Work.Locks,
 		BeforeSwap:  e.beforeCommit,
 		State:       e.state.Shadow,
 		Save:        func(ctx context.Context, q postgres.Querier) error { return e.state.save(ctx, q, e.job) },

@@ -56,9 +56,10 @@ func (l Lineage) OID(id schema.TableID) uint32 {
 	return oid
 }
 
-// Identify gives a description that was made in a snapshot the ids of its first ancestor.
-func (l Lineage) Identify(d *Description, snapshot Snapshot) {
-	if next, retired := l[d.OID]; retired && snapshot.Sees(next.XID) {
+// Identify gives a description the ids of its first ancestor. It was made in a snapshot, and by a transaction
+// if that is not 0. The swap's own transaction describes a table only before it retires it.
+func (l Lineage) Identify(d *Description, snapshot Snapshot, xid uint64) {
+	if next, retired := l[d.OID]; retired && snapshot.Sees(next.XID) && next.XID != xid {
 		d.Revived = true
 		return
 	}

@@ -45,7 +45,7 @@ func (r *Reader) ReadCatalog(ctx context.Context, q Querier, oids []uint32) (*Ca
 	}
 	for _, d := range c.Tables {
 		r.Narrow(d)
-		c.Lineage.Identify(d, c.Snapshot)
+		c.Lineage.Identify(d, c.Snapshot, 0)
 	}
 	return c, nil
 }

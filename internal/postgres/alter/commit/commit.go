@@ -24,6 +24,8 @@ type Adoption func(context.Context, *session.Attempt) error
 
 // Adoptions are by the places of the statements.
 type Adoptions struct {
+	// Locks are taken first, unless the caller has taken some.
+	Locks []session.TableLock
 	// Before are run ahead of a statement, and Instead in its place.
 	Before  map[int][]Adoption
 	Instead map[int][]string
@@ -73,6 +75,9 @@ func (t *Transaction) Run(ctx context.Context, a *session.Attempt, adoptions Ado
 	}
 	for place, st := range t.Written.Statements {
 		if st.Kind() != syntax.Setting { // SET TRANSACTION must come first
+			if err := lockAll(ctx, a, adoptions.Locks); err != nil {
+				return err
+			}
 			if err := a.Run(ctx, opening...); err != nil {
 				return err
 			}
@@ -96,6 +101,16 @@ func (t *Transaction) Run(ctx context.Context, a *session.Attempt, adoptions Ado
 		}
 	}
 	return nil
+}
+
+func lockAll(ctx context.Context, a *session.Attempt, locks []session.TableLock) error {
+	if a.HasDeadline() {
+		return nil
+	}
+	if err := a.LockOutVacuum(ctx, session.Tables(locks)...); err != nil {
+		return err
+	}
+	return a.LockTables(ctx, locks)
 }
 
 // reserveTable drives autovacuum off the table that a statement alters, unless others may be queueing already.

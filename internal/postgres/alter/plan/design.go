@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"slices"
 
+	pg "github.com/pganalyze/pg_query_go/v6"
+
 	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
 	"instep/internal/postgres/alter/parse"
 	"instep/internal/postgres/alter/rehearsal"
+	"instep/internal/postgres/alter/session"
 	"instep/internal/postgres/syntax"
 )
 
@@ -245,11 +248,47 @@ func (d *designer) finish(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	t.Work.Locks, err = d.locks(ctx)
+	if err != nil {
+		return err
+	}
 	if len(d.shadows) > 0 {
 		t.Shadows, err = d.setup.finish(ctx, t, d.shadows)
 	}
 	t.finish()
 	return err
+}
+
+// locks returns those that the commit's ALTERs will need. One alone is left to its statement.
+func (d *designer) locks(ctx context.Context) (locks []session.TableLock, err error) {
+	want := func(table catalog.Relation, exclusive bool) {
+		if l := (session.TableLock{Table: table.Live(), Exclusive: exclusive}); table.Kind != "m" && !slices.Contains(locks, l) {
+			locks = append(locks, l)
+		}
+	}
+	for _, f := range d.findings {
+		if f.result == nil || f.statement.Node.GetIndexStmt() != nil || !f.locks {
+			continue
+		}
+		isKey := func(c *pg.Constraint) bool { return c.Pktable != nil }
+		onlyKeys := f.statement.Only(pg.AlterTableType_AT_AddConstraint) && len(slices.DeleteFunc(f.statement.Constraints(), isKey)) == 0
+		if d.shadowOf(f.table) == nil {
+			want(f.result.Table.Root(), !onlyKeys)
+		}
+		for _, key := range slices.Concat(f.result.Before.Constraints, f.result.After.Constraints) {
+			parent, isLive := d.rehearsal.Clones.Origin(key.Parent)
+			isAdded, isDropped := !hasConstraint(f.result.Before, key), !hasConstraint(f.result.After, key)
+			if isLive && (isAdded || isDropped) && d.shadowOf(parent.OID) == nil {
+				want(parent, isDropped)
+			}
+		}
+	}
+	if len(locks)+len(d.shadows) < 2 {
+		return nil, nil
+	}
+	const lockableSQL = "SELECT name FROM unnest($1::text[]) name WHERE has_table_privilege(to_regclass(name), 'UPDATE')"
+	lockable, err := postgres.Texts(ctx, d.rehearsal.Conn, lockableSQL, session.Tables(locks))
+	return slices.DeleteFunc(locks, func(l session.TableLock) bool { return !slices.Contains(lockable, l.Table) }), err
 }
 
 // makeExtensionsAhead makes those that come before a prepared statement, which may need their types or operator classes.

@@ -91,7 +91,7 @@ func (s *surveyor) reindex(ctx context.Context, f *finding) error {
 	f.slow = true
 	f.step.Why = "the server would block the table while it built the indexes"
 	const excludesSQL = `EXISTS (SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_class x ON x.oid = indexrelid
-		WHERE indisexclusion AND $1 IN (0, indrelid) AND $2 IN ('', relname) AND $3 IN ('', (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = relnamespace)))`
+		WHERE indisexclusion AND $1::oid IN (0, indrelid) AND $2::name IN ('', relname) AND $3::name IN ('', (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = relnamespace)))`
 	var index, schema string
 	switch reindex.Kind {
 	case pg.ReindexObjectType_REINDEX_OBJECT_INDEX:
@@ -103,11 +103,14 @@ func (s *surveyor) reindex(ctx context.Context, f *finding) error {
 	if err != nil {
 		return err
 	}
-	if excludes || reindex.Kind == pg.ReindexObjectType_REINDEX_OBJECT_SYSTEM {
-		f.refusal = notOnline(f.statement, "the server cannot build the index of an exclusion constraint, or of its own catalog, beside the writers")
-		if excludes {
-			f.refusal = NotOnline{Statement: f.statement, Why: "the server cannot build an exclusion constraint's index beside the writers",
-				WayOut: "VACUUM FULL of its table builds it online"}
+	switch {
+	case reindex.Kind == pg.ReindexObjectType_REINDEX_OBJECT_SYSTEM:
+		f.refusal = notOnline(f.statement, "the server cannot build its own catalog's indexes beside the writers")
+	case excludes:
+		f.refusal = NotOnline{
+			Statement: f.statement,
+			Why:       "the server cannot build an exclusion constraint's index beside the writers",
+			WayOut:    "VACUUM FULL of its table builds it online",
 		}
 	}
 	reindex.Params = append(reindex.Params, pg.MakeSimpleDefElemNode("concurrently", nil, 0))

@@ -5,6 +5,7 @@ import (
 
 	"instep/internal/migrate"
 	"instep/internal/postgres/alter/parse"
+	"instep/internal/postgres/alter/session"
 	"instep/internal/postgres/syntax"
 )
 
@@ -56,6 +57,8 @@ type Work struct {
 	Reindex    []string      `json:"reindex,omitempty"`
 	// Orphans are queries that must find no row just before the commit. They may read shadows.
 	Orphans []string `json:"orphans,omitempty"`
+	// Locks are those on live tables that the commit takes first, beside those of any swap.
+	Locks []session.TableLock `json:"locks,omitempty"`
 	// Instead has what the commit runs in place of a statement, by its place. That may be nothing.
 	Instead map[int][]string `json:"instead"`
 	// Later are the indexes that are built after the commit. Validate are run last, and block nobody.

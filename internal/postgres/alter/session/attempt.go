@@ -3,7 +3,10 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -33,6 +36,8 @@ type Attempt struct {
 
 	pool      *pgxpool.Pool
 	recording *Recording // or nil
+	// follows says that an earlier attempt of its session was blocked.
+	follows bool
 
 	mu        sync.Mutex
 	deadline  time.Time // zero until the first lock that others would wait for
@@ -43,7 +48,7 @@ type Attempt struct {
 // Try makes one attempt, which commits, or fails with migrate.ErrBlocked if it has not got its locks in time.
 // Begin is the statement that opens it, or "" for a plain BEGIN.
 func (s *Session) Try(ctx context.Context, begin string, do func(*Attempt) error) error {
-	a := &Attempt{Conn: s.Conn, LockTimeout: s.Job.Options.LockTimeout, pool: s.Server.Pool}
+	a := &Attempt{Conn: s.Conn, LockTimeout: s.Job.Options.LockTimeout, pool: s.Server.Pool, follows: s.wasBlocked}
 	if err := postgres.ExecAll(ctx, s.Conn, cmp.Or(begin, "BEGIN")); err != nil {
 		return err
 	}
@@ -53,13 +58,14 @@ func (s *Session) Try(ctx context.Context, begin string, do func(*Attempt) error
 	err := do(a)
 	close(done)
 	watcher.Wait()
+	if err == nil {
+		err = postgres.ExecAll(ctx, s.Conn, "COMMIT")
+	}
 	if err != nil {
-		return a.rollBack(ctx, err)
+		err = a.rollBack(ctx, err)
 	}
-	if err := postgres.ExecAll(ctx, s.Conn, "COMMIT"); err != nil {
-		return a.rollBack(ctx, err)
-	}
-	return nil
+	s.wasBlocked = s.wasBlocked || errors.Is(err, migrate.ErrBlocked)
+	return err
 }
 
 // rollBack ends a failed attempt, and returns its error, as migrate.ErrBlocked if a lock was the cause.
@@ -114,6 +120,40 @@ func (a *Attempt) LockOutVacuum(ctx context.Context, tables ...string) error {
 		reserveTimeout.Milliseconds(), strings.Join(tables, ", "))
 	a.Record(sql)
 	return postgres.ExecAll(ctx, a.Conn, sql)
+}
+
+// TableLock is a lock that a transaction will need.
+type TableLock struct {
+	Table string `json:"table"` // quoted
+	// Exclusive says that it keeps readers out too.
+	Exclusive bool `json:"exclusive,omitempty"`
+}
+
+// LockTables takes some locks before any work, which leaves the application little time to take them in
+// another order. In case it always does, the order is random once an attempt has been blocked.
+func (a *Attempt) LockTables(ctx context.Context, locks []TableLock) error {
+	var statements []string
+	for _, l := range locks {
+		mode := "SHARE ROW EXCLUSIVE"
+		if slices.Contains(locks, TableLock{Table: l.Table, Exclusive: true}) {
+			mode = "ACCESS EXCLUSIVE"
+		}
+		if sql := "LOCK TABLE " + l.Table + " IN " + mode + " MODE"; !slices.Contains(statements, sql) {
+			statements = append(statements, sql)
+		}
+	}
+	if a.follows {
+		rand.Shuffle(len(statements), func(i, j int) { statements[i], statements[j] = statements[j], statements[i] })
+	}
+	return a.Run(ctx, statements...)
+}
+
+// Tables returns those of some locks.
+func Tables(locks []TableLock) (tables []string) {
+	for _, l := range locks {
+		tables = append(tables, l.Table)
+	}
+	return tables
 }
 
 // HasDeadline reports whether Run has been given a statement, so that others may be queueing.

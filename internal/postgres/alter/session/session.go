@@ -50,6 +50,8 @@ type Session struct {
 	Conn   *pgx.Conn
 	Server *Server
 	Job    *migrate.Job
+
+	wasBlocked bool
 }
 
 // Open is Connect for a job.

@@ -80,6 +80,9 @@ func startCapture(ctx context.Context, c *Config) error {
 		if err := a.LockOutVacuum(ctx, s.liveNames()...); err != nil {
 			return err
 		}
+		if err := stopWriters(ctx, a, s); err != nil {
+			return err
+		}
 		if err := a.Run(ctx, statements...); err != nil {
 			return err
 		}
@@ -105,16 +108,19 @@ func resumeLogging(ctx context.Context, c *Config) error {
 		if err := a.LockOutVacuum(ctx, s.liveNames()...); err != nil {
 			return err
 		}
-		if err := a.Run(ctx, slices.Concat([]string{stopWritersSQL(s)}, functions, []string{session.ResetRoleSQL})...); err != nil {
+		if err := stopWriters(ctx, a, s); err != nil {
+			return err
+		}
+		if err := a.Run(ctx, append(functions, session.ResetRoleSQL)...); err != nil {
 			return err
 		}
 		return c.Save(ctx, a.Conn)
 	})
 }
 
-// stopWritersSQL waits for the tables' writers and keeps new ones out. Reads go on.
-func stopWritersSQL(s *State) string {
-	return "LOCK TABLE " + strings.Join(s.liveNames(), ", ") + " IN SHARE ROW EXCLUSIVE MODE"
+// stopWriters waits for the tables' writers and keeps new ones out. Reads go on.
+func stopWriters(ctx context.Context, a *session.Attempt, s *State) error {
+	return a.LockTables(ctx, collect(s, func(t *Table) []session.TableLock { return []session.TableLock{{Table: t.table()}} }))
 }
 
 // triggerVersions names the catalog rows of the triggers that are enabled. Disabling one gives it another row.

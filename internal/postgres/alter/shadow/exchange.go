@@ -59,9 +59,9 @@ func (all exchanges) oids() (oids []uint32) {
 	return oids
 }
 
-// lock locks the tables and all that the swap alters with them, and checks that the shadows have missed nothing.
+// lock locks the tables and all that the swap alters with them, and some more, and checks that the shadows have missed nothing.
 // It takes the views before the tables, as their readers do.
-func (all exchanges) lock(ctx context.Context, a *session.Attempt) error {
+func (all exchanges) lock(ctx context.Context, a *session.Attempt, more []session.TableLock) error {
 	var tables, work []string
 	var live, views catalog.Tree
 	for _, e := range all {
@@ -81,7 +81,7 @@ func (all exchanges) lock(ctx context.Context, a *session.Attempt) error {
 		return err
 	}
 	tables = append(tables, others...)
-	if err := a.LockOutVacuum(ctx, slices.Concat(tables, work)...); err != nil {
+	if err := a.LockOutVacuum(ctx, slices.Concat(tables, session.Tables(more), work)...); err != nil {
 		return err
 	}
 	// That lock keeps DDL off the tables, but for a TRUNCATE that is waiting already.
@@ -94,10 +94,14 @@ func (all exchanges) lock(ctx context.Context, a *session.Attempt) error {
 	if err != nil {
 		return err
 	}
-	for _, table := range tables {
-		locks = append(locks, "LOCK TABLE "+table+" IN ACCESS EXCLUSIVE MODE")
+	if err := a.Run(ctx, locks...); err != nil {
+		return err
 	}
-	return a.Run(ctx, locks...)
+	var exclusive []session.TableLock
+	for _, table := range tables {
+		exclusive = append(exclusive, session.TableLock{Table: table, Exclusive: true})
+	}
+	return a.LockTables(ctx, append(exclusive, more...))
 }
 
 // checkUnchanged also reads the table, which spares the application that wait if no statement comes before the swap.

@@ -37,7 +37,8 @@ type Config struct {
 	Node     *topology.Node
 
 	Transaction *commit.Transaction
-	// Instead is as in commit.Adoptions.
+	// Locks and Instead are as in commit.Adoptions.
+	Locks   []session.TableLock
 	Instead map[int][]string
 	// Recording is nil, unless this is a subscriber whose swap the stream will commit. The swap is then only recorded.
 	Recording *session.Recording

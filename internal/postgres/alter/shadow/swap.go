@@ -86,7 +86,7 @@ func (s *swapper) swap(ctx context.Context) error {
 		if err := s.views.check(ctx, a.Conn); err != nil {
 			return err
 		}
-		if err := s.exchanges.lock(ctx, a); err != nil {
+		if err := s.exchanges.lock(ctx, a, s.config.Locks); err != nil {
 			return err
 		}
 		if err := s.dual.check(ctx, a.Conn); err != nil {
@@ -121,7 +121,7 @@ func (s *swapper) record(ctx context.Context) error {
 					a.Record(st.SQL)
 				}
 			}
-			if err := s.exchanges.lock(ctx, a); err != nil {
+			if err := s.exchanges.lock(ctx, a, s.config.Locks); err != nil {
 				return err
 			}
 			return s.runTransaction(ctx, a)
@@ -198,7 +198,7 @@ func (s *swapper) checkUnblocked(ctx context.Context) error {
 		return err
 	}
 	err := s.config.Session.Try(ctx, "", func(a *session.Attempt) error {
-		if err := s.exchanges.lock(ctx, a); err != nil {
+		if err := s.exchanges.lock(ctx, a, s.config.Locks); err != nil {
 			return err
 		}
 		return errOnlyLooking
@@ -230,7 +230,7 @@ func (s *swapper) switchTrigger(ctx context.Context, condition string, begin fun
 		if err := a.LockOutVacuum(ctx, slices.Concat(state.liveNames(), state.workNames())...); err != nil {
 			return err
 		}
-		if err := a.Run(ctx, stopWritersSQL(state)); err != nil {
+		if err := stopWriters(ctx, a, state); err != nil {
 			return err
 		}
 		if err := s.log.checkBacklog(ctx, a.Conn); err != nil {

@@ -62,7 +62,7 @@ func (tr *Tracker) dropRelations(h change.Handler, oids []uint32, xid uint64) er
 // defineAnnounced takes a description that the triggers have made in a snapshot.
 func (tr *Tracker) defineAnnounced(h change.Handler, d *announce.Description, snapshot announce.Snapshot, from provenance) error {
 	tr.config.Reader.Narrow(d)
-	tr.config.Lineage.Identify(d, snapshot)
+	tr.config.Lineage.Identify(d, snapshot, from.xid)
 	tr.announced[d.OID] = from.xid
 	for _, l := range d.Leaves { // a scan from before an ATTACH has it as a table of its own
 		tr.announced[l.OID] = from.xid
