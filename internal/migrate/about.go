@@ -10,12 +10,13 @@ type About struct {
 	Holder     string    `json:"holder"`
 	Failure    string    `json:"failure,omitempty"`
 	Marks      Marks     `json:"marks,omitempty"`
+	Partial    *Partial  `json:"partial,omitempty"`
 	Ended      time.Time `json:"ended,omitzero"`
 }
 
 // About returns that part of the run.
 func (r *Run) About() About {
-	return About{Tables: r.Tables, Statements: r.Statements, Holder: r.Holder, Failure: r.Failure, Marks: r.Marks, Ended: r.Ended}
+	return About{Tables: r.Tables, Statements: r.Statements, Holder: r.Holder, Failure: r.Failure, Marks: r.Marks, Partial: r.Partial, Ended: r.Ended}
 }
 
 // Run returns a run that has not yet been given its position, controls and progress.
@@ -29,6 +30,7 @@ func (a About) Run(id, schema string, status Status) *Run {
 		Holder:     a.Holder,
 		Failure:    a.Failure,
 		Marks:      a.Marks,
+		Partial:    a.Partial,
 		Ended:      a.Ended,
 	}
 }

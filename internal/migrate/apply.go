@@ -256,6 +256,8 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 		return errors.Join(cause, err)
 	case job.Damage != "":
 		return fmt.Errorf("%w\n  %s", cause, job.Damage)
+	case run.Partial != nil:
+		return fmt.Errorf("%w%s", cause, run.Partial.advice())
 	case run.Position.Changed && run.Position.Done == 1:
 		return fmt.Errorf("%w\n  the statement before this one stays applied, and running the script again skips it", cause)
 	case run.Position.Changed:
@@ -286,13 +288,15 @@ func undo(ctx context.Context, db Database, job *Job) error {
 // stop records a failed run, so that its finished statements never run twice.
 // A run that changed nothing leaves no trace.
 func stop(ctx context.Context, journal Journal, run *Run, cause error, marks Marks) error {
-	if !run.Position.Changed {
+	if !run.Position.Changed && run.Partial == nil {
 		return journal.Forget(ctx, run.ID)
 	}
 	run.Status = Stopped
 	run.Failure = cause.Error()
 	run.Marks = marks
-	run.Position.InFlight = nil
+	if run.Partial == nil {
+		run.Position.InFlight = nil
+	}
 	run.Progress = Progress{Phase: Failed, Statement: run.Position.Done + 1}
 	run.Ended = time.Now()
 	return journal.Store(ctx, run)

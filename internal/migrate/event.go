@@ -12,6 +12,7 @@ type Phase string
 const (
 	Planned   Phase = "planned"
 	Executing Phase = "executing" // a statement that needs no rebuild
+	Batching  Phase = "batching"  // an UPDATE or a DELETE in chunks
 	Preparing Phase = "preparing"
 	Copying   Phase = "copying"
 	Indexing  Phase = "indexing"

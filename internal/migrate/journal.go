@@ -47,6 +47,7 @@ type Run struct {
 	Failure    string    // why it Stopped, or the flaw with which it Finished
 	Ended      time.Time // when it Stopped or Finished, if that is known
 	Marks      Marks     // how it left its objects, once it has Stopped or Finished
+	Partial    *Partial  // set if it has Stopped within a statement
 	Position   Position
 	Controls   Controls
 	Progress   Progress

@@ -82,6 +82,7 @@ type Database interface {
 	Claim(ctx context.Context, runID string, tables []string) (context.Context, error)
 	// Undo removes all that the job's statement in flight has made. If that statement is past
 	// its point of no return, Undo completes it instead, and the journal counts it as done.
+	// If a part of it has been committed for good, Undo leaves it in flight and sets the run's Partial.
 	Undo(ctx context.Context, job *Job) error
 	// Severity says what an error from any of the engine's methods means for a run.
 	Severity(err error) Severity

@@ -18,6 +18,7 @@ const (
 	Metadata   Method = "metadata"   // in place, with no row read or written
 	Concurrent Method = "concurrent" // indexes built and constraints validated beside the writers
 	Rebuild    Method = "rebuild"    // through a shadow table
+	Batched    Method = "batched"    // an UPDATE or a DELETE in chunks, each committed by itself
 	Undecided  Method = "undecided"  // depends on what an earlier statement does when it runs
 )
 
@@ -103,7 +104,43 @@ func prepare(ctx context.Context, db Database, script Script, opts Options) (*Ru
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := addBatchedTables(ctx, db, run, steps); err != nil {
+		return nil, nil, err
+	}
 	return run, &Plan{Done: run.Position.Done, Steps: steps}, nil
+}
+
+// addBatchedTables gives a run the tables that only its plan shows it to work on for long.
+func addBatchedTables(ctx context.Context, db Database, run *Run, steps []Step) error {
+	altered := len(run.Tables)
+	for _, step := range steps {
+		if step.Method == Batched && !slices.Contains(run.Tables, step.Table) {
+			run.Tables = append(run.Tables, step.Table)
+		}
+	}
+	if len(run.Tables) == altered {
+		return nil
+	}
+	others, err := db.Journal().Unfinished(ctx)
+	if err != nil {
+		return err
+	}
+	for _, other := range others {
+		if err := other.checkNotInTheWay(run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkNotInTheWay fails if the run is in the middle of a statement, and has a table in common with another.
+func (r *Run) checkNotInTheWay(fresh *Run) error {
+	shared := slices.IndexFunc(r.Tables, func(t string) bool { return slices.Contains(fresh.Tables, t) })
+	if r.ID == fresh.ID || !r.working() || shared < 0 {
+		return nil
+	}
+	return fmt.Errorf("another apply of %s, started by %s, is unfinished: %s\n"+
+		"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", r.Tables[shared], r.Holder, r.Progress.SQL)
 }
 
 func newRun(script Script, schema string) *Run {
@@ -150,6 +187,9 @@ func findRun(ctx context.Context, db Database, script Script, opts Options) (*Ru
 		}
 	}
 	fresh.Position = earlier.Position
+	if earlier.Partial != nil && !earlier.continuesIn(script.Statements()) {
+		fresh.Position.InFlight = nil
+	}
 	return fresh, nil
 }
 
@@ -163,14 +203,14 @@ func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) 
 	statements := script.Statements()
 	var found *Run
 	for _, run := range runs {
-		shared := slices.IndexFunc(run.Tables, func(t string) bool { return slices.Contains(fresh.Tables, t) })
+		if err := run.checkNotInTheWay(fresh); err != nil {
+			return nil, err
+		}
 		switch {
 		case run.ID == fresh.ID:
 			found = run
-		case run.Position.InFlight != nil && shared >= 0:
-			return nil, fmt.Errorf("another apply of %s, started by %s, is unfinished: %s\n"+
-				"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", run.Tables[shared], run.Holder, run.Progress.SQL)
-		case found == nil && !run.Alive && run.Position.InFlight == nil && run.Position.Changed && run.leadsInto(statements):
+		case found != nil || run.Alive || run.working():
+		case run.continuesIn(statements) || run.Position.Changed && run.leadsInto(statements):
 			found = run
 		}
 	}

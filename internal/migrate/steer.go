@@ -30,7 +30,7 @@ func pick(ctx context.Context, db Database, table string) (*Run, error) {
 	runs = slices.DeleteFunc(runs, func(run *Run) bool {
 		return table != "" && !slices.ContainsFunc(run.Tables, func(t string) bool { return t == table || strings.HasSuffix(t, "."+table) })
 	})
-	running := slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return !run.Alive && run.Position.InFlight == nil })
+	running := slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return !run.Alive && !run.working() })
 	switch {
 	case len(runs) == 0 && table != "":
 		return nil, fmt.Errorf("no apply of %s is in progress", table)
@@ -133,7 +133,11 @@ func Abort(ctx context.Context, db Database, table string, opts Options, observe
 		return "", err
 	}
 	if run.Status == Stopped {
-		return "forgot the stopped apply of " + run.Subject() + ": running it again starts from its first statement", db.Journal().Forget(ctx, run.ID)
+		message := "forgot the stopped apply of " + run.Subject() + ": running it again starts from its first statement"
+		if run.Partial != nil {
+			message += ", and from the first row\n  " + run.Partial.Left
+		}
+		return message, db.Journal().Forget(ctx, run.ID)
 	}
 	if run.Alive {
 		observe(Event{Message: "waiting for " + run.Holder + " to clean up"})
@@ -145,6 +149,8 @@ func Abort(ctx context.Context, db Database, table string, opts Options, observe
 	switch {
 	case err != nil:
 		return "", err
+	case after != nil && after.Partial != nil:
+		return fmt.Sprintf("aborted the apply of %s within statement %d%s", run.Subject(), after.Position.Done+1, after.Partial.advice()), nil
 	case after == nil || !after.Position.Changed:
 		return "aborted the apply of " + run.Subject() + ": nothing was changed", nil
 	case after.Position.Done == after.Statements:

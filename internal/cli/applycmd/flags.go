@@ -32,7 +32,7 @@ func (f *changeFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.baseline, "baseline", "", "record a folder's files up to this `version` as applied, without running them")
 	flags.BoolVar(&f.opts.AllowBlocking, "allow-blocking", false, "run as written what cannot be online, though the application must wait for it")
 	flags.BoolVar(&f.opts.Batch, "batch", false, "run an UPDATE or a DELETE of a large table in chunks, each committed by itself")
-	flags.BoolVar(&f.opts.Split, "split", false, "on Postgres, commit each statement of a file by itself")
+	flags.BoolVar(&f.opts.Split, "split", false, "on Postgres, commit each statement of a file by itself, which gives up its atomicity")
 	flags.BoolVar(&f.opts.KeepOld, "keep-old", false, "keep the old table after the swap")
 	flags.StringVar((*string)(&f.opts.Capture), "capture", string(migrate.ByEither),
 		"the `way` to learn of changed rows on MySQL and MariaDB: binlog, triggers, or auto")

@@ -90,6 +90,9 @@ var hazards = map[string]func([]migrate.Step) []migrate.Step{
 	},
 	"non-atomic": func(steps []migrate.Step) []migrate.Step {
 		commits := stepsThat(steps, func(s migrate.Step) bool { return s.Commits })
+		if len(commits) > 0 && commits[0].Method == migrate.Batched { // it is several commits by itself
+			return commits
+		}
 		return commits[min(1, len(commits)):]
 	},
 }

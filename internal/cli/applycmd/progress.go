@@ -78,7 +78,7 @@ func logLine(e migrate.Event, last migrate.Progress) string {
 func Meter(p migrate.Progress) render.Meter {
 	label := string(p.Phase)
 	switch {
-	case p.Phase == migrate.Executing:
+	case p.Phase == migrate.Executing, p.Phase == migrate.Batching:
 		label += " " + p.SQL
 	case p.Phase == migrate.Holding:
 		label += " " + p.Table + " until instep cutover"

@@ -63,7 +63,10 @@ func (c *conn) Claim(ctx context.Context, runID string, tables []string) (contex
 	})
 }
 
-func (c *conn) Undo(_ context.Context, job *migrate.Job) error {
+func (c *conn) Undo(ctx context.Context, job *migrate.Job) error {
+	if c.server.Undo != nil {
+		return c.server.Undo(ctx, job)
+	}
 	return c.amend(job.Run.ID, func(run *migrate.Run) error {
 		delete(c.server.shadows, string(run.Position.InFlight))
 		run.Position.InFlight = nil

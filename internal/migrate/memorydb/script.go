@@ -88,6 +88,9 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 	server := s.conn.server
 	cmd := s.commands[job.Run.Position.Done]
 	commit := func() error { return s.conn.amend(job.Run.ID, s.commit) }
+	if cmd.verb == "UPDATE" {
+		return server.Update(ctx, job, Transactions{Digest: s.statements[job.Run.Position.Done].Digest, script: s, runID: job.Run.ID})
+	}
 	if cmd.verb != "ALTER" {
 		return commit()
 	}
@@ -132,4 +135,24 @@ func (s *script) commit(run *migrate.Run) error {
 	server.executed = append(server.executed, statement.SQL)
 	run.Position = migrate.Position{Done: run.Position.Done + 1, Digest: statement.Digest, Changed: true}
 	return nil
+}
+
+// Transactions commits the work of an UPDATE.
+type Transactions struct {
+	// Digest is the statement's.
+	Digest string
+
+	script *script
+	runID  string
+}
+
+// Commit makes a change, and stores what it returns as the state in flight. Nil counts the statement as done.
+func (t Transactions) Commit(change func() (inFlight []byte)) error {
+	return t.script.conn.amend(t.runID, func(run *migrate.Run) error {
+		run.Position.InFlight = change()
+		if run.Position.InFlight == nil {
+			return t.script.commit(run)
+		}
+		return nil
+	})
 }

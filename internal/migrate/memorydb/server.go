@@ -7,6 +7,7 @@
 //	DROP t         removes it
 //	ALTER t x      changes its definition through a shadow, in several commits
 //	INSERT t x     changes its rows, which no mark shows
+//	UPDATE t x     does so in several commits, through Server.Update
 //
 // Each but CREATE fails if the table is missing, and an ALTER fails at its swap if x is "badly".
 package memorydb
@@ -28,6 +29,10 @@ var ErrBusy = errors.New("the server is busy")
 type Server struct {
 	// Rebuild, if set, does the work of an ALTER. It must call swap, which commits the statement.
 	Rebuild func(ctx context.Context, job *migrate.Job, swap func() error) error
+	// Update does the work of an UPDATE.
+	Update func(ctx context.Context, job *migrate.Job, transactions Transactions) error
+	// Undo, if set, takes the place of the usual one.
+	Undo func(ctx context.Context, job *migrate.Job) error
 
 	mu       sync.Mutex
 	down     bool

@@ -19,7 +19,7 @@ type Phases struct {
 	job      *migrate.Job
 	shadow   Shadow
 	replay   Replay
-	throttle *throttle
+	throttle *Throttle
 	size     Size
 	// extension is the time in the swap phase that --retry-for does not count.
 	extension time.Duration
@@ -27,11 +27,11 @@ type Phases struct {
 
 // Start begins to watch the load on the servers, until Stop.
 func Start(ctx context.Context, job *migrate.Job, shadow Shadow, replay Replay) *Phases {
-	return &Phases{job: job, shadow: shadow, replay: replay, size: shadow.Size(), throttle: startThrottle(ctx, job, shadow)}
+	return &Phases{job: job, shadow: shadow, replay: replay, size: shadow.Size(), throttle: StartThrottle(ctx, job, shadow.Pressure)}
 }
 
 // Stop ends what Start began.
-func (p *Phases) Stop() { p.throttle.stop() }
+func (p *Phases) Stop() { p.throttle.Stop() }
 
 // Announce enters a phase that goes through all the rows.
 func (p *Phases) Announce(ctx context.Context, phase migrate.Phase) error {
@@ -81,7 +81,7 @@ func (p *Phases) Index(ctx context.Context) error {
 		if err := p.CatchUp(ctx, false); err != nil {
 			return err
 		}
-		if !p.throttle.active() {
+		if !p.throttle.Active() {
 			return p.shadow.BuildIndexes(ctx)
 		}
 		if err := wait.Sleep(ctx, roundInterval); err != nil {
@@ -121,7 +121,7 @@ func (p *Phases) ExtendRetries(d time.Duration) { p.extension += d }
 // AwaitThrottle keeps the shadow current until the servers need no pause. That time is excused.
 func (p *Phases) AwaitThrottle(ctx context.Context) error {
 	began := time.Now()
-	for p.throttle.active() {
+	for p.throttle.Active() {
 		if err := p.Follow(ctx, roundInterval); err != nil {
 			return err
 		}

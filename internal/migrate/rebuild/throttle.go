@@ -17,21 +17,22 @@ const (
 	backlogReason = "replay has not caught up with the application's writes"
 )
 
-// throttle says whether bulk work should wait, and tells the user why. Replay is never throttled: it adds no
+// Throttle says whether bulk work should wait, and tells the user why. Replay is never throttled: it adds no
 // more writes than the application makes, and stopping it would let the server purge log that is still needed.
-type throttle struct {
+type Throttle struct {
 	on          atomic.Bool
 	behindSince atomic.Pointer[time.Time] // nil while replay has caught up
 	stop        func()
 }
 
-func startThrottle(ctx context.Context, job *migrate.Job, shadow Shadow) *throttle {
+// StartThrottle measures until Stop. Pressure says why the servers need a pause, or "".
+func StartThrottle(ctx context.Context, job *migrate.Job, pressure func(context.Context) string) *Throttle {
 	ctx, cancel := context.WithCancel(ctx)
-	t := &throttle{}
+	t := &Throttle{}
 	measure := func() {
 		reason := "paused by instep pause"
 		if !job.Controls().Paused {
-			reason = shadow.Pressure(ctx)
+			reason = pressure(ctx)
 		}
 		if ctx.Err() != nil {
 			return
@@ -56,16 +57,20 @@ func startThrottle(ctx context.Context, job *migrate.Job, shadow Shadow) *thrott
 	return t
 }
 
-func (t *throttle) active() bool { return t.on.Load() }
+// Stop ends the measuring.
+func (t *Throttle) Stop() { t.stop() }
 
-func (t *throttle) replaying() { t.behindSince.CompareAndSwap(nil, new(time.Now())) }
+// Active reports whether bulk work should wait.
+func (t *Throttle) Active() bool { return t.on.Load() }
 
-func (t *throttle) caughtUp() { t.behindSince.Store(nil) }
+func (t *Throttle) replaying() { t.behindSince.CompareAndSwap(nil, new(time.Now())) }
 
-func (t *throttle) behind() bool { return t.behindSince.Load() != nil }
+func (t *Throttle) caughtUp() { t.behindSince.Store(nil) }
 
-func (t *throttle) wait(ctx context.Context) error {
-	for t.active() {
+func (t *Throttle) behind() bool { return t.behindSince.Load() != nil }
+
+func (t *Throttle) wait(ctx context.Context) error {
+	for t.Active() {
 		if err := wait.Sleep(ctx, throttleInterval/5); err != nil {
 			return err
 		}

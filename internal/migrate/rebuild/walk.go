@@ -11,9 +11,16 @@ import (
 const (
 	// chunkTime is long enough to make a commit's cost small, and short enough for replicas
 	// and for the swap of any other table.
-	chunkTime      = 400 * time.Millisecond
-	firstChunkRows = 1000
+	chunkTime = 400 * time.Millisecond
+	// FirstChunkRows is the size to begin with.
+	FirstChunkRows = 1000
 )
+
+// ScaleChunk returns the size for the next chunk to take the wanted time. Growth is capped because one
+// quick chunk may only mean that its pages were cached.
+func ScaleChunk(size int, took, wanted time.Duration) int {
+	return int(float64(size) * min(2, wanted.Seconds()/took.Seconds()))
+}
 
 type chunk struct {
 	keys      Range
@@ -52,7 +59,7 @@ func NewWalk[S Chunker](p *Phases, from Checkpoint, open func(context.Context) (
 		session, err := open(ctx)
 		return worker{session, func(ctx context.Context, r Range) (int64, error) { return work(ctx, session, r) }}, err
 	}
-	w.size = w.clamp(firstChunkRows)
+	w.size = w.clamp(FirstChunkRows)
 	if from.Through != "" {
 		w.last = &chunk{keys: Range{Through: from.Through}, completed: make(chan struct{})}
 		close(w.last.completed)
@@ -126,8 +133,7 @@ func (w *Walk) next(ctx context.Context, s Chunker) (c *chunk, size int, err err
 func (w *Walk) finish(c *chunk, rows int64, size int, took time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// Growth is capped because one quick chunk may only mean that its pages were cached.
-	w.size = w.clamp(int(float64(size) * min(2, chunkTime.Seconds()/took.Seconds())))
+	w.size = w.clamp(ScaleChunk(size, took, chunkTime))
 	c.rows = rows
 	c.done = true
 	for len(w.inFlight) > 0 && w.inFlight[0].done {
