@@ -51,6 +51,7 @@ func (c *Conn) runChecked(ctx context.Context, query string) (maintenance bool, 
 		for more := true; more; more = rows.NextResultSet() {
 			columns, _ := rows.Columns() // a result without rows has none
 			if !slices.Equal(columns, []string{"Table", "Op", "Msg_type", "Msg_text"}) {
+				skipRows(rows)
 				continue
 			}
 			maintenance = true
@@ -67,6 +68,13 @@ func (c *Conn) runChecked(ctx context.Context, query string) (maintenance bool, 
 		return true, failure
 	}
 	return maintenance, err
+}
+
+// skipRows reads a result to its end. If the driver meets an error among rows that it skips by itself, it waits for more.
+func skipRows(rows *sql.Rows) {
+	for rows.Next() {
+		continue
+	}
 }
 
 // readFailure returns the first failure in a maintenance statement's result, or nil. A table's last
