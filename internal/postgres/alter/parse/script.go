@@ -29,6 +29,8 @@ type unit struct {
 	begin string
 	// joined says that it is in one transaction with the next, unless --split is given.
 	joined bool
+	// isolated says that it is a transaction by itself, whatever is joined to it. See Isolate.
+	isolated bool
 	// newSession says that the temporary tables of earlier units are gone.
 	newSession bool
 }

@@ -27,7 +27,7 @@ func (s *Script) CheckTemporaries(split bool) error {
 			if created := temporaryOf(st); created != nil {
 				made[created.Relname] = st.Origin
 				delete(expired, created.Relname)
-				if dropsOnCommit(st) {
+				if dropsOnCommit(st) && !s.units[t.To-1].joined { // at a cut it would go too soon
 					delete(made, created.Relname)
 				}
 			}

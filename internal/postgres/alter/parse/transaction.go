@@ -26,7 +26,7 @@ type Transaction struct {
 // Transaction returns the one that follows so many units. With split it is a single unit.
 func (s *Script) Transaction(from int, split bool) Transaction {
 	last := from
-	for !split && s.units[last].joined {
+	for s.commitsWithNext(last, split) {
 		last++
 	}
 	return s.Between(from, last+1)
