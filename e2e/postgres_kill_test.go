@@ -17,7 +17,7 @@ import (
 // What tells the steps of an apply on Postgres apart: the state that each stores, or its slow statement.
 var (
 	journalWrite = regexp.MustCompile(`COMMENT ON DOMAIN .*"(status|state)":"\w+"`)
-	journalState = regexp.MustCompile(`"(capturing|copied|indexed|dual|swapped|committed)":true|"(id|done|led|followed)":"?\w+|"in_flight"|"(status|state|version)":"\w+"|"through":"\[`)
+	journalState = regexp.MustCompile(`"(capturing|copied|indexed|dual|swapped|committed)":true|"(id|done|led|followed)":"?\w+|"in_flight"|"(status|state|version)":"\w+"|"through":"\[|"walked":\d`)
 	slowStep     = regexp.MustCompile(`INDEX CONCURRENTLY instep\w+|VALIDATE CONSTRAINT "?\w+"?\x00|CONSTRAINT instep\w+ [^\x00"]*NOT VALID\x00|REFRESH PUBLICATION WITH \(copy_data = \w+|ADD TABLE "instep\w+"|REPLICA TRIGGER change|DROP SCHEMA IF EXISTS "?instep\w+|UPDATE ONLY`)
 )
 

@@ -19,5 +19,5 @@ func (r *Run) continuesIn(statements []Statement) bool {
 	return r.Partial != nil && r.Position.Done < len(statements) && statements[r.Position.Done].Digest == r.Partial.Digest
 }
 
-// working reports whether the run has begun a statement, and neither finished it nor given it up.
-func (r *Run) working() bool { return r.Position.InFlight != nil && r.Partial == nil }
+// Working reports whether the run has begun a statement, and neither finished it nor given it up.
+func (r *Run) Working() bool { return r.Position.InFlight != nil && r.Partial == nil }

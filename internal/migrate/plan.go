@@ -136,7 +136,7 @@ func addBatchedTables(ctx context.Context, db Database, run *Run, steps []Step) 
 // checkNotInTheWay fails if the run is in the middle of a statement, and has a table in common with another.
 func (r *Run) checkNotInTheWay(fresh *Run) error {
 	shared := slices.IndexFunc(r.Tables, func(t string) bool { return slices.Contains(fresh.Tables, t) })
-	if r.ID == fresh.ID || !r.working() || shared < 0 {
+	if r.ID == fresh.ID || !r.Working() || shared < 0 {
 		return nil
 	}
 	return fmt.Errorf("another apply of %s, started by %s, is unfinished: %s\n"+
@@ -209,7 +209,7 @@ func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) 
 		switch {
 		case run.ID == fresh.ID:
 			found = run
-		case found != nil || run.Alive || run.working():
+		case found != nil || run.Alive || run.Working():
 		case run.continuesIn(statements) || run.Position.Changed && run.leadsInto(statements):
 			found = run
 		}

@@ -30,7 +30,7 @@ func pick(ctx context.Context, db Database, table string) (*Run, error) {
 	runs = slices.DeleteFunc(runs, func(run *Run) bool {
 		return table != "" && !slices.ContainsFunc(run.Tables, func(t string) bool { return t == table || strings.HasSuffix(t, "."+table) })
 	})
-	running := slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return !run.Alive && !run.working() })
+	running := slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return !run.Alive && !run.Working() })
 	switch {
 	case len(runs) == 0 && table != "":
 		return nil, fmt.Errorf("no apply of %s is in progress", table)

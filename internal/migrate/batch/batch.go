@@ -25,6 +25,8 @@ const (
 	LargeTable = 4 << 20
 	// chunkTime is shorter than a rebuild's, because the application waits for a chunk's rows.
 	chunkTime = 100 * time.Millisecond
+	// fewRows is the size of a chunk whose time is mostly what any chunk costs. The first has it.
+	fewRows = 16
 	// mostChunkRows bounds the first chunk in which every row matches, after quick ones in which none did.
 	mostChunkRows = 20_000
 	// pollInterval is how soon the end of a pause is noticed.
@@ -57,7 +59,7 @@ type Chunk struct {
 // Run takes a statement from a state to its end.
 func Run(ctx context.Context, job *migrate.Job, statement Statement, state State) error {
 	w := &walk{job: job, statement: statement, state: state}
-	w.resize(rebuild.FirstChunkRows)
+	w.resize(fewRows)
 	if state.Last == "" {
 		if err := job.Retry(ctx, func() error { return w.begin(ctx) }, wait.Sleep); err != nil {
 			return err
@@ -90,6 +92,8 @@ type walk struct {
 	throttle  *rebuild.Throttle
 	state     State // as the journal has it
 	size      int   // the rows of the next chunk
+	// overhead is what a chunk costs whatever its size: round trips, the commit, and subqueries.
+	overhead time.Duration
 }
 
 // begin fixes the last key. It is saved ahead of the first chunk, so that a run which is ended during
@@ -110,6 +114,14 @@ func (w *walk) resize(rows int) {
 		rows = min(rows, limit)
 	}
 	w.size = max(1, min(rows, mostChunkRows))
+}
+
+// adapt sizes the next chunk by the time of the last. Where the overhead alone is too long, fewer rows would not help.
+func (w *walk) adapt(took time.Duration) {
+	if w.size <= fewRows || took < w.overhead {
+		w.overhead = took
+	}
+	w.resize(rebuild.ScaleChunk(w.size, took, max(chunkTime, 2*w.overhead)))
 }
 
 // attempt commits one chunk, unless it is time to wait. It fails with migrate.ErrBlocked only for a single row.
@@ -146,7 +158,7 @@ func (w *walk) commitChunk(ctx context.Context) error {
 		return err
 	}
 	w.state = next
-	w.resize(rebuild.ScaleChunk(w.size, time.Since(began), chunkTime))
+	w.adapt(time.Since(began))
 	if next.Finished() {
 		next.Walked = max(next.Walked, next.Changed, next.Rows) // the last chunk is not counted
 	}

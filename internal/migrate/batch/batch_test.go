@@ -37,6 +37,7 @@ type world struct {
 	rows     map[rebuild.Key]int
 	identity string
 	pressure string
+	overhead time.Duration         // of a chunk, which takes a millisecond more for each row
 	refused  map[rebuild.Key]error // what a chunk with such a row fails with
 	chunks   []int                 // the rows of each that was committed
 	observe  func(migrate.Event)
@@ -47,6 +48,7 @@ func inWorld(t *testing.T, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, server: memorydb.NewServer(), rows: map[rebuild.Key]int{}, refused: map[rebuild.Key]error{}}
 		w.opts = migrate.Options{MaxChunkRows: 4, LockTimeout: time.Second, RetryFor: time.Minute}
+		w.overhead = 80 * time.Millisecond
 		for n := range tableRows {
 			w.rows[key(n)] = 0
 		}
@@ -109,7 +111,7 @@ func (statement) Condition(r rebuild.Range) string { return "id > " + string(r.A
 
 func (s statement) Commit(ctx context.Context, c batch.Chunk, next func(int64) batch.State) (err error) {
 	w, keys := s.world, s.keys(c.Keys)
-	if err := wait.Sleep(ctx, 80*time.Millisecond); err != nil {
+	if err := wait.Sleep(ctx, w.overhead+time.Duration(len(keys))*time.Millisecond); err != nil {
 		return err
 	}
 	for _, k := range keys {
@@ -343,4 +345,20 @@ func TestAfterAFailure(t *testing.T) {
 			w.says(w.apply(script), "made anew")
 		})
 	})
+}
+
+func TestChunksAreSizedByTime(t *testing.T) {
+	for overhead, want := range map[time.Duration]int{time.Millisecond: 100, time.Second: 1000} {
+		inWorld(t, func(w *world) {
+			w.opts.MaxChunkRows = 0
+			w.overhead = overhead
+			for n := range 12 * want {
+				w.rows[key(n)] = 0
+			}
+			w.must(w.apply(script))
+			if size := w.chunks[len(w.chunks)-2]; size < want/2 || size > want*11/10 {
+				t.Errorf("with an overhead of %s the chunks had %v rows", overhead, w.chunks)
+			}
+		})
+	}
 }

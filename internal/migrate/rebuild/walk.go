@@ -11,9 +11,8 @@ import (
 const (
 	// chunkTime is long enough to make a commit's cost small, and short enough for replicas
 	// and for the swap of any other table.
-	chunkTime = 400 * time.Millisecond
-	// FirstChunkRows is the size to begin with.
-	FirstChunkRows = 1000
+	chunkTime      = 400 * time.Millisecond
+	firstChunkRows = 1000
 )
 
 // ScaleChunk returns the size for the next chunk to take the wanted time. Growth is capped because one
@@ -59,7 +58,7 @@ func NewWalk[S Chunker](p *Phases, from Checkpoint, open func(context.Context) (
 		session, err := open(ctx)
 		return worker{session, func(ctx context.Context, r Range) (int64, error) { return work(ctx, session, r) }}, err
 	}
-	w.size = w.clamp(FirstChunkRows)
+	w.size = w.clamp(firstChunkRows)
 	if from.Through != "" {
 		w.last = &chunk{keys: Range{Through: from.Through}, completed: make(chan struct{})}
 		close(w.last.completed)

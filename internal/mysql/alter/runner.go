@@ -5,6 +5,7 @@ import (
 
 	"instep/internal/migrate"
 	"instep/internal/mysql"
+	"instep/internal/mysql/alter/chunked"
 	"instep/internal/mysql/alter/journal"
 	"instep/internal/mysql/alter/plan"
 	"instep/internal/mysql/alter/script"
@@ -27,7 +28,11 @@ func (r *runner) Statements() []migrate.Statement { return r.script.Statements }
 func (r *runner) Effect(i int) migrate.Effect { return r.script.Units[i].Effect() }
 
 func (r *runner) Plan(ctx context.Context, run *migrate.Run, opts migrate.Options) ([]migrate.Step, error) {
-	return plan.Steps(ctx, r.db, r.script, run, opts)
+	steps, err := plan.Steps(ctx, r.db, r.script, run, opts)
+	if err != nil {
+		return nil, err
+	}
+	return steps, chunked.Revise(ctx, r.db, r.script, run, opts, steps)
 }
 
 func (r *runner) Marks(ctx context.Context, n int) (migrate.Marks, error) {
@@ -61,6 +66,13 @@ func (r *runner) Execute(ctx context.Context, job *migrate.Job) (err error) {
 		locker:           locker,
 		nontransactional: r.nontransactional,
 		setbacks:         &r.setbacks,
+	}
+	target, err := chunked.Next(ctx, r.db, r.script, job, r.session.conn)
+	if err != nil {
+		return err
+	}
+	if target != nil {
+		return target.Run(ctx, chunked.Config{DB: r.db, Journal: r.journal, Job: job, Session: r.session.conn, Advance: e.unit.Advance})
 	}
 	done, err := e.resume(ctx)
 	if done || err != nil {

@@ -9,6 +9,7 @@
 // The packages below it, each of which imports only those that come after it here:
 //
 //	online     a rebuild from its start, or an interruption, to its end
+//	chunked    an UPDATE or a DELETE in chunks, under --batch
 //	plan       rehearsals, which pick each ALTER's method
 //	script     the user's SQL, read into units
 //	swap       putting shadows in place, on MySQL and on MariaDB
@@ -117,6 +118,9 @@ func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	state, err := journal.DecodeInFlight(job.Run.Position.InFlight)
 	if err != nil {
 		return err
+	}
+	if state.Batch != nil {
+		return state.Batch.Undo(ctx, job)
 	}
 	if state.Rebuild != nil {
 		return online.New(s.db, s.journal, job, state.Advance, state.Group()).Undo(ctx)

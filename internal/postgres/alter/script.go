@@ -34,6 +34,10 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 	if err := pressure.CheckLimits(ctx, s.server.sessions.Pool, opts); err != nil {
 		return nil, err
 	}
+	batched, run, err := s.planCuts(ctx, run, opts)
+	if err != nil {
+		return nil, err
+	}
 	if err := s.parsed.CheckTemporaries(opts.Split); err != nil {
 		return nil, err
 	}
@@ -54,6 +58,11 @@ func (s *script) Plan(ctx context.Context, run *migrate.Run, opts migrate.Option
 		p.skipTransaction()
 	}
 	for from < s.parsed.Len() {
+		if step, found := batched[from]; found {
+			steps = append(steps, step)
+			from++
+			continue
+		}
 		_, state, err := p.plan(ctx, s.parsed.Transaction(from, opts.Split))
 		if err != nil {
 			return nil, err
@@ -73,6 +82,10 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 		return err
 	}
 	if err := s.server.discover(ctx, job.Options); err != nil {
+		return err
+	}
+	batched, err := s.runBatch(ctx, job)
+	if batched || err != nil {
 		return err
 	}
 	from := job.Run.Position.Done

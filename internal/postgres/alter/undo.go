@@ -6,6 +6,7 @@ import (
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
+	"instep/internal/postgres/alter/chunked"
 	"instep/internal/postgres/alter/concurrent"
 	"instep/internal/postgres/alter/shadow"
 )
@@ -14,6 +15,9 @@ import (
 func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 	stopReporting := s.sessions.ReportBlockers(ctx, job)
 	defer stopReporting()
+	if chunked.Begun(job.Run) != nil {
+		return s.undoBatch(ctx, job)
+	}
 	state, err := decodeInFlight(job.Run.Position.InFlight)
 	if err != nil {
 		return err

@@ -84,7 +84,7 @@ func (j *Journal) ClaimTable(ctx context.Context, run *migrate.Run, table string
 		return err
 	}
 	for _, other := range others {
-		if other.ID != run.ID && other.Position.InFlight != nil && slices.Contains(other.Tables, table) {
+		if other.ID != run.ID && other.Working() && slices.Contains(other.Tables, table) {
 			return fmt.Errorf("another apply of %s, started by %s, is unfinished\n"+
 				"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", table, other.Holder)
 		}

@@ -19,7 +19,7 @@ const (
 	firstFormat = 1
 	// groupFormat adds rebuilds that capture by triggers, have several tables, or are on MariaDB.
 	groupFormat = 2
-	// latestFormat adds the second rebuild for the names of checks, and key logs of several tables.
+	// latestFormat adds the second rebuild for the names of checks, key logs of several tables, and DML in chunks.
 	latestFormat = 3
 )
 
@@ -78,6 +78,11 @@ func (j *Journal) RaiseFormatFor(ctx context.Context, group spec.Group) error {
 
 // AdmitSplitKeyLog raises the format for a key log of several tables. An older instep would drop only the first.
 func (j *Journal) AdmitSplitKeyLog(ctx context.Context) error {
+	return j.raiseFormat(ctx, latestFormat)
+}
+
+// AdmitBatch raises the format for a statement in chunks, whose state an older instep would take for damage.
+func (j *Journal) AdmitBatch(ctx context.Context) error {
 	return j.raiseFormat(ctx, latestFormat)
 }
 

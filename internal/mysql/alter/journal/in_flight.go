@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/batch"
 	"instep/internal/mysql/alter/spec"
 	"instep/internal/mysql/syntax"
 )
@@ -19,6 +20,8 @@ type InFlight struct {
 	Rebuild *spec.Rebuild `json:"rebuild,omitempty"`
 	// Others are the rebuilds of the next statements, which are swapped together with it.
 	Others []*spec.Rebuild `json:"others,omitempty"`
+	// Batch is how far an UPDATE or a DELETE in chunks has come.
+	Batch *batch.State `json:"batch,omitempty"`
 }
 
 // RebuildsInFlight is the state of statements that are carried out by a group of rebuilds.
@@ -58,7 +61,7 @@ func DecodeInFlight(data []byte) (InFlight, error) {
 	if err := json.Unmarshal(data, &state); err != nil {
 		return state, fmt.Errorf("%s: %w", damaged, err)
 	}
-	if state.Direct == nil && (state.Rebuild == nil || slices.ContainsFunc(state.Group(), isPartial)) {
+	if state.Direct == nil && state.Batch == nil && (state.Rebuild == nil || slices.ContainsFunc(state.Group(), isPartial)) {
 		return state, errors.New(damaged + ": parts are missing")
 	}
 	return state, nil

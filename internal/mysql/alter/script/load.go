@@ -198,6 +198,7 @@ func errNoDatabase(name syntax.Name) error {
 
 func (l *loader) closeTransaction() {
 	if l.open != nil && len(l.open.Parts) > 0 {
+		l.open.Grouped = true
 		l.finish(*l.open)
 	}
 	l.open = nil

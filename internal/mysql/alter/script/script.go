@@ -23,6 +23,7 @@ type Script struct {
 type Unit struct {
 	Parts    []Part
 	Kind     syntax.Kind   // DML for a transaction
+	Grouped  bool          // it is a transaction of the script's own, even if of one Part
 	Rollback bool          // the transaction ends in ROLLBACK
 	Alter    *syntax.Alter // nil unless it alters a table
 	Fresh    bool          // the script itself created the table that it alters
