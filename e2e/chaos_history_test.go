@@ -248,7 +248,12 @@ func (a *author) apply() {
 		if n%2 == 0 {
 			between = a.conversion
 		}
-		a.say("apply %s %s", scriptQuoted(a.alter(t), between(t), a.alter(t)), flags)
+		statements := []string{a.alter(t), between(t), a.alter(t)}
+		if a.postgres && strings.Contains(statements[0], "DROP NOT NULL") && strings.Contains(statements[2], "SET NOT NULL") {
+			a.say("apply %s", scriptQuoted(statements[0])) // --split refuses to let a NOT NULL lapse
+			statements = statements[1:]
+		}
+		a.say("apply %s %s", scriptQuoted(statements...), flags)
 	default:
 		a.say("apply %s %s", scriptQuoted(a.alter(t)), flags)
 	}

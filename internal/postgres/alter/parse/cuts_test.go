@@ -39,6 +39,7 @@ var harmful = map[string]string{
 	"DROP POLICY x ON t; CREATE POLICY x ON t USING (true)":                                                "the policy x of t lapse",
 	"ALTER TABLE t DISABLE ROW LEVEL SECURITY; ALTER TABLE t ENABLE ROW LEVEL SECURITY":                    "the row security of t lapse",
 	"ALTER DOMAIN d DROP CONSTRAINT k; ALTER DOMAIN d ADD CHECK (VALUE > 0)":                               "the constraint k of d lapse",
+	"ALTER TABLE t ALTER a DROP NOT NULL; ALTER TABLE t ADD CHECK (a IS NOT NULL OR b)":                    "NOT NULL of column a of t lapse",
 	"LOCK TABLE t; DELETE FROM t": "release this lock",
 
 	"UPDATE t SET b = lower(a); ALTER TABLE t DROP a":                                         "writes to column a of t",
@@ -81,7 +82,7 @@ func TestSplitAllowsWhatIsSafe(t *testing.T) {
 		"ALTER TABLE a.t DROP CONSTRAINT k; ALTER TABLE b.t ADD CHECK (n > 0)",
 		"DROP INDEX i; CREATE INDEX i ON t (a, b)",
 		"DROP INDEX i; CREATE TABLE n (a int); CREATE UNIQUE INDEX ON n (a)",
-		"ALTER TABLE t ALTER a DROP NOT NULL; ALTER TABLE t ALTER b SET NOT NULL",
+		"ALTER TABLE t ALTER a DROP NOT NULL; ALTER TABLE t ALTER b SET NOT NULL, ADD CHECK (b > 0)",
 		"ALTER TABLE t ADD b int; UPDATE t SET b = a; ALTER TABLE t ALTER b SET NOT NULL; ALTER TABLE t DROP c",
 		"UPDATE t SET b = a; ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME c TO a",
 		"UPDATE t SET a = a + 1; ALTER TABLE t DROP a; DROP TABLE t",

@@ -35,6 +35,8 @@ type guard struct {
 	// unique is set for an added constraint or index that is so, and parent for an added foreign key.
 	unique bool
 	parent tableName
+	// checks are the columns of an added CHECK.
+	checks []string
 	// cascades is set for a removed one that takes the foreign keys to it along.
 	cascades bool
 }
@@ -59,7 +61,7 @@ func (g guard) replaces(removed guard) bool {
 	case functionTriggers:
 		return g.kind == trigger
 	case notNull:
-		return sameTable && (g.kind == notNull && g.name == removed.name || g.kind == constraint && g.parent.name == "" && !g.unique)
+		return sameTable && (g.kind == notNull && g.name == removed.name || slices.Contains(g.checks, removed.name))
 	case disabledTrigger:
 		return sameTable && (g.kind == disabledTrigger || g.kind == trigger)
 	default:
@@ -177,7 +179,10 @@ func guardsOfAlter(st syntax.Statement) (removed, added []guard) {
 		case pg.ConstrType_CONSTR_PRIMARY, pg.ConstrType_CONSTR_UNIQUE, pg.ConstrType_CONSTR_EXCLUSION:
 			g.unique = true
 			added = append(added, g)
-		case pg.ConstrType_CONSTR_CHECK, pg.ConstrType_CONSTR_FOREIGN:
+		case pg.ConstrType_CONSTR_CHECK:
+			g.checks = syntax.Columns(c)
+			added = append(added, g)
+		case pg.ConstrType_CONSTR_FOREIGN:
 			added = append(added, g)
 		}
 	}
