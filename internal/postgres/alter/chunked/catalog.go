@@ -55,6 +55,8 @@ type key struct {
 	Deferrable bool
 	// Usable says that its ranges cover all rows, and can be read in order.
 	Usable bool
+	// Comparable says that one operator's name serves all its columns.
+	Comparable bool
 	// OperatorSchema has the operators of all its columns, or is "" if the search path finds them.
 	OperatorSchema string
 	// Types identifies its columns' types and collations.

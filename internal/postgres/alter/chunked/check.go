@@ -114,18 +114,17 @@ func checkOwnChange(d *dml, t *table, c change) error {
 }
 
 func chooseKey(d *dml, t *table, keys []key) (key, error) {
-	moved := ""
+	refusal := batch.RefuseKeyless(t.Name)
 	for _, k := range keys {
-		if !k.Usable {
-			continue
-		}
-		moved = firstShared(k.Columns, d.assigned)
-		if moved == "" {
+		switch moved := firstShared(k.Columns, d.assigned); {
+		case !k.Usable:
+		case moved != "":
+			refusal = batch.RefuseMovedKey(t.Name, "the statement", moved)
+		case !k.Comparable:
+			refusal = batch.Refuse(t.Name, "a type in its key has its operators outside the search path", "SET search_path to include that type's schema")
+		default:
 			return k, nil
 		}
 	}
-	if moved != "" {
-		return key{}, batch.RefuseMovedKey(t.Name, "the statement", moved)
-	}
-	return key{}, batch.RefuseKeyless(t.Name)
+	return key{}, refusal
 }

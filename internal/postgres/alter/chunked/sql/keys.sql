@@ -4,8 +4,8 @@ SELECT array_agg(coalesce(a.attname::text, '') ORDER BY k.n),
   i.indisunique AND i.indpred IS NULL,
   NOT i.indimmediate,
   i.indisunique AND i.indpred IS NULL
-    AND bool_and(coalesce(a.attnotnull AND a.attgenerated = '' AND o.opcdefault AND k.coll = a.attcollation, false))
-    AND (count(DISTINCT s.nspname) = 1 OR bool_and(s.nspname = ANY (current_schemas(true)))),
+    AND bool_and(coalesce(a.attnotnull AND a.attgenerated = '' AND o.opcdefault AND k.coll = a.attcollation, false)),
+  count(DISTINCT s.nspname) = 1 OR bool_and(s.nspname = ANY (current_schemas(true))),
   CASE WHEN count(DISTINCT s.nspname) = 1 THEN min(s.nspname::text) ELSE '' END,
   string_agg(concat(a.atttypid, '/', a.attcollation), ' ' ORDER BY k.n)
 FROM pg_catalog.pg_index i
