@@ -26,12 +26,12 @@ func TestCheck(t *testing.T) {
 	do := func(args ...string) result { return instep(t, w.registry(), append([]string{"check"}, args...)...) }
 	w.findings = []check.Finding{{Name: "fine"}, {Name: "odd", Problem: "it is\nodd", Optional: true, Advice: "look"}}
 	do("fake://h").expect(t, exitDone, exactly("ok    fine\nwarn  odd: it is\nodd\n        look\n"), "")
-	do("fake://h", "--sql").expect(t, exitDone, exactly("-- it is\n-- odd: look\n"), "")
+	do("fake://h", "--sql").expect(t, exitDone, exactly("-- odd: it is\n-- odd: look\n"), "")
 
 	w.findings = []check.Finding{{Name: "rights", Problem: "none", SQL: "GRANT;"}}
 	do("fake://h", "--json").expect(t, exitFailed, exactly(`{"ok":false,"findings":[{"name":"rights","problem":"none","sql":"GRANT;"}]}`+"\n"), "")
 	do("p.yaml").expect(t, exitFailed, "^FAIL  rights: none\n.*ok    a: the bucket can be written\n.*FAIL  subscriber 1: rights", "")
-	do("p.yaml", "--sql").expect(t, exitFailed, exactly("GRANT;\n-- none: on subscriber 1, run GRANT;\n"), "")
+	do("p.yaml", "--sql").expect(t, exitFailed, exactly("GRANT;\n-- subscriber 1: rights: none: on subscriber 1, run GRANT;\n"), "")
 	if w.buckets[0] != "orders" {
 		t.Errorf("the sink's own key is %q", w.buckets)
 	}

@@ -122,6 +122,10 @@ func (e *execution) runHere(ctx context.Context, resumed bool) error {
 	settings := e.settings
 	if e.state.Slow >= 0 { // the SETs before a slow statement hold for its preparation too
 		settings = slices.Concat(settings, written.SettingsBefore(e.state.Slow))
+		first := slices.IndexFunc(written.Statements, func(st syntax.Statement) bool { return st.Kind() != syntax.Setting })
+		if atFirst := slices.Concat(e.settings, written.SettingsBefore(first)); len(atFirst) < len(settings) && e.stream == nil {
+			e.transaction.Rewind = []string{session.RewindSQL(atFirst)}
+		}
 	}
 	sess, err := e.server.sessions.Open(ctx, e.job, settings)
 	if err != nil {
@@ -177,9 +181,7 @@ func (e *execution) commit(ctx context.Context, sess *session.Session, work *pla
 	if err := e.beforeCommit(ctx); err != nil {
 		return err
 	}
-	if err := concurrent.CheckNoOrphans(ctx, sess.Conn, work.Orphans); err != nil {
-		return err
-	}
+	e.transaction.Check = func(ctx context.Context) error { return concurrent.CheckNoOrphans(ctx, sess.Conn, work.Orphans) }
 	adoptions := commit.Adoptions{Locks: work.Locks, Instead: work.Instead}
 	if e.stream != nil {
 		return e.transaction.Record(ctx, sess, adoptions, &e.stream.Recording)

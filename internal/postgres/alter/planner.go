@@ -41,6 +41,7 @@ func (s *script) openPlanner(ctx context.Context, done int, opts migrate.Options
 	p.options = plan.Options{
 		Rebuild:       opts.Rebuild,
 		AllowBlocking: opts.AllowBlocking,
+		KeepOld:       opts.KeepOld,
 		LockTimeout:   opts.LockTimeout,
 		AssumeSmall:   s.stream != nil && s.stream.Brief,
 		InStream:      s.stream != nil,

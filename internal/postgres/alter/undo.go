@@ -3,6 +3,7 @@ package alter
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"instep/internal/migrate"
 	"instep/internal/postgres"
@@ -105,12 +106,13 @@ func (s *Server) dropPrepared(ctx context.Context, job *migrate.Job, state *inFl
 		}
 	}
 	for _, extension := range slices.Backward(state.Work.Extensions) {
-		err := postgres.ExecAll(ctx, sess.Conn, "DROP EXTENSION IF EXISTS "+postgres.Ident(extension.Name))
+		names := strings.Join(extension.Names, ", ")
+		err := postgres.ExecAll(ctx, sess.Conn, "DROP EXTENSION IF EXISTS "+names)
 		if err != nil && postgres.Passing(err) {
 			return err
 		}
 		if err != nil {
-			job.Tell("the extension " + extension.Name + " stays: " + err.Error())
+			job.Tell("the extension " + names + " stays: " + err.Error())
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"instep/internal/postgres"
 	"instep/internal/postgres/subscribers/topology"
 	"instep/internal/postgres/syntax"
 )
@@ -49,6 +50,14 @@ func (s *statement) offerRepeat(ctx context.Context) error {
 	}
 	for n, replica := range t.replicas {
 		wanted, obstacle := replica.wants(t, change, syntax.Columns(st.Node))
+		const feedsSQL = "SELECT count(DISTINCT srsubid) > 1 FROM pg_subscription_rel WHERE srrelid IN (TABLE kin)"
+		shared, err := postgres.Holds(ctx, n.Pool, kinSQL+feedsSQL, ident(t.name))
+		if err != nil {
+			return err
+		}
+		if wanted && shared {
+			obstacle = "has another publisher's rows in that table too"
+		}
 		if obstacle != "" {
 			r.obstacle = fmt.Errorf("%s %s", n.Name, obstacle)
 		}

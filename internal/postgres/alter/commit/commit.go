@@ -8,6 +8,7 @@ package commit
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"instep/internal/postgres"
@@ -34,6 +35,10 @@ type Adoptions struct {
 // Transaction is one of a script's transactions, on one server.
 type Transaction struct {
 	Written parse.Transaction
+	// Rewind, if not empty, takes back the script's later SETs, which the session has had for the preparation.
+	Rewind []string
+	// Check, if not nil, comes before each attempt.
+	Check func(context.Context) error
 	// Topology is the server's subscribers. It is nil if the server is one itself.
 	Topology *topology.Topology
 	// Subscribers is their part in the transaction, or nil. It has the signals that the transaction sends them.
@@ -64,14 +69,21 @@ func (t *Transaction) Record(ctx context.Context, s *session.Session, adoptions 
 }
 
 func (t *Transaction) retry(ctx context.Context, s *session.Session, do func(*session.Attempt) error) error {
-	return s.Job.Retry(ctx, func() error { return s.Try(ctx, t.Written.Begin, do) }, wait.Sleep)
+	return s.Job.Retry(ctx, func() error {
+		if t.Check != nil {
+			if err := t.Check(ctx); err != nil {
+				return err
+			}
+		}
+		return s.Try(ctx, t.Written.Begin, do)
+	}, wait.Sleep)
 }
 
 // Run runs the statements and their signals in an attempt that the caller has begun, and will count and commit.
 func (t *Transaction) Run(ctx context.Context, a *session.Attempt, adoptions Adoptions) error {
-	var opening []string
+	opening := t.Rewind
 	if t.Subscribers != nil {
-		opening = t.Subscribers.Opening
+		opening = slices.Concat(opening, t.Subscribers.Opening)
 	}
 	for place, st := range t.Written.Statements {
 		if st.Kind() != syntax.Setting { // SET TRANSACTION must come first

@@ -12,18 +12,46 @@ import (
 // written, and finds the table either without any of the absorbed statements or with all. So the
 // swap goes after the bystanders that need the first, and before those that need the second.
 
+// swapped is what the place of a swap depends on, beside the statements.
+type swapped struct {
+	spans []span
+	names map[uint32][]string // of each table
+	// releases reports whether one of the tables needs an object of some name, and its shadow does not.
+	releases func(name string) bool
+}
+
+// dropsReleased reports whether a statement drops what an old table may still need. A type may have been renamed.
+func (s swapped) dropsReleased(st syntax.Statement) bool {
+	drop := st.Node.GetDropStmt()
+	if dropsType(st) {
+		return true
+	}
+	return slices.ContainsFunc(drop.GetObjects(), func(object *pg.Node) bool {
+		words := slices.Concat(object.GetList().GetItems(), object.GetObjectWithArgs().GetObjname())
+		return drop.RemoveType != pg.ObjectType_OBJECT_INDEX && s.releases(syntax.RelationOf(words).Relname)
+	})
+}
+
+func dropsType(st syntax.Statement) bool {
+	kind := st.Node.GetDropStmt().GetRemoveType()
+	return kind == pg.ObjectType_OBJECT_TYPE || kind == pg.ObjectType_OBJECT_DOMAIN
+}
+
 // swapPlace returns the place of the statement before which the shadows of one end are swapped in.
-// Names are those of each shadow's table.
-func swapPlace(findings []*finding, l *layout, group []span, names map[uint32][]string) (int, error) {
+func swapPlace(findings []*finding, l *layout, tables swapped) (int, error) {
+	group, names := tables.spans, tables.names
 	start, end := group[0].start, group[0].end
 	earliest, latest := start, end // the bounds that must hold
-	wanted := start
+	wanted, wantedBy := start, end // those that had better
 	for _, b := range findings[start:end] {
 		if l.absorbs(b) || b.statement.Kind() == syntax.Setting {
 			continue
 		}
 		if clearsTheWay(b.statement) {
 			wanted = b.place + 1
+		}
+		if tables.dropsReleased(b.statement) {
+			wantedBy = min(wantedBy, b.place)
 		}
 		for _, s := range group {
 			if b.table != s.table && !slices.ContainsFunc(names[s.table], func(name string) bool { return syntax.Mentions(b.statement.SQL, name) }) {
@@ -43,7 +71,7 @@ func swapPlace(findings []*finding, l *layout, group []span, names map[uint32][]
 		refusal.WayOut = "move it after " + findings[end].statement.Origin
 		return 0, refusal
 	}
-	return max(earliest, min(wanted, latest)), nil
+	return max(earliest, min(wanted, wantedBy, latest)), nil
 }
 
 func absorbedOn(findings []*finding, l *layout, table uint32) (absorbed []*finding) {

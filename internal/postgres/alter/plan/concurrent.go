@@ -111,12 +111,16 @@ func (c *concurrentDesigner) design(ctx context.Context, f *finding, h *history,
 	if needsShadow && (!isIndex || f.statement.Node.GetIndexStmt().Unique) || !isIndex && !hasConcurrentForm(f.statement, d.isPartitioned(), c.serverVersion) {
 		d.needShadow(h)
 	}
+	if isCopiedIn(c.written.Statements[:f.place], h) { // the copy would get what is made ahead
+		d.needShadow(h)
+	}
 	if err := d.addRest(); err != nil {
 		return err
 	}
 	dropProofs := d.proveNotNull()
 	for _, constraint := range result.After.Constraints {
-		if hasConstraint(result.Before, constraint) || !result.After.Has(constraint.Table) {
+		same := func(was catalog.Constraint) bool { return was.OID == constraint.OID && was.Valid == constraint.Valid }
+		if slices.ContainsFunc(result.Before.Constraints, same) || !result.After.Has(constraint.Table) {
 			continue
 		}
 		if err := d.addConstraint(ctx, constraint); err != nil {
@@ -135,6 +139,19 @@ func (c *concurrentDesigner) design(ctx context.Context, f *finding, h *history,
 		f.refusal = c.tables.checkFollowed(f.statement, h)
 	}
 	return nil
+}
+
+// isCopiedIn reports whether one of some statements makes a table LIKE this one.
+func isCopiedIn(statements []syntax.Statement, h *history) bool {
+	for _, st := range statements {
+		for _, element := range st.Node.GetCreateStmt().GetTableElts() {
+			name := element.GetTableLikeClause().GetRelation().GetRelname()
+			if name == h.live.Root().Name || name == h.now.Tree.Root().Name {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // cloneName is the quoted name of a clone, in a form that Clones.WithLiveNames takes.

@@ -75,7 +75,7 @@ func (d *designer) take(ctx context.Context, f *finding) error {
 	}
 	switch {
 	case d.layout.absorbs(f):
-		return d.absorb(f)
+		return d.absorb(ctx, f)
 	case f.slow:
 		return d.useRecipe(f)
 	case f.statement.Kind() == syntax.Setting:
@@ -98,7 +98,28 @@ func (d *designer) prepared(f *finding, method migrate.Method) *migrate.Step {
 	return step
 }
 
-func (d *designer) absorb(f *finding) error {
+// checkFunctions refuses to compute a shadow's values with users' functions that may depend on an earlier statement.
+func (d *designer) checkFunctions(ctx context.Context, f *finding) error {
+	if f.role != modifies && !f.statement.Has(pg.AlterTableType_AT_AddColumn, pg.AlterTableType_AT_AlterColumnType) {
+		return nil
+	}
+	calls, err := d.surveyor.dml.userFunctions(ctx, f.statement.Node)
+	if err != nil || calls == "" {
+		return err
+	}
+	for _, earlier := range d.findings[:f.place] {
+		replaces := slices.ContainsFunc(earlier.objects, func(o rehearsal.Object) bool { return o.Kind == rehearsal.UnpreparedFunction })
+		if replaces || calls > immutable && earlier.statement.Kind() == syntax.Data {
+			return earlierFile(earlier.statement)
+		}
+	}
+	return nil
+}
+
+func (d *designer) absorb(ctx context.Context, f *finding) error {
+	if err := d.checkFunctions(ctx, f); err != nil {
+		return err
+	}
 	if f.role == modifies && d.opts.Subscribers != nil {
 		if err := d.opts.Subscribers.CheckAbsorbed(f.place); err != nil {
 			return movable(f.statement, "the subscribers would not be sent its rows, and cannot repeat it: %v", err)
@@ -174,10 +195,16 @@ func (d *designer) runAsWritten(ctx context.Context, f *finding) error {
 	if inSpan && len(st.Node.GetConstraintsSetStmt().GetConstraints()) > 0 {
 		// Its constraints may be missing until the span ends, and are checked by the commit anyway.
 		d.planned.Work.Instead[f.place] = nil
-		if d.firstWrite < f.place {
+		switch {
+		case st.Node.GetConstraintsSetStmt().Deferred:
+			d.planned.Work.Instead[f.place] = []string{"SET CONSTRAINTS ALL DEFERRED"}
+		case d.firstWrite < f.place:
 			d.planned.Work.Instead[f.place] = []string{"SET CONSTRAINTS ALL IMMEDIATE"}
 		}
 		return nil
+	}
+	if d.opts.KeepOld && dropsType(st) && slices.ContainsFunc(d.layout.spans, func(s span) bool { return s.start < f.place }) {
+		return fmt.Errorf("%s: the table that --keep-old keeps may need this type\n  leave that flag out, or drop the type in a later file", st.Origin)
 	}
 	if st.Node.GetConstraintsSetStmt() == nil {
 		d.firstRun = min(d.firstRun, f.place)
@@ -221,7 +248,10 @@ func (d *designer) endSpans(ctx context.Context, f *finding) error {
 	if group == nil {
 		return nil
 	}
-	place, err := swapPlace(d.findings, d.layout, group, names)
+	releases := func(name string) bool {
+		return slices.ContainsFunc(group, func(s span) bool { return d.shadowOf(s.table).releases(name) })
+	}
+	place, err := swapPlace(d.findings, d.layout, swapped{spans: group, names: names, releases: releases})
 	for _, s := range group {
 		d.shadowOf(s.table).recipe.Places = Places{Seal: s.seal, Swap: place, AfterWrites: d.firstWrite < s.seal, AfterOthers: d.firstRun < place}
 	}
@@ -236,7 +266,9 @@ func (d *designer) finish(ctx context.Context) (err error) {
 		t.finish()
 		return nil
 	}
-	d.makeExtensionsAhead()
+	if err := d.makeExtensionsAhead(); err != nil {
+		return err
+	}
 	for _, key := range d.orphans {
 		child, childFound := d.sideOf(key.constraint.Table, key.child, key.columns)
 		parent, parentFound := d.sideOf(key.constraint.Parent, key.parent, key.referenced)
@@ -292,20 +324,28 @@ func (d *designer) locks(ctx context.Context) (locks []session.TableLock, err er
 }
 
 // makeExtensionsAhead makes those that come before a prepared statement, which may need their types or operator classes.
-func (d *designer) makeExtensionsAhead() {
+func (d *designer) makeExtensionsAhead() error {
 	work := d.planned.Work
 	last := 0
 	for place := range work.Instead {
 		last = max(last, place)
 	}
+	var schemas []rehearsal.Object
 	for _, f := range d.findings[:last] {
 		for _, o := range f.objects {
-			if o.Kind == rehearsal.NewExtension {
-				work.Extensions = append(work.Extensions, Extension{Name: o.Name.Relname, Create: o.SQL})
+			switch {
+			case o.Kind == rehearsal.NewSchema:
+				schemas = append(schemas, o)
+			case o.Kind != rehearsal.NewExtension:
+			case slices.ContainsFunc(schemas, func(schema rehearsal.Object) bool { return schema.UsedBy(o.SQL) }):
+				return earlierFile(f.statement)
+			default:
+				work.Extensions = append(work.Extensions, Extension{Names: o.Extensions, Create: o.SQL})
 				work.Instead[f.place] = nil
 			}
 		}
 	}
+	return nil
 }
 
 // sideOf names a table's columns before the commit, in its shadow if it has one. It finds none if the shadow lacks one.

@@ -7,14 +7,30 @@ import (
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
+	"google.golang.org/protobuf/proto"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/alter/catalog"
 	"instep/internal/postgres/alter/rehearsal"
 	"instep/internal/postgres/syntax"
 )
 
-//go:embed sql/hidden_effects.sql
-var hiddenEffectsSQL string
+var (
+	//go:embed sql/hidden_effects.sql
+	hiddenEffectsSQL string
+	//go:embed sql/user_functions.sql
+	userFunctionsSQL string
+	//go:embed sql/children.sql
+	childrenSQL string
+)
+
+// volatility is as in pg_proc, or "" for no function. A greater one is less stable.
+type volatility string
+
+const (
+	immutable volatility = "i"
+	volatile  volatility = "v"
+)
 
 // manyRows is the most that DML may write, or read of a large table, in a moment.
 const manyRows = 10_000
@@ -23,6 +39,8 @@ const manyRows = 10_000
 type dml struct {
 	// bulk says that it takes as long as a table is large, and locksManyRows that writers wait for it even so.
 	bulk, locksManyRows bool
+	// calls is that of the users' functions in a SELECT.
+	calls volatility
 	// obstacle says why a shadow cannot absorb it, once examined is set.
 	obstacle string
 	examined bool
@@ -76,7 +94,7 @@ func (j *dmlJudge) judge(ctx context.Context, f *finding) error {
 		return err
 	}
 	if insert := n.GetInsertStmt(); insert != nil && insert.WithClause == nil {
-		if source := insert.SelectStmt.GetSelectStmt(); source == nil || source.ValuesLists != nil {
+		if source := insert.SelectStmt.GetSelectStmt(); source == nil || source.ValuesLists != nil && !syntax.Mentions(st.Shown, "select") {
 			f.dml.bulk = len(source.GetValuesLists()) > manyRows
 			return nil
 		}
@@ -84,18 +102,48 @@ func (j *dmlJudge) judge(ctx context.Context, f *finding) error {
 	if syntax.MentionsCall(st.SQL, "setval") {
 		f.objects = append(f.objects, rehearsal.Object{Kind: rehearsal.AlteredSequence, Name: &pg.RangeVar{Relname: "nextval"}})
 	}
+	if n.GetSelectStmt() != nil {
+		var err error
+		f.dml.calls, err = j.userFunctions(ctx, n)
+		if err != nil {
+			return err
+		}
+	}
 	return j.estimate(ctx, f)
 }
 
-// truncate takes the tables as small from here on.
+// userFunctions returns the volatility of the users' functions that a part of a statement calls.
+func (j *dmlJudge) userFunctions(ctx context.Context, tree proto.Message) (v volatility, err error) {
+	var names []string
+	for _, call := range syntax.Find[*pg.FuncCall](tree) {
+		names = append(names, syntax.RelationOf(call.Funcname).Relname)
+	}
+	if names == nil {
+		return "", nil
+	}
+	err = j.rehearsal.Conn.QueryRow(ctx, userFunctionsSQL, names).Scan(&v)
+	return v, postgres.Explained(err)
+}
+
+// truncate takes the tables that it names as small from here on.
 func (j *dmlJudge) truncate(ctx context.Context, f *finding) error {
-	for _, name := range f.statement.Node.GetTruncateStmt().Relations {
+	truncate := f.statement.Node.GetTruncateStmt()
+	for _, name := range truncate.Relations {
 		_, live, err := j.resolve(ctx, name.GetRangeVar())
 		if err != nil {
 			return err
 		}
 		j.tables.sizes[live] = rehearsal.Size{}
-		j.tables.unfollowed[live] = f.statement.Origin
+		reached := []uint32{live}
+		if truncate.Behavior == pg.DropBehavior_DROP_CASCADE {
+			if err := j.rehearsal.Conn.QueryRow(ctx, childrenSQL, live).Scan(&reached); err != nil {
+				return postgres.Explained(err)
+			}
+		}
+		for _, table := range reached {
+			j.tables.unfollowed[table] = f.statement.Origin
+			j.tables.write(table, write{deletes: true})
+		}
 	}
 	return nil
 }
@@ -165,7 +213,7 @@ func (j *dmlJudge) estimate(ctx context.Context, f *finding) error {
 	if err != nil {
 		return err
 	}
-	if e == nil { // it may be any number of rows
+	if e == nil || j.readsChangedColumn(f.statement) { // it may be any number of rows
 		f.dml.bulk = f.dml.bulk || namesLarge
 		f.dml.locksManyRows = f.large
 		return nil
@@ -183,6 +231,24 @@ func (j *dmlJudge) estimate(ctx context.Context, f *finding) error {
 		f.step.Rows = e.Rows
 	}
 	return nil
+}
+
+// readsChangedColumn reports whether a name in DML means other values than in the live table, which the estimate is for.
+func (j *dmlJudge) readsChangedColumn(st syntax.Statement) bool {
+	names := syntax.Columns(st.Clone().AsQuery())
+	for _, h := range j.tables.histories {
+		if !syntax.Mentions(st.SQL, h.now.Tree.Root().Name) && !syntax.Mentions(st.SQL, h.live.Root().Name) {
+			continue
+		}
+		for _, name := range names {
+			was, _ := h.start.Named(name)
+			now, _ := h.now.Named(name)
+			if was.Number != now.Number || !h.are([]string{name}, intact, cast) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // namesLargeTable reports whether a statement names a large table, or a view that may read one.
@@ -223,20 +289,32 @@ func (j *dmlJudge) findObstacle(ctx context.Context, f *finding, onSubscriber bo
 	return nil
 }
 
-// reach returns the live tables that DML names, and whether it may read or write others too.
-func (j *dmlJudge) reach(ctx context.Context, st syntax.Statement) (named []uint32, hidden bool, err error) {
-	for _, name := range syntax.Find[*pg.RangeVar](st.Node) {
+// reaches reports whether DML may read or write a live table.
+func (j *dmlJudge) reaches(ctx context.Context, f *finding, table catalog.Tree) (bool, error) {
+	n := f.statement.Node
+	var named []uint32
+	for _, name := range syntax.Find[*pg.RangeVar](n) {
 		_, live, err := j.resolve(ctx, name)
 		if err != nil {
-			return nil, false, err
+			return false, err
+		}
+		if slices.Contains(table.OIDs(), live) || slices.Contains(j.wideViews, name.Relname) {
+			return true, nil
 		}
 		named = append(named, live)
-		hidden = hidden || slices.Contains(j.wideViews, name.Relname)
 	}
-	var functions []string
-	for _, call := range syntax.Find[*pg.FuncCall](st.Node) {
-		functions = append(functions, syntax.RelationOf(call.Funcname).Relname)
+	calls, err := j.userFunctions(ctx, n)
+	if err != nil || calls > immutable {
+		return true, err
 	}
-	hasEffects, err := postgres.Holds(ctx, j.rehearsal.Conn, hiddenEffectsSQL, named, functions)
-	return named, hidden || hasEffects, err
+	changed := []string{} // of the rows that are there
+	switch {
+	case len(syntax.Find[*pg.CommonTableExpr](n)) > 0, n.GetDeleteStmt() != nil, n.GetMergeStmt() != nil, n.GetTruncateStmt() != nil:
+		changed = nil
+	case n.GetUpdateStmt() != nil:
+		changed = f.changed
+	case n.GetInsertStmt() != nil:
+		changed = append(changed, targetNames(n.GetInsertStmt().GetOnConflictClause().GetTargetList())...)
+	}
+	return postgres.Holds(ctx, j.rehearsal.Conn, hiddenEffectsSQL, named, table.OIDs(), changed)
 }

@@ -40,11 +40,11 @@ func (k foreignKey) signature() string {
 	return fmt.Sprint(k.constraint.Table, k.columns, k.constraint.Parent, k.referenced, k.constraint.MatchFull)
 }
 
-// keyChanges are the signatures of the valid foreign keys that a transaction has added, and of those that it has dropped.
-type keyChanges struct{ added, dropped map[string]bool }
+// keyChanges are the valid foreign keys that a transaction has added, and those that it has dropped: their tables by their signatures.
+type keyChanges struct{ added, dropped map[string]*history }
 
 // noteKeys notes the valid foreign keys that one definition has and another lacks.
-func (t *tables) noteKeys(ctx context.Context, in, notIn catalog.Definition, signatures map[string]bool) error {
+func (t *tables) noteKeys(ctx context.Context, in, notIn catalog.Definition, signatures map[string]*history) error {
 	for _, c := range in.Constraints {
 		if !c.IsForeignKey() || !c.Valid || hasConstraint(notIn, c) {
 			continue
@@ -53,7 +53,7 @@ func (t *tables) noteKeys(ctx context.Context, in, notIn catalog.Definition, sig
 		if err != nil {
 			return err
 		}
-		signatures[key.signature()] = true
+		signatures[key.signature()] = key.child
 	}
 	return nil
 }
@@ -85,7 +85,7 @@ func (t *tables) proofOf(key foreignKey) proof {
 		return known
 	case child.are(c.Columns, uniform, empty):
 		return byOneRow
-	case kept && !t.keys.added[signature], kept && parentKept && t.keys.dropped[signature]:
+	case kept && t.keys.added[signature] == nil, kept && parentKept && t.keys.dropped[signature] != nil:
 		return known
 	}
 	return byEveryRow

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -33,7 +34,7 @@ type history struct {
 	// start is its clone as the transaction found it, and now as it is.
 	start, now catalog.Definition
 	fates      map[int16]fate
-	// indexed says that it has got an index.
+	// indexed says that it has got a unique index.
 	indexed           bool
 	inserted, deleted bool
 }
@@ -77,6 +78,9 @@ func (h *history) apply(w write) {
 	h.deleted = h.deleted || w.deletes
 	for _, c := range h.now.Columns {
 		follows := c.Generated && len(w.assigned) > 0
+		if w.inserts && h.fates[c.Number] >= uniform {
+			h.fates[c.Number] = computed
+		}
 		if !follows && !overlap(w.assigned, []string{c.Name, ""}) {
 			continue
 		}
@@ -156,7 +160,7 @@ func newTables(r *rehearsal.Rehearsal, assumeSmall bool) *tables {
 	return &tables{
 		rehearsal: r, assumeSmall: assumeSmall,
 		histories: map[uint32]*history{}, writes: map[uint32]write{}, sizes: map[uint32]rehearsal.Size{}, unfollowed: map[uint32]string{},
-		keys: keyChanges{added: map[string]bool{}, dropped: map[string]bool{}},
+		keys: keyChanges{added: map[string]*history{}, dropped: map[string]*history{}},
 	}
 }
 
@@ -222,7 +226,10 @@ func (t *tables) record(ctx context.Context, r *rehearsal.Result) (*history, err
 	if isWhole {
 		h.alter(r)
 	}
-	h.indexed = h.indexed || len(r.After.Added(r.Before, catalog.Index)) > 0
+	isUnique := func(c *pg.Constraint) bool {
+		return c.Contype == pg.ConstrType_CONSTR_PRIMARY || c.Contype == pg.ConstrType_CONSTR_UNIQUE
+	}
+	h.indexed = h.indexed || r.Statement.Node.GetIndexStmt().GetUnique() || slices.ContainsFunc(r.Statement.Constraints(), isUnique)
 	return h, t.noteKeys(ctx, r.After, r.Before, t.keys.added)
 }
 
@@ -231,6 +238,9 @@ func (t *tables) write(live uint32, w write) {
 	for _, h := range t.histories {
 		if slices.Contains(h.live.OIDs(), live) {
 			h.apply(w)
+			if w.inserts { // no dropped key has checked those rows
+				maps.DeleteFunc(t.keys.dropped, func(_ string, child *history) bool { return child == h })
+			}
 			return
 		}
 	}

@@ -77,7 +77,8 @@ func (d *draft) addIndex(final string, facts indexFacts) error {
 // isNeededLater reports whether a later statement names an index, or may change what its definition names.
 func (d *draft) isNeededLater(index string) bool {
 	table := d.finding.statement.Altered().Relname
-	return slices.ContainsFunc(d.designer.written.Statements[d.finding.place+1:], func(st syntax.Statement) bool {
+	later := d.designer.written.Statements[d.finding.place+1:]
+	return isCopiedIn(later, d.history) || slices.ContainsFunc(later, func(st syntax.Statement) bool {
 		removes := st.Node.GetDropStmt() != nil || st.Has(pg.AlterTableType_AT_DropColumn, pg.AlterTableType_AT_AlterColumnType)
 		renamesOther := st.Renames() && st.Altered() == nil
 		return renamesOther || syntax.Mentions(st.SQL, index) || (removes || st.Renames()) && syntax.Mentions(st.SQL, table)

@@ -102,7 +102,9 @@ func (f *finding) checkBesideSlowWork() error {
 	case st.Node.GetTransactionStmt().GetKind() == pg.TransactionStmtKind_TRANS_STMT_ROLLBACK_TO:
 		return notOnline(st, "it takes back statements of a transaction whose slow work is done beforehand")
 	case f.dml.bulk && f.role == modifies && f.dml.obstacle != "":
-		return movable(st, "it goes through a large table, and cannot be done beforehand, because %s", f.dml.obstacle)
+		refusal := movable(st, "it goes through a large table, and cannot be done beforehand, because %s", f.dml.obstacle)
+		refusal.MayBatch = true
+		return refusal
 	case f.dml.bulk && f.role != modifies:
 		return movable(st, "it goes through many rows, and a large table is changed in the same transaction")
 	}
@@ -165,8 +167,16 @@ func (l *layout) checkOrder(findings []*finding) error {
 			}
 		}
 	}
+	for _, s := range l.spans { // a shadow's rows go through the statements before its span too
+		first = min(first, s.seal)
+	}
 	for _, f := range findings[:max(last, 0)] {
 		st := f.statement
+		if f.dml.calls == volatile {
+			refusal := notOnline(st, "instep cannot see what its function does, and prepares a later statement before it")
+			refusal.WayOut = "move it after " + findings[last].statement.Origin + ", or to an earlier file"
+			return refusal
+		}
 		changesMeaning := slices.ContainsFunc(meaningSettings, func(name string) bool { return syntax.Mentions(st.Shown, name) })
 		if st.Kind() == syntax.Setting && f.place > first && changesMeaning {
 			refusal := notOnline(st, "it comes between two statements that are prepared together")

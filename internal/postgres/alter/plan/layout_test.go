@@ -77,6 +77,7 @@ func TestSwapPlace(t *testing.T) {
 		"0":       {"0 CREATE VIEW v AS SELECT a FROM t", "0 DROP TYPE old"},
 		"2":       {"0 DROP VIEW v", "0 CREATE VIEW v AS SELECT a FROM t"},
 		"1":       {"0 CREATE VIEW v AS SELECT a FROM t", "0 DROP VIEW unrelated"},
+		"1 ":      {"0 DROP TABLE parent", "0 DROP VIEW v"},
 		"refused": {"0 CREATE VIEW v AS SELECT * FROM t", "0 SELECT 1"},
 	} {
 		findings := findingsOf(t, first, between[0], between[1], last)
@@ -84,12 +85,12 @@ func TestSwapPlace(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		place, err := swapPlace(findings, l, l.spans, map[uint32][]string{1: {"t"}})
+		place, err := swapPlace(findings, l, swapped{l.spans, map[uint32][]string{1: {"t"}}, func(name string) bool { return name == "parent" }})
 		got := fmt.Sprint(place)
 		if err != nil {
 			got = "refused"
 		}
-		if got != want {
+		if got != strings.TrimSpace(want) {
 			t.Errorf("%q: got %s, want %s", between, got, want)
 		}
 	}

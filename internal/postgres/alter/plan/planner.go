@@ -50,6 +50,7 @@ type Options struct {
 	Rebuild bool
 	// AllowBlocking has a transaction that cannot be online run as written.
 	AllowBlocking bool
+	KeepOld       bool
 	LockTimeout   time.Duration
 	// AssumeSmall takes every table as small, whatever its size.
 	AssumeSmall bool

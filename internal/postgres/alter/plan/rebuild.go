@@ -70,6 +70,9 @@ type shadowDesigner struct {
 	gaps           catalog.Gaps
 	baseline       *rehearsal.Baseline
 
+	// lastWrite is the last DML before the seal that may reach the table, if an object comes before that.
+	lastWrite *finding
+
 	recipe  Rebuild
 	orphans []foreignKey
 	changes []migrate.Change
@@ -128,6 +131,15 @@ func (d *shadowDesigner) names() (names []string) {
 	return names
 }
 
+// releases reports whether the table needs an object of some name, and its shadow does not.
+func (d *shadowDesigner) releases(name string) bool {
+	needs := func(table catalog.Definition) bool {
+		return slices.ContainsFunc(table.Items, func(it catalog.Item) bool { return !it.IsCarried() && syntax.Mentions(it.Make, name) }) ||
+			slices.ContainsFunc(table.Columns, func(c catalog.Column) bool { return syntax.Mentions(c.Type+" "+c.Default, name) })
+	}
+	return needs(d.atStart) && !needs(d.final)
+}
+
 func (d *shadowDesigner) cannotRebuild(st syntax.Statement, why string) NotOnline {
 	return notOnline(st, "%s would have to be rebuilt, and cannot be: %s", d.history.live.Root(), why)
 }
@@ -177,15 +189,21 @@ func (d *shadowDesigner) followAlter(ctx context.Context, f *finding) error {
 
 // checkUntouched refuses DML that runs in the commit while the table is neither the old one nor the new.
 func (d *shadowDesigner) checkUntouched(ctx context.Context, f *finding, judge *dmlJudge) error {
-	if f.place < d.span.seal || f.place > d.span.end {
+	isEarly := f.place < d.span.seal
+	if f.place > d.span.end || isEarly && !d.setup.hasObjects() {
 		return nil
 	}
-	named, hidden, err := judge.reach(ctx, f.statement)
+	reaches, err := judge.reaches(ctx, f, d.history.live)
 	if err != nil {
 		return err
 	}
-	reaches := hidden || slices.ContainsFunc(d.history.live.OIDs(), func(oid uint32) bool { return slices.Contains(named, oid) })
-	for _, key := range slices.Concat(d.history.start.Constraints, d.history.now.Constraints) {
+	if isEarly {
+		if reaches {
+			d.lastWrite = f
+		}
+		return nil
+	}
+	for _, key := range d.history.now.Constraints { // those that the script has added too
 		parent, _ := d.rehearsal.Clones.Origin(key.Parent)
 		changesKeys := f.role == modifies && f.table == parent.OID && (f.changed == nil || overlap(f.changed, key.Referenced))
 		reaches = reaches || changesKeys
@@ -226,7 +244,8 @@ func (d *shadowDesigner) complete(ctx context.Context, statements []syntax.State
 	}
 	d.recipe.Renames, d.recipe.DroppedColumns = alignColumns(d.atStart, d.final)
 	d.recipe.RenamesBack, _ = alignColumns(d.final, d.history.start)
-	d.recipe.KeepsShape = slices.EqualFunc(d.atStart.Columns, d.final.Columns, func(a, b catalog.Column) bool { return a.Number == b.Number && a.Type == b.Type })
+	dropsAny := slices.ContainsFunc(statements[d.span.start:], func(st syntax.Statement) bool { return st.Node.GetDropStmt() != nil })
+	d.recipe.MayLinger = !dropsAny && slices.EqualFunc(d.atStart.Columns, d.final.Columns, func(a, b catalog.Column) bool { return a.Number == b.Number && a.Type == b.Type })
 	if d.recipe.Clusters && (len(d.final.Tree) > 1 || !slices.ContainsFunc(d.final.Items, catalog.Item.IsClustered)) {
 		return nil, d.cannotRebuild(first, "CLUSTER takes an index of a table that is not partitioned")
 	}

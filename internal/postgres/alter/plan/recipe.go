@@ -43,8 +43,8 @@ type Rebuild struct {
 	// need its columns under the live table's names, which RenamesBack give them for a moment.
 	MaterializedViews catalog.Tree `json:"materialized_views,omitempty"`
 	RenamesBack       []Rename     `json:"renames_back,omitempty"`
-	// KeepsShape says that the shadow's row type has the table's columns and types.
-	KeepsShape bool `json:"keeps_shape,omitempty"`
+	// MayLinger says that the old table may outlast the commit: its rows are like the shadow's, and nothing that it may need is dropped.
+	MayLinger bool `json:"may_linger,omitempty"`
 	// Renames give the table's columns the shadow's names, just before the swap.
 	Renames []Rename `json:"renames,omitempty"`
 	// DroppedColumns are then those of the table that the shadow lacks. It is never nil.

@@ -85,6 +85,10 @@ func (w *setupWriter) follow(f *finding) {
 	}
 }
 
+func (w *setupWriter) hasObjects() bool {
+	return slices.ContainsFunc(w.steps, func(step SetupStep) bool { return step.Object != nil })
+}
+
 // finish leaves out the objects that no shadow needs.
 func (w *setupWriter) finish(ctx context.Context, t *Transaction, designers []*shadowDesigner) (*Shadows, error) {
 	shadows := &Shadows{ViewSchema: w.views, HiddenSchema: w.hidden}
@@ -106,7 +110,7 @@ func (w *setupWriter) finish(ctx context.Context, t *Transaction, designers []*s
 		needed, refused := true, false
 		switch o := step.Object; {
 		case o != nil && o.Kind == rehearsal.NewExtension:
-			needed = slices.ContainsFunc(t.Work.Extensions, func(e Extension) bool { return e.Name == o.Name.Relname })
+			needed = slices.ContainsFunc(t.Work.Extensions, func(e Extension) bool { return e.Create == o.SQL })
 		case step.Place > shadows.End:
 			needed = false
 		case o == nil:
@@ -120,6 +124,13 @@ func (w *setupWriter) finish(ctx context.Context, t *Transaction, designers []*s
 		if refused {
 			return nil, earlierFile(t.Written.Statements[step.Place])
 		}
+		for _, d := range designers { // a replay would look for the object where it no longer is
+			if needed && step.Object != nil && d.lastWrite != nil && step.Place < d.lastWrite.place {
+				refusal := notOnline(d.lastWrite.statement, "it may write %s after a statement that the table's rebuild depends on", d.history.live.Root())
+				refusal.WayOut = "move it before " + t.Written.Statements[step.Place].Origin
+				return nil, refusal
+			}
+		}
 		if needed {
 			shadows.Setup = append(shadows.Setup, step)
 			later.WriteString(step.SQL + "\n")
@@ -131,7 +142,7 @@ func (w *setupWriter) finish(ctx context.Context, t *Transaction, designers []*s
 }
 
 func earlierFile(st syntax.Statement) NotOnline {
-	refusal := notOnline(st, "a rebuild depends on it, and it cannot be done out of sight beforehand")
+	refusal := notOnline(st, "slow work may depend on it, and it cannot be done out of sight beforehand")
 	refusal.WayOut = "if it need not commit together with the others, move it to an earlier file"
 	return refusal
 }

@@ -257,6 +257,9 @@ func (s *surveyor) judgeRows(ctx context.Context, f *finding) error {
 		return err
 	}
 	switch {
+	case f.dml.calls > immutable && s.holdsLock && !f.dml.bulk:
+		f.markBlocking("instep cannot see how long its function takes, and its transaction keeps a table locked meanwhile")
+		return nil
 	case !f.dml.bulk:
 		return nil
 	case f.dml.locksManyRows:

@@ -68,8 +68,9 @@ type Work struct {
 
 // Extension is one that the script creates.
 type Extension struct {
-	Name   string `json:"name"`
-	Create string `json:"create"`
+	// Names are its own, and those that CASCADE brings.
+	Names  []string `json:"names"`
+	Create string   `json:"create"`
 }
 
 // Enforced names the indexes and constraints that refuse rows before the commit.
@@ -96,6 +97,8 @@ type NotOnline struct {
 	Why       string
 	// WayOut, if set, is one that gives nothing up but this file's being one transaction.
 	WayOut string
+	// MayBatch says that it is large DML.
+	MayBatch bool
 }
 
 func (e NotOnline) Error() string {
@@ -103,8 +106,8 @@ func (e NotOnline) Error() string {
 	if e.WayOut != "" {
 		text += "\n  " + e.WayOut
 	}
-	if e.Statement.Modified() != nil {
-		text += "\n  --batch runs it in chunks, but commits each by itself, and apart from the rest of the file"
+	if e.MayBatch {
+		text += "\n  --batch runs it in chunks where that is safe, but commits each by itself, and apart from the rest of the file"
 	}
 	return text + "\n  --allow-blocking runs the transaction as written, but the application waits for its locks until it ends"
 }

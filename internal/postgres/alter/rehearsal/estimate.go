@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -26,6 +27,7 @@ type planNode struct {
 	Type   string     `json:"Node Type"`
 	Schema string     `json:"Schema"`
 	Table  string     `json:"Relation Name"`
+	Index  string     `json:"Index Name"`
 	Rows   float64    `json:"Plan Rows"`
 	Plans  []planNode `json:"Plans"`
 }
@@ -90,7 +92,11 @@ func (r *Rehearsal) addReads(ctx context.Context, e *Estimate, node planNode, li
 		if limit >= 0 {
 			rows = min(rows, limit)
 		}
-		if node.Type == "Seq Scan" || e.Read[table] < 0 {
+		lacksIndex, err := r.usesDroppedIndex(ctx, node.Schema, node)
+		if err != nil {
+			return err
+		}
+		if node.Type == "Seq Scan" || lacksIndex || e.Read[table] < 0 {
 			e.Read[table] = -1
 		} else {
 			e.Read[table] += rows
@@ -108,4 +114,21 @@ func (r *Rehearsal) addReads(ctx context.Context, e *Estimate, node planNode, li
 		}
 	}
 	return nil
+}
+
+// usesDroppedIndex reports whether a scan counts on an index that the script has dropped by then.
+func (r *Rehearsal) usesDroppedIndex(ctx context.Context, schema string, node planNode) (bool, error) {
+	if node.Index != "" {
+		index, err := r.Clones.Resolve(ctx, &pg.RangeVar{Schemaname: schema, Relname: node.Index})
+		return index.OID == 0, err
+	}
+	for _, child := range node.Plans {
+		if !strings.HasPrefix(child.Type, "Bitmap") || child.Table != "" {
+			continue
+		}
+		if dropped, err := r.usesDroppedIndex(ctx, schema, child); err != nil || dropped {
+			return dropped, err
+		}
+	}
+	return false, nil
 }

@@ -41,6 +41,8 @@ type Object struct {
 	NewName string
 	// SQL is the statement that the rehearsal has run for it, if any.
 	SQL string
+	// Extensions are the quoted names of all that a NewExtension makes.
+	Extensions []string
 }
 
 // UsedBy reports whether some SQL may need the object, or its name.
@@ -80,6 +82,14 @@ func (r *Rehearsal) defineObject(ctx context.Context, st syntax.Statement, targe
 		switch {
 		case exists:
 			continue
+		case o.Kind == NewExtension:
+			o.Extensions, err = r.createExtension(ctx, o.SQL)
+			if err != nil {
+				return err
+			}
+			if len(o.Extensions) == 0 {
+				continue
+			}
 		case o.SQL == "":
 			r.Skip()
 		case r.attempt(ctx, o.SQL):
@@ -93,6 +103,17 @@ func (r *Rehearsal) defineObject(ctx context.Context, st syntax.Statement, targe
 		target.Objects = append(target.Objects, o)
 	}
 	return nil
+}
+
+func (r *Rehearsal) createExtension(ctx context.Context, sql string) (made []string, err error) {
+	const listSQL = "SELECT quote_ident(extname) FROM pg_catalog.pg_extension"
+	before, err := postgres.Texts(ctx, r.Conn, listSQL)
+	if err != nil {
+		return nil, err
+	}
+	r.attempt(ctx, sql)
+	after, err := postgres.Texts(ctx, r.Conn, listSQL)
+	return slices.DeleteFunc(after, func(name string) bool { return slices.Contains(before, name) }), err
 }
 
 // isThereAlready reports whether a statement with IF NOT EXISTS does nothing.

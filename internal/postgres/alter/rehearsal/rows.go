@@ -23,6 +23,9 @@ func (r *Rehearsal) RowObstacle(ctx context.Context, st syntax.Statement, live u
 	if err != nil {
 		return err.Error(), nil //nolint:nilerr // that is the obstacle
 	}
+	if syntax.MentionsCall(st.Shown, "current_setting") {
+		return "it reads a setting", nil
+	}
 	if err := r.Clones.Complete(ctx, live); err != nil {
 		return "", err
 	}

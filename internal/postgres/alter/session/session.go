@@ -18,6 +18,14 @@ import (
 // ResetRoleSQL ends any SET ROLE of the script for the rest of the transaction, so that it may write the journal.
 const ResetRoleSQL = "SET LOCAL SESSION AUTHORIZATION DEFAULT; SET LOCAL ROLE NONE"
 
+// noTimeoutsSQL ends the script's timeouts, which are meant for its plain statements, and would cut the online work short.
+const noTimeoutsSQL = "SET statement_timeout = 0; SET lock_timeout = 0"
+
+// RewindSQL gives a session the settings that it would have had from Connect with these SETs.
+func RewindSQL(settings []string) string {
+	return strings.Join(slices.Concat([]string{"RESET ALL; RESET SESSION AUTHORIZATION; RESET ROLE"}, settings, []string{noTimeoutsSQL}), "\n; ")
+}
+
 // Connect opens a connection with the role's own settings, and then runs some SETs. If the server
 // is claimed, the connection counts as working for the run.
 func (s *Server) Connect(ctx context.Context, settings []string) (*pgx.Conn, error) {
@@ -29,8 +37,7 @@ func (s *Server) Connect(ctx context.Context, settings []string) (*pgx.Conn, err
 	if s.claim != nil {
 		join = []string{fmt.Sprintf("SELECT pg_advisory_lock_shared(%d); %s", s.claim.work, s.claim.guardSQL())}
 	}
-	// The script's timeouts are meant for its plain statements, and would cut the online work short.
-	ours := "SET statement_timeout = 0; SET lock_timeout = 0; " + SilenceLimitSQL(FrozenAfter)
+	ours := noTimeoutsSQL + "; " + SilenceLimitSQL(FrozenAfter)
 	if err := postgres.ExecAll(ctx, conn, slices.Concat(join, settings, []string{ours})...); err != nil {
 		Close(conn)
 		return nil, err

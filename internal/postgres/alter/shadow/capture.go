@@ -50,6 +50,8 @@ func captureFunctionSQL(s *Table, before string) string {
 	return fmt.Sprintf(`SELECT set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), 'pg_temp'), true);
 		CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 		SET search_path FROM CURRENT SET TimeZone FROM CURRENT SET DateStyle FROM CURRENT SET IntervalStyle FROM CURRENT
+		SET bytea_output FROM CURRENT SET default_text_search_config FROM CURRENT
+		SET lc_monetary FROM CURRENT SET lc_numeric FROM CURRENT SET lc_time FROM CURRENT
 		SET extra_float_digits FROM CURRENT SET row_security = off SET enable_seqscan = off AS %s`,
 		s.function(), postgres.EscapedLiteral("#variable_conflict use_column\nBEGIN"+body+"\n  RETURN NULL;\nEND"))
 }

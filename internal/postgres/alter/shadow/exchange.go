@@ -22,8 +22,8 @@ type exchange struct {
 	notice *announce.Notice
 	// views are the materialized views that go with this table, since no earlier one has them.
 	views catalog.Tree
-	// mayLinger says that instep is there after the swap, to drop an old table.
-	mayLinger bool
+	// isAttended says that instep is there after the swap, to drop an old table.
+	isAttended bool
 
 	// tree and items are the table in the present attempt. Earlier statements may have renamed it.
 	tree  catalog.Tree
@@ -36,7 +36,7 @@ type exchanges []*exchange
 func newExchanges(c *Config) (all exchanges) {
 	var taken catalog.Tree
 	for _, t := range c.State.tables() {
-		e := &exchange{state: t, job: c.Session.Job, serverVersion: c.Session.Server.Version, mayLinger: c.Recording == nil}
+		e := &exchange{state: t, job: c.Session.Job, serverVersion: c.Session.Server.Version, isAttended: c.Recording == nil}
 		e.views = slices.DeleteFunc(slices.Clone(t.MaterializedViews), func(view catalog.Relation) bool { return slices.Contains(taken, view) })
 		taken = append(taken, e.views...)
 		all = append(all, e)
@@ -128,8 +128,8 @@ func (e *exchange) read(ctx context.Context, q postgres.Querier) (err error) {
 	}
 	for i, r := range e.tree {
 		at := slices.Index(stored.OIDs(), r.OID)
-		if at < 0 || len(e.tree) != len(stored) {
-			return fmt.Errorf("%s has other partitions than its shadow", stored.Root())
+		if at < 0 || len(e.tree) != len(stored) || r.File != stored[at].File {
+			return fmt.Errorf("an earlier statement has truncated or rewritten %s, or changed its partitions\n  move that to a file of its own", stored.Root())
 		}
 		e.tree[i].CloneSchema = stored[at].CloneSchema
 	}
@@ -152,6 +152,9 @@ func untruncatedSQL(s *State) string {
 
 // replace is the commit.Adoption of the shadows of one place.
 func (all exchanges) replace(ctx context.Context, a *session.Attempt) error {
+	if err := all.runDeferredChecks(ctx, a); err != nil {
+		return err
+	}
 	changed := false
 	for _, e := range all {
 		if err := e.renameColumns(ctx, a); err != nil {
@@ -178,6 +181,23 @@ func (all exchanges) replace(ctx context.Context, a *session.Attempt) error {
 		unlink = nil
 	}
 	return nil
+}
+
+// runDeferredChecks makes the checks that earlier DML has left pending on the tables which the swap alters, as ALTER TABLE demands.
+func (all exchanges) runDeferredChecks(ctx context.Context, a *session.Attempt) error {
+	if !all[0].state.Places.AfterOthers {
+		return nil
+	}
+	const sql = `WITH altered (oid) AS (SELECT unnest($1::oid[]) UNION SELECT unnest(ARRAY[conrelid, confrelid]) FROM pg_catalog.pg_constraint
+		  WHERE contype = 'f' AND (conrelid = ANY ($1) OR confrelid = ANY ($1)))
+		SELECT concat('SET CONSTRAINTS ' || string_agg(name, ', ') || ' IMMEDIATE', '; SET CONSTRAINTS ' || string_agg(name, ', ') FILTER (WHERE condeferred) || ' DEFERRED')
+		FROM pg_catalog.pg_constraint, format('%s.%I', connamespace::regnamespace, conname) name
+		WHERE condeferrable AND (conrelid IN (TABLE altered) OR confrelid IN (TABLE altered)) HAVING count(*) > 0`
+	statements, err := postgres.Texts(ctx, a.Conn, sql, all.oids())
+	if err != nil {
+		return postgres.Explained(err)
+	}
+	return a.Run(ctx, statements...)
 }
 
 func (e *exchange) renameColumns(ctx context.Context, a *session.Attempt) error {

@@ -122,7 +122,7 @@ func (e *exchange) retireSQL(ctx context.Context, q postgres.Querier, routines [
 	}
 	keeps := e.job.Options.KeepOld
 	s.Lingering = nil
-	if e.mayLinger && s.KeepsShape && len(routines) > 0 {
+	if e.isAttended && s.MayLinger && len(routines) > 0 {
 		s.Lingering = aside
 	}
 	if !keeps && s.Lingering == nil {
