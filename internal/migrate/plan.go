@@ -17,6 +17,7 @@ const (
 	Instant    Method = "instant"    // the server changes only its dictionary
 	Metadata   Method = "metadata"   // in place, with no row read or written
 	Concurrent Method = "concurrent" // indexes built and constraints validated beside the writers
+	InPlace    Method = "in-place"   // the server itself reads the rows beside the writers, in one statement
 	Rebuild    Method = "rebuild"    // through a shadow table
 	Batched    Method = "batched"    // an UPDATE or a DELETE in chunks, each committed by itself
 	Undecided  Method = "undecided"  // depends on what an earlier statement does when it runs

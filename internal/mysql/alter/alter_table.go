@@ -101,10 +101,10 @@ func (e *execution) afterDirect(r *plan.Rehearsal, err error) error {
 	overflowed := mysql.Is(err, mysql.ErOnlineLogFull)
 	failed := &e.setbacks.failed
 	switch {
-	case r.Method != plan.InPlace && unsupported:
+	case r.Method != migrate.InPlace && unsupported:
 		failed.Cheap = true
 		e.job.Tell("taking another way, because the server cannot change this table at once: " + mysql.Message(err))
-	case r.Method != plan.InPlace:
+	case r.Method != migrate.InPlace:
 		return err
 	case mysql.MissedLastLock(err) && r.CanRebuild:
 		failed.InPlace = true

@@ -118,7 +118,7 @@ func describeAlter(step *migrate.Step, a *syntax.Alter, s share, opts migrate.Op
 		step.Locks = "none of its own"
 	case s.Method == migrate.Rebuild:
 		describeRebuild(step, s.Rehearsal, opts)
-	case s.Method == InPlace:
+	case s.Method == migrate.InPlace:
 		describeInPlace(step, s.Rehearsal)
 	case s.blocking:
 		step.Blocking = true

@@ -12,9 +12,6 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
-// InPlace is the method in which the server itself reads the rows beside the writers, in one statement.
-const InPlace migrate.Method = "in-place"
-
 // work is what the server's own ALTER does with the rows, cheapest first.
 type work int
 
@@ -76,7 +73,7 @@ func (p *planner) chooseCostly(ctx context.Context, a *syntax.Alter, r *Rehearsa
 }
 
 func (r *Rehearsal) chooseInPlace(why string) {
-	r.choose(InPlace, why)
+	r.choose(migrate.InPlace, why)
 	r.Hints = onlineHints
 }
 

@@ -43,7 +43,7 @@ func (r *Rehearsal) cost() cost {
 		return costsBlocking
 	case r.Method == migrate.Rebuild:
 		return costsRebuild
-	case r.Method != InPlace:
+	case r.Method != migrate.InPlace:
 		return costsNothing
 	case r.work == buildsIndexes:
 		return costsIndexes
