@@ -63,6 +63,11 @@ func (e *execution) alterDirectly(ctx context.Context, r *plan.Rehearsal) error 
 	if err := e.job.Enter(ctx, migrate.Executing, 0, 0); err != nil {
 		return err
 	}
+	if len(r.Joined) > 0 {
+		if err := e.journal.AdmitJoined(ctx); err != nil {
+			return err
+		}
+	}
 	e.unit = r.Unit
 	if r.Hints != "" {
 		e.unit = r.Unit.As(r.Unit.Alter.WithHints(r.Hints))

@@ -46,6 +46,8 @@ type planner struct {
 	// replaced are the tables that statements which have yet to run make, drop or rename. Those that they
 	// alter are true in altered if they may get another key, and false otherwise.
 	replaced, altered map[syntax.Name]bool
+	// guarded says that one of those statements may turn out to be an ALTER, of any table.
+	guarded bool
 }
 
 // Next returns the job's next statement if that is to run in chunks. The session is the user's.
@@ -90,7 +92,7 @@ func Revise(ctx context.Context, db *mysql.DB, s *script.Script, run *migrate.Ru
 			err = p.revise(ctx, i, &steps[place])
 		}
 		if err == nil {
-			err = p.follow(ctx, s.Units[i], i >= run.Position.Done)
+			err = p.follow(ctx, i, i >= run.Position.Done)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", st.Origin, err)
@@ -120,8 +122,10 @@ func (p *planner) revise(ctx context.Context, i int, step *migrate.Step) error {
 	return nil
 }
 
-// follow takes note of a unit. Pending says that it has yet to run.
-func (p *planner) follow(ctx context.Context, u script.Unit, pending bool) error {
+// follow takes note of unit i. Pending says that it has yet to run.
+func (p *planner) follow(ctx context.Context, i int, pending bool) error {
+	u := p.script.Units[i]
+	p.guarded = p.guarded || pending && p.script.PreparedText(i) != nil
 	for _, part := range u.Parts {
 		if err := script.TrySet(ctx, p.session, part); err != nil {
 			return err
@@ -155,6 +159,8 @@ func (p *planner) plan(ctx context.Context, i int) (*Target, error) {
 		case s == nil:
 		case u.Grouped:
 			return nil, batch.RefuseWritten(s.table.Name.String())
+		case u.LockedAt != "":
+			return nil, s.refuse("the LOCK TABLES at "+u.LockedAt+" asks that nobody see it half done", "remove that")
 		case u.Needs != "":
 			return nil, s.refuse("an interruption would lose temporary table "+u.Needs, "make that an ordinary table")
 		default:
@@ -212,7 +218,7 @@ func (p *planner) writtenTables(ctx context.Context, d *dml) (written []tableRef
 			written = append(written, ref)
 		}
 		_, altered := p.altered[p.db.Fold(ref.name)]
-		undecided = undecided || altered || p.replaced[p.db.Fold(ref.name)]
+		undecided = undecided || altered || p.guarded || p.replaced[p.db.Fold(ref.name)]
 	}
 	if written == nil && undecided {
 		return nil, errUndecided
@@ -260,7 +266,7 @@ func (p *planner) target(ctx context.Context, s subject, digest string) (*Target
 	if s.table.Engine != "InnoDB" {
 		refusal = s.refuse("its engine is "+s.table.Engine+", so a chunk cannot commit together with the journal", "change it to InnoDB")
 	}
-	if refusal != nil && p.altered[p.db.Fold(s.table.Name)] {
+	if refusal != nil && (p.guarded || p.altered[p.db.Fold(s.table.Name)]) {
 		return nil, errUndecided
 	}
 	if refusal != nil {

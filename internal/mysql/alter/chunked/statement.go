@@ -33,6 +33,11 @@ type Config struct {
 
 // Run carries out the statement, or the rest of it.
 func (t *Target) Run(ctx context.Context, c Config) error {
+	// The plan has not named a table that an earlier statement has made or renamed.
+	c.Job.Concerns(t.start.Table)
+	if err := c.Journal.ClaimTable(ctx, c.Job.Run, t.start.Table); err != nil {
+		return err
+	}
 	var step migrate.Step
 	t.start.Describe(&step)
 	for _, note := range step.Notes {
@@ -57,7 +62,7 @@ func (t *Target) Run(ctx context.Context, c Config) error {
 		config:  c,
 		dml:     t.subject.dml,
 		from:    t.subject.table.Name.SQL() + " AS " + syntax.Ident(t.subject.ref.alias) + " FORCE INDEX (" + syntax.Ident(t.key.index) + ")",
-		key:     rowkey.New(syntax.Ident(t.subject.ref.alias), t.key.columns),
+		key:     rowkey.New(syntax.Ident(t.subject.ref.alias), t.key.columns).InAnyMode(),
 		table:   t.subject.table.Name,
 		monitor: monitor,
 		locker:  &mysql.Locker{DB: c.DB, Timeout: c.Job.Options.LockTimeout},

@@ -19,7 +19,7 @@ const (
 	firstFormat = 1
 	// groupFormat adds rebuilds that capture by triggers, have several tables, or are on MariaDB.
 	groupFormat = 2
-	// latestFormat adds the second rebuild for the names of checks, key logs of several tables, and DML in chunks.
+	// latestFormat adds the second rebuild for the names of checks, key logs of several tables, DML in chunks, and ALTERs that run in place as one.
 	latestFormat = 3
 )
 
@@ -83,6 +83,11 @@ func (j *Journal) AdmitSplitKeyLog(ctx context.Context) error {
 
 // AdmitBatch raises the format for a statement in chunks, whose state an older instep would take for damage.
 func (j *Journal) AdmitBatch(ctx context.Context) error {
+	return j.raiseFormat(ctx, latestFormat)
+}
+
+// AdmitJoined raises the format for ALTERs that the server runs as one. An older instep would repeat all but the first.
+func (j *Journal) AdmitJoined(ctx context.Context) error {
 	return j.raiseFormat(ctx, latestFormat)
 }
 

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -18,7 +17,7 @@ import (
 //
 //   - Rehearsed in turn and rehearsed joined, they give the same definition and the same source for each column.
 //   - No statement disturbs what an earlier one has converted, computed or checked: see footprint.go.
-//   - The joined statement needs no costlier method than the costliest of them.
+//   - The joined statement needs no costlier method than the costliest of them, and leaves a rebuild possible where it was.
 //
 // So if the joined statement succeeds, they would have in turn, with the same rows. If it fails,
 // package alter tries fewer of them, until the one that fails stands alone.
@@ -86,9 +85,20 @@ func (p *planner) rehearseNeighbours(ctx context.Context, units []script.Unit) (
 	return nil, nil
 }
 
+// mostJoined counts the statements from i on that may be joined. Those of a file with other options may not.
+func mostJoined(s *script.Script, i int) int {
+	statements := s.Statements[i:min(len(s.Statements), i+maxNeighbours)]
+	for n, st := range statements {
+		if st.Directives.AllowBlocking != statements[0].Directives.AllowBlocking {
+			return n
+		}
+	}
+	return len(statements)
+}
+
 // neighbours returns the first units, as far as they alter one table with clauses that can stand beside others.
 func (p *planner) neighbours(units []script.Unit) []script.Unit {
-	units = units[:min(len(units), cmp.Or(p.maxJoined, maxNeighbours))]
+	units = units[:min(len(units), p.maxJoined)]
 	for i, u := range units {
 		if u.Alter == nil || p.db.Fold(u.Alter.Table) != p.db.Fold(units[0].Alter.Table) || slices.ContainsFunc(u.Alter.Clauses, standsAlone) {
 			return units[:i]
@@ -183,11 +193,17 @@ func (p *planner) rehearseJoined(ctx context.Context, turns []*Rehearsal) (*Rehe
 	if err != nil {
 		return nil, unlessAboutStatement(ctx, err)
 	}
-	if joined.cost() == costsNothing || joined.cost() > highestCost(turns) || !sameOutcome(joined, turns) {
+	if joined.cost() == costsNothing || joined.cost() > highestCost(turns) || losesRebuild(joined, turns) || !sameOutcome(joined, turns) {
 		return nil, nil
 	}
 	joined.Joined = turns
 	return joined, nil
+}
+
+// losesRebuild reports whether only the joining rules a rebuild out, as when one statement adds the key that the next relies on.
+// The server's rewrite would then be forced, which cannot be throttled and may lose a row.
+func losesRebuild(joined *Rehearsal, turns []*Rehearsal) bool {
+	return !joined.CanRebuild && (turns[0].CanRebuild || highestCost(turns) == costsRebuild)
 }
 
 // sameOutcome reports whether the joined statement leaves the table as the statements do in turn.

@@ -33,7 +33,8 @@ func reorganized(a *syntax.Alter) (names []string) {
 // chooseForPartitions has the server reorganize small partitions itself, which copies no other.
 func (p *planner) chooseForPartitions(ctx context.Context, a *syntax.Alter, r *Rehearsal) error {
 	names := reorganized(a)
-	if names == nil || p.failed.Cheap {
+	asked, _ := a.Find(syntax.Algorithm)
+	if names == nil || p.failed.Cheap || asked.Name == "COPY" { // with which the server copies them all
 		return nil
 	}
 	small, known, err := smallPartitions(ctx, p.db, a.Table, names)

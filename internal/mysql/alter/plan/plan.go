@@ -15,6 +15,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -57,6 +58,7 @@ func Steps(ctx context.Context, db *mysql.DB, s *script.Script, run *migrate.Run
 	steps := []migrate.Step{}
 	for i := run.Position.Done; i < len(s.Units); i++ {
 		p.opts = opts.With(s.Statements[i].Directives)
+		p.maxJoined = mostJoined(s, i)
 		step, err := w.step(ctx, i)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.Statements[i].Origin, err)
@@ -122,7 +124,7 @@ func Next(ctx context.Context, db *mysql.DB, s *script.Script, job *migrate.Job,
 	}
 	defer p.close(ctx)
 	p.failed = a.Failed
-	p.maxJoined = a.MaxJoined
+	p.maxJoined = min(mostJoined(s, done), cmp.Or(a.MaxJoined, maxNeighbours))
 	return p.rehearseNext(ctx, a.Session, startingWith(a.Unit, s, done))
 }
 

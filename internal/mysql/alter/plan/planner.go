@@ -27,7 +27,7 @@ type planner struct {
 	repartitioned []syntax.Name
 
 	failed    Failures // of the statement in hand
-	maxJoined int      // 0 for no limit
+	maxJoined int      // with it, and counting it
 }
 
 // newPlanner returns a planner whose session is as the finished units would leave it.

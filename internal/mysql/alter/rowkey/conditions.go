@@ -1,6 +1,7 @@
 package rowkey
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,11 +20,27 @@ func (cs Columns) Literals(key rebuild.Key) []string {
 		case mysql.Bytes:
 			values[i] = "X'" + values[i][1:] + "'"
 		case mysql.Temporal, mysql.Printed:
-			values[i] = "'" + values[i] + "'"
+			values[i] = c.printed(values[i])
 		default:
 		}
 	}
 	return values
+}
+
+func (c Column) printed(value string) string {
+	if c.anyMode && (value == "0000-00-00" || value == "0000-00-00 00:00:00") {
+		return "0"
+	}
+	return "'" + value + "'"
+}
+
+// InAnyMode returns the columns for a user's session, whose sql_mode may refuse the zero date as a string.
+func (cs Columns) InAnyMode() Columns {
+	columns := slices.Clone(cs)
+	for i := range columns {
+		columns[i].anyMode = true
+	}
+	return columns
 }
 
 // Equals is the condition that a row has the key.

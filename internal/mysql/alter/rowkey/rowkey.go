@@ -23,6 +23,8 @@ type Columns []Column
 type Column struct {
 	Def mysql.Column // always as the source table defines it
 	Ref string       // how a query names it
+
+	anyMode bool
 }
 
 // New returns the columns as a query names them on a table, an alias, or a trigger's OLD or NEW.

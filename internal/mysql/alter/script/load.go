@@ -19,12 +19,12 @@ type loader struct {
 	parser *parser
 	script *Script
 
-	schema string                      // the default database
-	digest string                      // of all statements so far
-	made   map[syntax.Name]syntax.Kind // tables that the script creates; Opaque if temporary
-	open   *Unit                       // the transaction being read
-	begun  string                      // where it began
-	locked *lockedTables               // nil outside LOCK TABLES
+	schema string // the default database
+	digest string // of all statements so far
+	made   *madeTables
+	open   *Unit         // the transaction being read
+	begun  string        // where it began
+	locked *lockedTables // nil outside LOCK TABLES
 }
 
 // Load reads the sources. It refuses a statement that the server cannot parse, or that instep cannot run safely.
@@ -34,14 +34,14 @@ func Load(ctx context.Context, db *mysql.DB, sources []migrate.Source) (*Script,
 		return nil, err
 	}
 	defer conn.Close()
-	s := &Script{}
+	s := &Script{fold: db.Fold}
 	l := &loader{
 		db:     db,
 		parser: &parser{db: db, conn: conn},
 		script: s,
 		schema: db.Address.Schema(),
 		digest: journal.Digest(db.Address.Schema()),
-		made:   map[syntax.Name]syntax.Kind{},
+		made:   newMadeTables(db.Fold),
 	}
 	if err := l.parser.prepare(ctx); err != nil {
 		return nil, err
@@ -70,6 +70,7 @@ func (l *loader) load(ctx context.Context, source migrate.Source) error {
 	}
 	if source.NewSession {
 		l.locked = nil
+		l.made.session++
 	}
 	var text textCheck
 	splitter := syntax.NewSplitter(source.Text)
@@ -141,6 +142,7 @@ func (l *loader) add(ctx context.Context, p Part, ts syntax.Tokens) error {
 		if err != nil {
 			return err
 		}
+		l.made.follow(p, ts)
 		l.finish(u)
 	}
 	if ts.HasPrefix("USE") {
@@ -164,14 +166,8 @@ func (l *loader) addToDigest(ts syntax.Tokens) {
 func (l *loader) single(p Part, ts syntax.Tokens) (Unit, error) {
 	written, _ := syntax.TableRefs(ts, p.Schema)
 	for _, ref := range written {
-		name := l.db.Fold(ref.Name)
-		switch {
-		case name.Schema == "":
-			return Unit{}, errNoDatabase(name)
-		case ts.HasPrefix("CREATE") && ts.Find("IF", "NOT", "EXISTS") < 0 && ts.Find("INDEX") < 0:
-			l.made[name] = p.Kind
-		case ts.HasPrefix("DROP") && ts.Find("INDEX") < 0, ts.HasPrefix("RENAME"):
-			delete(l.made, name)
+		if ref.Name.Schema == "" {
+			return Unit{}, errNoDatabase(ref.Name)
 		}
 	}
 	if syntax.TogglesKeys(ts) { // the server takes no ALGORITHM for it, so a rehearsal would call for a rebuild
@@ -182,9 +178,9 @@ func (l *loader) single(p Part, ts syntax.Tokens) (Unit, error) {
 		if u.Alter.Table.Schema == "" {
 			return u, errNoDatabase(u.Alter.Table)
 		}
-		kind, made := l.made[l.db.Fold(u.Alter.Table)]
+		table, made := l.made.find(u.Alter.Table)
 		u.Fresh = made
-		if made && kind == syntax.Opaque {
+		if table.temporary {
 			u.Alter = nil // it alters a temporary table
 			u.Kind = syntax.Opaque
 		}
@@ -205,6 +201,9 @@ func (l *loader) closeTransaction() {
 }
 
 func (l *loader) finish(u Unit) {
+	if l.locked != nil && l.locked.live != "" {
+		u.LockedAt = l.locked.origin
+	}
 	u.Advance = journal.Advance{Done: len(l.script.Units) + 1, Digest: l.digest, Changes: u.Kind != syntax.Session, Alters: u.Alter != nil}
 	shown := make([]string, len(u.Parts))
 	for i, p := range u.Parts {

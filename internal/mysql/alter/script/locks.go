@@ -38,7 +38,7 @@ func (l *loader) followLocks(p Part, ts syntax.Tokens) error {
 func (l *loader) liveTable(list syntax.Tokens, schema string) string {
 	for _, item := range list.List() {
 		name, _ := item.Name(schema)
-		if _, made := l.made[l.db.Fold(name)]; !made {
+		if !l.made.inSession(name) {
 			return name.String()
 		}
 	}

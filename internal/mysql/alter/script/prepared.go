@@ -72,11 +72,23 @@ func (s *Script) Executing(i int, text string) Unit {
 	u.Parts = []Part{p}
 	u.Kind = p.Kind
 	a := syntax.ParseAlter(ts, p.Schema, p.mode)
-	if a != nil && a.Table.Schema != "" && !ts.Contains(";") && !s.makesTemporary(i, a.Table) {
+	if a != nil && a.Table.Schema != "" && !ts.Contains(";") && !syntax.TogglesKeys(ts) && !s.makesTemporary(i, a.Table) {
 		u.Alter = a
+		_, u.Fresh = s.madeBefore(i).find(a.Table)
 		u.Advance.Alters = true
 	}
 	return u
+}
+
+// madeBefore returns the tables that the units before i have made.
+func (s *Script) madeBefore(i int) *madeTables {
+	made := newMadeTables(s.fold)
+	for _, u := range s.Units[:i] {
+		if u.Kind == syntax.DDL {
+			made.follow(u.Parts[0], u.Parts[0].Tokens())
+		}
+	}
+	return made
 }
 
 // makesTemporary reports whether a unit before i creates a temporary table that would hide the table.

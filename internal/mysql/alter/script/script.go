@@ -17,6 +17,8 @@ type Script struct {
 	Units []Unit
 	// Statements describes each of Units to package migrate.
 	Statements []migrate.Statement
+
+	fold func(syntax.Name) syntax.Name
 }
 
 // Unit is what runs once: one Part, or the Parts of a written transaction.
@@ -30,6 +32,8 @@ type Unit struct {
 	Advance  journal.Advance
 	// Needs names a temporary table that an earlier unit made, and that this or a later one uses.
 	Needs string
+	// LockedAt is the place of a LOCK TABLES that is to keep the application out while it runs, or "".
+	LockedAt string
 
 	newSession bool // no earlier unit's temporary table reaches it
 }
