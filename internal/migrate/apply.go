@@ -247,6 +247,7 @@ func (a *applier) failed(ctx context.Context, db Database, script Script, job *J
 		}
 		return cause // which explains the flaw
 	}
+	run.Position = run.Position.beforeGuards(script.Statements())
 	marks, err := script.Marks(ctx, run.Position.Done)
 	if err == nil {
 		err = stop(ctx, db.Journal(), run, cause, marks)

@@ -66,6 +66,20 @@ type Position struct {
 	InFlight []byte // the engine's state for the next statement, once it has begun
 }
 
+// beforeGuards returns the position ahead of the next statement's Guards.
+func (p Position) beforeGuards(statements []Statement) Position {
+	guards := statements[p.Done].Guards
+	if guards == 0 {
+		return p
+	}
+	p.Done -= guards
+	p.Digest = ""
+	if p.Done > 0 {
+		p.Digest = statements[p.Done-1].Digest
+	}
+	return p
+}
+
 // Marks describes objects, by name. An object that does not exist has no mark.
 type Marks map[string]Mark
 

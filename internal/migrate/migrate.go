@@ -122,6 +122,9 @@ type Statement struct {
 	EndsSource bool
 	// Directives are those of its Source.
 	Directives Directives
+	// Guards counts the statements directly before it that only choose its text. If it fails they
+	// count as not done, since they are what the user has to edit.
+	Guards int
 }
 
 // Severity is what an error means for a run.

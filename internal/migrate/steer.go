@@ -120,7 +120,7 @@ func Cutover(ctx context.Context, db Database, table string) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case after == nil || after.Position.Done == run.Position.Done:
+	case after == nil || after.Position.Done <= run.Position.Done:
 		return "", fmt.Errorf("the apply of %s ended before it had finished the swap\n  its own output gives the cause", run.Progress.Table)
 	}
 	return run.Progress.Table + " now has its new definition", nil

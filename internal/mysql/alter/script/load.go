@@ -61,7 +61,11 @@ func Load(ctx context.Context, db *mysql.DB, sources []migrate.Source) (*Script,
 	if len(s.Units) == 0 {
 		return nil, migrate.ErrEmpty
 	}
-	return s, s.markTemporaries()
+	if err := s.markTemporaries(); err != nil {
+		return nil, err
+	}
+	s.markGuards()
+	return s, nil
 }
 
 func (l *loader) load(ctx context.Context, source migrate.Source) error {

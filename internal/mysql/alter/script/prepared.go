@@ -48,6 +48,37 @@ func (s *Script) PreparedText(i int) syntax.Tokens {
 	return nil
 }
 
+// markGuards tells each PREPARE and EXECUTE how many statements before it only choose its text, and can be repeated.
+func (s *Script) markGuards() {
+	for i := 1; i < len(s.Units); i++ {
+		earlier, u := s.Units[i-1], s.Units[i]
+		if earlier.Kind != syntax.Session || earlier.Needs != "" || u.Kind != syntax.Session && u.Kind != syntax.Opaque {
+			continue
+		}
+		if choosesText(earlier.Parts[0].Tokens(), u.Parts[0].Tokens()) {
+			s.Statements[i].Guards = s.Statements[i-1].Guards + 1
+		}
+	}
+}
+
+// choosesText reports whether a statement does nothing but give the next one its text.
+func choosesText(first, next syntax.Tokens) bool {
+	switch {
+	case next.HasPrefix("PREPARE"):
+		return onlyAssigns(first, next.At(3))
+	case next.HasPrefix("EXECUTE", "IMMEDIATE"):
+		return onlyAssigns(first, next.At(2))
+	}
+	return next.HasPrefix("EXECUTE") && first.HasPrefix("PREPARE") && sameName(first.At(1), next.At(1))
+}
+
+// onlyAssigns reports whether a statement is a SET of one variable, which does not read that variable.
+func onlyAssigns(ts syntax.Tokens, variable syntax.Token) bool {
+	isIt := func(t syntax.Token) bool { return t.Kind == syntax.UserVar && sameName(t, variable) }
+	value := ts.From(2).Skip(":")
+	return ts.HasPrefix("SET") && isIt(ts.At(1)) && len(value.List()) == 1 && !value.Contains(":") && !slices.ContainsFunc(value, isIt)
+}
+
 func sameName(a, b syntax.Token) bool { return strings.EqualFold(a.Value(), b.Value()) }
 
 // isText reports whether an expression is a variable or a string, which can be read twice without effect.
