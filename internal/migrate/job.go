@@ -86,6 +86,13 @@ func (j *Job) Enter(ctx context.Context, phase Phase, rows, total int64) error {
 	return nil
 }
 
+// WorkOn says which tables the next phases are about, where those are not the statement's own.
+func (j *Job) WorkOn(tables string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.progress.Table = tables
+}
+
 // Advance reports how many rows the phase has handled, of about total.
 func (j *Job) Advance(rows, total int64) {
 	j.mu.Lock()

@@ -160,18 +160,18 @@ func (r *reach) followCall(ctx context.Context, name *pg.RangeVar, by cause) err
 }
 
 func (r *reach) followText(ctx context.Context, text string, by cause) error {
-	m := mentionsOf(text)
-	for _, name := range m.read {
+	m := syntax.UsesOf(text)
+	for _, name := range m.Read {
 		if err := r.followRead(ctx, name, by); err != nil {
 			return err
 		}
 	}
-	for _, name := range m.called {
+	for _, name := range m.Called {
 		if err := r.followCall(ctx, name, by); err != nil {
 			return err
 		}
 	}
-	for _, name := range slices.Concat(m.inserted, m.updated, m.deleted) {
+	for _, name := range slices.Concat(m.Inserted, m.Updated, m.Deleted) {
 		found, err := r.resolve(ctx, name)
 		if err != nil {
 			return err
@@ -182,9 +182,9 @@ func (r *reach) followText(ctx context.Context, text string, by cause) error {
 		r.changes = append(r.changes, change{table: found.OID, by: by.name})
 		w := write{
 			table:   found.OID,
-			inserts: slices.Contains(m.inserted, name),
-			updates: slices.Contains(m.updated, name),
-			deletes: slices.Contains(m.deleted, name),
+			inserts: slices.Contains(m.Inserted, name),
+			updates: slices.Contains(m.Updated, name),
+			deletes: slices.Contains(m.Deleted, name),
 		}
 		if err := r.followWrite(ctx, w, false); err != nil {
 			return err

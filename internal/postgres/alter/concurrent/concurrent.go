@@ -20,6 +20,9 @@ import (
 
 // Prepare makes what is still missing of a recipe, which must be in the journal by now.
 func Prepare(ctx context.Context, s *session.Session, recipe *plan.Concurrent) error {
+	if recipe.Shown != "" {
+		s.Job.WorkOn(recipe.Shown)
+	}
 	for _, index := range recipe.Indexes {
 		if err := s.Job.Enter(ctx, migrate.Indexing, 0, 0); err != nil {
 			return err

@@ -66,10 +66,7 @@ func swapPlace(findings []*finding, l *layout, tables swapped) (int, error) {
 		}
 	}
 	if earliest > latest {
-		blocked := findings[earliest-1].statement
-		refusal := notOnline(blocked, "it needs a table as it is halfway between two statements that one rebuild makes together")
-		refusal.WayOut = "move it after " + findings[end].statement.Origin
-		return 0, refusal
+		return 0, cutAfter(findings[earliest-1].statement, "it needs a table as it is halfway between two statements that one rebuild makes together")
 	}
 	return max(earliest, min(wanted, wantedBy, latest)), nil
 }
@@ -113,7 +110,10 @@ func needsOldTable(b *finding, s span, later []*finding) bool {
 }
 
 func usesChangedColumn(st syntax.Statement, absorbed []*finding) bool {
-	usesAll := len(syntax.Find[*pg.A_Star](st.Node))+len(syntax.Find[*pg.TableLikeClause](st.Node)) > 0
+	if len(syntax.Find[*pg.TableLikeClause](st.Node)) > 0 { // it may take the indexes and all else
+		return len(absorbed) > 0
+	}
+	usesAll := len(syntax.Find[*pg.A_Star](st.Node)) > 0
 	for _, f := range absorbed {
 		if f.role == modifies { // it changes only values, and no bystander reads rows
 			continue

@@ -19,7 +19,8 @@ import (
 // Concurrent is the recipe for a statement's indexes and constraints, which are made beside the writers
 // under temporary names. It is stored in the journal.
 type Concurrent struct {
-	Table       string       `json:"table"` // quoted
+	Table       string       `json:"table"`           // quoted
+	Shown       string       `json:"shown,omitempty"` // its name for messages, since format 3
 	Indexes     []Index      `json:"indexes,omitempty"`
 	Constraints []Constraint `json:"constraints,omitempty"`
 	// Finish are the brief statements that give them their names, unless Work.Instead has those.
@@ -87,8 +88,8 @@ type concurrentDesigner struct {
 	serverVersion int
 	// shadows are the tables that get one, once those are known.
 	shadows []uint32
-	// objects are those that the statements so far have defined.
-	objects []rehearsal.Object
+	// earlier are the statements so far.
+	earlier []*finding
 }
 
 // draft is a statementRecipe that is being put together from what a statement has added to its clone.
@@ -106,13 +107,16 @@ type draft struct {
 func (c *concurrentDesigner) design(ctx context.Context, f *finding, h *history, needsShadow bool) error {
 	result := f.result
 	d := &draft{designer: c, finding: f, history: h, table: c.rehearsal.Clones.WithLiveNames(cloneName(result.After))}
-	d.recipe.ahead = &Concurrent{Table: result.Table.Root().Live()}
+	d.recipe.ahead = &Concurrent{Table: result.Table.Root().Live(), Shown: result.Table.Root().String()}
 	isIndex := f.statement.Node.GetIndexStmt() != nil
 	if needsShadow && (!isIndex || f.statement.Node.GetIndexStmt().Unique) || !isIndex && !hasConcurrentForm(f.statement, d.isPartitioned(), c.serverVersion) {
 		d.needShadow(h)
 	}
 	if isCopiedIn(c.written.Statements[:f.place], h) { // the copy would get what is made ahead
 		d.needShadow(h)
+	}
+	if err := c.checkCalls(ctx, f); err != nil {
+		return err
 	}
 	if err := d.addRest(); err != nil {
 		return err
@@ -137,6 +141,23 @@ func (c *concurrentDesigner) design(ctx context.Context, f *finding, h *history,
 	f.recipe = &d.recipe
 	if f.refusal == nil {
 		f.refusal = c.tables.checkFollowed(f.statement, h)
+	}
+	return nil
+}
+
+// checkCalls refuses to prepare a statement whose functions may give other values in the commit.
+func (c *concurrentDesigner) checkCalls(ctx context.Context, f *finding) error {
+	calls, err := c.rehearsal.Calls(ctx, f.statement.Node)
+	if err != nil {
+		return err
+	}
+	for _, earlier := range c.earlier {
+		replaces := func(o rehearsal.Object) bool {
+			return o.Kind == rehearsal.UnpreparedFunction && slices.Contains(calls.Names, o.Name.Relname)
+		}
+		if slices.ContainsFunc(earlier.objects, replaces) || calls.UsesRows != "" && earlier.statement.Kind() == syntax.Data {
+			f.refusal = earlierFile(earlier.statement)
+		}
 	}
 	return nil
 }
@@ -171,9 +192,10 @@ func (d *draft) nextName() string {
 
 // usesObjects reports whether a definition needs a type or a function as the transaction leaves it.
 func (d *draft) usesObjects(definition string) bool {
-	return slices.ContainsFunc(d.designer.objects, func(o rehearsal.Object) bool {
+	isUsed := func(o rehearsal.Object) bool {
 		return o.Kind != rehearsal.NewExtension && o.Kind != rehearsal.NewSchema && o.UsedBy(definition)
-	})
+	}
+	return slices.ContainsFunc(d.designer.earlier, func(f *finding) bool { return slices.ContainsFunc(f.objects, isUsed) })
 }
 
 func (d *draft) alter(clause string) {
@@ -291,7 +313,7 @@ func (d *draft) addForeignKey(ctx context.Context, c catalog.Constraint) error {
 		d.recipe.instead = append(d.recipe.instead, oneRowSQL(c, d.designer.rehearsal.Clones.WithLiveNames))
 		return nil
 	}
-	if refusal := key.checkParentReadable(d.finding.statement); refusal != nil {
+	if refusal := tables.checkParentReadable(key, d.finding.statement); refusal != nil {
 		if d.finding.large {
 			d.finding.refusal = refusal
 		}
@@ -304,7 +326,11 @@ func (d *draft) addForeignKey(ctx context.Context, c catalog.Constraint) error {
 	if !parentStands {
 		d.needShadow(key.parent)
 	}
-	if childStands && parentStands && !key.parent.indexed && !slices.Contains(d.designer.shadows, key.parent.root()) {
+	destructive, err := destroys(c) // an abort could not take that back
+	if err != nil {
+		return err
+	}
+	if childStands && parentStands && !destructive && !key.parent.indexed && !slices.Contains(d.designer.shadows, key.parent.root()) {
 		return d.addAhead(c, key.parent)
 	}
 	d.addUnvalidated(c)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,11 +9,8 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/migrate"
-	"instep/internal/postgres"
-	"instep/internal/postgres/alter/catalog"
 	"instep/internal/postgres/alter/parse"
 	"instep/internal/postgres/alter/rehearsal"
-	"instep/internal/postgres/alter/session"
 	"instep/internal/postgres/syntax"
 )
 
@@ -98,19 +96,24 @@ func (d *designer) prepared(f *finding, method migrate.Method) *migrate.Step {
 	return step
 }
 
-// checkFunctions refuses to compute a shadow's values with users' functions that may depend on an earlier statement.
+// checkFunctions refuses to compute a shadow's values with functions that do not depend on the row alone.
 func (d *designer) checkFunctions(ctx context.Context, f *finding) error {
-	if f.role != modifies && !f.statement.Has(pg.AlterTableType_AT_AddColumn, pg.AlterTableType_AT_AlterColumnType) {
-		return nil
+	if err := d.surveyor.recipes.checkCalls(ctx, f); err != nil || f.refusal != nil {
+		return cmp.Or(err, f.refusal)
 	}
-	calls, err := d.surveyor.dml.userFunctions(ctx, f.statement.Node)
-	if err != nil || calls == "" {
-		return err
-	}
-	for _, earlier := range d.findings[:f.place] {
-		replaces := slices.ContainsFunc(earlier.objects, func(o rehearsal.Object) bool { return o.Kind == rehearsal.UnpreparedFunction })
-		if replaces || calls > immutable && earlier.statement.Kind() == syntax.Data {
-			return earlierFile(earlier.statement)
+	for _, c := range f.statement.Commands() {
+		column := c.Def.GetColumnDef()
+		if column == nil {
+			continue
+		}
+		calls, err := d.rehearsal.Calls(ctx, column)
+		if err != nil {
+			return err
+		}
+		if calls.UsesRows != "" {
+			refusal := notOnline(f.statement, "a rebuild would compute each row at another time, and some twice, and %s", calls.UsesRows)
+			refusal.WayOut = "add a plain column, and fill it by an UPDATE in a file of its own"
+			return refusal
 		}
 	}
 	return nil
@@ -203,8 +206,8 @@ func (d *designer) runAsWritten(ctx context.Context, f *finding) error {
 		}
 		return nil
 	}
-	if d.opts.KeepOld && dropsType(st) && slices.ContainsFunc(d.layout.spans, func(s span) bool { return s.start < f.place }) {
-		return fmt.Errorf("%s: the table that --keep-old keeps may need this type\n  leave that flag out, or drop the type in a later file", st.Origin)
+	if d.opts.KeepOld && (dropsType(st) || st.Node.GetDropStmt().GetRemoveType() == pg.ObjectType_OBJECT_SEQUENCE) && slices.ContainsFunc(d.layout.spans, func(s span) bool { return s.start < f.place }) {
+		return fmt.Errorf("%s: the table that --keep-old keeps may need what this drops\n  leave that flag out, or drop the kept table first and this in a later file", st.Origin)
 	}
 	if st.Node.GetConstraintsSetStmt() == nil {
 		d.firstRun = min(d.firstRun, f.place)
@@ -257,135 +260,4 @@ func (d *designer) endSpans(ctx context.Context, f *finding) error {
 	}
 	d.firstRun = min(d.firstRun, f.place)
 	return err
-}
-
-func (d *designer) finish(ctx context.Context) (err error) {
-	t := d.planned
-	if t.FirstSlow < 0 {
-		t.Work = nil
-		t.finish()
-		return nil
-	}
-	if err := d.makeExtensionsAhead(); err != nil {
-		return err
-	}
-	for _, key := range d.orphans {
-		child, childFound := d.sideOf(key.constraint.Table, key.child, key.columns)
-		parent, parentFound := d.sideOf(key.constraint.Parent, key.parent, key.referenced)
-		if childFound && parentFound {
-			t.Work.Orphans = append(t.Work.Orphans, orphanQuery(key.constraint, child, parent))
-		}
-	}
-	t.Work.Validate, err = d.validations(ctx)
-	if err != nil {
-		return err
-	}
-	t.Work.Locks, err = d.locks(ctx)
-	if err != nil {
-		return err
-	}
-	if len(d.shadows) > 0 {
-		t.Shadows, err = d.setup.finish(ctx, t, d.shadows)
-	}
-	t.finish()
-	return err
-}
-
-// locks returns those that the commit's ALTERs will need. One alone is left to its statement.
-func (d *designer) locks(ctx context.Context) (locks []session.TableLock, err error) {
-	want := func(table catalog.Relation, exclusive bool) {
-		if l := (session.TableLock{Table: table.Live(), Exclusive: exclusive}); table.Kind != "m" && !slices.Contains(locks, l) {
-			locks = append(locks, l)
-		}
-	}
-	for _, f := range d.findings {
-		if f.result == nil || f.statement.Node.GetIndexStmt() != nil || !f.locks {
-			continue
-		}
-		isKey := func(c *pg.Constraint) bool { return c.Pktable != nil }
-		onlyKeys := f.statement.Only(pg.AlterTableType_AT_AddConstraint) && len(slices.DeleteFunc(f.statement.Constraints(), isKey)) == 0
-		if d.shadowOf(f.table) == nil {
-			want(f.result.Table.Root(), !onlyKeys)
-		}
-		for _, key := range slices.Concat(f.result.Before.Constraints, f.result.After.Constraints) {
-			parent, isLive := d.rehearsal.Clones.Origin(key.Parent)
-			isAdded, isDropped := !hasConstraint(f.result.Before, key), !hasConstraint(f.result.After, key)
-			if isLive && (isAdded || isDropped) && d.shadowOf(parent.OID) == nil {
-				want(parent, isDropped)
-			}
-		}
-	}
-	if len(locks)+len(d.shadows) < 2 {
-		return nil, nil
-	}
-	const lockableSQL = "SELECT name FROM unnest($1::text[]) name WHERE has_table_privilege(to_regclass(name), 'UPDATE')"
-	lockable, err := postgres.Texts(ctx, d.rehearsal.Conn, lockableSQL, session.Tables(locks))
-	return slices.DeleteFunc(locks, func(l session.TableLock) bool { return !slices.Contains(lockable, l.Table) }), err
-}
-
-// makeExtensionsAhead makes those that come before a prepared statement, which may need their types or operator classes.
-func (d *designer) makeExtensionsAhead() error {
-	work := d.planned.Work
-	last := 0
-	for place := range work.Instead {
-		last = max(last, place)
-	}
-	var schemas []rehearsal.Object
-	for _, f := range d.findings[:last] {
-		for _, o := range f.objects {
-			switch {
-			case o.Kind == rehearsal.NewSchema:
-				schemas = append(schemas, o)
-			case o.Kind != rehearsal.NewExtension:
-			case slices.ContainsFunc(schemas, func(schema rehearsal.Object) bool { return schema.UsedBy(o.SQL) }):
-				return earlierFile(f.statement)
-			default:
-				work.Extensions = append(work.Extensions, Extension{Names: o.Extensions, Create: o.SQL})
-				work.Instead[f.place] = nil
-			}
-		}
-	}
-	return nil
-}
-
-// sideOf names a table's columns before the commit, in its shadow if it has one. It finds none if the shadow lacks one.
-func (d *designer) sideOf(clone uint32, h *history, columns []int16) (s side, found bool) {
-	live, _ := d.rehearsal.Clones.Origin(clone)
-	s.table = live.Live()
-	definition := h.start
-	if shadow := d.shadowOf(h.root()); shadow != nil {
-		at := slices.Index(shadow.recipe.Tree.OIDs(), live.OID)
-		s.table = shadow.recipe.Tree[at].Clone()
-		definition = shadow.final
-	}
-	for _, number := range columns {
-		column, exists := definition.Column(number)
-		if !exists {
-			return s, false
-		}
-		s.columns = append(s.columns, column.Name)
-	}
-	return s, true
-}
-
-// validations returns the statements that validate what the commit adds NOT VALID, by the names that the
-// transaction ends with. One that is valid already costs nothing.
-func (d *designer) validations(ctx context.Context) (statements []string, err error) {
-	for _, table := range slices.Concat(d.layout.tables(), d.unvalidated) {
-		clone, err := d.rehearsal.Clones.Definition(ctx, table)
-		if err != nil {
-			return nil, err
-		}
-		isOwed := func(c catalog.Constraint) bool { return clone.Has(c.Table) }
-		if d.shadowOf(table) != nil {
-			isOwed = catalog.Constraint.IsForeignKey
-		}
-		for _, c := range clone.Constraints {
-			sql := "ALTER TABLE " + d.rehearsal.Clones.WithLiveNames(c.TableName) + " VALIDATE CONSTRAINT " + postgres.Ident(c.Name)
-			if c.Valid && isOwed(c) && !slices.Contains(statements, sql) {
-				statements = append(statements, sql)
-			}
-		}
-	}
-	return statements, nil
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
-	"google.golang.org/protobuf/proto"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/catalog"
@@ -18,18 +17,8 @@ import (
 var (
 	//go:embed sql/hidden_effects.sql
 	hiddenEffectsSQL string
-	//go:embed sql/user_functions.sql
-	userFunctionsSQL string
 	//go:embed sql/children.sql
 	childrenSQL string
-)
-
-// volatility is as in pg_proc, or "" for no function. A greater one is less stable.
-type volatility string
-
-const (
-	immutable volatility = "i"
-	volatile  volatility = "v"
 )
 
 // manyRows is the most that DML may write, or read of a large table, in a moment.
@@ -39,11 +28,14 @@ const manyRows = 10_000
 type dml struct {
 	// bulk says that it takes as long as a table is large, and locksManyRows that writers wait for it even so.
 	bulk, locksManyRows bool
-	// calls is that of the users' functions in a SELECT.
-	calls volatility
+	// isIndirect says that it changes rows by MERGE, through a view or the like, so that their number is not known.
+	isIndirect bool
+	// calls are those of a SELECT.
+	calls rehearsal.Calls
 	// obstacle says why a shadow cannot absorb it, once examined is set.
-	obstacle string
-	examined bool
+	// With isRefused that is the server's error.
+	obstacle            string
+	examined, isRefused bool
 }
 
 // dmlJudge tells brief DML from bulk DML, by the server's estimate.
@@ -84,6 +76,8 @@ func (j *dmlJudge) judge(ctx context.Context, f *finding) error {
 		return err
 	case n.GetTruncateStmt() != nil:
 		return j.truncate(ctx, f)
+	case n.GetCreateStmt().GetPartbound() != nil:
+		return j.addPartition(ctx, f)
 	case n.GetRefreshMatViewStmt() != nil && !n.GetRefreshMatViewStmt().SkipData:
 		f.dml.bulk = true
 		return nil
@@ -104,25 +98,32 @@ func (j *dmlJudge) judge(ctx context.Context, f *finding) error {
 	}
 	if n.GetSelectStmt() != nil {
 		var err error
-		f.dml.calls, err = j.userFunctions(ctx, n)
+		f.dml.calls, err = j.rehearsal.Calls(ctx, n)
 		if err != nil {
 			return err
 		}
 	}
-	return j.estimate(ctx, f)
+	err := j.estimate(ctx, f)
+	f.dml.locksManyRows = f.dml.locksManyRows || f.dml.bulk && f.dml.isIndirect
+	return err
 }
 
-// userFunctions returns the volatility of the users' functions that a part of a statement calls.
-func (j *dmlJudge) userFunctions(ctx context.Context, tree proto.Message) (v volatility, err error) {
-	var names []string
-	for _, call := range syntax.Find[*pg.FuncCall](tree) {
-		names = append(names, syntax.RelationOf(call.Funcname).Relname)
+// addPartition takes a new partition, for whose rows the server searches the default one under its lock.
+func (j *dmlJudge) addPartition(ctx context.Context, f *finding) error {
+	_, parent, err := j.resolve(ctx, f.statement.Node.GetCreateStmt().InhRelations[0].GetRangeVar())
+	if err != nil {
+		return err
 	}
-	if names == nil {
-		return "", nil
+	var byDefault uint32
+	const sql = "SELECT coalesce((SELECT partdefid FROM pg_catalog.pg_partitioned_table WHERE partrelid = $1), 0)"
+	if err := j.rehearsal.Conn.QueryRow(ctx, sql, parent).Scan(&byDefault); err != nil {
+		return postgres.Explained(err)
 	}
-	err = j.rehearsal.Conn.QueryRow(ctx, userFunctionsSQL, names).Scan(&v)
-	return v, postgres.Explained(err)
+	large, err := j.tables.isLarge(ctx, byDefault)
+	if large {
+		f.markBlocking("the server searches the large default partition for rows that belong in the new one, and keeps it locked meanwhile")
+	}
+	return err
 }
 
 // truncate takes the tables that it names as small from here on.
@@ -178,6 +179,7 @@ func (j *dmlJudge) noteWrites(ctx context.Context, f *finding) error {
 		if err != nil {
 			return err
 		}
+		f.dml.isIndirect = f.dml.isIndirect || (w.deletes || w.assigned != nil) && live != 0 && (name != f.statement.Modified() || !relation.HasRows())
 		if live == 0 || !relation.HasRows() {
 			continue
 		}
@@ -285,6 +287,7 @@ func (j *dmlJudge) findObstacle(ctx context.Context, f *finding, onSubscriber bo
 	}
 	if err != nil {
 		f.dml.obstacle = err.Error()
+		f.dml.isRefused = true
 	}
 	return nil
 }
@@ -303,8 +306,8 @@ func (j *dmlJudge) reaches(ctx context.Context, f *finding, table catalog.Tree) 
 		}
 		named = append(named, live)
 	}
-	calls, err := j.userFunctions(ctx, n)
-	if err != nil || calls > immutable {
+	calls, err := j.rehearsal.Calls(ctx, n)
+	if err != nil || calls.UsesRows != "" {
 		return true, err
 	}
 	changed := []string{} // of the rows that are there

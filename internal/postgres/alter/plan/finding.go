@@ -85,6 +85,7 @@ func (f *finding) markBlocking(note string) {
 // postpone leaves the method to be chosen once the earlier transactions have run.
 func (f *finding) postpone(failure error) {
 	f.failure = failure
+	f.step.Blocking = false
 	f.step.Method = migrate.Undecided
 	f.step.Why = "what the table will look like depends on an earlier statement"
 }

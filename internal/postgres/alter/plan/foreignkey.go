@@ -66,6 +66,17 @@ func hasConstraint(d catalog.Definition, c catalog.Constraint) bool {
 	})
 }
 
+// destroys reports whether a key, once it is enforced, deletes rows or overwrites values with others than the parent's.
+func destroys(c catalog.Constraint) (bool, error) {
+	parsed, err := syntax.Parse("ALTER TABLE t ADD " + c.Bare())
+	if err != nil {
+		return false, fmt.Errorf("cannot read the server's definition of constraint %s: line %w", c.Name, err)
+	}
+	key := parsed[0].Constraints()[0]
+	const cascade, setNull, setDefault = "c", "n", "d"
+	return slices.Contains([]string{cascade, setNull, setDefault}, key.FkDelAction) || slices.Contains([]string{setNull, setDefault}, key.FkUpdAction), nil
+}
+
 // proof is what it takes to know, before the commit, that a table's rows meet a constraint.
 type proof int
 
@@ -92,12 +103,13 @@ func (t *tables) proofOf(key foreignKey) proof {
 }
 
 // checkParentReadable refuses a key whose parent gets rows from the script, which no query before the commit would find.
-func (k foreignKey) checkParentReadable(st syntax.Statement) error {
+func (t *tables) checkParentReadable(k foreignKey, st syntax.Statement) error {
 	if k.parent != nil && !k.parent.inserted {
 		return nil
 	}
 	refusal := notOnline(st, "foreign key %s must be checked against rows that this transaction inserts", k.constraint.Name)
 	refusal.WayOut = "make and fill the table that it refers to in an earlier file"
+	refusal.MayPass = k.parent == nil && !slices.ContainsFunc(t.created, func(name string) bool { return syntax.Mentions(k.constraint.ParentName, name) })
 	return refusal
 }
 

@@ -154,6 +154,8 @@ type tables struct {
 	// unfollowed has where a statement changes a live table in a way that its clone lacks.
 	unfollowed map[uint32]string
 	keys       keyChanges
+	// created are the names of the tables that the transaction makes.
+	created []string
 }
 
 func newTables(r *rehearsal.Rehearsal, assumeSmall bool) *tables {
@@ -235,6 +237,9 @@ func (t *tables) record(ctx context.Context, r *rehearsal.Result) (*history, err
 
 // write adds DML to a live table's history.
 func (t *tables) write(live uint32, w write) {
+	if w.deletes { // it may cascade to any parent
+		clear(t.keys.dropped)
+	}
 	for _, h := range t.histories {
 		if slices.Contains(h.live.OIDs(), live) {
 			h.apply(w)

@@ -69,7 +69,7 @@ func (d *draft) addIndex(final string, facts indexFacts) error {
 		return nil
 	}
 	if d.recipe.later == nil {
-		d.recipe.later = &Concurrent{Table: d.table}
+		d.recipe.later = &Concurrent{Table: d.table, Shown: d.finding.step.Table}
 	}
 	return d.buildIndex(d.recipe.later, final, facts)
 }

@@ -80,7 +80,10 @@ func arrange(findings []*finding, opts Options) (*layout, error) {
 	}
 	slices.SortFunc(l.spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	joinOverlapping(l.spans)
-	return l, l.checkOrder(findings)
+	if err := l.checkOrder(findings); err != nil {
+		return nil, err
+	}
+	return l, nil
 }
 
 func (f *finding) isAbsorbable() bool {
@@ -104,6 +107,7 @@ func (f *finding) checkBesideSlowWork() error {
 	case f.dml.bulk && f.role == modifies && f.dml.obstacle != "":
 		refusal := movable(st, "it goes through a large table, and cannot be done beforehand, because %s", f.dml.obstacle)
 		refusal.MayBatch = true
+		refusal.MayPass = f.dml.isRefused
 		return refusal
 	case f.dml.bulk && f.role != modifies:
 		return movable(st, "it goes through many rows, and a large table is changed in the same transaction")
@@ -172,15 +176,13 @@ func (l *layout) checkOrder(findings []*finding) error {
 	}
 	for _, f := range findings[:max(last, 0)] {
 		st := f.statement
-		if f.dml.calls == volatile {
-			refusal := notOnline(st, "instep cannot see what its function does, and prepares a later statement before it")
-			refusal.WayOut = "move it after " + findings[last].statement.Origin + ", or to an earlier file"
-			return refusal
+		if f.dml.calls.Volatile {
+			return cutAfter(st, "instep cannot see what its function does, and prepares a later statement before it")
 		}
 		changesMeaning := slices.ContainsFunc(meaningSettings, func(name string) bool { return syntax.Mentions(st.Shown, name) })
 		if st.Kind() == syntax.Setting && f.place > first && changesMeaning {
-			refusal := notOnline(st, "it comes between two statements that are prepared together")
-			refusal.WayOut = "move it to the top of the file"
+			refusal := notOnline(st, "it comes between two statements that are prepared under the same settings")
+			refusal.WayOut = "if they need not commit together, begin another file with it"
 			return refusal
 		}
 		if st.Node.GetRenameStmt().GetRenameType() == pg.ObjectType_OBJECT_SCHEMA {

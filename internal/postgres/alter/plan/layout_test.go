@@ -73,12 +73,12 @@ func TestLayout(t *testing.T) {
 
 func TestSwapPlace(t *testing.T) {
 	const first, last = "1s/a ALTER TABLE t ALTER a TYPE bigint", "1s/b ALTER TABLE t ALTER b TYPE bigint"
-	for want, between := range map[string][]string{
-		"0":       {"0 CREATE VIEW v AS SELECT a FROM t", "0 DROP TYPE old"},
-		"2":       {"0 DROP VIEW v", "0 CREATE VIEW v AS SELECT a FROM t"},
-		"1":       {"0 CREATE VIEW v AS SELECT a FROM t", "0 DROP VIEW unrelated"},
-		"1 ":      {"0 DROP TABLE parent", "0 DROP VIEW v"},
-		"refused": {"0 CREATE VIEW v AS SELECT * FROM t", "0 SELECT 1"},
+	for between, want := range map[[2]string]string{
+		{"0 CREATE VIEW v AS SELECT a FROM t", "0 DROP TYPE old"}:       "0",
+		{"0 DROP VIEW v", "0 CREATE VIEW v AS SELECT a FROM t"}:         "2",
+		{"0 CREATE VIEW v AS SELECT a FROM t", "0 DROP VIEW unrelated"}: "1",
+		{"0 DROP TABLE parent", "0 DROP VIEW v"}:                        "1",
+		{"0 CREATE VIEW v AS SELECT * FROM t", "0 SELECT 1"}:            "refused",
 	} {
 		findings := findingsOf(t, first, between[0], between[1], last)
 		l, err := arrange(findings, Options{})
@@ -90,7 +90,7 @@ func TestSwapPlace(t *testing.T) {
 		if err != nil {
 			got = "refused"
 		}
-		if got != strings.TrimSpace(want) {
+		if got != want {
 			t.Errorf("%q: got %s, want %s", between, got, want)
 		}
 	}

@@ -77,6 +77,7 @@ type Planner struct {
 
 	node          *topology.Node
 	serverVersion int
+	hasPlanned    bool
 }
 
 // Open starts from the database as it is now.
@@ -108,6 +109,9 @@ func (p *Planner) Plan(ctx context.Context, t parse.Transaction, opts Options) (
 	provisional := p.Rehearsal.Inexact()
 	p.Rehearsal.Expect(alteredNames(t))
 
+	isFirst := !p.hasPlanned
+	p.hasPlanned = true
+
 	var findings []*finding
 	var spans *layout
 	var refusal error
@@ -117,26 +121,33 @@ func (p *Planner) Plan(ctx context.Context, t parse.Transaction, opts Options) (
 			return true, err
 		}
 		spans, refusal = arrange(findings, opts)
-		return refusal != nil || !spans.prepares, nil
+		return spans == nil || !spans.prepares, nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	if needsNothing {
-		return asWritten(t, findings, opts, refusal)
+	if !needsNothing {
+		var planned *Transaction
+		_, refusal = p.Rehearsal.Tentatively(ctx, func() (keep bool, err error) {
+			planned, err = p.design(ctx, t, findings, spans, opts)
+			return true, err
+		})
+		if refusal == nil {
+			return planned, nil
+		}
 	}
 
-	var planned *Transaction
-	_, refusal = p.Rehearsal.Tentatively(ctx, func() (keep bool, err error) {
-		planned, err = p.design(ctx, t, findings, spans, opts)
-		return true, err
-	})
-	if refusal == nil {
-		return planned, nil
+	if cause, _ := errors.AsType[NotOnline](refusal); cause.MayPass && !isFirst {
+		for _, f := range findings {
+			if f.slow || f.dml.bulk {
+				f.postpone(refusal)
+			}
+		}
+		refusal = nil
 	}
-	planned, err = asWritten(t, findings, opts, refusal)
-	if err != nil {
-		return nil, err
+	planned, err := asWritten(t, findings, opts, refusal)
+	if err != nil || needsNothing {
+		return planned, err
 	}
 	opts.Subscribers = nil
 	_, err = p.survey(ctx, t, opts) // for the transactions that follow

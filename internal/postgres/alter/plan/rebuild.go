@@ -155,7 +155,9 @@ func (d *shadowDesigner) follow(ctx context.Context, f *finding, judge *dmlJudge
 			return err
 		}
 		if f.dml.obstacle != "" {
-			return movable(f.statement, "a later statement depends on its rows, and it cannot be done beforehand, because %s", f.dml.obstacle)
+			refusal := cutAfter(f.statement, "a later statement depends on its rows, and it cannot be done beforehand, because %s", f.dml.obstacle)
+			refusal.MayPass = f.dml.isRefused
+			return refusal
 		}
 		d.values.modify(f.statement)
 		err = d.transform.modify(ctx, f.statement)
@@ -211,9 +213,7 @@ func (d *shadowDesigner) checkUntouched(ctx context.Context, f *finding, judge *
 	if !reaches {
 		return nil
 	}
-	refusal := notOnline(f.statement, "it may read or write %s halfway between two statements that one rebuild makes together", d.history.live.Root())
-	refusal.WayOut = "move it before the first statement on that table, or after the last"
-	return refusal
+	return cutAfter(f.statement, "it may read or write %s halfway between two statements that one rebuild makes together", d.history.live.Root())
 }
 
 // complete writes the recipe, at the end of the span. It returns the statements that give the new table its
@@ -394,7 +394,7 @@ func (d *shadowDesigner) linkKey(ctx context.Context, first syntax.Statement, c 
 	case byOneRow:
 		return []string{add + " NOT VALID", oneRowSQL(c, d.rehearsal.Clones.WithLiveNames)}, nil
 	}
-	refusal := key.checkParentReadable(first)
+	refusal := d.tables.checkParentReadable(key, first)
 	if refusal == nil && !key.parent.asItStands(c.Referenced) && !slices.Contains(d.setup.tables, key.parent.root()) {
 		refusal = notOnline(first, "foreign key %s must be checked against rows that this transaction changes", c.Name)
 	}

@@ -77,6 +77,9 @@ func (s *surveyor) take(ctx context.Context, place int) (*finding, error) {
 		return nil, err
 	}
 	f := newFinding(place, st, target, s.opts)
+	if created := st.Created(); created != nil {
+		s.tables.created = append(s.tables.created, created.Relname)
+	}
 	for _, oid := range target.Unfollowed {
 		s.tables.unfollowed[oid] = st.Origin
 	}
@@ -101,7 +104,7 @@ func (s *surveyor) take(ctx context.Context, place int) (*finding, error) {
 	f.locks = f.locks || locksByText(st)
 	s.holdsLock = s.holdsLock || f.locks
 	s.ranCode = s.ranCode || st.Opaque()
-	s.recipes.objects = append(s.recipes.objects, f.objects...)
+	s.recipes.earlier = append(s.recipes.earlier, f)
 	return f, nil
 }
 
@@ -234,7 +237,7 @@ func (s *surveyor) changePart(ctx context.Context, f *finding, target rehearsal.
 			f.role = attaches
 		}
 	}
-	if n.GetCreateTrigStmt() != nil || n.GetAlterSeqStmt() != nil || target.Moves {
+	if n.GetCreateTrigStmt() != nil || n.GetRuleStmt() != nil || n.GetAlterSeqStmt() != nil || target.Moves {
 		f.role = attaches
 	}
 	return nil
@@ -257,7 +260,7 @@ func (s *surveyor) judgeRows(ctx context.Context, f *finding) error {
 		return err
 	}
 	switch {
-	case f.dml.calls > immutable && s.holdsLock && !f.dml.bulk:
+	case f.dml.calls.UsesRows != "" && s.holdsLock && !f.dml.bulk:
 		f.markBlocking("instep cannot see how long its function takes, and its transaction keeps a table locked meanwhile")
 		return nil
 	case !f.dml.bulk:

@@ -97,6 +97,8 @@ type NotOnline struct {
 	Why       string
 	// WayOut, if set, is one that gives nothing up but this file's being one transaction.
 	WayOut string
+	// MayPass says that the cause may be something that an earlier transaction has yet to make.
+	MayPass bool
 	// MayBatch says that it is large DML.
 	MayBatch bool
 }
@@ -121,4 +123,9 @@ func notOnline(st syntax.Statement, format string, args ...any) NotOnline {
 // movable is notOnline for a statement that runs well in a transaction of its own.
 func movable(st syntax.Statement, format string, args ...any) NotOnline {
 	return NotOnline{Statement: st, Why: fmt.Sprintf(format, args...), WayOut: ownFile}
+}
+
+// cutAfter is notOnline for a statement that runs well at the end of a transaction.
+func cutAfter(st syntax.Statement, format string, args ...any) NotOnline {
+	return NotOnline{Statement: st, Why: fmt.Sprintf(format, args...), WayOut: "if the statements after it need not commit together with it, move them to a later file"}
 }

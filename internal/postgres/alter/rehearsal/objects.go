@@ -151,6 +151,8 @@ func objectsOf(st syntax.Statement) ([]Object, error) {
 		return one(NewExtension, &pg.RangeVar{Relname: n.GetCreateExtensionStmt().Extname}, st.SQL)
 	case n.GetCreateSeqStmt() != nil:
 		return one(Unprepared, n.GetCreateSeqStmt().Sequence, "CREATE SEQUENCE "+syntax.Written(n.GetCreateSeqStmt().Sequence))
+	case n.GetDefineStmt().GetKind() == pg.ObjectType_OBJECT_COLLATION:
+		return one(Unprepared, syntax.RelationOf(n.GetDefineStmt().Defnames), st.SQL)
 	case n.GetCreateRangeStmt() != nil:
 		return one(Unprepared, syntax.RelationOf(n.GetCreateRangeStmt().TypeName), st.SQL)
 	case n.GetAlterEnumStmt().GetOldVal() != "":

@@ -32,7 +32,7 @@ func partOf(n *pg.Node) *part {
 		return nil
 	}
 	name := cmp.Or(alter.GetRelation(), n.GetRenameStmt().GetRelation(), n.GetAlterObjectSchemaStmt().GetRelation(),
-		n.GetCreateTrigStmt().GetRelation(), n.GetAlterSeqStmt().GetSequence())
+		n.GetCreateTrigStmt().GetRelation(), n.GetRuleStmt().GetRelation(), n.GetAlterSeqStmt().GetSequence())
 	if name != nil {
 		return &part{name: name}
 	}

@@ -21,10 +21,13 @@ var rowObstaclesSQL string
 func (r *Rehearsal) RowObstacle(ctx context.Context, st syntax.Statement, live uint32, onSubscriber bool) (obstacle string, err error) {
 	change, err := st.RowChange()
 	if err != nil {
-		return err.Error(), nil //nolint:nilerr // that is the obstacle
+		return err.Error(), nil
 	}
 	if syntax.MentionsCall(st.Shown, "current_setting") {
 		return "it reads a setting", nil
+	}
+	if calls, err := r.Calls(ctx, st.Node); err != nil || calls.UsesRows != "" {
+		return calls.UsesRows, err
 	}
 	if err := r.Clones.Complete(ctx, live); err != nil {
 		return "", err
@@ -82,7 +85,7 @@ func (r *Rehearsal) rowObstacle(ctx context.Context, st syntax.Statement, change
 		return "", err
 	}
 	assigned := slices.Concat([]string{}, change.Assigned())
-	obstacles, err := postgres.Texts(ctx, r.Conn, rowObstaclesSQL, view, clone.Tree.OIDs(), !change.Deletes, assigned, live, onSubscriber)
+	obstacles, err := postgres.Texts(ctx, r.Conn, rowObstaclesSQL, view, clone.Tree.OIDs(), !change.Deletes, assigned, live, onSubscriber, r.Dropped())
 	if err != nil || len(obstacles) == 0 {
 		return "", postgres.Explained(err)
 	}

@@ -130,7 +130,7 @@ func (r *Rehearsal) drop(ctx context.Context, st syntax.Statement, target *Targe
 		case relation.OID == 0:
 		case isIndex:
 			tables = append(tables, live)
-			err = r.dropIndex(ctx, name, relation)
+			r.dropIndex(ctx, name, relation)
 		default:
 			err = r.dropTable(ctx, name, relation, target)
 		}
@@ -138,14 +138,15 @@ func (r *Rehearsal) drop(ctx context.Context, st syntax.Statement, target *Targe
 			return err
 		}
 	}
-	if tables = slices.Compact(tables); len(tables) == 1 && r.Clones.made.standIns[tables[0]] != 0 {
+	tables = slices.Compact(tables)
+	if len(tables) == 1 && r.Clones.made.standIns[tables[0]] != 0 {
 		target.Kind = PartOfTable
 		target.OID = tables[0]
 	}
 	return nil
 }
 
-func (r *Rehearsal) dropIndex(ctx context.Context, name *pg.RangeVar, index Relation) error {
+func (r *Rehearsal) dropIndex(ctx context.Context, name *pg.RangeVar, index Relation) {
 	live := r.Clones.Live(index)
 	failure := r.change(ctx, live, func() error {
 		if err := r.Clones.standIn(ctx, name); err != nil {
@@ -156,7 +157,6 @@ func (r *Rehearsal) dropIndex(ctx context.Context, name *pg.RangeVar, index Rela
 	if failure != nil { // it is invalid, or the statement will fail
 		r.Clones.made.dropped = append(r.Clones.made.dropped, index.OID)
 	}
-	return nil
 }
 
 func (r *Rehearsal) dropTable(ctx context.Context, name *pg.RangeVar, relation Relation, target *Target) error {

@@ -59,7 +59,7 @@ func captureFunctionSQL(s *Table, before string) string {
 // sealedFunctionSQL defines it as one that fails, for the part of the commit in which a write could no longer reach the shadow.
 func sealedFunctionSQL(s *Table) string {
 	message := "a trigger or a foreign key writes " + s.Tree.Root().String() + " halfway through its change; " +
-		"move the statement that causes it before the first one on that table, or after the last"
+		"move the statements after the one that causes it to a later file"
 	return "CREATE OR REPLACE FUNCTION " + s.function() + " RETURNS trigger LANGUAGE plpgsql AS " +
 		postgres.EscapedLiteral("BEGIN RAISE USING MESSAGE = "+postgres.EscapedLiteral(message)+"; END")
 }

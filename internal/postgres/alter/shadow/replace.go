@@ -114,11 +114,12 @@ func (e *exchange) retireSQL(ctx context.Context, q postgres.Querier, routines [
 	if len(aside) > 0 {
 		const dropUsersSQL = `SELECT 'DROP ROUTINE ' || string_agg(oid::regprocedure::text, ', ') FROM unnest($1::oid[]) oid HAVING count(*) > 0
 			UNION ALL SELECT 'DROP MATERIALIZED VIEW ' || string_agg(oid::regclass::text, ', ') FROM unnest($2::oid[]) oid HAVING count(*) > 0`
-		drops, err := catalog.QualifiedTexts(ctx, q, dropUsersSQL, routines, e.views.OIDs())
+		var err error
+		dropUsers, err = catalog.QualifiedTexts(ctx, q, dropUsersSQL, routines, e.views.OIDs())
 		if err != nil {
 			return nil, err
 		}
-		dropUsers = append(drops, "DROP SCHEMA "+strings.Join(aside, ", "))
+		dropUsers = append(dropUsers, "DROP SCHEMA "+strings.Join(aside, ", "))
 	}
 	keeps := e.job.Options.KeepOld
 	s.Lingering = nil

@@ -19,6 +19,7 @@ package shadow
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"instep/internal/migrate/rebuild"
 	"instep/internal/postgres"
@@ -63,6 +64,7 @@ func (c *Config) setFlag(ctx context.Context, tx postgres.Querier, flag *bool) e
 // with session.ErrRecorded once the swap is ready, and the trigger keeps the shadow current from then on.
 func FillAndSwap(ctx context.Context, c *Config) error {
 	job := c.Session.Job
+	job.WorkOn(strings.Join(collect(c.State, func(t *Table) []string { return []string{t.Tree.Root().String()} }), ", "))
 	dual := newDualWrite(c.Session.Server, c.State)
 	defer dual.end()
 	swap := &swapper{config: c, dual: dual, log: keyLog{c.State}, exchanges: newExchanges(c), views: &viewFiller{config: c}}

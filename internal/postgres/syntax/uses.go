@@ -1,4 +1,4 @@
-package chunked
+package syntax
 
 import (
 	"slices"
@@ -8,14 +8,16 @@ import (
 	pgquery "github.com/wasilibs/go-pgquery"
 )
 
-// mentions are the names that the text of a view or a function may use, by what it would do with them.
+// Uses are the names that the text of a view or a function may use, by what it would do with them.
 // PL/pgSQL has no grammar here, so they are read from its tokens, and some are not what they seem.
-type mentions struct {
-	read, called               []*pg.RangeVar
-	inserted, updated, deleted []*pg.RangeVar
+type Uses struct {
+	Read, Called               []*pg.RangeVar
+	Inserted, Updated, Deleted []*pg.RangeVar
 }
 
-func mentionsOf(text string) (m mentions) {
+// UsesOf reads a body or a query.
+func UsesOf(text string) (m Uses) {
+	useCache()
 	scan, err := pgquery.Scan(text)
 	if err != nil {
 		return m // the server cannot read it either
@@ -42,17 +44,17 @@ func mentionsOf(text string) (m mentions) {
 		}
 		switch {
 		case at(before) == pg.Token_UPDATE:
-			m.updated = append(m.updated, name)
+			m.Updated = append(m.Updated, name)
 		case at(before) == pg.Token_FROM && at(before-1) == pg.Token_DELETE_P:
-			m.deleted = append(m.deleted, name)
+			m.Deleted = append(m.Deleted, name)
 		case at(before) == pg.Token_INTO && at(before-1) == pg.Token_INSERT:
-			m.inserted = append(m.inserted, name)
+			m.Inserted = append(m.Inserted, name)
 		case at(before) == pg.Token_INTO && at(before-1) == pg.Token_MERGE:
-			m.updated = append(m.updated, name)
+			m.Updated = append(m.Updated, name)
 		case at(i+1) == pg.Token_ASCII_40:
-			m.called = append(m.called, name)
+			m.Called = append(m.Called, name)
 		case slices.Contains(beforeTables, at(before)):
-			m.read = append(m.read, name)
+			m.Read = append(m.Read, name)
 		}
 	}
 	return m
