@@ -11,6 +11,7 @@ import (
 	"instep/internal/check"
 	"instep/internal/config"
 	"instep/internal/migrate"
+	"instep/internal/migrate/framework"
 	"instep/internal/replicate/contract"
 	"instep/internal/replicate/typing"
 )
@@ -25,6 +26,8 @@ type Database struct {
 	DescribesChanges bool
 	// Configure takes the server from the pipeline's Source. For a lone target, nothing else is set.
 	Configure func(*config.Pipeline, Trace) (migrate.Opener, error)
+	// Proxy, if set, prepares to stand between a migration framework and that server, for exec.
+	Proxy func(*config.Pipeline, Trace) (framework.OpenProxy, error)
 }
 
 // Source is a kind of server that run can follow.
