@@ -99,3 +99,6 @@ servers:
 	scripts/install-tools clickhouse
 	scripts/install-tools seaweedfs
 	scripts/install-tools pyiceberg
+	scripts/install-tools django
+	$(if $(INSTEP_TEST_ALL),scripts/install-tools rails)
+	$(if $(INSTEP_TEST_ALL),scripts/install-tools knex)
