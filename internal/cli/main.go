@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,11 +56,16 @@ func run(ctx context.Context, env *command.Env, args []string) int {
 	accepted := false // any error before the arguments have been accepted is one of usage
 	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
 	cmd, err := root.ExecuteContextC(ctx)
+	failed := exitFailed
+	if exit, ok := errors.AsType[command.Exit](err); ok {
+		failed = exit.Status
+		err = cmp.Or(exit.Cause, command.ErrReported)
+	}
 	switch {
 	case err == nil:
 		return exitDone
 	case errors.Is(err, command.ErrReported):
-		return exitFailed
+		return failed
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		err = errors.New("interrupted")
 	}
@@ -74,13 +80,16 @@ func run(ctx context.Context, env *command.Env, args []string) int {
 	if command.IsUsage(err) {
 		return exitUsage
 	}
-	return exitFailed
+	return failed
 }
 
 // withLongFlags accepts the two long flags that users of smg-live-alter write with one dash.
 func withLongFlags(args []string) []string {
 	args = slices.Clone(args)
 	for i, arg := range args {
+		if arg == "--" { // the rest may be another program's
+			break
+		}
 		if name, _, _ := strings.Cut(arg, "="); name == "-suffix" || name == "-help" {
 			args[i] = "-" + arg
 		}

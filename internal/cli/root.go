@@ -65,7 +65,7 @@ func rootCommand(env *command.Env) *cobra.Command {
 	flags.BoolVarP(&env.Verbose, "verbose", "v", false, "log every query")
 	flags.BoolVar(&env.JSON, "json", false, "print JSON")
 
-	addGroup(root, "Change a schema", applycmd.Plan(env), applycmd.Apply(env))
+	addGroup(root, "Change a schema", applycmd.Plan(env), applycmd.Apply(env), applycmd.Exec(env))
 	addGroup(root, "Steer an apply", applycmd.Pause(env), applycmd.Resume(env), applycmd.Cutover(env), applycmd.Abort(env))
 	addGroup(root, "Keep copies", pipelinecmd.Run(env), pipelinecmd.Verify(env), pipelinecmd.Resync(env), pipelinecmd.Detach(env))
 	addGroup(root, "Inspect a server or a pipeline", statuscmd.Check(env), statuscmd.Status(env))

@@ -9,6 +9,7 @@ import (
 	"instep/internal/config"
 	"instep/internal/engine/driver"
 	"instep/internal/migrate"
+	"instep/internal/migrate/framework"
 	"instep/internal/replicate"
 	"instep/internal/replicate/contract"
 	"instep/internal/replicate/mask"
@@ -63,6 +64,18 @@ func (p *Pipeline) databaseOf(file *config.Pipeline) (migrate.Opener, error) {
 		return nil, err
 	}
 	return database.Configure(file, p.trace)
+}
+
+// Proxy returns what stands between a migration framework and the source.
+func (p *Pipeline) Proxy() (framework.OpenProxy, error) {
+	database, err := p.registry.database(p.File.Source.Scheme)
+	if err != nil {
+		return nil, err
+	}
+	if database.Proxy == nil {
+		return nil, fmt.Errorf("exec does not speak to %s:// targets; give the SQL to instep apply", p.File.Source.Scheme)
+	}
+	return database.Proxy(p.File, p.trace)
 }
 
 // Source returns what connects to the source for the copy of a name, which the file need not have.

@@ -25,14 +25,19 @@ type changeFlags struct {
 
 func (f *changeFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.inline, "execute", "e", nil, "the `SQL` to run; repeatable")
+	flags.BoolVar(&f.opts.Again, "again", false, "run SQL that has run before, as a recurring job must")
+	flags.StringVar(&f.baseline, "baseline", "", "record a folder's files up to this `version` as applied, without running them")
+	flags.BoolVar(&f.opts.Split, "split", false, "on Postgres, commit each statement of a file by itself, which gives up its atomicity")
+	f.registerMethods(flags)
+}
+
+// registerMethods adds the flags that say how a change is made, which exec has too.
+func (f *changeFlags) registerMethods(flags *pflag.FlagSet) {
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
 	flags.BoolVar(&f.opts.Rebuild, "rebuild", false, "use a shadow table even where the server has a cheaper way")
 	flags.BoolVar(&f.opts.Hold, "hold", false, "get ready, then wait for instep cutover before changing each table")
-	flags.BoolVar(&f.opts.Again, "again", false, "run SQL that has run before, as a recurring job must")
-	flags.StringVar(&f.baseline, "baseline", "", "record a folder's files up to this `version` as applied, without running them")
 	flags.BoolVar(&f.opts.AllowBlocking, "allow-blocking", false, "run as written what cannot be online, though the application must wait for it")
 	flags.BoolVar(&f.opts.Batch, "batch", false, "run an UPDATE or a DELETE of a large table in chunks, each committed by itself")
-	flags.BoolVar(&f.opts.Split, "split", false, "on Postgres, commit each statement of a file by itself, which gives up its atomicity")
 	flags.BoolVar(&f.opts.KeepOld, "keep-old", false, "keep the old table after the swap")
 	flags.StringVar((*string)(&f.opts.Capture), "capture", string(migrate.ByEither),
 		"the `way` to learn of changed rows on MySQL and MariaDB: binlog, triggers, or auto")

@@ -36,3 +36,19 @@ func IsUsage(err error) bool {
 	_, ok := errors.AsType[usageError](err)
 	return ok
 }
+
+// Exit ends a command with a child's exit status. Its Cause is nil if the child has said all there is to say.
+type Exit struct {
+	Status int
+	Cause  error
+}
+
+func (e Exit) Error() string { return fmt.Sprint("exit status ", e.Status) }
+
+// WithStatus gives an error, which may be nil, an exit status. With status 0 it returns the error as it is.
+func WithStatus(status int, err error) error {
+	if status == 0 {
+		return err
+	}
+	return Exit{Status: status, Cause: err}
+}
