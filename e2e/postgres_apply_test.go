@@ -77,11 +77,16 @@ type applyScenario struct {
 
 func (s *applyScenario) useVersion(args []string) error { return s.setUp(s.ctx, args[0], s.ts.Setenv) }
 
-func (s *applyScenario) setUp(ctx context.Context, version string, setenv func(key, value string)) (err error) {
+func (s *applyScenario) setUp(ctx context.Context, version string, setenv func(key, value string)) error {
 	if err := s.useShared(ctx, version, setenv); err != nil {
 		return err
 	}
 	setenv("OWNER", fmt.Sprintf("postgres://%s:pw@%s/%[1]s", s.name, s.postgres.Addr))
+	return s.makeTwin()
+}
+
+// makeTwin gives the source to a role of its name, and makes a twin that belongs to the same.
+func (s *applyScenario) makeTwin() (err error) {
 	if err := s.exec(s.statements("DROP SCHEMA expected; CREATE ROLE @DB@ LOGIN PASSWORD 'pw'; CREATE ROLE @DB@_app; ALTER DATABASE @DB@ OWNER TO @DB@")); err != nil {
 		return err
 	}
