@@ -5,7 +5,7 @@ export CGO_ENABLED = 0
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist demo demo-mysql test test-quick soak fuzz lint bench bench-alter bench-pgalter bench-replicate bench-lake bench-backup servers
+.PHONY: build dist demo demo-mysql test test-quick soak fuzz lint bench bench-alter bench-pgalter bench-exec bench-replicate bench-lake bench-backup servers
 
 build:
 	CGO_ENABLED=0 go build -ldflags '-X instep/internal/cli.version=$(VERSION)' -o bin/instep ./cmd/instep
@@ -59,6 +59,7 @@ lint:
 bench:
 	$(MAKE) bench-alter
 	$(MAKE) bench-pgalter
+	$(MAKE) bench-exec
 	$(MAKE) bench-replicate
 	$(MAKE) bench-backup
 	$(MAKE) bench-lake
@@ -73,6 +74,13 @@ bench-alter:
 bench-pgalter:
 	scripts/install-tools postgres 18
 	go run ./bench/pgalter $(BENCH)
+
+# Pass options as in: make bench-exec BENCH='-servers postgres -parts alembic'
+bench-exec:
+	scripts/install-tools postgres 18
+	scripts/install-tools mysql
+	scripts/install-tools django
+	go run ./bench/exec $(BENCH)
 
 # Pass options as in: make bench-replicate BENCH='-parts backlog,lag -rounds 1'
 bench-replicate:
