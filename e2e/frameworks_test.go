@@ -65,6 +65,26 @@ func TestFrameworksBackward(t *testing.T) {
 	}
 }
 
+// TestFrameworksEveryday adds six migrations of other common kinds. The last makes an index, and then rows in code.
+func TestFrameworksEveryday(t *testing.T) {
+	if !everything {
+		t.Skip("it runs with INSTEP_TEST_ALL")
+	}
+	t.Parallel()
+	for _, f := range []framework{django, rails} {
+		for _, server := range []frameworkServer{postgresServer("18"), mysqlServer(usual), mysqlServer(variant{"mariadb", "triggers"})} {
+			t.Run(f.name+"/"+server.name, func(t *testing.T) {
+				t.Parallel()
+				d := newDeployment(t, f, server)
+				d.project.runPlainly(t, d.source, f.forward)
+				d.project.runPlainly(t, d.twin, f.forward)
+				must(t, os.CopyFS(d.project.dir, os.DirFS(filepath.Join("testdata/frameworks/everyday", f.name))))
+				d.migrate(f.forward, `unique`, `\(\W?status\W.*quantity`, `orders_quantity_positive`)
+			})
+		}
+	}
+}
+
 // TestFrameworksInOneTransaction leaves Alembic and Knex at their default. The data migration then needs rows
 // that are not yet migrated, so the run must fail whole, and name the setting, which must help.
 func TestFrameworksInOneTransaction(t *testing.T) {
