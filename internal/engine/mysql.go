@@ -7,15 +7,17 @@ import (
 	"instep/internal/config"
 	"instep/internal/engine/driver"
 	"instep/internal/migrate"
+	"instep/internal/migrate/framework"
 	"instep/internal/mysql"
 	"instep/internal/mysql/alter"
+	"instep/internal/mysql/proxy"
 	"instep/internal/mysql/source"
 )
 
 // MariaDB has no scheme of its own.
 var mySQLSchemes = []string{"mysql"}
 
-var mySQLDatabase = driver.Database{Schemes: mySQLSchemes, Configure: configureMySQLDatabase}
+var mySQLDatabase = driver.Database{Schemes: mySQLSchemes, Configure: configureMySQLDatabase, Proxy: configureMySQLProxy}
 
 var mySQLSource = driver.Source{Schemes: mySQLSchemes, HasZeroDates: true, Home: mySQLHome, Configure: configureMySQLSource}
 
@@ -29,6 +31,20 @@ func configureMySQLDatabase(p *config.Pipeline, trace driver.Trace) (migrate.Ope
 	}
 	return func(ctx context.Context) (migrate.Database, error) {
 		return asDatabase(alter.Open(ctx, address, trace))
+	}, nil
+}
+
+func configureMySQLProxy(p *config.Pipeline, trace driver.Trace) (framework.OpenProxy, error) {
+	address, err := mysql.ParseAddress(p.Source.Address)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, setup framework.Setup) (framework.Proxy, error) {
+		opened, err := proxy.Open(ctx, address, setup, trace)
+		if err != nil {
+			return nil, err
+		}
+		return opened, nil
 	}, nil
 }
 

@@ -45,6 +45,8 @@ type Event struct {
 	Progress
 	Message string `json:"message,omitempty"`
 	Plan    *Plan  `json:"plan,omitempty"`
+	// Changed counts the rows that a statement in chunks has changed, in the event at its end.
+	Changed int64 `json:"-"`
 }
 
 // Observer is the user's side of an apply.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"instep/internal/wait"
+	"instep/internal/words"
 )
 
 // ErrAborted is the cause of a job's end when a user has aborted its run.
@@ -127,6 +128,13 @@ func (j *Job) Concerns(table string) {
 
 // Tell passes a message to the user.
 func (j *Job) Tell(message string) { j.emit(message) }
+
+// TellChanged ends a statement in chunks.
+func (j *Job) TellChanged(rows int64, table string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.observe(Event{Time: time.Now(), Progress: j.progress, Message: "changed " + words.Count(rows, "row") + " of " + table, Changed: rows})
+}
 
 func (j *Job) emit(message string) {
 	j.mu.Lock()

@@ -164,7 +164,7 @@ func (c *Conn) interruptible(ctx context.Context, run func(context.Context) erro
 		defer timer.Stop()
 		// More than once, because the statement may not have reached the server yet.
 		for detached.Err() == nil {
-			c.kill(context.WithoutCancel(ctx))
+			c.db.KillQuery(context.WithoutCancel(ctx), c.ID)
 			select {
 			case <-detached.Done():
 			case <-time.After(100 * time.Millisecond):
@@ -184,11 +184,11 @@ func (c *Conn) interruptible(ctx context.Context, run func(context.Context) erro
 	return nil
 }
 
-// kill ends the session's current statement. If that fails, the statement ends by its own timeout.
-func (c *Conn) kill(ctx context.Context) {
+// KillQuery ends a session's current statement. If that fails, the statement ends by its own timeout.
+func (db *DB) KillQuery(ctx context.Context, session int64) {
 	ctx, cancel := context.WithTimeout(ctx, killGrace)
 	defer cancel()
-	_ = Run(ctx, c.db, fmt.Sprintf("KILL QUERY %d", c.ID))
+	_ = Run(ctx, db, fmt.Sprintf("KILL QUERY %d", session))
 }
 
 // absorbKill gives a KILL QUERY that came too late a harmless statement to hit.

@@ -68,6 +68,41 @@ func Message(err error) string {
 	return ""
 }
 
+// Refusal is the number and the SQLSTATE of a server error.
+type Refusal struct {
+	Code  Code
+	State string
+}
+
+// RefusalOf returns the server's error that err holds, or that it stands for.
+func RefusalOf(err error) (Refusal, bool) {
+	if e, ok := errors.AsType[standIn](err); ok {
+		return e.refusal, true
+	}
+	if e, ok := errors.AsType[*driver.MySQLError](err); ok {
+		return Refusal{Code(e.Number), string(e.SQLState[:])}, true
+	}
+	return Refusal{}, false
+}
+
+// StandsFor marks an error in instep's words with what the plain statement would have got. Is does not see the mark.
+func StandsFor(err error, refusal Refusal) error { return standIn{err, refusal} }
+
+// Rewords is StandsFor, for the server error in cause.
+func Rewords(err, cause error) error {
+	if refusal, ok := RefusalOf(cause); ok {
+		return StandsFor(err, refusal)
+	}
+	return err
+}
+
+type standIn struct {
+	error
+	refusal Refusal
+}
+
+func (s standIn) Unwrap() error { return s.error }
+
 // IsDisconnect reports whether err means that a connection is gone or cannot be made.
 func IsDisconnect(err error) bool {
 	if _, ok := errors.AsType[*net.OpError](err); ok {

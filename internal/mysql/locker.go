@@ -66,8 +66,24 @@ func (l *Locker) ServerTimeout() string {
 // Try makes one attempt at sql, which locks the tables. It fails with a *BlockedError if the
 // statement waited too long or was chosen as a deadlock's victim.
 func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []syntax.Name) error {
+	run := func() (bool, error) { return conn.runChecked(ctx, sql) }
+	return l.TryStatement(ctx, Statement{Session: conn.ID, Run: run, AbsorbKill: func() { conn.absorbKill(ctx) }}, tables)
+}
+
+// Statement is what a Locker needs of a statement, on any kind of connection.
+type Statement struct {
+	// Session is the server's id of the connection.
+	Session int64
+	// Run also reports whether the statement was maintenance, which may seem to succeed when it is killed.
+	Run func() (maintenance bool, err error)
+	// AbsorbKill gives a KILL QUERY that came too late a harmless statement to hit.
+	AbsorbKill func()
+}
+
+// TryStatement is Try for a connection that need not be a Conn.
+func (l *Locker) TryStatement(ctx context.Context, st Statement, tables []syntax.Name) error {
 	if len(l.lastHolds) > 0 && l.skips < maxSkips {
-		holds, blockers := l.holders(ctx, conn, tables)
+		holds, blockers := l.holders(ctx, st.Session, tables)
 		if slices.ContainsFunc(holds, func(hold string) bool { return slices.Contains(l.lastHolds, hold) }) {
 			l.skips++
 			return &BlockedError{Tables: tables, Blockers: blockers}
@@ -79,12 +95,12 @@ func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []synta
 	var watcher sync.WaitGroup
 	done := make(chan struct{})
 	var killed, worked bool
-	watcher.Go(func() { killed, worked = l.watch(ctx, conn, done) })
-	maintenance, err := conn.runChecked(ctx, sql)
+	watcher.Go(func() { killed, worked = l.watch(ctx, st.Session, done) })
+	maintenance, err := st.Run()
 	close(done)
 	watcher.Wait()
 	if killed {
-		conn.absorbKill(ctx)
+		st.AbsorbKill()
 	}
 	blocked := &BlockedError{Tables: tables, late: worked}
 	failure, reported := errors.AsType[*MaintenanceError](err)
@@ -97,13 +113,13 @@ func (l *Locker) Try(ctx context.Context, conn *Conn, sql string, tables []synta
 	default:
 		return err
 	}
-	l.lastHolds, blocked.Blockers = l.holders(ctx, conn, tables)
+	l.lastHolds, blocked.Blockers = l.holders(ctx, st.Session, tables)
 	return blocked
 }
 
 // watch kills the session's statement once it has waited for Timeout. It reports whether it did,
 // and whether it has seen the statement alter a table in place.
-func (l *Locker) watch(ctx context.Context, conn *Conn, done <-chan struct{}) (killed, worked bool) {
+func (l *Locker) watch(ctx context.Context, session int64, done <-chan struct{}) (killed, worked bool) {
 	interval := max(l.Timeout/8, 5*time.Millisecond)
 	var askedInnoDB time.Time
 	for since := time.Now(); ; {
@@ -112,7 +128,7 @@ func (l *Locker) watch(ctx context.Context, conn *Conn, done <-chan struct{}) (k
 			return false, worked
 		case <-time.After(interval):
 		}
-		state, err := l.state(ctx, conn)
+		state, err := l.state(ctx, session)
 		worked = worked || state == "altering table"
 		waits := strings.HasPrefix(state, "Waiting for ") && (strings.HasSuffix(state, " lock") || strings.HasSuffix(state, " flush"))
 		// To commit, MariaDB also waits inside InnoDB for the writers of the table's children, and no state says so.
@@ -124,18 +140,18 @@ func (l *Locker) watch(ctx context.Context, conn *Conn, done <-chan struct{}) (k
 		case time.Since(since)+interval/2 < l.Timeout, mayWait && time.Since(askedInnoDB) < innoDBRefresh:
 			continue
 		case mayWait:
-			waits = l.waitsInInnoDB(ctx, conn)
+			waits = l.waitsInInnoDB(ctx, session)
 			askedInnoDB = time.Now()
 		}
 		if waits || err != nil {
-			conn.kill(ctx)
+			l.DB.KillQuery(ctx, session)
 			return true, worked
 		}
 	}
 }
 
-func (l *Locker) state(ctx context.Context, conn *Conn) (string, error) {
-	rows, err := l.DB.Query(ctx, fmt.Sprintf("SELECT state FROM information_schema.processlist WHERE id = %d", conn.ID))
+func (l *Locker) state(ctx context.Context, session int64) (string, error) {
+	rows, err := l.DB.Query(ctx, fmt.Sprintf("SELECT state FROM information_schema.processlist WHERE id = %d", session))
 	if len(rows) == 0 {
 		return "", err
 	}
@@ -143,15 +159,15 @@ func (l *Locker) state(ctx context.Context, conn *Conn) (string, error) {
 }
 
 // waitsInInnoDB is false if the account may not ask. Then innodb_lock_wait_timeout ends the wait.
-func (l *Locker) waitsInInnoDB(ctx context.Context, conn *Conn) bool {
+func (l *Locker) waitsInInnoDB(ctx context.Context, session int64) bool {
 	rows, _ := l.DB.Query(ctx, "SELECT 1 FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"+
-		fmt.Sprintf(" AND trx_mysql_thread_id = %d", conn.ID))
+		fmt.Sprintf(" AND trx_mysql_thread_id = %d", session))
 	return len(rows) > 0
 }
 
 // holders finds the other sessions that hold the tables: an id for each hold, and a description
 // of the oldest few. Naming them is a courtesy, so a failure to is not an error.
-func (l *Locker) holders(ctx context.Context, conn *Conn, tables []syntax.Name) (holds, blockers []string) {
+func (l *Locker) holders(ctx context.Context, session int64, tables []syntax.Name) (holds, blockers []string) {
 	if len(tables) == 0 {
 		return nil, nil
 	}
@@ -159,19 +175,19 @@ func (l *Locker) holders(ctx context.Context, conn *Conn, tables []syntax.Name) 
 	for i, t := range tables {
 		names[i] = "(" + syntax.Literal(l.DB.Fold(t).Schema) + ", " + syntax.Literal(l.DB.Fold(t).Name) + ")"
 	}
-	const session = "p.id, p.user, p.host, p.command, " +
+	const columns = "p.id, p.user, p.host, p.command, " +
 		"COALESCE(TIMESTAMPDIFF(SECOND, x.trx_started, CONVERT_TZ(NOW(), '+00:00', 'SYSTEM')), p.time) AS age"
-	rows, err := l.DB.Query(ctx, "SELECT CONCAT(m.owner_thread_id, ':', m.owner_event_id, ':', m.object_instance_begin), "+session+
+	rows, err := l.DB.Query(ctx, "SELECT CONCAT(m.owner_thread_id, ':', m.owner_event_id, ':', m.object_instance_begin), "+columns+
 		" FROM performance_schema.metadata_locks m LEFT JOIN performance_schema.threads t ON t.thread_id = m.owner_thread_id"+
 		" LEFT JOIN information_schema.processlist p ON p.id = t.processlist_id"+
 		" LEFT JOIN information_schema.innodb_trx x ON x.trx_mysql_thread_id = p.id"+
 		" WHERE m.object_type = 'TABLE' AND m.lock_status = 'GRANTED'"+
 		" AND (m.object_schema, m.object_name) IN ("+strings.Join(names, ", ")+")"+
-		fmt.Sprintf(" AND NOT p.id <=> %d ORDER BY age DESC LIMIT 50", conn.ID))
+		fmt.Sprintf(" AND NOT p.id <=> %d ORDER BY age DESC LIMIT 50", session))
 	state := "holding it for"
 	if err != nil || len(rows) == 0 {
 		state = "perhaps: in a transaction for"
-		rows, _ = l.DB.Query(ctx, "SELECT NULL, "+session+" FROM information_schema.innodb_trx x"+
+		rows, _ = l.DB.Query(ctx, "SELECT NULL, "+columns+" FROM information_schema.innodb_trx x"+
 			" JOIN information_schema.processlist p ON p.id = x.trx_mysql_thread_id HAVING age > 0 ORDER BY age DESC LIMIT 3")
 	}
 	var named []string

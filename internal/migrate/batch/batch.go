@@ -17,7 +17,6 @@ import (
 	"instep/internal/migrate"
 	"instep/internal/migrate/rebuild"
 	"instep/internal/wait"
-	"instep/internal/words"
 )
 
 const (
@@ -81,7 +80,7 @@ func Run(ctx context.Context, job *migrate.Job, statement Statement, state State
 			return err
 		}
 	}
-	job.Tell("changed " + words.Count(w.state.Changed, "row") + " of " + state.Table)
+	job.TellChanged(w.state.Changed, state.Table)
 	return nil
 }
 

@@ -16,10 +16,13 @@ type lexer struct {
 }
 
 // Lex returns the tokens of one statement. An unclosed quote or comment ends them.
-func Lex(sql string, mode Mode) Tokens {
+func Lex(sql string, mode Mode) Tokens { return LexFirst(sql, mode, len(sql)) }
+
+// LexFirst is Lex, and stops after n tokens.
+func LexFirst(sql string, mode Mode, n int) Tokens {
 	l := lexer{src: sql, mode: mode}
 	var ts Tokens
-	for {
+	for len(ts) < n {
 		switch t := l.next(); t.Kind {
 		case End, unclosed:
 			return ts
@@ -28,6 +31,7 @@ func Lex(sql string, mode Mode) Tokens {
 			ts = append(ts, t)
 		}
 	}
+	return ts
 }
 
 func (l *lexer) next() Token {

@@ -14,6 +14,9 @@ type Statement struct {
 	start  int
 }
 
+// End returns the offset in the script that follows SQL.
+func (s Statement) End() int { return s.start + len(s.SQL) }
+
 // Splitter cuts a script into statements as the mysql client does, DELIMITER included. Without that,
 // a compound statement is kept whole, as it is when a driver sends the server several statements at once.
 type Splitter struct {

@@ -270,7 +270,7 @@ func (r refusal) Error() string { return string(r) }
 // translate turns the server's refusal of a statement in the sandbox into a refusal.
 func (b *sandbox) translate(err error) error {
 	if mysql.IsRefusal(err) {
-		return refusal(b.withRealNames(mysql.Message(err)))
+		return mysql.Rewords(refusal(b.withRealNames(mysql.Message(err))), err)
 	}
 	return err
 }

@@ -91,6 +91,7 @@ func (s *Session) checkDuplicate(ctx context.Context, c collision) error {
 	if !mysql.Is(err, mysql.ErDuplicate) {
 		return err
 	}
-	return fmt.Errorf("rows %s and %s of %s collide under the new definition: %s\n  remove the duplicates and run the same command again",
+	duplicate := fmt.Errorf("rows %s and %s of %s collide under the new definition: %s\n  remove the duplicates and run the same command again",
 		s.table.Describe(ctx, c.blocker), s.table.Describe(ctx, c.key), s.table.Source(), s.explain(err))
+	return mysql.Rewords(duplicate, err)
 }

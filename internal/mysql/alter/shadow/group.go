@@ -111,8 +111,9 @@ func (g *Group) Create(ctx context.Context, alters []*syntax.Alter) error {
 	for i, t := range g.Tables {
 		err := t.create(ctx, g.claim.Session, alters[i], g.Job.Options.DeferIndexes)
 		if mysql.Is(err, mysql.ErUnsafeDefault) {
-			return fmt.Errorf("the server refuses this change to %s: %s\n"+
+			unsafe := fmt.Errorf("the server refuses this change to %s: %s\n"+
 				"  add the column without its default, then set the default, then fill the old rows", t.Source(), mysql.Message(err))
+			return mysql.Rewords(unsafe, err)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot create the shadow of %s: %w", t.Source(), err)

@@ -112,9 +112,26 @@ func (s *Session) badRow(ctx context.Context, key rebuild.Key, cause error) erro
 	if err := s.table.CheckSource(ctx); err != nil {
 		return err
 	}
-	return fmt.Errorf("row %s of %s does not fit the new definition: %s\n  fix such rows and run the same command again",
+	misfit := fmt.Errorf("row %s of %s does not fit the new definition: %s\n  fix such rows and run the same command again",
 		s.table.Describe(ctx, key), s.table.Source(), s.explain(cause))
+	switch {
+	case !mysql.Is(cause, erNullValue):
+		return mysql.Rewords(misfit, cause)
+	case s.table.Spec.Settings.MariaDB:
+		return mysql.StandsFor(misfit, truncatedData)
+	}
+	return mysql.StandsFor(misfit, invalidNull)
 }
+
+// erNullValue is what an INSERT gets for a NULL in a column that takes none.
+const erNullValue mysql.Code = 1048
+
+// What an ALTER gets for a row that does not fit.
+var (
+	invalidNull   = mysql.Refusal{Code: 1138, State: "22004"}
+	truncatedData = mysql.Refusal{Code: 1265, State: "01000"}
+	missingParent = mysql.Refusal{Code: 1452, State: "23000"}
+)
 
 // explain gives a server's message about the shadow as if it were about the table.
 func (s *Session) explain(err error) string {

@@ -90,9 +90,10 @@ func (s *Session) checkReferences(ctx context.Context, condition string) error {
 			return err
 		}
 		if len(orphans) > 0 {
-			return fmt.Errorf("row %s of %s has no parent in %s, which foreign key %s requires\n"+
+			orphan := fmt.Errorf("row %s of %s has no parent in %s, which foreign key %s requires\n"+
 				"  fix such rows and run the same command again",
 				s.table.Describe(ctx, orphans[0]), s.table.Source(), fk.Parent, fk.Name)
+			return mysql.StandsFor(orphan, missingParent)
 		}
 	}
 	return nil

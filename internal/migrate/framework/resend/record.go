@@ -1,0 +1,266 @@
+package resend
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// MaxAnswers is the most bytes of catalog answers that one step holds. A resend reads the rest from the server.
+const MaxAnswers = 1 << 20
+
+// Record is the DDL of the migration that is under way. Several goroutines may use it.
+type Record struct {
+	store Store
+	tell  func(message string)
+
+	mu      sync.Mutex
+	claimed bool
+	history string // to which the steps belong, once claimed
+	stored  []int  // the numbers of the steps in the store, once claimed
+	next    int    // the number of a new step
+	// earlier are the steps of earlier runs that this one has yet to send.
+	earlier []Step
+	// matched is the number of the last earlier step that this run has sent, and replayed that of the last
+	// whose Answers may be given.
+	matched, replayed int
+	// resumes says that the earlier steps belong to the history as this run has found it.
+	resumes bool
+
+	answers     map[string][]byte // since the last statement
+	answerBytes int
+}
+
+// Open reads what earlier runs have left. Tell passes a message to the user.
+func Open(ctx context.Context, store Store, tell func(message string)) (*Record, error) {
+	r := &Record{store: store, tell: tell}
+	if err := r.load(ctx); err != nil {
+		return nil, err
+	}
+	if len(r.earlier) == 0 {
+		return r, nil
+	}
+	history, err := store.History(ctx)
+	r.resumes = history == r.earlier[0].History
+	return r, err
+}
+
+func (r *Record) load(ctx context.Context) (err error) {
+	r.earlier, err = r.store.Load(ctx)
+	if err != nil {
+		return err
+	}
+	r.stored = nil
+	r.next = 1
+	for _, step := range r.earlier {
+		r.stored = append(r.stored, step.Number)
+		r.next = step.Number + 1
+		r.history = step.History
+	}
+	verdicts, err := r.judgeEarlier(ctx)
+	if err != nil {
+		return err
+	}
+	// The answers describe a catalog that the steps have led away from, which takes every one of them.
+	r.replayed = 0
+	for i, step := range r.earlier {
+		if verdicts[i].holds {
+			r.replayed = step.Number
+		} else if step.Finished {
+			r.replayed = 0
+			break
+		}
+	}
+	return nil
+}
+
+func (r *Record) judgeEarlier(ctx context.Context) ([]verdict, error) {
+	if len(r.earlier) == 0 {
+		return nil, nil
+	}
+	now, err := r.store.Describe(ctx, objectsOf(r.earlier))
+	if err != nil {
+		return nil, err
+	}
+	return judge(r.earlier, now), nil
+}
+
+// Recall returns the answer that a query of the catalog had at this point of the migration, or nil
+// if it is for the server to answer. The digest covers all that decides the answer, but for the catalog.
+func (r *Record) Recall(ctx context.Context, digest string) ([]byte, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := slices.IndexFunc(r.earlier, func(step Step) bool { return step.Number > r.matched })
+	if i < 0 || r.earlier[i].Number > r.replayed {
+		return nil, nil
+	}
+	step := r.earlier[i]
+	if step.Answers[digest] == nil {
+		return nil, nil
+	}
+	history, err := r.store.History(ctx)
+	if err != nil || history != step.History {
+		return nil, err
+	}
+	return step.Answers[digest], nil
+}
+
+// Note is given the answer to each query of the catalog, whether recalled or not.
+func (r *Record) Note(digest string, answer []byte) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	size := r.answerBytes + len(answer) - len(r.answers[digest])
+	if size > MaxAnswers {
+		return
+	}
+	if r.answers == nil {
+		r.answers = map[string][]byte{}
+	}
+	r.answers[digest] = answer
+	r.answerBytes = size
+}
+
+// Begin says what to do with a statement. Unless that is answered, it has been stored as begun.
+func (r *Record) Begin(ctx context.Context, st Statement) (*Attempt, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	ended, err := r.followHistory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	a := &Attempt{Slow: st.Slow, record: r, step: Step{Number: r.next, History: r.history, Statement: st, Answers: r.answers}}
+	r.answers = nil
+	r.answerBytes = 0
+	if err := r.match(ctx, a); err != nil || a.Answered {
+		return a, err
+	}
+	if !a.changed {
+		a.step.Before, err = r.store.Describe(ctx, st.Objects)
+		if err != nil {
+			return nil, err
+		}
+	}
+	r.next = max(r.next, a.step.Number+1)
+	r.stored = append(r.stored, a.step.Number)
+	return a, r.store.Write(ctx, ended, &a.step)
+}
+
+// followHistory returns the numbers of the steps that a change of the history has ended.
+func (r *Record) followHistory(ctx context.Context) (ended []int, err error) {
+	if !r.claimed {
+		if err := r.store.Claim(ctx); err != nil {
+			return nil, err
+		}
+		if err := r.load(ctx); err != nil {
+			return nil, err
+		}
+		r.claimed = true
+	}
+	history, err := r.store.History(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if history == r.history {
+		r.resumes = true
+		return nil, nil
+	}
+	if err := r.tellLeftOut(ctx); err != nil {
+		return nil, err
+	}
+	ended = r.stored
+	r.history = history
+	r.stored = nil
+	r.earlier = nil
+	return ended, nil
+}
+
+// match looks for the statement among the earlier steps, and fits the attempt to the one that it finds.
+func (r *Record) match(ctx context.Context, a *Attempt) error {
+	i := slices.IndexFunc(r.earlier, func(step Step) bool { return step.Statement.Digest == a.step.Statement.Digest })
+	if i < 0 {
+		r.replayed = 0 // the migration is another, or has been edited
+		return nil
+	}
+	verdicts, err := r.judgeEarlier(ctx)
+	if err != nil {
+		return err
+	}
+	step, v := r.earlier[i], verdicts[i]
+	first := r.matched == 0
+	r.matched = step.Number
+	r.earlier = slices.Delete(r.earlier, i, i+1)
+	a.step.Number = step.Number
+	switch {
+	case !step.Finished && step.Statement.Slow:
+		a.Slow = true
+		a.changed = v.holds
+		a.step.Statement.Slow = true
+		a.step.Before = step.Before
+		return nil
+	case !step.Finished && !v.holds && step.Statement.Swaps:
+		if err := r.store.Write(ctx, []int{step.Number}, nil); err != nil {
+			return err
+		}
+		return fmt.Errorf("cannot tell whether this statement took effect before the interruption: %s\n"+
+			"  look at its tables; if it did, take it out of the migration, and either way run the same command again", step.Statement.SQL)
+	case !v.holds || v.scratch:
+		return nil
+	}
+	if first {
+		r.tell("an interrupted migration is being sent again: its finished DDL is skipped, and its DML runs again")
+	}
+	r.tell("done in an earlier run: " + step.Statement.SQL)
+	a.Answered = true
+	if step.Finished {
+		return nil
+	}
+	step.After = v.after
+	step.Finished = true
+	return r.store.Write(ctx, nil, &step)
+}
+
+// tellLeftOut is called when a migration has ended. It names what the first sending had, and the second did not.
+func (r *Record) tellLeftOut(ctx context.Context) error {
+	if !r.resumes {
+		return nil
+	}
+	verdicts, err := r.judgeEarlier(ctx)
+	if err != nil {
+		return err
+	}
+	var lines []string
+	for i, step := range r.earlier {
+		if verdicts[i].holds {
+			lines = append(lines, "  done then: "+step.Statement.SQL)
+		} else if !step.Finished {
+			lines = append(lines, "  not finished: "+step.Statement.SQL)
+		}
+	}
+	if lines != nil {
+		r.tell("the migration has ended without statements that it sent before an interruption, so check that nothing is missing\n" + strings.Join(lines, "\n"))
+	}
+	return nil
+}
+
+// Close is called once the framework has exited. It removes the steps unless their migration is unfinished.
+// A command that has sent no DDL, such as one that lists migrations or frees their lock, removes none.
+func (r *Record) Close(ctx context.Context, succeeded bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.stored) == 0 {
+		return nil
+	}
+	history, err := r.store.History(ctx)
+	if err != nil {
+		return err
+	}
+	if history == r.history && (!succeeded || !r.claimed) {
+		return nil
+	}
+	if err := r.tellLeftOut(ctx); err != nil || !r.claimed {
+		return err
+	}
+	return r.store.Write(ctx, r.stored, nil)
+}

@@ -1,0 +1,4 @@
+CREATE DATABASE IF NOT EXISTS instep CHARACTER SET utf8mb4 COLLATE utf8mb4_bin;
+CREATE TABLE IF NOT EXISTS instep.exec_steps (
+  target VARCHAR(64) NOT NULL, number INT NOT NULL, format INT NOT NULL, step LONGBLOB NOT NULL,
+  PRIMARY KEY (target, number)) ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin
