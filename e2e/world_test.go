@@ -156,7 +156,7 @@ func (w *world) sameAsTwin() error {
 		return err
 	}
 	left, err := w.list(`SELECT schema_name FROM information_schema.schemata WHERE schema_name LIKE 'instep\_%'`,
-		`SELECT table_name FROM information_schema.tables WHERE table_schema = 'instep' AND table_name NOT LIKE 'apply\_%'`)
+		`SELECT table_name FROM information_schema.tables WHERE table_schema = 'instep' AND table_name NOT LIKE 'apply\_%' AND table_name <> 'exec_steps'`)
 	if err != nil {
 		return err
 	}

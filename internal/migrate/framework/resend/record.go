@@ -28,6 +28,8 @@ type Record struct {
 	matched, replayed int
 	// resumes says that the earlier steps belong to the history as this run has found it.
 	resumes bool
+	// sent says that this run has had a statement which was not answered.
+	sent bool
 
 	answers     map[string][]byte // since the last statement
 	answerBytes int
@@ -142,6 +144,7 @@ func (r *Record) Begin(ctx context.Context, st Statement) (*Attempt, error) {
 			return nil, err
 		}
 	}
+	r.sent = true
 	r.next = max(r.next, a.step.Number+1)
 	r.stored = append(r.stored, a.step.Number)
 	return a, r.store.Write(ctx, ended, &a.step)
@@ -245,7 +248,7 @@ func (r *Record) tellLeftOut(ctx context.Context) error {
 }
 
 // Close is called once the framework has exited. It removes the steps unless their migration is unfinished.
-// A command that has sent no DDL, such as one that lists migrations or frees their lock, removes none.
+// A command that lists migrations, or frees their lock, succeeds without ending one: it sends nothing new, and leaves steps out.
 func (r *Record) Close(ctx context.Context, succeeded bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -256,7 +259,7 @@ func (r *Record) Close(ctx context.Context, succeeded bool) error {
 	if err != nil {
 		return err
 	}
-	if history == r.history && (!succeeded || !r.claimed) {
+	if history == r.history && (!succeeded || !r.sent && len(r.earlier) > 0) {
 		return nil
 	}
 	if err := r.tellLeftOut(ctx); err != nil || !r.claimed {
