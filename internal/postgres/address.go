@@ -77,6 +77,10 @@ func parseConfig(address string) (*pgxpool.Config, error) {
 	if oddHost || strings.Contains(strings.ToLower(c.Host+c.User+c.Database), "password=") {
 		return nil, form
 	}
+	if schema, given := c.RuntimeParams["schema"]; given { // as Prisma's URLs have it
+		delete(c.RuntimeParams, "schema")
+		c.RuntimeParams["search_path"] = Ident(schema)
+	}
 	for name := range c.RuntimeParams {
 		// Another driver's Host=...;Password=... would reach the default server, as a setting.
 		foreign := slices.Contains([]string{"host", "server", "user", "username", "password", "database"}, strings.ToLower(name))
