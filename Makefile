@@ -101,6 +101,8 @@ bench-lake:
 
 # Slony comes before Postgres, since it brings version 15.
 servers:
+	scripts/install-tools goose
+	$(if $(INSTEP_TEST_ALL),scripts/install-tools dbmate)
 	scripts/install-tools mariadb galera percona slony
 	scripts/install-tools mysql
 	scripts/install-tools postgres

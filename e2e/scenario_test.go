@@ -161,7 +161,7 @@ func (s *scenario) twinAtOnce(args []string) error {
 
 func (s *scenario) until(args []string) error {
 	return eventually(args[0], func() (bool, error) {
-		out, _ := s.sql(source, args[0]) // what it asks about may not exist yet
+		out, _ := s.sql(source, s.text(args[0])) // what it asks about may not exist yet
 		if out != "1\n" {
 			time.Sleep(50 * time.Millisecond)
 		}

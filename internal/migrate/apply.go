@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// reconnectFor outlasts a quick restart of the server, and the claim of a lost connection.
-	reconnectFor = 40 * time.Second
+	// ReconnectFor outlasts a quick restart of the server, and the claim of a lost connection.
+	ReconnectFor = 40 * time.Second
 	// steadyAfter is how long a connection must last for its loss to count as a new outage.
 	steadyAfter = time.Minute
 	// slowAfter is how long a wait may go unexplained.
@@ -42,8 +42,8 @@ func Apply(ctx context.Context, open Opener, sources []Source, opts Options, obs
 			return nil, err
 		case outage.IsZero() || time.Since(began) > steadyAfter:
 			outage = time.Now()
-			tell(observer, "reconnecting after: "+err.Error())
-		case time.Since(outage) > reconnectFor:
+			Tell(observer, "reconnecting after: "+err.Error())
+		case time.Since(outage) > ReconnectFor:
 			return nil, a.resumable(err)
 		default:
 			// The first retry is immediate, since a swap that was cut short needs tidying now.
@@ -80,7 +80,7 @@ func (a *applier) attempt(ctx context.Context, open Opener) (lost bool, err erro
 }
 
 func (a *applier) apply(ctx context.Context, db Database) error {
-	sources, notes, err := upParts(ctx, db, a.sources)
+	sources, notes, err := UpParts(ctx, db, a.sources)
 	if err != nil {
 		return a.refused(err)
 	}
@@ -88,7 +88,7 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	if err != nil {
 		return a.refused(err)
 	}
-	wanted := newRun(script, db.Schema())
+	wanted := NewRun(script, db.Schema())
 	claimed := a.tellIfSlow("waiting for the server to end the work of an earlier apply")
 	ctx, err = db.Claim(ctx, wanted.ID, wanted.Tables)
 	claimed()
@@ -118,7 +118,7 @@ func (a *applier) apply(ctx context.Context, db Database) error {
 	if a.plan == nil {
 		plan.Notes = notes
 		a.plan = plan
-		if err := confirm(ctx, a.observer, plan); err != nil {
+		if err := Confirm(ctx, a.observer, plan); err != nil {
 			return err
 		}
 	}
@@ -158,11 +158,11 @@ func (a *applier) controls() Controls {
 	return c
 }
 
-// confirm shows a plan, and has the user agree to it if there is anything to do.
-func confirm(ctx context.Context, observer Observer, plan *Plan) error {
+// Confirm shows a plan, and has the user agree to it if there is anything to do.
+func Confirm(ctx context.Context, observer Observer, plan *Plan) error {
 	observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Planned}, Plan: plan})
 	for _, note := range plan.Notes {
-		tell(observer, note)
+		Tell(observer, note)
 	}
 	if plan.Applied {
 		return nil
@@ -170,14 +170,14 @@ func confirm(ctx context.Context, observer Observer, plan *Plan) error {
 	return observer.Confirm(ctx, plan)
 }
 
-// tell passes on a message that belongs to no statement.
-func tell(observer Observer, message string) {
+// Tell passes on a message that belongs to no statement.
+func Tell(observer Observer, message string) {
 	observer.Observe(Event{Time: time.Now(), Progress: Progress{Phase: Preparing}, Message: message})
 }
 
 // tellIfSlow explains a wait, unless done is called soon.
 func (a *applier) tellIfSlow(message string) (done func() bool) {
-	return time.AfterFunc(slowAfter, func() { tell(a.observer, message) }).Stop
+	return time.AfterFunc(slowAfter, func() { Tell(a.observer, message) }).Stop
 }
 
 func (a *applier) refused(err error) error {

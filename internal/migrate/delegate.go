@@ -40,7 +40,7 @@ func (j *Job) UndoDelegated(ctx context.Context, server string, db Database, scr
 }
 
 func (j *Job) claimPart(ctx context.Context, server string, db Database, script Script, opts Options) (context.Context, *Job, error) {
-	run := newRun(script, db.Schema())
+	run := NewRun(script, db.Schema())
 	ctx, err := db.Claim(ctx, run.ID, run.Tables)
 	if err != nil {
 		return ctx, nil, Unfinished(err)

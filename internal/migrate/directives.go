@@ -15,6 +15,8 @@ const directiveMarker = "--instep:"
 type Directives struct {
 	AllowBlocking bool
 	Batch         bool
+	// NoTransaction is another tool's: each statement, or each of the Source's Blocks, commits by itself.
+	NoTransaction bool
 }
 
 // With returns the options that hold for a file.

@@ -9,23 +9,25 @@ import (
 	"testing"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 	"instep/internal/migrate/memorydb"
+	"instep/internal/testseed"
 )
 
 // folderOf puts the statements in files of one or two. Two files may be equal.
-func folderOf(random *rand.Rand, statements []string) (folder migrate.Folder) {
+func folderOf(random *rand.Rand, statements []string) (folder history.Folder) {
 	for len(statements) > 0 {
 		n := min(1+random.IntN(2), len(statements))
 		version := fmt.Sprint(len(folder.Migrations) + 1)
-		folder.Migrations = append(folder.Migrations, migrate.Migration{Source: source(statements[:n]...), Version: migrate.Version(version), File: version + ".sql"})
+		folder.Migrations = append(folder.Migrations, history.Migration{Source: source(statements[:n]...), Version: history.Version(version), File: version + ".sql"})
 		statements = statements[n:]
 	}
 	return folder
 }
 
-func (w *world) applyFolder(fault memorydb.Fault, step int, folder migrate.Folder) (struck bool, err error) {
+func (w *world) applyFolder(fault memorydb.Fault, step int, folder history.Folder) (struck bool, err error) {
 	ctx, process := w.server.Start(w.t.Context(), fault, step)
-	_, _, err = migrate.ApplyFolder(ctx, process.Open, folder, w.opts, memorydb.Agreeing(nil))
+	_, _, err = history.Apply(ctx, process.Open, folder, w.opts, memorydb.Agreeing(nil))
 	return process.Struck(), err
 }
 
@@ -64,9 +66,47 @@ func TestFolderAppliedBySeveralAtOnce(t *testing.T) {
 	})
 }
 
+// Whoever runs a file and wherever instep is struck, the tool's table gets an entry each time, and only then.
+func TestTurnsWithAnotherTool(t *testing.T) {
+	seed := testseed.Seed(t)
+	for n := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, n))
+		inWorld(t, func(w *world) {
+			w.must(w.apply("CREATE a"))
+			folder := history.Folder{Tool: memorydb.Tool{}}
+			for range 30 {
+				switch choice := random.IntN(7); {
+				case choice < 2 || len(folder.Migrations) == 0:
+					version := fmt.Sprint(len(folder.Migrations) + 1)
+					m := history.Migration{Source: source("INSERT a " + version), Version: history.Version(version), File: version + ".sql"}
+					folder.Migrations = append(folder.Migrations, m)
+				case choice == 2:
+					w.server.ToolUp(folder.Migrations[:1+random.IntN(len(folder.Migrations))])
+				case choice == 3:
+					w.server.ToolDown()
+				default:
+					fault := []memorydb.Fault{memorydb.Kill, memorydb.Disconnect}[random.IntN(2)]
+					struck, err := w.applyFolder(fault, 1+random.IntN(40), folder)
+					if !struck {
+						w.must(err)
+					}
+				}
+			}
+			_, err := w.applyFolder("", 0, folder)
+			w.must(err)
+			want := []string{"CREATE a"}
+			for _, version := range w.server.Entered() {
+				want = append(want, "INSERT a "+version)
+			}
+			w.server.ToolUp(folder.Migrations) // which must find nothing to do
+			w.ended(want...)
+		})
+	}
+}
+
 func TestEditedFileIsRefused(t *testing.T) {
 	inWorld(t, func(w *world) {
-		folder := migrate.Folder{Migrations: []migrate.Migration{{Source: source("CREATE a"), Version: "1", File: "1.sql"}}}
+		folder := history.Folder{Migrations: []history.Migration{{Source: source("CREATE a"), Version: "1", File: "1.sql"}}}
 		_, err := w.applyFolder("", 0, folder)
 		w.must(err)
 		folder.Migrations[0].Source = source("CREATE b")
@@ -87,9 +127,9 @@ func TestDirectiveHoldsForItsFileAlone(t *testing.T) {
 			}
 			var err error
 			if asFolder {
-				var folder migrate.Folder
+				var folder history.Folder
 				for i, file := range files {
-					folder.Migrations = append(folder.Migrations, migrate.Migration{Source: file, Version: migrate.Version(fmt.Sprint(i + 1))})
+					folder.Migrations = append(folder.Migrations, history.Migration{Source: file, Version: history.Version(fmt.Sprint(i + 1))})
 				}
 				_, err = w.applyFolder("", 0, folder)
 			} else {

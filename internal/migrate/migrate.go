@@ -51,6 +51,8 @@ type Options struct {
 	once bool
 	// handover, if set, carries the controls from the end of one such file's run to the start of the next.
 	handover *Controls
+	// closing, if set, enters such a file in its folder's history.
+	closing Closing
 }
 
 // Capture is how a rebuild learns of changed rows, where the server has a choice.

@@ -14,8 +14,8 @@ func (p *Partial) advice() string {
 	return "\n  " + p.Left + "\n  running the same statement again goes on from there, and an edited one starts from the first row"
 }
 
-// continuesIn reports whether the statements begin with those of the run, up to and with its partial one.
-func (r *Run) continuesIn(statements []Statement) bool {
+// ContinuesIn reports whether the statements begin with those of the run, up to and with its partial one.
+func (r *Run) ContinuesIn(statements []Statement) bool {
 	return r.Partial != nil && r.Position.Done < len(statements) && statements[r.Position.Done].Digest == r.Partial.Digest
 }
 

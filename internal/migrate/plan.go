@@ -76,7 +76,7 @@ func (p *Plan) Statements() int {
 
 // Preview returns the plan that Apply would follow. It changes nothing.
 func Preview(ctx context.Context, db Database, sources []Source, opts Options) (*Plan, error) {
-	sources, notes, err := upParts(ctx, db, sources)
+	sources, notes, err := UpParts(ctx, db, sources)
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +144,8 @@ func (r *Run) checkNotInTheWay(fresh *Run) error {
 		"  run its command again to finish it, or remove it with: instep abort TARGET %[1]s", r.Tables[shared], r.Holder, r.Progress.SQL)
 }
 
-func newRun(script Script, schema string) *Run {
+// NewRun returns a run of the script that has yet to begin.
+func NewRun(script Script, schema string) *Run {
 	statements := script.Statements()
 	run := &Run{ID: statements[len(statements)-1].Digest, Schema: schema, Statements: len(statements), Status: Running}
 	for _, st := range statements {
@@ -156,7 +157,7 @@ func newRun(script Script, schema string) *Run {
 }
 
 func findRun(ctx context.Context, db Database, script Script, opts Options) (*Run, error) {
-	fresh := newRun(script, db.Schema())
+	fresh := NewRun(script, db.Schema())
 	if opts.once {
 		if run, err := db.Journal().Run(ctx, fresh.ID); err != nil || run != nil && run.Status == Finished {
 			return run, err
@@ -188,7 +189,7 @@ func findRun(ctx context.Context, db Database, script Script, opts Options) (*Ru
 		}
 	}
 	fresh.Position = earlier.Position
-	if earlier.Partial != nil && !earlier.continuesIn(script.Statements()) {
+	if earlier.Partial != nil && !earlier.ContinuesIn(script.Statements()) {
 		fresh.Position.InFlight = nil
 	}
 	return fresh, nil
@@ -211,14 +212,14 @@ func unfinishedRun(ctx context.Context, db Database, script Script, fresh *Run) 
 		case run.ID == fresh.ID:
 			found = run
 		case found != nil || run.Alive || run.Working():
-		case run.continuesIn(statements) || run.Position.Changed && run.leadsInto(statements):
+		case run.ContinuesIn(statements) || run.Position.Changed && run.LeadsInto(statements):
 			found = run
 		}
 	}
 	return found, nil
 }
 
-// leadsInto reports whether the run has done some statements, and these begin with them.
-func (r *Run) leadsInto(statements []Statement) bool {
+// LeadsInto reports whether the run has done some statements, and these begin with them.
+func (r *Run) LeadsInto(statements []Statement) bool {
 	return r.Position.Done > 0 && r.Position.Done <= len(statements) && statements[r.Position.Done-1].Digest == r.Position.Digest
 }

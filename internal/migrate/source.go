@@ -20,7 +20,14 @@ type Source struct {
 	NewSession bool
 	// Directives are read from Text before an engine loads it.
 	Directives Directives
+	// Blocks are the lines that another tool sends to the server at once. They are read from Text too.
+	Blocks []Lines
+	// InTransaction says that its tool runs it in a transaction. On MySQL that holds a file of DML together.
+	InTransaction bool
 }
+
+// Lines is a part of a text, by the numbers of its first and last line.
+type Lines struct{ First, Last int }
 
 const byteOrderMark = "\ufeff"
 
@@ -33,7 +40,7 @@ type direction struct {
 
 var directions = []direction{
 	{"goose", "--+gooseup", "--+goosedown"},
-	{"dbmate", "--migrate:up", "--migrate:down"},
+	{"dbmate", dbmateUp, "--migrate:down"},
 	{"sql-migrate", "--+migrateup", "--+migratedown"},
 	{"node-pg-migrate", "--upmigration", "--downmigration"},
 	{"Play", "--!ups", "--!downs"},
@@ -42,8 +49,17 @@ var directions = []direction{
 	{"tern", "", "----createabove/dropbelow"},
 }
 
-// substitutionMarker has goose fill in environment variables.
-const substitutionMarker = "--+gooseenvsubon"
+// MarkedFor names the tool whose up marker a text has first, or is "".
+func MarkedFor(text string) string {
+	for line := range strings.Lines(text) {
+		for _, d := range directions {
+			if hasMarker(line, d.up) {
+				return d.tool
+			}
+		}
+	}
+	return ""
+}
 
 // hasMarker reports whether a line begins with a marker, whatever its spaces and its case.
 func hasMarker(line, marker string) bool {
@@ -69,13 +85,13 @@ type Lexer interface {
 	EndsInside(ctx context.Context, sql string) (bool, error)
 }
 
-// upParts returns the sources without their down parts, and without the byte order marks that
+// UpParts returns the sources without their down parts, and without the byte order marks that
 // joining files leaves. It moves their directives out of the text. Every line keeps its number.
 // The notes say what has been left out.
-func upParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes []string, err error) {
+func UpParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes []string, err error) {
 	sources = slices.Clone(sources)
 	for i, source := range sources {
-		r := &partReader{db: db, name: source.Name, directives: source.Directives}
+		r := &partReader{db: db, name: source.Name, directives: source.Directives, blocks: source.Blocks}
 		for line := range strings.Lines(source.Text) {
 			r.number++
 			// Postgres ends a line at a lone carriage return too.
@@ -89,7 +105,11 @@ func upParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes
 			return nil, nil, fmt.Errorf("%s:%d: this begins a down part for %s, and no line marks an up part\n"+
 				"  mark the up part as %[3]s wants it; if this is a plain comment, reword it", source.Name, r.firstDown, r.marked.tool)
 		}
-		if r.directives != source.Directives && !r.keptCode && len(sources) > 1 {
+		if r.blockStart > 0 {
+			return nil, nil, fmt.Errorf("%s:%d: this StatementBegin has no StatementEnd outside quotes and routines\n"+
+				"  add one, or close what is open before it", source.Name, r.blockStart)
+		}
+		if r.forInstep && !r.keptCode && len(sources) > 1 {
 			return nil, nil, fmt.Errorf("%s: a comment for instep holds only for its own file or -e, and this one has no statement\n"+
 				"  put it on the line before the statements, or pass the flag of the same name", source.Name)
 		}
@@ -98,6 +118,7 @@ func upParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes
 		}
 		sources[i].Text = r.kept.String()
 		sources[i].Directives = r.directives
+		sources[i].Blocks = r.blocks
 	}
 	return sources, notes, nil
 }
@@ -112,6 +133,13 @@ type partReader struct {
 	number int
 
 	directives Directives
+	forInstep  bool // it has had a comment for instep
+
+	blocks      []Lines
+	blockStart  int  // the line of a StatementBegin that is open, or 0
+	sections    int  // how many of dbmate's up parts have begun
+	substitutes bool // goose would fill in environment variables
+	dropped     int  // how many lines have been taken out of a literal, and are yet to be made up for
 
 	down, sawUp bool
 	keptCode    bool      // an up part has had more than comments
@@ -132,10 +160,16 @@ func (r *partReader) read(ctx context.Context, line string) error {
 			return nil
 		}
 	}
+	taken, err := r.readAnnotation(ctx, bare)
+	if err != nil {
+		return fmt.Errorf("%s:%d: %w", r.name, r.number, err)
+	}
+	if taken {
+		return nil
+	}
 	up := slices.ContainsFunc(directions, func(d direction) bool { return hasMarker(bare, d.up) })
 	down := slices.IndexFunc(directions, func(d direction) bool { return hasMarker(bare, d.down) })
-	substitutes := !r.down && hasMarker(bare, substitutionMarker)
-	if !up && down < 0 && !substitutes && bare == line {
+	if !up && down < 0 && bare == line {
 		r.add(line)
 		return nil
 	}
@@ -146,12 +180,10 @@ func (r *partReader) read(ctx context.Context, line string) error {
 	case inside:
 		r.add(line)
 		return nil
-	case substitutes:
-		return fmt.Errorf("%s:%d: goose would fill in environment variables from here on, and instep does not\n  write the values, and remove this line", r.name, r.number)
 	case up:
 		r.down = false
 		r.sawUp = true
-		bare = lineFeedOf(bare)
+		bare = r.beginUpPart(bare)
 	case down >= 0:
 		if r.firstDown == 0 {
 			r.firstDown = r.number
@@ -174,6 +206,7 @@ func (r *partReader) readDirective(ctx context.Context, before, directive string
 		return false, errors.New("a comment for instep holds for its whole file, and must have a line of its own\n  move it to the top of the file")
 	}
 	r.add(lineFeedOf(directive)) // to MySQL, "--instep" is no comment
+	r.forInstep = true
 	return true, r.directives.add(directive)
 }
 

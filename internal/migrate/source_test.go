@@ -23,12 +23,14 @@ func FuzzUpParts(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		text, err := config.ReadExact("f", strings.NewReader(string(file)), 1<<20)
-		if err != nil || strings.Count(text, "'")%2 == 1 {
+		letters := strings.ToLower(strings.Join(strings.Fields(text), ""))
+		rewritten := strings.Contains(letters, "statement") || strings.Contains(letters, "envsub") || strings.Count(letters, dbmateUp) > 1
+		if err != nil || rewritten || strings.Count(text, "'")%2 == 1 {
 			return
 		}
 		const down = "DROP everything"
 		text += "\n-- +goose Up\n-- +goose Down\n" + down
-		up, _, err := upParts(t.Context(), quotes{}, []Source{{Name: "f", Text: text}})
+		up, _, err := UpParts(t.Context(), quotes{}, []Source{{Name: "f", Text: text}})
 		if err != nil {
 			return
 		}
@@ -42,18 +44,6 @@ func FuzzUpParts(f *testing.F) {
 			}
 		}
 	})
-}
-
-// The checksum is the first release's, which took it after it had changed the line ends.
-func TestChecksumIgnoresLineEnds(t *testing.T) {
-	const released = "0839e7c8f4d5eb43126582cfdcf315be9c2c5808185f30af3d9f205da3c65cb7"
-	sum := func(text string) string { return Migration{Source: Source{Text: text}}.checksum() }
-	if got := sum("UPDATE users SET n = n + 1;\r\n"); got != released {
-		t.Errorf("got %s", got)
-	}
-	if sum("SELECT 'a\r\nb';\r\n\ufeffSELECT 1;") != sum("SELECT 'a\nb';\nSELECT 1;") {
-		t.Error("CRLF gives another checksum")
-	}
 }
 
 func TestDirectives(t *testing.T) {
@@ -76,7 +66,7 @@ func TestDirectives(t *testing.T) {
 		up := []Source{{Name: "f", Text: test.text}, {Name: "g", Text: "b"}}
 		for range 2 { // as a folder's files are
 			var err error
-			up, _, err = upParts(t.Context(), quotes{}, up)
+			up, _, err = UpParts(t.Context(), quotes{}, up)
 			if err != nil {
 				t.Fatalf("%q: %v", test.text, err)
 			}
@@ -87,15 +77,49 @@ func TestDirectives(t *testing.T) {
 	}
 }
 
+func TestOtherToolsAnnotations(t *testing.T) {
+	t.Setenv("ROLE", "app")
+	for _, test := range []struct {
+		text, kept    string
+		noTransaction bool
+	}{
+		{"-- +goose Up\na\n-- +goose Down\n-- +goose no transaction", "\na\n\n", true},
+		{"-- migrate:up transaction:false\r\na", "\na", true},
+		{"-- migrate:up\na\n-- migrate:down transaction:false", "\na\n", false},
+		{"-- migrate:up\na\n-- migrate:down\nb\n-- migrate:up\nc", "\na\n\n\n;\nc", true},
+		{"-- +migrate Up notransaction\na", "\na", true},
+		{"---- tern: disable-tx ----\na", "\na", true},
+		{"'\n-- +goose NO TRANSACTION\n'", "'\n-- +goose NO TRANSACTION\n'", false},
+		{"--+goose StatementBegin\r\na\r\n--+goose StatementEnd\r\nb", "\na\r\n;\nb", false},
+		{"'\n';--> statement-breakpoint\nb\n--> statement-breakpoint\n'--> statement-breakpoint'", "'\n';;\nb\n;\n'--> statement-breakpoint'", false},
+		{"$ROLE\n-- +goose ENVSUB ON\n$ROLE $$ROLE\n-- +goose ENVSUB OFF\n$ROLE", "$ROLE\n\napp $ROLE\n\n$ROLE", false},
+		{"-- +goose StatementBegin\n'\n-- +goose ENVSUB ON\n$ROLE'\n-- +goose StatementEnd\nb", "\n'\napp'\n\n;\nb", false},
+	} {
+		up := []Source{{Name: "f", Text: test.text}}
+		for range 2 { // as a folder's files are
+			var err error
+			up, _, err = UpParts(t.Context(), quotes{}, up)
+			if err != nil {
+				t.Fatalf("%q: %v", test.text, err)
+			}
+			if up[0].Text != test.kept || up[0].Directives.NoTransaction != test.noTransaction {
+				t.Errorf("%q is read as %#v", test.text, up[0])
+			}
+		}
+	}
+}
+
 func TestBadDirectives(t *testing.T) {
 	for text, want := range map[string]string{
-		"a\r\n-- instep: bach\r\n":  `f:2: instep does not know the word "bach"`,
-		"-- instep: batch UPDATE t": `f:1: instep does not know the word "UPDATE"`,
-		"a\n\n-- instep:":           "f:3: no word follows",
-		"a; -- instep: batch":       "f:1: a comment for instep holds for its whole file",
-		"-- instep: batch":          "f: a comment for instep holds only for its own file",
+		"a\r\n-- instep: bach\r\n":              `f:2: instep does not know the word "bach"`,
+		"-- instep: batch UPDATE t":             `f:1: instep does not know the word "UPDATE"`,
+		"-- +goose StatementBegin\na":           "f:1: this StatementBegin has no StatementEnd",
+		"-- +goose ENVSUB ON\n${INSTEP_UNSET?}": "f:2: cannot fill in",
+		"a\n\n-- instep:":                       "f:3: no word follows",
+		"a; -- instep: batch":                   "f:1: a comment for instep holds for its whole file",
+		"-- instep: batch":                      "f: a comment for instep holds only for its own file",
 	} {
-		_, _, err := upParts(t.Context(), quotes{}, []Source{{Name: "f", Text: text}, {Name: "g", Text: "b"}})
+		_, _, err := UpParts(t.Context(), quotes{}, []Source{{Name: "f", Text: text}, {Name: "g", Text: "b"}})
 		if err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}

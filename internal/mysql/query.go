@@ -20,6 +20,9 @@ type Row struct {
 	values  []sql.NullString
 }
 
+// Len counts the columns.
+func (r Row) Len() int { return len(r.values) }
+
 // Text returns column i, or "" for NULL.
 func (r Row) Text(i int) string { return r.values[i].String }
 

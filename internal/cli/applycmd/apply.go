@@ -31,8 +31,9 @@ original and swapped in with its triggers and foreign keys.
 The SQL comes from files, from -e, or from standard input (-). With none of
 these on a terminal, $EDITOR opens. On a terminal apply shows its plan and asks once.
 
-Given a folder of golang-migrate's, goose's, dbmate's or Flyway's files, it runs
-those that have not run, in the order of their versions. A down part never runs.`,
+Given a folder of golang-migrate, goose, dbmate, sql-migrate, Flyway, Prisma or
+Drizzle, it runs the files that have not run, and keeps that tool's own history
+table up to date. A down part never runs.`,
 		Example: `  instep apply mysql://root@db1/shop -e 'ALTER TABLE orders MODIFY total DECIMAL(12,2)'
   instep apply 'root:secret@(db1)/shop' change.sql --replica mysql://monitor@db2 --max-lag 5s
   instep apply production change.sql --hold     # then, from anywhere: instep cutover production`,

@@ -3,7 +3,6 @@ package applycmd
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +11,7 @@ import (
 	"instep/internal/cli/render"
 	"instep/internal/engine"
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 	"instep/internal/words"
 )
 
@@ -33,30 +33,18 @@ func readChange(env *command.Env, cmd *cobra.Command, flags *changeFlags, args [
 		return c, err
 	}
 	files := args[1:]
-	if flags.baseline != "" && (len(files) != 1 || !isFolder(files[0])) {
-		return c, command.Usagef("--baseline is for a folder of migrations")
+	if len(files) == 1 && len(flags.inline) == 0 && isFolder(files[0]) {
+		if c.opts.Again {
+			return c, command.Usagef("--again is for files: a migration in a folder runs once")
+		}
+		c.sql.folder, err = flags.folder.read(files[0])
+		return c, err
+	}
+	if err := flags.folder.checkUnused(); err != nil {
+		return c, err
 	}
 	c.sql, err = readInput(cmd.Context(), env, files, flags.inline)
-	switch {
-	case err != nil || c.sql.folder == nil:
-		return c, err
-	case c.opts.Again:
-		return c, command.Usagef("--again is for files: a migration in a folder runs once")
-	case flags.baseline != "":
-		c.sql.folder.Baseline, err = parseBaseline(flags.baseline, files[0], c.sql.folder.Migrations)
-	}
 	return c, err
-}
-
-func parseBaseline(text, dir string, migrations []migrate.Migration) (migrate.Version, error) {
-	baseline, ok := migrate.ParseVersion(strings.TrimLeft(text, "Vv"))
-	if !ok {
-		return "", command.Usagef("--baseline takes a version, such as 12 or 1.2, and not %q", text)
-	}
-	if last := migrations[len(migrations)-1].Version; baseline.Compare(last) > 0 {
-		return "", command.Usagef("--baseline %s is past the last version in %s, which is %s", text, dir, last)
-	}
-	return baseline, nil
 }
 
 func (c change) preview(ctx context.Context) (*migrate.Plan, error) {
@@ -66,7 +54,7 @@ func (c change) preview(ctx context.Context) (*migrate.Plan, error) {
 	}
 	defer db.Close()
 	if c.sql.folder != nil {
-		return migrate.PreviewFolder(ctx, db, *c.sql.folder, c.opts)
+		return history.Preview(ctx, db, *c.sql.folder, c.opts)
 	}
 	return migrate.Preview(ctx, db, c.sql.sources, c.opts)
 }
@@ -78,7 +66,7 @@ func (c change) apply(ctx context.Context, o migrate.Observer) (string, error) {
 	var ran []string
 	var err error
 	if c.sql.folder != nil {
-		plan, ran, err = migrate.ApplyFolder(ctx, c.open, *c.sql.folder, c.opts, o)
+		plan, ran, err = history.Apply(ctx, c.open, *c.sql.folder, c.opts, o)
 	} else {
 		plan, err = migrate.Apply(ctx, c.open, c.sql.sources, c.opts, o)
 	}

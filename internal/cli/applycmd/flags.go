@@ -19,14 +19,14 @@ type changeFlags struct {
 	inline   []string
 	replicas []string
 	maxLoad  []string
-	baseline string
+	folder   folderFlags
 	yes      bool
 }
 
 func (f *changeFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.inline, "execute", "e", nil, "the `SQL` to run; repeatable")
 	flags.BoolVar(&f.opts.Again, "again", false, "run SQL that has run before, as a recurring job must")
-	flags.StringVar(&f.baseline, "baseline", "", "record a folder's files up to this `version` as applied, without running them")
+	f.folder.register(flags)
 	flags.BoolVar(&f.opts.Split, "split", false, "on Postgres, commit each statement of a file by itself, which gives up its atomicity")
 	f.registerMethods(flags)
 }

@@ -14,6 +14,7 @@ import (
 	"instep/internal/config"
 	"instep/internal/migrate"
 	"instep/internal/migrate/folder"
+	"instep/internal/migrate/history"
 )
 
 // maxSQLSize limits one file, since a script is held in memory.
@@ -24,7 +25,7 @@ const editorPrompt = "-- Write the SQL for instep below, then save and quit. Lea
 // input is a command's SQL.
 type input struct {
 	sources []migrate.Source
-	folder  *migrate.Folder // in place of sources
+	folder  *history.Folder // in place of sources
 	edited  string          // the file that the editor wrote, if it was used
 	piped   bool            // standard input has been read
 }
@@ -32,13 +33,6 @@ type input struct {
 // readInput gathers the files, then each -e. With neither it turns to standard input or the editor.
 func readInput(ctx context.Context, env *command.Env, files, inline []string) (input, error) {
 	var in input
-	if len(files) == 1 && len(inline) == 0 && isFolder(files[0]) {
-		migrations, err := folder.Read(files[0], maxSQLSize)
-		if err != nil {
-			return in, command.Usage(err)
-		}
-		return input{folder: &migrate.Folder{Migrations: migrations}}, nil
-	}
 	if len(files)+len(inline) == 0 {
 		files = []string{"-"}
 		if render.IsTerminal(env.Stdin) {

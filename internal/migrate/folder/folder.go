@@ -1,17 +1,15 @@
-// Package folder reads a folder of migrations, as golang-migrate, goose, dbmate and Flyway lay it out.
+// Package folder reads a folder of migrations, and tells from its layout which tool it was written for.
 package folder
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"instep/internal/config"
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
+	"instep/internal/migrate/tool"
 )
 
 // The limits on a folder, which is held in memory.
@@ -20,69 +18,78 @@ const (
 	maxBytes = 256 << 20
 )
 
-// Read returns the folder's migrations in order. It refuses any file that its own tool would run and instep cannot.
-func Read(dir string, maxFileSize int64) ([]migrate.Migration, error) {
-	var migrations []migrate.Migration
-	size := 0
-	var visit fs.WalkDirFunc
-	visit = func(file string, entry fs.DirEntry, err error) error {
-		path := filepath.Join(dir, file)
-		switch hidden := file != "." && strings.HasPrefix(entry.Name(), "."); {
-		case err != nil:
-			return fmt.Errorf("cannot read the folder %s: %w", dir, err)
-		case hidden && entry.IsDir():
-			return fs.SkipDir
-		case hidden || entry.IsDir():
-			return nil
-		case entry.Type() == fs.ModeSymlink: // as Kubernetes mounts a nested folder
-			if info, err := os.Stat(path); err == nil && info.IsDir() {
-				return fs.WalkDir(os.DirFS(dir), file, visit)
-			} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("cannot read the folder %s: %w", dir, err)
-			}
-		}
-		n, err := parseName(entry.Name(), file != entry.Name())
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		} else if n.version == "" {
-			return nil
-		}
-		text, err := config.ReadExactFile(path, maxFileSize)
-		if err != nil {
-			return err
-		}
-		migrations, size = append(migrations, migrate.Migration{Source: migrate.Source{Name: path, Text: text}, Version: n.version, File: file}), size+len(text)
-		if len(migrations) > maxFiles || size > maxBytes {
-			return fmt.Errorf("%s is past the limit of %d files or %d MB\n  move out the files that have been applied", dir, maxFiles, maxBytes>>20)
-		}
-		if n.flyway {
-			return checkPlaceholders(path, text)
-		}
-		return nil
-	}
-	if err := fs.WalkDir(os.DirFS(dir), ".", visit); err != nil {
-		return nil, err
-	} else if len(migrations) == 0 {
-		return nil, fmt.Errorf("%s holds no migration\n  %s", dir, naming)
-	}
-	slices.SortStableFunc(migrations, func(a, b migrate.Migration) int { return a.Version.Compare(b.Version) })
-	for i, m := range migrations[1:] {
-		if m.Version == migrations[i].Version {
-			return nil, fmt.Errorf("%s and %s have the same version, %s\n  give one of them another", migrations[i].Source.Name, m.Source.Name, m.Version)
-		}
-	}
-	return migrations, nil
+// Folder is what a folder holds.
+type Folder struct {
+	Migrations []history.Migration // in order
+	// Tool is nil unless all files have its layout.
+	Tool *tool.Tool
+	// Stray is the first file that breaks the layout of those before it.
+	Stray string
 }
 
-func checkPlaceholders(path, text string) error {
-	number := 0
-	for line := range strings.Lines(text) {
-		number++
-		_, rest, opened := strings.Cut(line, "${")
-		name, _, closed := strings.Cut(rest, "}")
-		if opened && closed {
-			return fmt.Errorf("%s:%d: Flyway's placeholders, such as ${%s}, are not supported\n  write the value; if the text is meant as it is, name the file as in 1_name.up.sql", path, number, migrate.Abridge(name))
-		}
+// Read refuses any file that the folder's own tool would run and instep cannot.
+func Read(dir string, maxFileSize int64) (Folder, error) {
+	r := &reader{dir: dir, maxFileSize: maxFileSize}
+	f, err := r.readLayout()
+	if err != nil {
+		return Folder{}, err
 	}
-	return nil
+	if len(f.Migrations) == 0 {
+		return Folder{}, fmt.Errorf("%s holds no migration in SQL\n  %s; for migrations in code, %s COMMAND", dir, naming, throughExec)
+	}
+	for i := range f.Migrations {
+		f.Migrations[i].Source.InTransaction = f.Tool != nil && f.Tool.InTransaction
+	}
+	return f, nil
+}
+
+// reader reads the files of one folder, within the limits.
+type reader struct {
+	dir         string
+	maxFileSize int64
+	files, size int
+}
+
+func (r *reader) readLayout() (Folder, error) {
+	if r.has(drizzleJournal) {
+		return r.readDrizzle()
+	}
+	subfolders, err := r.prismaFolders()
+	if err != nil {
+		return Folder{}, err
+	}
+	if len(subfolders) > 0 {
+		return r.readPrisma(subfolders)
+	}
+	return r.readFiles()
+}
+
+func (r *reader) path(file string) string { return filepath.Join(r.dir, file) }
+
+func (r *reader) has(file string) bool {
+	_, err := os.Stat(r.path(file))
+	return err == nil
+}
+
+// read gives a migration its file and its text.
+func (r *reader) read(file string) (history.Migration, error) {
+	text, err := config.ReadExactFile(r.path(file), r.maxFileSize)
+	r.files++
+	r.size += len(text)
+	if err == nil && (r.files > maxFiles || r.size > maxBytes) {
+		err = fmt.Errorf("%s is past the limit of %d files or %d MB\n  move out the files that have been applied", r.dir, maxFiles, maxBytes>>20)
+	}
+	return history.Migration{Source: migrate.Source{Name: r.path(file), Text: text}, File: file}, err
+}
+
+// readHashed is read for a tool that hashes a file's bytes, with any byte order mark. Its version is the number that begins its path.
+func (r *reader) readHashed(file string) (history.Migration, error) {
+	m, err := r.read(file)
+	if err != nil {
+		return m, err
+	}
+	raw, err := os.ReadFile(r.path(file))
+	m.ToolChecksums = tool.SHA256Checksums(raw)
+	m.Version, _ = history.ParseVersion(tool.LeadingDigits(file))
+	return m, err
 }

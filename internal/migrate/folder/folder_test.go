@@ -32,9 +32,9 @@ func TestOrder(t *testing.T) {
 		"20240101120000123456789_b.up.sql|99999999999999999999_a.up.sql":                          "99999999999999999999 20240101120000123456789",
 		"1_a.up.sql=SELECT '${text}'|2_after__each.sql":                                           "1 2",
 	} {
-		migrations, err := Read(save(t, files), 1<<20)
+		f, err := Read(save(t, files), 1<<20)
 		var got []string
-		for _, m := range migrations {
+		for _, m := range f.Migrations {
 			got = append(got, string(m.Version))
 		}
 		if err != nil || !slices.Equal(got, strings.Fields(want)) {
@@ -43,21 +43,55 @@ func TestOrder(t *testing.T) {
 	}
 }
 
+func TestLayouts(t *testing.T) {
+	for files, want := range map[string]string{
+		"2_b.up.sql|10_c.up.sql":                    "golang-migrate: 2_b.up.sql 10_c.up.sql",
+		"1_a.sql=\ufeff-- +goose up\r\n|main.go":    "goose: 1_a.sql",
+		"02-b.sql=-- migrate:up|1.sql=--migrate:up": "dbmate: 1.sql 02-b.sql",
+		"x.sql=-- +migrate Up|10-a.sql=-- +migrate Up|2-b.sql=-- +migrate Up|2-a.sql=-- +migrate Up":   "sql-migrate: 2-a.sql 2-b.sql 10-a.sql x.sql",
+		"R__b.sql|z/R__a.sql|V2__c.sql|B2__d.sql|V1__e.sql":                                            "Flyway: V1__e.sql B2__d.sql V2__c.sql z/R__a.sql R__b.sql",
+		"2_b/migration.sql|10_a/migration.sql|10_a/down.sql|migration_lock.toml":                       "Prisma: 10_a/migration.sql 2_b/migration.sql",
+		`a.sql|b.sql|c.sql|meta/_journal.json={"entries":[{"when":2,"tag":"b"},{"when":1,"tag":"a"}]}`: "Drizzle: b.sql a.sql",
+		"1_a.sql|2_b.sql":      "none: 1_a.sql 2_b.sql",
+		"1_a.up.sql|V2__b.sql": "none: 1_a.up.sql V2__b.sql",
+		"0_a.sql=-- +goose Up": "none: 0_a.sql",
+		"1.1_a.up.sql":         "none: 1.1_a.up.sql",
+	} {
+		f, err := Read(save(t, files), 1<<20)
+		got := "none:"
+		if f.Tool != nil {
+			got = f.Tool.Name + ":"
+		}
+		for _, m := range f.Migrations {
+			got += " " + m.File
+		}
+		if err != nil || got != want {
+			t.Errorf("%s: got %s, %v; want %s", files, got, err, want)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	for files, want := range map[string]string{
-		"V1__a.sql|views/R__v.sql":           "R__v.sql: the repeatable",
-		"V1__a.sql|B1__all.sql":              "B1__all.sql: the baseline",
-		"V1__a.sql|afterMigrate__grants.sql": "callbacks",
-		"V1__a.sql|V1__a.sql.conf":           "configuration",
-		"V2__Fill.java":                      "Java",
-		"V1__a.sql=\nGRANT ALL TO ${app};":   "V1__a.sql:2: Flyway's placeholders, such as ${app}",
-		"1_a.sql|00002_fill.go":              "00002_fill.go: the Go migrations",
-		"1_a.up.sql|2_b.up.pgsql":            "2_b.up.pgsql: golang-migrate would run",
-		"V1_a.sql":                           "no version",
-		"__.sql":                             "no version",
-		"1_a.up.sql|seed.sql":                "seed.sql: this name has no version",
-		"01_a.up.sql|V1.0__b.sql":            "the same version, 1",
-		"1_a.down.sql":                       "holds no migration",
+		"a/R__v_w.sql|b/R__v w.sql":                                "the same description",
+		"V1__a.sql|afterMigrate__grants.sql":                       "callbacks",
+		"V1__a.sql|V1__a.sql.conf=shouldExecute=false":             "does not follow the setting shouldExecute=false",
+		"V2__Fill.java":                                            "instep exec TARGET -- flyway migrate",
+		"V1__a.sql=GRANT ALL TO ${app};|2_b.sql":                   "V1__a.sql may have placeholders",
+		"1_a.sql|00002_fill.go":                                    "00002_fill.go: instep cannot run the Go migrations",
+		"20240101_add.rb":                                          "instep exec",
+		"1_a/migration.sql|2_b/notes.txt":                          "2_b has no migration.sql",
+		"1_a/migration.sql|1_a/snapshot.json":                      "Drizzle 1.0",
+		"meta/_journal.json={":                                     "cannot read Drizzle's journal",
+		`meta/_journal.json={"entries":[{"when":1,"tag":"a"}]}`:    "_journal.json lists a",
+		`meta/_journal.json={"entries":[{"when":1,"tag":"../a"}]}`: "a file of this folder",
+		`a.sql|meta/_journal.json={"entries":[{"when":1,"tag":"a"},{"when":1,"tag":"b"}]}`: `the same "when"`,
+		"1_a.up.sql|2_b.up.pgsql": "2_b.up.pgsql: golang-migrate would run",
+		"V1_a.sql":                "no version",
+		"__.sql":                  "no version",
+		"1_a.up.sql|seed.sql":     "seed.sql: this name has no version",
+		"01_a.up.sql|V1.0__b.sql": "the same version, 1",
+		"1_a.down.sql":            "holds no migration",
 	} {
 		if _, err := Read(save(t, files), 1<<20); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v; want %s", files, err, want)
@@ -83,8 +117,8 @@ func TestLinkedFolders(t *testing.T) {
 	if err := os.Symlink("..data/2024", filepath.Join(dir, "2024")); err != nil {
 		t.Fatal(err)
 	}
-	if migrations, err := Read(dir, 1<<20); err != nil || len(migrations) != 2 {
-		t.Errorf("got %v, %v; want two migrations", migrations, err)
+	if f, err := Read(dir, 1<<20); err != nil || len(f.Migrations) != 2 {
+		t.Errorf("got %v, %v; want two migrations", f, err)
 	}
 	if err := os.Symlink(".", filepath.Join(dir, "loop")); err != nil {
 		t.Fatal(err)
@@ -106,10 +140,11 @@ func FuzzRead(f *testing.F) {
 				return
 			}
 		}
-		migrations, _ := Read(dir, 1<<20) // then there are none
+		found, _ := Read(dir, 1<<20) // then there are none
+		migrations := found.Migrations
 		for i, m := range migrations {
 			hasMark := strings.HasPrefix(text, "\xef\xbb\xbf") || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff")
-			if IsDown(m.File, nil) || m.Source.Text != text && !hasMark || i > 0 && migrations[i-1].Version.Compare(m.Version) >= 0 {
+			if IsDown(m.File, nil) || m.Source.Text != text && !hasMark || i > 0 && inOrder(migrations[i-1], m) >= 0 {
 				t.Fatalf("got %+v", migrations)
 			}
 		}

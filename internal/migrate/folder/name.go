@@ -2,13 +2,12 @@ package folder
 
 import (
 	"errors"
-	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 )
 
 const naming = "name files as in 1_create.up.sql, 1_create.sql or V1.2__create.sql"
@@ -22,9 +21,17 @@ var dialects = []string{".psql", ".pgsql", ".mysql", ".ddl", ".txt"}
 // callbacks follow "before" or "after" in the names of Flyway's callbacks.
 var callbacks = []string{"migrate", "each", "repeatables", "versioned", "undo", "clean", "info", "validate", "baseline", "repair", "connect", "createschema"}
 
-// name is what a file's name says. A file without a version is not run.
+// flywayKinds are by the first letter of a name.
+var flywayKinds = map[byte]history.Kind{'v': history.Versioned, 'b': history.Cumulative, 'r': history.Repeatable}
+
+// throughExec is the way out for what only a tool itself can run. The tool's command follows.
+const throughExec = "run the tool itself through instep, as in: instep exec TARGET --"
+
+// name is what a file's name says.
 type name struct {
-	version migrate.Version
+	runs    bool
+	kind    history.Kind
+	version history.Version
 	flyway  bool
 }
 
@@ -38,7 +45,7 @@ func IsDown(file string, others []string) bool {
 	head, _, _ := strings.Cut(stem, "__")
 	if number, isUndo := strings.CutPrefix(head, "u"); isUndo {
 		// Without a description, only the capital tells Flyway's U1.sql from any other name.
-		if _, versioned := migrate.ParseVersion(number); versioned && (head != stem || filepath.Base(file)[0] == 'U') {
+		if _, versioned := history.ParseVersion(number); versioned && (head != stem || filepath.Base(file)[0] == 'U') {
 			return true
 		}
 	}
@@ -50,45 +57,38 @@ func IsDown(file string, others []string) bool {
 	return found && slices.ContainsFunc(others, func(other string) bool { return strings.EqualFold(other, front+"up.sql") })
 }
 
-// parseName reads a file's name. Of the two tools only Flyway looks into nested folders.
+// parseName reads a file's name. Only Flyway looks into nested folders.
 func parseName(file string, nested bool) (name, error) {
 	file = strings.ToLower(file)
 	ending := path.Ext(file)
 	stem := strings.TrimSuffix(file, ending)
-	if strings.HasSuffix(file, ".sql.conf") {
-		return name{}, errors.New("the script configuration files of Flyway are not supported\n  remove it: instep finds by itself what cannot run in a transaction")
-	}
 	if !nested && slices.Contains(dialects, ending) && strings.HasSuffix(stem, ".up") {
 		return name{}, errors.New("golang-migrate would run this file, and instep runs only those that end in .sql\n  rename it")
 	}
 	number, _, _ := strings.Cut(strings.TrimSuffix(stem, ".up"), "_")
-	if _, numbered := migrate.ParseVersion(number); numbered && !nested && ending == ".go" && !strings.HasSuffix(stem, "_test") {
-		return name{}, errors.New("the Go migrations of goose are not supported\n  write it as SQL")
+	if _, numbered := history.ParseVersion(number); numbered && !nested && ending == ".go" && !strings.HasSuffix(stem, "_test") {
+		return name{}, errors.New("instep cannot run the Go migrations of goose\n  " + throughExec + " ./your-goose-program up")
 	}
 	if stem == "" || ending != ".sql" && !slices.Contains(programs, ending) {
 		return name{}, nil
 	}
 	head, _, _ := strings.Cut(stem, "__")
-	version, versioned := migrate.ParseVersion(head[min(1, len(head)):])
+	version, versioned := history.ParseVersion(head[min(1, len(head)):])
 	event := strings.TrimPrefix(strings.TrimPrefix(head, "before"), "after")
+	flyway := versioned && (head[0] == 'v' || head[0] == 'b') || head == "r" && head != stem
 	switch {
 	case versioned && head[0] == 'u':
 		return name{}, nil
-	case versioned && head[0] == 'b':
-		return name{}, errors.New("the baseline migrations of Flyway are not supported\n  move it out of the folder, or make it the first V file")
-	case versioned && head[0] == 'v' && ending != ".sql":
-		return name{}, errors.New("the Java and script migrations of Flyway are not supported\n  write it as SQL")
-	case versioned && head[0] == 'v':
-		return name{version, true}, nil
-	case head == "r" && head != stem:
-		return name{}, errors.New("the repeatable migrations of Flyway are not supported\n  move it out of the folder, and apply it as a file afterwards, with --again")
+	case flyway && ending != ".sql":
+		return name{}, errors.New("instep cannot run the Java and script migrations of Flyway\n  " + throughExec + " flyway migrate")
+	case flyway:
+		return name{runs: true, kind: flywayKinds[head[0]], version: version, flyway: true}, nil
 	case event != head && slices.ContainsFunc(callbacks, func(c string) bool { return strings.HasPrefix(event, c) }), head == "createschema":
-		return name{}, errors.New("the callbacks of Flyway are not supported\n  move it out of the folder, and apply it as a file, with --again")
+		return name{}, errors.New("the callbacks of Flyway are not supported\n  move it out of the folder and apply it as a file, with --again, or " +
+			throughExec + " flyway migrate")
 	case nested || ending != ".sql" || IsDown(file, nil):
 		return name{}, nil
 	}
-	if version, ok := migrate.ParseVersion(number); ok {
-		return name{version: version}, nil
-	}
-	return name{}, fmt.Errorf("this name has no version, so instep cannot tell when to run it\n  move it out of the folder, or %s", naming)
+	version, _ = history.ParseVersion(number)
+	return name{runs: true, version: version}, nil
 }

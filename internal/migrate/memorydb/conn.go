@@ -8,11 +8,13 @@ import (
 
 	"instep/internal/check"
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
+	"instep/internal/schema"
 )
 
 var errLost = errors.New("the connection was lost")
 
-// conn implements migrate.FolderDatabase, with its journal and its history.
+// conn implements history.Database, with its journal and its history.
 type conn struct {
 	server  *Server
 	process *Process
@@ -86,7 +88,7 @@ func (*conn) Severity(err error) migrate.Severity {
 
 func (c *conn) Journal() migrate.Journal { return c }
 
-func (c *conn) History() migrate.History { return c }
+func (c *conn) History() history.Store { return c }
 
 func (c *conn) Close() {
 	c.server.mu.Lock()
@@ -94,10 +96,12 @@ func (c *conn) Close() {
 	c.cut()
 }
 
-// The language has no quotes, settings or privileges, and the database has no other tool.
+// The language has no quotes, settings or privileges.
 
-func (*conn) EndsInside(context.Context, string) (bool, error) { return false, nil }
-func (*conn) Check(context.Context) ([]check.Finding, error)   { return nil, nil }
-func (*conn) Schema() string                                   { return "db" }
-func (*conn) OtherToolsTable(context.Context) (string, error)  { return "", nil }
-func (*conn) SessionReset(context.Context) (string, error)     { return "", nil }
+func (*conn) EndsInside(context.Context, string) (bool, error)        { return false, nil }
+func (*conn) Check(context.Context) ([]check.Finding, error)          { return nil, nil }
+func (*conn) Schema() string                                          { return "db" }
+func (*conn) OtherToolsTables(context.Context) ([]schema.Name, error) { return nil, nil }
+func (*conn) Place() string                                           { return "the records" }
+func (*conn) ForgetSQL(r history.Record) string                       { return "FORGET " + string(r.Version) }
+func (*conn) SessionReset(context.Context) (string, error)            { return "", nil }

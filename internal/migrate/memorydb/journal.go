@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 )
 
 // run returns a copy of a stored run, or nil. The server must be locked.
@@ -99,22 +100,36 @@ func (c *conn) Steer(_ context.Context, id string, command migrate.Command) erro
 	})
 }
 
-func (c *conn) Records(context.Context) (records []migrate.Record, err error) {
+func (c *conn) Records(context.Context) (records []history.Record, err error) {
 	err = c.read(func() { records = slices.Clone(c.server.records) })
 	return records, err
 }
 
-func (c *conn) Remember(_ context.Context, records ...migrate.Record) error {
+func (c *conn) Write(_ context.Context, change history.Change) error {
 	return c.write(func() error {
-		for _, record := range records {
-			stored := c.server.records
-			i := slices.IndexFunc(stored, func(r migrate.Record) bool { return r.Version == record.Version })
-			if i < 0 {
-				c.server.records = slices.Concat(stored, []migrate.Record{record})
-			} else if stored[i].State == migrate.Begun && stored[i].Salt == record.Salt {
-				stored[i] = record
+		for _, record := range change.Forget {
+			c.server.records = slices.DeleteFunc(slices.Clone(c.server.records), func(r history.Record) bool {
+				return r.Version == record.Version && r.Salt == record.Salt
+			})
+		}
+		for _, record := range change.Remember {
+			c.server.remember(record)
+		}
+		for _, version := range change.ToolSQL {
+			if version != "" {
+				c.server.enter(version)
 			}
 		}
 		return nil
 	})
+}
+
+// remember stores a record. The server must be locked.
+func (s *Server) remember(record history.Record) {
+	i := slices.IndexFunc(s.records, func(r history.Record) bool { return r.Version == record.Version })
+	if i < 0 {
+		s.records = append(s.records, record)
+	} else if record.Replaces(s.records[i]) {
+		s.records[i] = record
+	}
 }

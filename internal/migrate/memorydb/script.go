@@ -87,7 +87,18 @@ func (s *script) Marks(_ context.Context, n int) (migrate.Marks, error) {
 func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 	server := s.conn.server
 	cmd := s.commands[job.Run.Position.Done]
-	commit := func() error { return s.conn.amend(job.Run.ID, s.commit) }
+	closing, err := job.ClosingSQL(job.Run.Position.Done + 1)
+	if err != nil {
+		return err
+	}
+	commit := func() error {
+		return s.conn.amend(job.Run.ID, func(run *migrate.Run) error {
+			if err := s.commit(run); err != nil {
+				return err
+			}
+			return server.close(closing)
+		})
+	}
 	if cmd.verb == "UPDATE" {
 		return server.Update(ctx, job, Transactions{Digest: s.statements[job.Run.Position.Done].Digest, script: s, runID: job.Run.ID})
 	}
@@ -97,7 +108,7 @@ func (s *script) Execute(ctx context.Context, job *migrate.Job) error {
 	if err := job.SaveInFlight(ctx, []byte(cmd.table)); err != nil {
 		return err
 	}
-	err := s.conn.write(func() error {
+	err = s.conn.write(func() error {
 		server.shadows[cmd.table] = true
 		return nil
 	})

@@ -20,6 +20,7 @@ import (
 	"sync"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 )
 
 // ErrBusy is an error that may pass.
@@ -37,16 +38,25 @@ type Server struct {
 	mu       sync.Mutex
 	down     bool
 	runs     map[string]migrate.Run
-	records  []migrate.Record
+	records  []history.Record
 	claims   map[string]*conn // by run or table
 	tables   migrate.Marks
 	shadows  map[string]bool
 	executed []string
+	// entries are the table of Tool, and entered is all that has been added to it.
+	entries map[history.Version]history.ToolEntry
+	entered []string
 }
 
 // NewServer returns an empty database.
 func NewServer() *Server {
-	return &Server{runs: map[string]migrate.Run{}, claims: map[string]*conn{}, tables: migrate.Marks{}, shadows: map[string]bool{}}
+	return &Server{
+		runs:    map[string]migrate.Run{},
+		claims:  map[string]*conn{},
+		tables:  migrate.Marks{},
+		shadows: map[string]bool{},
+		entries: map[history.Version]history.ToolEntry{},
+	}
 }
 
 // Executed returns the statements that have taken effect, in order.

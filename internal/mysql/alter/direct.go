@@ -45,11 +45,19 @@ func (e *execution) direct(ctx context.Context, sql string, r *plan.Rehearsal) e
 	packet := journal.InFlightSQL(id, begun) + "; " + sql
 	// A stored program keeps the semicolon after it as part of its body, so it must come last.
 	// A maintenance statement that fails or is killed does not stop its packet.
-	if !syntax.IsStoredProgram(ts) && !syntax.IsMaintenance(ts) {
+	advances := !syntax.IsStoredProgram(ts) && !syntax.IsMaintenance(ts)
+	if advances {
 		packet += fmt.Sprintf("\n; SET @instep_ran = %d; ", e.unit.Advance.Done) + journal.AdvanceSQL(id, e.unit.Advance)
 	}
 	if state.Opaque {
 		return e.opaque(ctx, packet, tables, begun)
+	}
+	if advances {
+		closing, err := journal.CloseFileSQL(e.job, e.unit.Advance.Done)
+		if err != nil {
+			return err
+		}
+		packet += closing
 	}
 	if err := e.locker.Try(ctx, e.session.conn, packet, tables); err != nil {
 		if err := e.unlessItRan(ctx, err); err != nil {

@@ -30,6 +30,7 @@ import (
 
 	"instep/internal/check"
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 	"instep/internal/mysql"
 	"instep/internal/mysql/alter/journal"
 	"instep/internal/mysql/alter/online"
@@ -43,7 +44,7 @@ const (
 	minMariaDB = 101100
 )
 
-// Server is a connected MySQL or MariaDB server. It implements migrate.FolderDatabase.
+// Server is a connected MySQL or MariaDB server. It implements history.Database.
 type Server struct {
 	db      *mysql.DB
 	journal *journal.Journal
@@ -138,12 +139,15 @@ func (s *Server) Undo(ctx context.Context, job *migrate.Job) error {
 // Journal implements migrate.Database.
 func (s *Server) Journal() migrate.Journal { return s.journal }
 
-// History implements migrate.FolderDatabase.
-func (s *Server) History() migrate.History { return s.journal.History() }
+// History implements history.Database.
+func (s *Server) History() history.Store { return s.journal.History() }
 
-// SessionReset implements migrate.FolderDatabase.
+// ToolServer implements history.Database.
+func (s *Server) ToolServer() history.ToolServer { return s.journal.ToolServer() }
+
+// SessionReset implements history.Database.
 func (s *Server) SessionReset(ctx context.Context) (string, error) {
 	return script.SessionReset(ctx, s.db)
 }
 
-var _ migrate.FolderDatabase = (*Server)(nil)
+var _ history.Database = (*Server)(nil)

@@ -88,9 +88,13 @@ func (e *execution) commitParts(ctx context.Context) error {
 	if !maps.Equal(now, e.session.variables) {
 		sql += journal.SessionSQL(e.job.Run.ID, now) + "; "
 	}
-	sql += journal.AdvanceSQL(e.job.Run.ID, e.unit.Advance) + "; COMMIT; SET " + mysql.LongTimeouts
-	if err := mysql.Run(ctx, e.session.conn, sql); err != nil {
+	closing, err := journal.CloseFileSQL(e.job, e.unit.Advance.Done)
+	if err != nil {
 		return err
+	}
+	sql += journal.AdvanceSQL(e.job.Run.ID, e.unit.Advance) + closing + "; COMMIT; SET " + mysql.LongTimeouts
+	if err := mysql.Run(ctx, e.session.conn, sql); err != nil {
+		return journal.ExplainClosing(err)
 	}
 	e.session.variables = now
 	return nil

@@ -87,6 +87,11 @@ func (f *inFlight) save(ctx context.Context, q postgres.Querier, job *migrate.Jo
 	if err != nil {
 		return err
 	}
+	if f.hasCommitted() || f.Fanout != nil && f.Fanout.Committed {
+		if err := journal.CloseFile(ctx, q, job, f.To); err != nil {
+			return err
+		}
+	}
 	return journal.WriteInFlight(ctx, q, job.Run.ID, text)
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/fanout"
 	"instep/internal/postgres/alter/journal"
@@ -26,7 +27,7 @@ type Config struct {
 	Trace   func(sql string)
 }
 
-// Server implements migrate.FolderDatabase.
+// Server implements history.Database.
 type Server struct {
 	config   Config
 	sessions *session.Server
@@ -120,6 +121,7 @@ func (s *Server) Severity(err error) migrate.Severity { return session.Severity(
 
 // Close implements migrate.Database.
 func (s *Server) Close() {
+	s.history.Close()
 	s.sessions.Release()
 	if s.topology != nil {
 		s.topology.Close()
@@ -130,10 +132,13 @@ func (s *Server) Close() {
 // Journal implements migrate.Database.
 func (s *Server) Journal() migrate.Journal { return s.journal }
 
-// History implements migrate.FolderDatabase.
-func (s *Server) History() migrate.History { return s.history }
+// History implements history.Database.
+func (s *Server) History() history.Store { return s.history }
 
-// SessionReset implements migrate.FolderDatabase.
+// ToolServer implements history.Database.
+func (s *Server) ToolServer() history.ToolServer { return s.history.ToolServer() }
+
+// SessionReset implements history.Database.
 func (s *Server) SessionReset(context.Context) (string, error) { return "RESET ALL; RESET ROLE", nil }
 
-var _ migrate.FolderDatabase = (*Server)(nil)
+var _ history.Database = (*Server)(nil)

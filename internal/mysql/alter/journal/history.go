@@ -8,14 +8,18 @@ import (
 	"strings"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 	"instep/internal/mysql"
 	"instep/internal/mysql/syntax"
+	"instep/internal/schema"
 )
 
 // historyDefinition follows the table's name in its CREATE TABLE.
 //
 //go:embed history.sql
 var historyDefinition string
+
+var errNoDatabase = errors.New("a folder of migrations needs a database for its history\n  name one in the target")
 
 // History is the record of a folder of migrations. It lies in the target's own database, and not in
 // the journal's, so that it goes when that database is dropped.
@@ -32,23 +36,23 @@ func (j *Journal) History() *History {
 
 func (h *History) table() string { return syntax.Ident(h.schema) + ".instep_migrations" }
 
-// Records implements migrate.History.
-func (h *History) Records(ctx context.Context) ([]migrate.Record, error) {
+// Records implements history.Store.
+func (h *History) Records(ctx context.Context) ([]history.Record, error) {
 	if h.schema == "" {
-		return nil, errors.New("a folder of migrations needs a database for its history\n  name one in the target")
+		return nil, errNoDatabase
 	}
 	rows, err := h.db.Query(ctx, "SELECT format, version, name, checksum, state, salt, run FROM "+h.table())
 	if mysql.Is(err, mysql.ErMissing...) {
 		return nil, nil
 	}
-	records := make([]migrate.Record, len(rows))
+	records := make([]history.Record, len(rows))
 	for i, row := range rows {
-		records[i] = migrate.Record{
+		records[i] = history.Record{
 			Format:   int(row.Int(0)),
-			Version:  migrate.Version(row.Text(1)),
+			Version:  history.Version(row.Text(1)),
 			Name:     row.Text(2),
 			Checksum: row.Text(3),
-			State:    migrate.State(row.Text(4)),
+			State:    history.State(row.Text(4)),
 			Salt:     row.Text(5),
 			Run:      row.Text(6),
 		}
@@ -56,8 +60,8 @@ func (h *History) Records(ctx context.Context) ([]migrate.Record, error) {
 	return records, err
 }
 
-// Remember implements migrate.History.
-func (h *History) Remember(ctx context.Context, records ...migrate.Record) error {
+// Write implements history.Store.
+func (h *History) Write(ctx context.Context, change history.Change) error {
 	// Each CREATE TABLE reaches the binary log, even if it does nothing.
 	err := mysql.Run(ctx, h.db, "DO (SELECT 1 FROM "+h.table()+" LIMIT 0)")
 	if mysql.Is(err, mysql.ErMissing...) {
@@ -67,29 +71,47 @@ func (h *History) Remember(ctx context.Context, records ...migrate.Record) error
 		return fmt.Errorf("cannot make %s: %w", h.table(), err)
 	}
 	var statements []string
-	for _, r := range records {
-		version, salt := syntax.Literal(string(r.Version)), syntax.Literal(r.Salt)
-		values := fmt.Sprintf("format = %d, name = %s, checksum = %s, state = '%s', run = %s",
-			r.Format, syntax.Literal(r.Name), syntax.Literal(r.Checksum), r.State, syntax.Literal(r.Run))
-		statements = append(statements,
-			fmt.Sprintf("INSERT INTO %s SET version = %s, salt = %s, %s ON DUPLICATE KEY UPDATE version = version",
-				h.table(), version, salt, values),
-			fmt.Sprintf("UPDATE %s SET %s WHERE version = %s AND salt = %s AND state = '%s'",
-				h.table(), values, version, salt, migrate.Begun))
+	for _, r := range change.Forget {
+		statements = append(statements, h.ForgetSQL(r)+" AND salt = "+syntax.Literal(r.Salt))
 	}
-	return h.journal.atomically(ctx, strings.Join(statements, "; "))
+	for _, r := range change.Remember {
+		insert := fmt.Sprintf("INSERT INTO %s SET version = %s, salt = %s, %s ON DUPLICATE KEY UPDATE version = version",
+			h.table(), syntax.Literal(string(r.Version)), syntax.Literal(r.Salt), assignments(r))
+		statements = append(statements, insert, h.replaceSQL(r))
+	}
+	return h.journal.atomically(ctx, strings.Join(append(statements, change.ToolSQL...), "; "))
 }
 
-// OtherToolsTable implements migrate.History.
-func (h *History) OtherToolsTable(ctx context.Context) (string, error) {
+// replaceSQL stores a record over the one that it replaces, if there is one.
+func (h *History) replaceSQL(r history.Record) string {
+	return fmt.Sprintf("UPDATE %s SET %s WHERE version = %s AND salt = %s AND (state = '%s' OR %t)",
+		h.table(), assignments(r), syntax.Literal(string(r.Version)), syntax.Literal(r.Salt), history.Begun, r.State != history.Begun)
+}
+
+// assignments set the columns that may change.
+func assignments(r history.Record) string {
+	return fmt.Sprintf("format = %d, name = %s, checksum = %s, state = '%s', run = %s",
+		r.Format, syntax.Literal(r.Name), syntax.Literal(r.Checksum), r.State, syntax.Literal(r.Run))
+}
+
+// Place implements history.Store.
+func (h *History) Place() string { return "the table instep_migrations" }
+
+// ForgetSQL implements history.Store.
+func (h *History) ForgetSQL(r history.Record) string {
+	return "DELETE FROM " + h.table() + " WHERE version = " + syntax.Literal(string(r.Version))
+}
+
+// OtherToolsTables implements history.Store.
+func (h *History) OtherToolsTables(ctx context.Context) (found []schema.Name, err error) {
 	for _, table := range migrate.OtherToolsTables {
 		rows, err := h.db.Query(ctx, "SELECT 1 FROM "+syntax.Ident(h.schema)+"."+table+" LIMIT 1")
-		if len(rows) > 0 {
-			return table, nil
-		}
 		if err != nil && !mysql.Is(err, mysql.ErMissing...) {
-			return "", err
+			return nil, err
+		}
+		if len(rows) > 0 {
+			found = append(found, schema.Name{Schema: h.schema, Table: table})
 		}
 	}
-	return "", nil
+	return found, nil
 }

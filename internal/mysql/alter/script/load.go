@@ -51,6 +51,9 @@ func Load(ctx context.Context, db *mysql.DB, sources []migrate.Source) (*Script,
 		if err := l.load(ctx, source); err != nil {
 			return nil, err
 		}
+		if source.InTransaction {
+			l.groupWrites(first)
+		}
 		if first < len(s.Units) {
 			s.Units[first].newSession = source.NewSession
 		}
@@ -202,6 +205,29 @@ func (l *loader) closeTransaction() {
 		l.finish(*l.open)
 	}
 	l.open = nil
+}
+
+// groupWrites makes one transaction of a file's units, if they only write rows and set variables. The digest stays the same.
+func (l *loader) groupWrites(first int) {
+	all := Unit{Kind: syntax.DML, Grouped: true}
+	writes := 0
+	for _, u := range l.script.Units[first:] {
+		sets := u.Kind == syntax.Session && u.Parts[0].Tokens().HasPrefix("SET")
+		if u.Grouped || u.LockedAt != "" || u.Kind != syntax.DML && !sets {
+			return
+		}
+		if !sets {
+			writes++
+		}
+		all.Parts = append(all.Parts, u.Parts...)
+	}
+	if writes < 2 || l.script.Statements[len(l.script.Statements)-1].Digest != l.digest {
+		return
+	}
+	l.script.Units = l.script.Units[:first]
+	l.script.Statements = l.script.Statements[:first]
+	l.finish(all)
+	l.script.Statements[first].EndsSource = true
 }
 
 func (l *loader) finish(u Unit) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"instep/internal/migrate"
+	"instep/internal/migrate/history"
 	"instep/internal/postgres"
 )
 
@@ -29,7 +30,7 @@ func readComments(ctx context.Context, q postgres.Querier, condition string, arg
 }
 
 // writeComment stores a value as JSON on a domain that exists.
-func writeComment[T *entry | migrate.Record | migrate.Hold | bool](ctx context.Context, q postgres.Querier, name string, value T) error {
+func writeComment[T *entry | history.Record | migrate.Hold | bool](ctx context.Context, q postgres.Querier, name string, value T) error {
 	text, err := json.Marshal(value)
 	if err != nil {
 		return err

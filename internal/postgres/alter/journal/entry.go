@@ -91,6 +91,9 @@ func WriteInFlight(ctx context.Context, q postgres.Querier, id string, state []b
 // Advance moves the job's run to a position with nothing in flight, through q as WriteInFlight does.
 // If the move has Changed something, it uses up a cutover.
 func Advance(ctx context.Context, q postgres.Querier, job *migrate.Job, to migrate.Position) error {
+	if err := CloseFile(ctx, q, job, to.Done); err != nil {
+		return err
+	}
 	err := amend(ctx, q, job.Run.ID, func(e *entry) {
 		e.Done = to.Done
 		e.Digest = to.Digest

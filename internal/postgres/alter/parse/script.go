@@ -2,7 +2,7 @@
 // the Transactions which the later stages take one at a time.
 //
 // A file is one transaction, unless it has a BEGIN ... COMMIT of its own, or a statement that cannot be
-// in a transaction, or --split is given. A COMMIT without a BEGIN cuts it into parts, each of which is read so.
+// in a transaction, or another tool's "no transaction", or --split is given. A COMMIT without a BEGIN cuts it into parts, each of which is read so.
 // Only tables.go asks the server anything, and it changes nothing.
 package parse
 
@@ -49,6 +49,9 @@ func read(sources []migrate.Source) (*Script, error) {
 		units, err := group(source.Name, statements)
 		if err != nil {
 			return nil, err
+		}
+		if source.Directives.NoTransaction {
+			separate(units, source.Blocks)
 		}
 		for i, u := range units {
 			u.newSession = source.NewSession && i == 0
@@ -130,6 +133,27 @@ func join(units []unit) {
 	}
 	for i := range units {
 		units[i].joined = i < len(units)-1
+	}
+}
+
+// separate has each unit commit by itself. The server makes one transaction of a block, since that is sent at once.
+func separate(units []unit, blocks []migrate.Lines) {
+	for i := range units {
+		units[i].joined = false
+	}
+	for _, block := range blocks {
+		inside := func(u unit) bool { return u.statements[0].Line >= block.First && u.statements[0].Line <= block.Last }
+		from := slices.IndexFunc(units, inside)
+		if from < 0 {
+			continue
+		}
+		to := from
+		for to < len(units) && inside(units[to]) {
+			to++
+		}
+		if !slices.ContainsFunc(units[from:to], func(u unit) bool { return u.begin != "" }) {
+			join(units[from:to])
+		}
 	}
 }
 

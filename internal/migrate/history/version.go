@@ -1,4 +1,4 @@
-package migrate
+package history
 
 import (
 	"cmp"
@@ -22,6 +22,14 @@ func ParseVersion(text string) (_ Version, ok bool) {
 		numbers = numbers[:len(numbers)-1]
 	}
 	return Version(strings.Join(numbers, ".")), true
+}
+
+// isNumber is false for "", and for a key that stands for a name.
+func (v Version) isNumber() bool { return v != "" && v[0] >= '0' && v[0] <= '9' }
+
+// atMost reports whether both are numbers, and v is not the higher.
+func (v Version) atMost(limit Version) bool {
+	return v.isNumber() && limit.isNumber() && v.Compare(limit) <= 0
 }
 
 // Compare orders two versions by their numbers, which may be of any length.
