@@ -8,8 +8,10 @@ import (
 	"instep/internal/config"
 	"instep/internal/engine/driver"
 	"instep/internal/migrate"
+	"instep/internal/migrate/framework"
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter"
+	"instep/internal/postgres/proxy"
 	"instep/internal/postgres/sink"
 	"instep/internal/postgres/source"
 	"instep/internal/replicate/mask"
@@ -18,7 +20,7 @@ import (
 
 var postgresSchemes = []string{"postgres"}
 
-var postgresDatabase = driver.Database{Schemes: postgresSchemes, DescribesChanges: true, Configure: configurePostgresDatabase}
+var postgresDatabase = driver.Database{Schemes: postgresSchemes, DescribesChanges: true, Configure: configurePostgresDatabase, Proxy: configurePostgresProxy}
 
 var postgresSource = driver.Source{Schemes: postgresSchemes, Configure: configurePostgresSource}
 
@@ -34,22 +36,40 @@ var postgresSink = driver.Sink{
 func isPostgres(target config.Target) bool { return slices.Contains(postgresSchemes, target.Scheme) }
 
 func configurePostgresDatabase(p *config.Pipeline, trace driver.Trace) (migrate.Opener, error) {
-	address, err := postgres.ParseAddress(p.Source.Address)
+	settings, err := postgresAlterConfig(p, trace)
 	if err != nil {
 		return nil, err
+	}
+	return func(ctx context.Context) (migrate.Database, error) { return asDatabase(alter.Open(ctx, settings)) }, nil
+}
+
+func configurePostgresProxy(p *config.Pipeline, trace driver.Trace) (framework.OpenProxy, error) {
+	settings, err := postgresAlterConfig(p, trace)
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, setup framework.Setup) (framework.Proxy, error) {
+		return proxy.Open(ctx, settings, setup)
+	}, nil
+}
+
+func postgresAlterConfig(p *config.Pipeline, trace driver.Trace) (alter.Config, error) {
+	address, err := postgres.ParseAddress(p.Source.Address)
+	if err != nil {
+		return alter.Config{}, err
 	}
 	settings := alter.Config{Address: address, Wanted: mask.Patterns(p.Tables).Match, Predict: len(p.Copies) > 0, Trace: trace}
 	for i, target := range p.Subscribers {
 		if !isPostgres(target) {
-			return nil, fmt.Errorf("subscriber %d is %s://, and must be postgres://", i+1, target.Scheme)
+			return alter.Config{}, fmt.Errorf("subscriber %d is %s://, and must be postgres://", i+1, target.Scheme)
 		}
 		subscriber, err := postgres.ParseAddress(target.Address)
 		if err != nil {
-			return nil, fmt.Errorf("subscriber %d: %w", i+1, err)
+			return alter.Config{}, fmt.Errorf("subscriber %d: %w", i+1, err)
 		}
 		settings.Subscribers = append(settings.Subscribers, subscriber)
 	}
-	return func(ctx context.Context) (migrate.Database, error) { return asDatabase(alter.Open(ctx, settings)) }, nil
+	return settings, nil
 }
 
 func configurePostgresSource(spec driver.SourceSpec) (driver.OpenSource, error) {

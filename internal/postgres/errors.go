@@ -19,6 +19,20 @@ const (
 	NotInState             = "55000"
 	InvalidColumnReference = "42P10"
 	UnknownDatabase        = "3D000"
+	DuplicateTable         = "42P07"
+	DependentObjects       = "2BP01"
+	NotSupported           = "0A000"
+	NotNullViolation       = "23502"
+	ForeignKeyViolation    = "23503"
+	UniqueViolation        = "23505"
+	CheckViolation         = "23514"
+	SerializationFailure   = "40001"
+	SyntaxError            = "42601"
+	InTransaction          = "25001"
+	NotInTransaction       = "25P01"
+	InFailedTransaction    = "25P02"
+	CannotEndTransaction   = "2D000"
+	UnknownSavepoint       = "3B001"
 )
 
 // The classes of SQLSTATEs that are told apart.
@@ -57,4 +71,23 @@ func Passing(err error) bool {
 		return true
 	}
 	return false
+}
+
+// Foreseen marks a fault that instep has found itself with the SQLSTATE that the server would have given it.
+func Foreseen(code string, err error) error { return foreseen{code: code, cause: err} }
+
+type foreseen struct {
+	code  string
+	cause error
+}
+
+func (f foreseen) Error() string { return f.cause.Error() }
+func (f foreseen) Unwrap() error { return f.cause }
+
+// ForeseenCode is Code for an error that may also be Foreseen.
+func ForeseenCode(err error) string {
+	if f, ok := errors.AsType[foreseen](err); ok {
+		return f.code
+	}
+	return Code(err)
 }

@@ -24,7 +24,9 @@ type Config struct {
 	Wanted func(schema.Name) bool
 	// Predict has the steps of a plan say what copies will see of them.
 	Predict bool
-	Trace   func(sql string)
+	// Recording, if not nil, is the script, and takes the place of any sources.
+	Recording *parse.Recording
+	Trace     func(sql string)
 }
 
 // Server implements history.Database.
@@ -88,7 +90,14 @@ func (s *Server) discover(ctx context.Context, opts migrate.Options) error {
 
 // Load implements migrate.Database.
 func (s *Server) Load(ctx context.Context, sources []migrate.Source) (migrate.Script, error) {
-	return s.LoadTurn(ctx, sources, nil)
+	if s.config.Recording == nil {
+		return s.LoadTurn(ctx, sources, nil)
+	}
+	parsed, err := parse.LoadRecording(ctx, s.sessions, s.config.Recording)
+	if err != nil {
+		return nil, err
+	}
+	return &script{server: s, parsed: parsed}, nil
 }
 
 // LoadTurn implements fanout.Subscriber.

@@ -10,6 +10,8 @@ import (
 	pg "github.com/pganalyze/pg_query_go/v6"
 	pgquery "github.com/wasilibs/go-pgquery"
 	"github.com/wasilibs/go-pgquery/parser"
+
+	"instep/internal/postgres"
 )
 
 // Statement is one statement of a script.
@@ -26,6 +28,8 @@ type Statement struct {
 	Normalized string
 	// Rows is nil unless it is a COPY ... FROM stdin.
 	Rows *Rows
+	// Answer, if not nil, is what a client has been told of it already.
+	Answer *postgres.Answer
 
 	// backslashEscapes says that the script has turned standard_conforming_strings off. SQL and Node do not depend on that.
 	backslashEscapes bool

@@ -51,3 +51,11 @@ func (s Statement) Lasting() string {
 	}
 	return "SET" + s.SQL[strings.Index(strings.ToUpper(s.SQL), "LOCAL")+len("LOCAL"):]
 }
+
+// SettingName returns the name of the setting that the statement changes, or "".
+func (s Statement) SettingName() string {
+	if args := s.setConfig(); args != nil {
+		return args[0].GetAConst().GetSval().Sval
+	}
+	return s.Node.GetVariableSetStmt().GetName()
+}

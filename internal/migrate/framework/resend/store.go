@@ -28,6 +28,8 @@ type Store interface {
 type Statement struct {
 	// Digest covers its text and whatever gives its names their meaning, such as the default database.
 	Digest string `json:"digest"`
+	// Opening is the digest of its first DDL, if it is a transaction.
+	Opening string `json:"opening,omitempty"`
 	// SQL is for display: it is short, and passwords are hidden.
 	SQL string `json:"sql"`
 	// Objects are those that it makes, changes or removes, as Describe takes them.

@@ -159,6 +159,8 @@ func (t *Transaction) runStatement(ctx context.Context, a *session.Attempt, plac
 func (t *Transaction) runAsWritten(ctx context.Context, a *session.Attempt, st syntax.Statement) (err error) {
 	locksNoTable := st.Kind() == syntax.Setting || st.Kind() == syntax.Data && !st.RunsCode()
 	switch {
+	case st.Answer != nil:
+		err = repeatAnswer(ctx, a, st)
 	case st.Rows != nil:
 		err = copyRows(ctx, a, st)
 	case locksNoTable && !a.HasDeadline():

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"instep/internal/migrate"
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/rehearsal"
 	"instep/internal/postgres/alter/session"
@@ -98,4 +99,24 @@ func checkKeysKept(ctx context.Context, tx, outside postgres.Querier) error {
 		}
 	}
 	return nil
+}
+
+// repeatAnswer runs DML whose answer a framework has been given beforehand, and fails unless that was right.
+func repeatAnswer(ctx context.Context, a *session.Attempt, st syntax.Statement) error {
+	if a.HasDeadline() {
+		if err := a.Run(ctx, "SELECT"); err != nil { // which leaves the time to the deadline as the lock timeout
+			return err
+		}
+	}
+	answer := &postgres.Answer{}
+	result := a.Conn.PgConn().ExecParams(ctx, st.SQL, nil, nil, nil, st.Answer.Formats)
+	for result.NextRow() {
+		answer.AddRow(result.Values())
+	}
+	tag, err := result.Close()
+	if err != nil {
+		return postgres.Explained(err)
+	}
+	answer.End(tag)
+	return st.Answer.CheckRepeated(answer, func() string { return migrate.Abridge(st.Shown) })
 }

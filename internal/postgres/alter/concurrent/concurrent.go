@@ -65,7 +65,7 @@ func CheckNoOrphans(ctx context.Context, q postgres.Querier, queries []string) e
 			return postgres.Explained(err)
 		}
 		if len(found) > 0 {
-			return errors.New(found[0])
+			return postgres.Foreseen(postgres.ForeignKeyViolation, errors.New(found[0]))
 		}
 	}
 	return nil

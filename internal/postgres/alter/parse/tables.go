@@ -27,7 +27,20 @@ func Load(ctx context.Context, server *session.Server, sources []migrate.Source)
 	if err != nil {
 		return nil, err
 	}
-	err = s.visit(ctx, server, s.Len(), func(conn *pgx.Conn, unit int, st syntax.Statement) error {
+	return s, s.findTables(ctx, server)
+}
+
+// LoadRecording is Load for what a framework has sent.
+func LoadRecording(ctx context.Context, server *session.Server, recording *Recording) (*Script, error) {
+	s, err := recording.script()
+	if err != nil {
+		return nil, err
+	}
+	return s, s.findTables(ctx, server)
+}
+
+func (s *Script) findTables(ctx context.Context, server *session.Server) error {
+	return s.visit(ctx, server, s.Len(), func(conn *pgx.Conn, unit int, st syntax.Statement) error {
 		table := st.Altered()
 		summary := &s.summaries[unit]
 		if table == nil || summary.Table != "" {
@@ -36,7 +49,6 @@ func Load(ctx context.Context, server *session.Server, sources []migrate.Source)
 		err := conn.QueryRow(ctx, fullNameSQL, syntax.Written(table), table.Schemaname, table.Relname).Scan(&summary.Table)
 		return postgres.Explained(err)
 	})
-	return s, err
 }
 
 // Marks describes the tables that the first n units touch, as they are now.

@@ -13,9 +13,6 @@ import (
 	"instep/internal/schema"
 )
 
-// smallTable is the size, with indexes, up to which the plain statement is brief.
-const smallTable = 4 << 20
-
 // fate is what a transaction has done to the values of a column so far.
 type fate int
 
@@ -177,7 +174,7 @@ func (t *tables) size(ctx context.Context, live uint32) (size rehearsal.Size, er
 
 func (t *tables) isLarge(ctx context.Context, live uint32) (bool, error) {
 	size, err := t.size(ctx, live)
-	return size.Bytes > smallTable && !t.assumeSmall, err
+	return size.Bytes > rehearsal.SmallTable && !t.assumeSmall, err
 }
 
 // history returns that of a live table which has been cloned, or of the table that it is a partition of.

@@ -402,7 +402,7 @@ func (d *shadowDesigner) linkKey(ctx context.Context, first syntax.Statement, c 
 	case refusal == nil:
 		d.orphans = append(d.orphans, key)
 		return []string{add + " NOT VALID"}, nil
-	case d.size.Bytes <= smallTable:
+	case d.size.Bytes <= rehearsal.SmallTable:
 		return []string{add}, nil
 	}
 	return nil, refusal

@@ -34,7 +34,7 @@ type SetupStep struct {
 	isSetting, isView bool
 }
 
-// RefusingFunction is the one in the hidden schema that fails with the message that it is given.
+// RefusingFunction is the one in the hidden schema that fails with the SQLSTATE and the message that it is given.
 const RefusingFunction = "instep_refuse"
 
 // setupWriter collects the set-up, in the order of the script.
@@ -70,7 +70,7 @@ func (w *setupWriter) refusingFunction(ctx context.Context) (name string, err er
 	name = w.hidden + "." + RefusingFunction
 	if !w.canRefuse {
 		w.canRefuse = true
-		err = w.addView(ctx, "CREATE FUNCTION "+name+"(text) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RAISE check_violation USING MESSAGE = $1; END'")
+		err = w.addView(ctx, "CREATE FUNCTION "+name+"(text, text) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RAISE USING ERRCODE = $1, MESSAGE = $2; END'")
 	}
 	return name, err
 }

@@ -255,7 +255,7 @@ func (t *transform) modify(ctx context.Context, st syntax.Statement) error {
 	var conditions []assertion // a row that is updated must meet even these
 	for _, c := range table.Constraints {
 		if !c.IsForeignKey() && !c.Valid {
-			conditions = append(conditions, assertion{"instep_0 IS NOT TRUE OR (" + c.Condition + ")", "check constraint " + c.Name})
+			conditions = append(conditions, assertion{"instep_0 IS NOT TRUE OR (" + c.Condition + ")", "check constraint " + c.Name, postgres.CheckViolation})
 		}
 	}
 	return t.assert(ctx, st, table, conditions)

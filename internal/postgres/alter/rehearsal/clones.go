@@ -18,6 +18,7 @@ import (
 type Clones struct {
 	conn   *pgx.Conn
 	prefix string // of the work schemas
+	fills  bool   // as Config.Fill
 	made   cloneState
 	// expected are the names of the tables that the script is about to alter.
 	expected []string
@@ -29,6 +30,7 @@ type cloneState struct {
 	standIns    map[uint32]uint32       // the clone of each live table and partition
 	origins     map[uint32]origin       // the reverse
 	created     map[uint32]bool         // the script's own tables, which need no clone
+	filled      map[uint32]bool         // the live tables whose clones have their rows
 	foreignKeys map[int64]bool          // those that have been cloned
 	schemas     map[string]string       // the live schema of each work schema
 	// dropped are the live objects that the script has dropped, which are still there in the rehearsal.
@@ -46,6 +48,7 @@ func (s cloneState) clone() cloneState {
 	s.standIns = maps.Clone(s.standIns)
 	s.origins = maps.Clone(s.origins)
 	s.created = maps.Clone(s.created)
+	s.filled = maps.Clone(s.filled)
 	s.foreignKeys = maps.Clone(s.foreignKeys)
 	s.schemas = maps.Clone(s.schemas)
 	s.dropped = slices.Clip(s.dropped)
@@ -58,6 +61,7 @@ func newClones(conn *pgx.Conn, id string) *Clones {
 		standIns:    map[uint32]uint32{},
 		origins:     map[uint32]origin{},
 		created:     map[uint32]bool{},
+		filled:      map[uint32]bool{},
 		foreignKeys: map[int64]bool{},
 		schemas:     map[string]string{},
 	}}
@@ -129,6 +133,13 @@ func (c *Clones) cloneTree(ctx context.Context, oid uint32) error {
 	for _, r := range tree {
 		statements = append(statements, r.Make)
 	}
+	if c.fills {
+		rows, err := c.copyRows(ctx, tree)
+		if err != nil {
+			return err
+		}
+		statements = append(statements, rows...)
+	}
 	for _, it := range items {
 		if !it.OfForeignKey() {
 			statements = append(statements, it.Make)
@@ -136,6 +147,11 @@ func (c *Clones) cloneTree(ctx context.Context, oid uint32) error {
 	}
 	if err := postgres.ExecAll(ctx, c.conn, statements...); err != nil {
 		return fmt.Errorf("cannot make an empty copy of %s: %w", tree.Root(), err)
+	}
+	if c.fills {
+		if err := c.copySequences(ctx, tree); err != nil {
+			return err
+		}
 	}
 	c.made.trees[top] = tree
 	for _, r := range tree {
@@ -199,7 +215,7 @@ func (c *Clones) addForeignKeys(ctx context.Context, tree catalog.Tree) error {
 	missing := slices.DeleteFunc(items, func(it catalog.Item) bool { return !it.OfForeignKey() || c.made.foreignKeys[it.OID] })
 	for _, it := range missing {
 		c.made.foreignKeys[it.OID] = true
-		if err := postgres.ExecAll(ctx, c.conn, it.Make); err != nil {
+		if err := c.makeForeignKey(ctx, it); err != nil {
 			return err
 		}
 	}

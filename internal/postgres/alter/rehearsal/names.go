@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -37,7 +36,7 @@ func (r Relation) HasRows() bool { return r.Kind == "r" || r.Kind == "p" || r.Ki
 
 // Resolve finds a relation, as the server would after the statements so far.
 func (c *Clones) Resolve(ctx context.Context, name *pg.RangeVar) (Relation, error) {
-	gone := slices.AppendSeq(slices.Concat([]uint32{0}, c.made.dropped), maps.Keys(c.made.standIns))
+	gone := c.Replaced()
 	found, err := postgres.Rows[Relation](ctx, c.conn, resolveSQL, name.Schemaname, name.Relname, c.prefix, gone)
 	if err != nil || len(found) == 0 {
 		return Relation{}, postgres.Explained(err)
@@ -71,7 +70,7 @@ func (c *Clones) standIn(ctx context.Context, name *pg.RangeVar) error {
 		return err
 	}
 	if relation.OID == 0 {
-		return fmt.Errorf("there is no table %s", syntax.Written(name))
+		return noTable(name)
 	}
 	if live := c.Live(relation); live == relation.Table {
 		if _, err := c.clone(ctx, live); err != nil {
@@ -138,8 +137,8 @@ func (c *Clones) settleIndexNames(ctx context.Context, result *Result) (err erro
 		written := st.Node.GetIndexStmt().GetIdxname() == it.Name ||
 			slices.ContainsFunc(st.Constraints(), func(k *pg.Constraint) bool { return k.Conname == it.Name })
 		if written {
-			return Refusal{fmt.Errorf("the server refuses this: relation %s already exists; if it is an invalid index, drop it",
-				postgres.Ident(c.LiveSchema(index.Schemaname), it.Name))}
+			return Refusal{postgres.Foreseen(postgres.DuplicateTable, fmt.Errorf("the server refuses this: relation %s already exists; if it is an invalid index, drop it",
+				postgres.Ident(c.LiveSchema(index.Schemaname), it.Name)))}
 		}
 		if err := postgres.ExecAll(ctx, c.conn, "ALTER INDEX "+syntax.Written(index)+" RENAME TO "+postgres.Ident(free)); err != nil {
 			return err
@@ -154,7 +153,7 @@ func (c *Clones) settleIndexNames(ctx context.Context, result *Result) (err erro
 
 // freeName returns the name of a clone's index, or if a live relation has it, the next that is free.
 func (c *Clones) freeName(ctx context.Context, index *pg.RangeVar) (string, error) {
-	gone := slices.AppendSeq(slices.Concat([]uint32{0}, c.made.dropped), maps.Keys(c.made.standIns))
+	gone := c.Replaced()
 	stem := strings.TrimRight(index.Relname, "0123456789")
 	for n, candidate := 1, index.Relname; ; n++ {
 		prefix := c.prefix
@@ -167,4 +166,8 @@ func (c *Clones) freeName(ctx context.Context, index *pg.RangeVar) (string, erro
 		}
 		candidate = fmt.Sprint(stem, n)
 	}
+}
+
+func noTable(name *pg.RangeVar) error {
+	return postgres.Foreseen(postgres.UndefinedTable, fmt.Errorf("there is no table %s", syntax.Written(name)))
 }

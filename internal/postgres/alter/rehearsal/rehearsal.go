@@ -33,6 +33,8 @@ type Config struct {
 	IdleLimit time.Duration
 	// Predict asks for what copies will see of each statement.
 	Predict bool
+	// Fill gives the clones of small tables their rows, and all clones their sequences, for a client that looks at them.
+	Fill bool
 }
 
 // IdleLimit is how long a rehearsal may be left idle. Its locks hold up only DDL and TRUNCATE. It is idle
@@ -60,8 +62,8 @@ type Rehearsal struct {
 
 // scriptState is what the statements so far have done that the clones do not show.
 type scriptState struct {
-	// inexact says that a statement has been skipped.
-	inexact bool
+	// skips counts the statements, or parts of them, that have been skipped.
+	skips int
 	// unmade are the names of the tables that the script has made, and the rehearsal could not.
 	unmade []string
 	// redefined are the live views and functions that it has replaced or dropped, and that may no longer use a column.
@@ -81,6 +83,7 @@ func Open(ctx context.Context, conn *pgx.Conn, config Config) (*Rehearsal, error
 		return nil, err
 	}
 	clones := newClones(conn, config.ID)
+	clones.fills = config.Fill
 	r := &Rehearsal{
 		Conn:      conn,
 		Clones:    clones,
@@ -101,10 +104,13 @@ func (r *Rehearsal) Close(ctx context.Context) {
 }
 
 // Inexact reports whether a statement has been skipped.
-func (r *Rehearsal) Inexact() bool { return r.script.inexact }
+func (r *Rehearsal) Inexact() bool { return r.script.skips > 0 }
+
+// Skips grows with each statement that is skipped.
+func (r *Rehearsal) Skips() int { return r.script.skips }
 
 // Skip notes that the script has a statement whose effect the clones lack.
-func (r *Rehearsal) Skip() { r.script.inexact = true }
+func (r *Rehearsal) Skip() { r.script.skips++ }
 
 // Dropped returns the oids of the relations that the script has dropped, and a 0, so that it is never NULL in a query.
 func (r *Rehearsal) Dropped() []uint32 {

@@ -145,8 +145,12 @@ func (r *Rehearsal) checkColumnUsers(ctx context.Context, result *Result) error 
 		}
 		for _, user := range users {
 			if c.Behavior != pg.DropBehavior_DROP_CASCADE {
-				return Refusal{fmt.Errorf("the server refuses this: %s uses column %s of %s\n"+
-					"  drop that before this statement and make it again afterwards, in the same file", user.Description, c.Name, result.Table.Root())}
+				code := postgres.NotSupported
+				if c.Subtype == pg.AlterTableType_AT_DropColumn {
+					code = postgres.DependentObjects
+				}
+				return Refusal{postgres.Foreseen(code, fmt.Errorf("the server refuses this: %s uses column %s of %s\n"+
+					"  drop that before this statement and make it again afterwards, in the same file", user.Description, c.Name, result.Table.Root()))}
 			}
 			result.DropsOthers = true
 			if err := r.Clones.noteDrop(ctx, user.OID); err != nil {

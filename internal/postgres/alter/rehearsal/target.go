@@ -3,7 +3,6 @@ package rehearsal
 import (
 	"context"
 	_ "embed"
-	"fmt"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -87,7 +86,7 @@ func (r *Rehearsal) Next(ctx context.Context, st syntax.Statement) (target Targe
 	case relation.OID == 0:
 		optional := st.Node.GetAlterTableStmt().GetMissingOk() || st.Node.GetRenameStmt().GetMissingOk()
 		if !r.Inexact() && !optional {
-			return target, fmt.Errorf("there is no table %s", syntax.Written(table))
+			return target, noTable(table)
 		}
 		target.Kind = UnknownTable
 		return target, nil

@@ -84,6 +84,11 @@ const blockersSQL = `SELECT concat_ws(', ', coalesce('pid ' || a.pid, 'a prepare
 	  'for ' || date_trunc('second', clock_timestamp() - a.xact_start))
 	FROM unnest(pg_blocking_pids($1)) b (pid) LEFT JOIN pg_stat_activity a USING (pid) ORDER BY a.xact_start LIMIT 3`
 
+// Blockers describes the first few sessions for which a process of the server is waiting.
+func Blockers(ctx context.Context, q postgres.Querier, pid uint32) ([]string, error) {
+	return postgres.Texts(ctx, q, blockersSQL, pid)
+}
+
 // watch notes who is in the way, and ends a statement that waits for one lock after another.
 func (a *Attempt) watch(ctx context.Context, done <-chan struct{}) {
 	pid := a.Conn.PgConn().PID()
@@ -94,7 +99,7 @@ func (a *Attempt) watch(ctx context.Context, done <-chan struct{}) {
 			return
 		case <-time.After(watchEvery):
 		}
-		blockers, _ := postgres.Texts(ctx, a.pool, blockersSQL, pid) // the attempt finds out for itself
+		blockers, _ := Blockers(ctx, a.pool, pid) // the attempt finds out for itself
 		a.mu.Lock()
 		late++
 		if len(blockers) == 0 || a.deadline.IsZero() || time.Now().Before(a.deadline) {
@@ -116,10 +121,15 @@ func (a *Attempt) LockOutVacuum(ctx context.Context, tables ...string) error {
 	if len(tables) == 0 {
 		return nil
 	}
-	sql := fmt.Sprintf("SET LOCAL lock_timeout = %d; LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE",
-		reserveTimeout.Milliseconds(), strings.Join(tables, ", "))
+	sql := LockOutVacuumSQL(tables)
 	a.Record(sql)
 	return postgres.ExecAll(ctx, a.Conn, sql)
+}
+
+// LockOutVacuumSQL is what LockOutVacuum runs.
+func LockOutVacuumSQL(tables []string) string {
+	return fmt.Sprintf("SET LOCAL lock_timeout = %d; LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE",
+		reserveTimeout.Milliseconds(), strings.Join(tables, ", "))
 }
 
 // TableLock is a lock that a transaction will need.

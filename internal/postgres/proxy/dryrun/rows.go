@@ -1,0 +1,211 @@
+package dryrun
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"instep/internal/postgres"
+	"instep/internal/postgres/alter/rehearsal"
+	"instep/internal/postgres/proxy/query"
+	"instep/internal/postgres/syntax"
+)
+
+// Routed is DML whose names lead to the right rows.
+type Routed struct {
+	Query query.Query
+	// lacking is a table whose rows are not to be had, or "".
+	lacking string
+	// large is the live table of an UPDATE or a DELETE, if that is large.
+	large uint32
+}
+
+// Route points each name in DML at a clone or at a live table.
+func (d *DryRun) Route(ctx context.Context, q query.Query) (routed Routed, err error) {
+	st := q.Statement.Clone()
+	for _, name := range query.Tables(st) {
+		if query.OfCatalog(name) {
+			continue
+		}
+		written := name.Relname
+		large, lacksRows, err := d.route(ctx, name)
+		if err != nil {
+			return routed, err
+		}
+		if lacksRows || slices.Contains(d.lacking, written) {
+			routed.lacking = written
+		}
+		if name == st.Modified() {
+			routed.large = large
+		}
+	}
+	withoutSchemas(st.Node)
+	routed.Query, err = q.WithTree(st.Node)
+	return routed, err
+}
+
+// route changes one name, and returns its live table if that is large.
+func (d *DryRun) route(ctx context.Context, name *pg.RangeVar) (large uint32, lacksRows bool, err error) {
+	clones := d.rehearsal.Clones
+	relation, err := clones.Resolve(ctx, name)
+	if err != nil {
+		return 0, false, err
+	}
+	name.Catalogname = ""
+	name.Schemaname = relation.Schema
+	live := clones.Live(relation)
+	switch {
+	case relation.OID == 0: // a table that has been dropped or renamed is still there
+		name.Schemaname = "pg_catalog"
+		return 0, false, nil
+	case relation.Kind == "v": // it reads the live tables
+		return 0, len(d.changed) > 0, nil
+	case live == 0 || clones.Filled(live):
+		return 0, false, nil
+	}
+	size, err := d.rehearsal.Measure(ctx, live)
+	if err != nil {
+		return 0, false, err
+	}
+	if size.Bytes > rehearsal.SmallTable {
+		large = live
+	}
+	origin, isClone := clones.Origin(relation.OID)
+	if d.changed[live] != "" {
+		return large, large != 0 || isClone, nil
+	}
+	if isClone {
+		name.Schemaname = origin.Schema
+	}
+	return large, false, nil
+}
+
+// withoutSchemas shortens the references to columns that name their table's schema.
+func withoutSchemas(tree *pg.Node) {
+	for _, ref := range syntax.Find[*pg.ColumnRef](tree) {
+		ref.Fields = ref.Fields[max(0, len(ref.Fields)-2):]
+	}
+}
+
+// Defers reports whether DML is left to the commit without being run. That is an UPDATE or a DELETE of a large
+// table that returns nothing and reads no other rows, if its rows are not to be had or it would lock many.
+func (d *DryRun) Defers(ctx context.Context, q query.Query, routed Routed) (bool, error) {
+	if routed.large == 0 || !IsDeferrable(q.Statement) {
+		return false, nil
+	}
+	bulk, err := routed.Query.IsBulk(ctx, d.rehearsal.Conn.PgConn()) // which also finds any mistake in it
+	if err != nil || !bulk && routed.lacking == "" {
+		return false, d.doubt(err)
+	}
+	return true, d.noteChanged(ctx, q.Statement.Modified())
+}
+
+// IsDeferrable reports whether a statement has the form that Defers needs.
+func IsDeferrable(st syntax.Statement) bool {
+	if st.Modified() == nil || st.Returns() {
+		return false
+	}
+	_, err := st.RowChange()
+	return err == nil
+}
+
+// Count answers deferred DML, which has no parameters, with the number of live rows that meet its condition.
+// If that needs a new column, it takes all rows.
+func (d *DryRun) Count(ctx context.Context, q query.Query, routed Routed) (tag pgconn.CommandTag, err error) {
+	st := q.Statement
+	if d.deferred[st.SQL] { // a loop that waits for no row to be left would never end
+		return tag, Unanswerable{"needs the rows of the large table " + st.Modified().Relname + " as its first run has left them"}
+	}
+	d.deferred[st.SQL] = true
+	st = st.Clone()
+	table := st.Modified()
+	if table.Alias == nil {
+		table.Alias = &pg.Alias{Aliasname: table.Relname}
+	}
+	conn := d.rehearsal.Conn
+	const nameSQL = "SELECT nspname::text, relname::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1"
+	if err := conn.QueryRow(ctx, nameSQL, routed.large).Scan(&table.Schemaname, &table.Relname); err != nil {
+		return tag, postgres.Explained(err)
+	}
+	withoutSchemas(st.Node)
+	matching, err := syntax.Deparse(st.AsQuery())
+	if err != nil {
+		return tag, err
+	}
+	count, err := d.count(ctx, "("+matching+") matching")
+	if postgres.Code(err) != "" && !postgres.Passing(err) {
+		count, err = d.count(ctx, syntax.Written(table))
+	}
+	return pgconn.NewCommandTag(fmt.Sprint(query.Tag(st), " ", count)), err
+}
+
+func (d *DryRun) count(ctx context.Context, rows string) (count int64, err error) {
+	conn := d.rehearsal.Conn
+	err = undone(ctx, conn, func() error { return conn.QueryRow(ctx, "SELECT pg_catalog.count(*) FROM "+rows).Scan(&count) })
+	return count, err
+}
+
+// Check fails as Unanswerable unless routed DML can be run.
+func (d *DryRun) Check(ctx context.Context, routed Routed) error {
+	if routed.lacking != "" {
+		return Unanswerable{"needs the rows of " + routed.lacking + ", as this transaction has changed them or their table"}
+	}
+	node := routed.Query.Statement.Node
+	if len(syntax.Find[*pg.FuncCall](node)) == 0 {
+		return nil
+	}
+	calls, err := d.rehearsal.Calls(ctx, node)
+	if err == nil && calls.UsesRows != "" {
+		return Unanswerable{"needs the live tables: " + calls.UsesRows}
+	}
+	return err
+}
+
+// Outcome is given the error of routed DML, and returns the one for the client.
+func (d *DryRun) Outcome(err error) error { return d.doubt(err) }
+
+// Repeat takes DML that has been answered before. If it cannot be run here, its table's rows are from then on not to be had.
+func (d *DryRun) Repeat(ctx context.Context, q query.Query, routed Routed) error {
+	deferred, err := d.Defers(ctx, q, routed)
+	if deferred || err != nil {
+		return err
+	}
+	err = d.Check(ctx, routed)
+	if err == nil {
+		err = d.doubt(tentatively(ctx, d.rehearsal.Conn, func() error {
+			_, err := routed.Query.Run(ctx, d.rehearsal.Conn.PgConn(), query.Discard)
+			return err
+		}))
+	}
+	if _, unanswerable := errors.AsType[Unanswerable](err); !unanswerable {
+		return err
+	}
+	d.rehearsal.Skip()
+	if written := query.Written(q.Statement); written != nil {
+		return d.noteLacking(ctx, written)
+	}
+	return nil
+}
+
+// noteLacking marks a table whose rows miss a write, be they a clone's or the live ones.
+func (d *DryRun) noteLacking(ctx context.Context, name *pg.RangeVar) error {
+	d.lacking = append(d.lacking, name.Relname)
+	return d.noteChanged(ctx, name)
+}
+
+// tentatively takes back what do has done if it fails, so that the transaction can go on.
+func tentatively(ctx context.Context, conn *pgx.Conn, do func() error) error {
+	if err := postgres.ExecAll(ctx, conn, "SAVEPOINT instep_tentative"); err != nil {
+		return err
+	}
+	if failure := do(); failure != nil {
+		return cmp.Or(postgres.ExecAll(ctx, conn, "ROLLBACK TO instep_tentative; RELEASE instep_tentative"), failure)
+	}
+	return postgres.ExecAll(ctx, conn, "RELEASE instep_tentative")
+}

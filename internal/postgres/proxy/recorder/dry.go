@@ -1,0 +1,109 @@
+package recorder
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"instep/internal/postgres/proxy/dryrun"
+	"instep/internal/postgres/proxy/query"
+)
+
+// dry is the place of a transaction that is only tried out.
+type dry struct {
+	conn   *pgx.Conn
+	trial  *dryrun.DryRun
+	pinner pinner
+}
+
+func openDry(ctx context.Context, t *transaction) (place, error) {
+	conn := t.session.conn
+	trial, err := dryrun.Open(ctx, conn)
+	return &dry{conn: conn, trial: trial, pinner: pinner{conn: conn}}, err
+}
+
+// replay compares no answers, since the commit does.
+func (d *dry) replay(ctx context.Context, e entry) error {
+	q, err := e.replayed()
+	switch {
+	case err != nil:
+		return err
+	case q.Class == query.Transaction || q.OnlyReads():
+		return nil
+	case q.Class != query.Rows:
+		_, _, err = d.run(ctx, q, query.Discard)
+		return err
+	}
+	routed, err := d.trial.Route(ctx, q)
+	if err != nil {
+		return err
+	}
+	return d.trial.Repeat(ctx, q, routed)
+}
+
+func (d *dry) run(ctx context.Context, q query.Query, out query.Output) (e entry, tag pgconn.CommandTag, err error) {
+	e.query = q
+	switch q.Class {
+	case query.Definition:
+		d.pinner.forget()
+		e.query, err = q.Inline(ctx, d.conn.PgConn())
+		if err == nil {
+			err = d.trial.Define(ctx, e.query.Statement)
+		}
+		tag = pgconn.NewCommandTag(query.Tag(q.Statement))
+	case query.Catalog:
+		tag, err = d.trial.Catalog(ctx, q, out)
+	case query.Rows:
+		tag, err = d.runRows(ctx, &e, out)
+	case query.Stream:
+		err = dryrun.Unanswerable{Why: "cannot be run a second time"}
+	case query.Setting:
+		tag = pgconn.NewCommandTag("SET")
+		if q.Statement.Lasting() != "" { // a dry run has an isolation level of its own
+			tag, err = q.Run(ctx, d.conn.PgConn(), out)
+		}
+	default:
+		tag, err = q.Run(ctx, d.conn.PgConn(), out)
+	}
+	return e, tag, err
+}
+
+func (d *dry) runRows(ctx context.Context, e *entry, out query.Output) (tag pgconn.CommandTag, err error) {
+	routed, err := d.trial.Route(ctx, e.query)
+	if err != nil {
+		return tag, err
+	}
+	deferred, err := d.trial.Defers(ctx, e.query, routed)
+	if err != nil {
+		return tag, err
+	}
+	if deferred {
+		e.query, err = e.query.Inline(ctx, d.conn.PgConn())
+		if err != nil {
+			return tag, err
+		}
+		return d.trial.Count(ctx, e.query, routed)
+	}
+	if err := d.trial.Check(ctx, routed); err != nil {
+		return tag, err
+	}
+	tag, err = d.pinner.run(ctx, e, routed.Query, out)
+	return tag, d.trial.Outcome(err)
+}
+
+func (d *dry) describe(ctx context.Context, q query.Query) (*pgconn.StatementDescription, error) {
+	if q.Class != query.Rows {
+		return q.Describe(ctx, d.conn.PgConn())
+	}
+	routed, err := d.trial.Route(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	description, err := routed.Query.Describe(ctx, d.conn.PgConn())
+	if why, unanswerable := errors.AsType[dryrun.Unanswerable](d.trial.Outcome(err)); unanswerable {
+		return nil, refusal("this statement "+why.Why, waysOut)
+	}
+	return description, err
+}
