@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -33,7 +34,9 @@ import (
 //	psql FILE               run it in the twin with psql
 //	follow PATTERN [admin]  run the SQL that the pattern's group finds in the last output, with apply or as a superuser
 //	unchanged               pg_dump prints the same for both, and nothing is left behind
-func TestPostgresApply(t *testing.T) {
+func TestPostgresApply(t *testing.T) { runApplyScenarios(t, "testdata/postgres_apply", nil) }
+
+func runApplyScenarios(t *testing.T, dir string, more map[string]func(*applyScenario, []string) error) {
 	commands := map[string]func(*applyScenario, []string) error{
 		"both":           (*applyScenario).both,
 		"twin":           func(s *applyScenario, args []string) error { return s.asOwner(s.twin, s.statements(args[0])) },
@@ -50,13 +53,14 @@ func TestPostgresApply(t *testing.T) {
 		"follow":         (*applyScenario).follow,
 		"version":        (*applyScenario).useVersion,
 	}
+	maps.Copy(commands, more)
 	for name, command := range pipelineCommands {
 		if commands[name] == nil {
 			commands[name] = func(s *applyScenario, args []string) error { return command(s.pipelineScenario, args) }
 		}
 	}
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata/postgres_apply", Cmds: scriptCommands(commands), RequireExplicitExec: true,
+		Dir: dir, Cmds: scriptCommands(commands), RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			s := &applyScenario{pipelineScenario: &pipelineScenario{sessions: map[string]*sql.Conn{}, dir: env.WorkDir}}
 			setUpScript(env, s)
@@ -64,7 +68,7 @@ func TestPostgresApply(t *testing.T) {
 				_ = s.stopLoad() // the scenario has failed already, if it is still running
 				s.close()
 			})
-			return s.setUp(t.Context(), versionFor(env, "testdata/postgres_apply"), env.Setenv)
+			return s.setUp(t.Context(), versionFor(env, dir), env.Setenv)
 		},
 	})
 }

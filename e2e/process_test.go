@@ -18,7 +18,7 @@ type process struct {
 	cmd            *exec.Cmd
 	stdout, stderr output
 	exited         chan struct{}
-	seen           int // how much of stdout await has passed
+	seen           int // how much of the output await has passed
 }
 
 type output struct {
@@ -104,7 +104,10 @@ func (p *process) succeeds() error {
 }
 
 // await waits for standard output to match, after the last match.
-func (p *process) await(pattern *regexp.Regexp) error {
+func (p *process) await(pattern *regexp.Regexp) error { return p.awaitIn(&p.stdout, pattern) }
+
+// awaitIn is await for either output. A test waits on only one of them.
+func (p *process) awaitIn(out *output, pattern *regexp.Regexp) error {
 	err := eventually(pattern.String(), func() (bool, error) {
 		var ended error
 		select {
@@ -112,7 +115,7 @@ func (p *process) await(pattern *regexp.Regexp) error {
 			ended = errors.New("instep exited without printing " + pattern.String())
 		default:
 		}
-		match := pattern.FindStringIndex(p.stdout.String()[p.seen:])
+		match := pattern.FindStringIndex(out.String()[p.seen:])
 		if match == nil {
 			return false, ended
 		}
