@@ -42,6 +42,7 @@ func startProcess(ctx context.Context, dir string, env []string, args ...string)
 	p := &process{cmd: exec.CommandContext(ctx, instep, args...), exited: make(chan struct{})}
 	p.cmd.Dir = dir
 	p.cmd.Env = env
+	p.cmd.WaitDelay = time.Second // a child of a killed exec's child may keep the output open
 	p.cmd.Stdout = &p.stdout
 	p.cmd.Stderr = &p.stderr
 	if err := p.cmd.Start(); err != nil {
