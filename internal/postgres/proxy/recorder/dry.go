@@ -3,12 +3,15 @@ package recorder
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres/proxy/dryrun"
 	"instep/internal/postgres/proxy/query"
+	"instep/internal/postgres/syntax"
 )
 
 // dry is the place of a transaction that is only tried out.
@@ -16,6 +19,8 @@ type dry struct {
 	conn   *pgx.Conn
 	trial  *dryrun.DryRun
 	pinner pinner
+	// restarted says that a sequence has been given another next value, which a dry run does not show.
+	restarted bool
 }
 
 func openDry(ctx context.Context, t *transaction) (place, error) {
@@ -48,6 +53,7 @@ func (d *dry) run(ctx context.Context, q query.Query, out query.Output) (e entry
 	switch q.Class {
 	case query.Definition:
 		d.pinner.forget()
+		d.restarted = d.restarted || restartsSequence(q.Statement)
 		e.query, err = q.Inline(ctx, d.conn.PgConn())
 		if err == nil {
 			err = d.trial.Define(ctx, e.query.Statement)
@@ -71,6 +77,9 @@ func (d *dry) run(ctx context.Context, q query.Query, out query.Output) (e entry
 }
 
 func (d *dry) runRows(ctx context.Context, e *entry, out query.Output) (tag pgconn.CommandTag, err error) {
+	if d.restarted && e.query.Statement.Node.GetInsertStmt() != nil && !writesHistory(e.query) {
+		return tag, dryrun.Unanswerable{Why: "may draw from a sequence that the transaction has restarted"}
+	}
 	routed, err := d.trial.Route(ctx, e.query)
 	if err != nil {
 		return tag, err
@@ -106,4 +115,11 @@ func (d *dry) describe(ctx context.Context, q query.Query) (*pgconn.StatementDes
 		return nil, refusal("this statement "+why.Why, waysOut)
 	}
 	return description, err
+}
+
+func restartsSequence(st syntax.Statement) bool {
+	moves := func(option *pg.DefElem) bool { return option.Defname == "restart" || option.Defname == "increment" }
+	ofLive := st.Node.GetAlterSeqStmt() != nil || st.Has(pg.AlterTableType_AT_SetIdentity)
+	return ofLive && slices.ContainsFunc(syntax.Find[*pg.DefElem](st.Node), moves) ||
+		st.Has(pg.AlterTableType_AT_AddIdentity) || st.Node.GetTruncateStmt().GetRestartSeqs()
 }

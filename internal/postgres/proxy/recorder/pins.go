@@ -24,14 +24,17 @@ type column struct {
 	Name string
 	// Varies says that its default would be another in a replay.
 	Varies bool
+	// LiveSequence is set for the identity column of a clone, whose own sequence nobody else draws from.
+	LiveSequence uint32
 }
+
+func (c column) isPinned() bool { return c.Varies || c.LiveSequence != 0 }
 
 // pins are the values that an INSERT has generated. A replay is given them, since the client may have seen them.
 type pins struct {
-	// listed are the columns for which the statement has values, and columns those that are pinned.
-	listed, columns []string
-	// varying says, for each pinned column, whether its default is pinned.
-	varying []bool
+	// listed are the columns for which the statement has values.
+	listed  []string
+	columns []column
 	// rows have the pinned columns as text.
 	rows [][][]byte
 }
@@ -55,6 +58,10 @@ func (p *pinner) run(ctx context.Context, e *entry, q query.Query, out query.Out
 		return tag, err
 	}
 	if pins != nil {
+		q, err = p.drawLive(ctx, q, pins)
+		if err != nil {
+			return tag, err
+		}
 		out = &hider{Output: out, pins: pins, returns: q.Statement.Returns()}
 		q = pins.returnedBy(q)
 	}
@@ -70,6 +77,32 @@ func (p *pinner) run(ctx context.Context, e *entry, q query.Query, out query.Out
 		e.pins = pins
 	}
 	return tag, nil
+}
+
+// drawLive gives an INSERT into a clone the ids that the live table's sequence gives.
+func (p *pinner) drawLive(ctx context.Context, q query.Query, planned *pins) (query.Query, error) {
+	drawn := &pins{listed: planned.listed}
+	for _, c := range planned.columns {
+		if c.LiveSequence != 0 {
+			drawn.columns = append(drawn.columns, c)
+		}
+	}
+	if drawn.columns == nil {
+		return q, nil
+	}
+	for _, values := range valuesOf(q.Statement) {
+		row := make([][]byte, len(drawn.columns))
+		for i, c := range drawn.columns {
+			if !c.isGeneratedIn(values, planned.listed) {
+				continue
+			}
+			if err := p.conn.QueryRow(ctx, "SELECT pg_catalog.nextval($1::oid::regclass)::text", c.LiveSequence).Scan(&row[i]); err != nil {
+				return q, postgres.Explained(err)
+			}
+		}
+		drawn.rows = append(drawn.rows, row)
+	}
+	return q.WithTree(drawn.writtenInto(q.Statement))
 }
 
 // valuesOf returns the rows of an INSERT of VALUES. DEFAULT VALUES is one row without any.
@@ -105,11 +138,8 @@ func (p *pinner) plan(ctx context.Context, st syntax.Statement) (*pins, error) {
 		}
 	}
 	for _, c := range columns {
-		place := slices.Index(planned.listed, c.Name)
-		generates := func(row *pg.List) bool { return place < len(row.Items) && isGenerated(row.Items[place], c.Varies) }
-		if place < 0 && c.Varies || place >= 0 && slices.ContainsFunc(rows, generates) {
-			planned.columns = append(planned.columns, c.Name)
-			planned.varying = append(planned.varying, c.Varies)
+		if slices.ContainsFunc(rows, func(row *pg.List) bool { return c.isGeneratedIn(row, planned.listed) }) {
+			planned.columns = append(planned.columns, c)
 		}
 	}
 	if planned.columns == nil {
@@ -118,9 +148,14 @@ func (p *pinner) plan(ctx context.Context, st syntax.Statement) (*pins, error) {
 	return planned, nil
 }
 
-// isGenerated reports whether a value is a default that varies, or a call such as now() or gen_random_uuid().
-func isGenerated(value *pg.Node, defaultVaries bool) bool {
-	return value.GetSetToDefault() != nil && defaultVaries ||
+// isGeneratedIn reports whether a row gives the column a default that is pinned, or a call such as now() or gen_random_uuid().
+func (c column) isGeneratedIn(row *pg.List, listed []string) bool {
+	place := slices.Index(listed, c.Name)
+	if place < 0 || place >= len(row.Items) {
+		return c.isPinned()
+	}
+	value := row.Items[place]
+	return value.GetSetToDefault() != nil && c.isPinned() ||
 		value.GetSqlvalueFunction() != nil ||
 		value.GetFuncCall() != nil && len(value.GetFuncCall().Args) == 0
 }
@@ -143,8 +178,9 @@ func (p *pinner) columns(ctx context.Context, table string) ([]column, error) {
 // returnedBy makes a statement return the pinned columns after its own. RETURNING is always the last clause.
 func (p *pins) returnedBy(q query.Query) query.Query {
 	var list []string
-	for _, name := range p.columns {
-		list = append(list, "CASE WHEN pg_catalog.num_nonnulls("+postgres.Ident(name)+") = 1 THEN pg_catalog.concat("+postgres.Ident(name)+") END")
+	for _, c := range p.columns {
+		name := postgres.Ident(c.Name)
+		list = append(list, "CASE WHEN pg_catalog.num_nonnulls("+name+") = 1 THEN pg_catalog.concat("+name+") END")
 	}
 	joint := "\nRETURNING "
 	if q.Statement.Returns() {
@@ -174,16 +210,16 @@ func (p *pins) writtenInto(st syntax.Statement) *pg.Node {
 		}
 	}
 	insert.Override = pg.OverridingKind_OVERRIDING_SYSTEM_VALUE
-	for i, name := range p.columns {
-		place := slices.Index(p.listed, name)
+	for i, c := range p.columns {
+		place := slices.Index(p.listed, c.Name)
 		if place < 0 {
-			insert.Cols = append(insert.Cols, pg.MakeResTargetNodeWithName(name, -1))
+			insert.Cols = append(insert.Cols, pg.MakeResTargetNodeWithName(c.Name, -1))
 		}
 		for r, row := range valuesOf(st) {
 			switch value := constant(p.rows[r][i]); {
 			case place < 0:
 				row.Items = append(row.Items, value)
-			case isGenerated(row.Items[place], p.varying[i]):
+			case c.isGeneratedIn(row, p.listed):
 				row.Items[place] = value
 			}
 		}
