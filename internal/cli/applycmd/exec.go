@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -77,14 +78,26 @@ func (c *execCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer stop()
-	status, err := framework.Run(cmd.Context(), child, openProxy, framework.Setup{Open: open, Options: opts, Observer: unasking{progress}})
+	status, err := framework.Run(cmd.Context(), child, openProxy, framework.Setup{Open: open, Options: opts, Observer: unasking{env, progress}})
 	progress.close()
 	return command.WithStatus(status, err)
 }
 
 // unasking is the observer of exec. The keyboard is the child's, so it asks nothing.
-type unasking struct{ progress *reporter }
+type unasking struct {
+	env      *command.Env
+	progress *reporter
+}
 
 func (u unasking) Observe(e migrate.Event) { u.progress.observe(e) }
 
-func (unasking) Confirm(context.Context, *migrate.Plan) error { return nil }
+// Confirm shows the steps that take time or hold the application up. The framework has listed the rest.
+func (u unasking) Confirm(_ context.Context, plan *migrate.Plan) error {
+	brief := []migrate.Method{migrate.AsWritten, migrate.Instant, migrate.Metadata}
+	for _, step := range plan.Steps {
+		if !u.env.JSON && (step.Blocking || !slices.Contains(brief, step.Method)) {
+			printStep(u.env.Stderr, step, false)
+		}
+	}
+	return nil
+}

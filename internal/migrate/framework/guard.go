@@ -54,9 +54,16 @@ func canonical(address netip.AddrPort) netip.AddrPort {
 // kills them all. A later connection may be meant for another database there. It returns when to look again, or nil.
 func (g *guard) check(name string, child int) (again <-chan time.Time, err error) {
 	processes := processTree(child)
-	direct := slices.ContainsFunc(g.sockets.newPeers(processes), func(remote netip.AddrPort) bool {
-		return slices.Contains(g.servers, canonical(remote))
-	})
+	direct := false
+	if g.sockets.anyNew(processes) {
+		if !g.admitted() { // on a busy machine, a migration is quicker than the look at its socket
+			thaw := freeze(processes)
+			defer thaw()
+		}
+		direct = slices.ContainsFunc(g.sockets.newPeers(), func(remote netip.AddrPort) bool {
+			return slices.Contains(g.servers, canonical(remote))
+		})
+	}
 	switch admitted := g.admitted(); {
 	case !direct && admitted:
 		return time.After(lookSeldom), nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/prometheus/procfs"
 )
@@ -31,39 +32,61 @@ func processTree(root int) []int {
 	return tree
 }
 
-// sockets remembers those that have been seen connected, since the system's table of all is slow to read.
-type sockets struct {
-	known map[uint64]bool // by inode
+// freeze stops processes until thaw is called.
+func freeze(processes []int) (thaw func()) {
+	send := func(signal syscall.Signal) {
+		for _, pid := range processes {
+			_ = syscall.Kill(pid, signal)
+		}
+	}
+	send(syscall.SIGSTOP)
+	return func() { send(syscall.SIGCONT) }
 }
 
-// newPeers returns the other ends of the TCP connections that some processes have made since the last call.
-func (s *sockets) newPeers(processes []int) (peers []netip.AddrPort) {
-	open := socketsOf(processes)
-	known := map[uint64]bool{}
-	for _, inode := range open {
-		known[inode] = s.known[inode]
+// maxLooks is how often a socket is sought among the connections. It may have yet to connect, or be of another kind.
+const maxLooks = 5
+
+// sockets remembers those that have been looked up, since the system's table of all is slow to read.
+type sockets struct {
+	looksLeft map[uint64]int // by inode
+}
+
+// anyNew reports whether some processes have a socket that is yet to be looked up.
+func (s *sockets) anyNew(processes []int) (found bool) {
+	looksLeft := map[uint64]int{}
+	for _, inode := range socketsOf(processes) {
+		left, seen := s.looksLeft[inode]
+		if !seen {
+			left = maxLooks
+		}
+		looksLeft[inode] = left
+		found = found || left > 0
 	}
-	s.known = known
-	if !slices.ContainsFunc(open, func(inode uint64) bool { return !known[inode] }) {
-		return nil
-	}
+	s.looksLeft = looksLeft
+	return found
+}
+
+// newPeers returns the other ends of the TCP connections among those sockets.
+func (s *sockets) newPeers() (peers []netip.AddrPort) {
 	system, _ := procfs.NewDefaultFS()
 	v4, _ := system.NetTCP()
 	v6, _ := system.NetTCP6()
 	for _, line := range slices.Concat(v4, v6) {
-		seen, isTheirs := known[line.Inode]
-		if !isTheirs || seen {
+		if s.looksLeft[line.Inode] <= 0 {
 			continue
 		}
-		known[line.Inode] = true
+		s.looksLeft[line.Inode] = 0
 		ip, _ := netip.AddrFromSlice(line.RemAddr)
 		peers = append(peers, netip.AddrPortFrom(ip, uint16(line.RemPort)))
 	}
 	local, _ := system.NetUNIX()
 	if local != nil {
 		for _, row := range local.Rows {
-			known[row.Inode] = true
+			s.looksLeft[row.Inode] = 0
 		}
+	}
+	for inode := range s.looksLeft {
+		s.looksLeft[inode]--
 	}
 	return peers
 }

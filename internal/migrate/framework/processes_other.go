@@ -9,4 +9,8 @@ func processTree(root int) []int { return []int{root} }
 // sockets sees no connection on this system.
 type sockets struct{}
 
-func (*sockets) newPeers([]int) []netip.AddrPort { return nil }
+func (*sockets) anyNew([]int) bool { return false }
+
+func (*sockets) newPeers() []netip.AddrPort { return nil }
+
+func freeze([]int) (thaw func()) { return func() {} }

@@ -35,7 +35,11 @@ func Prepare(ctx context.Context, s *session.Session, recipe *plan.Concurrent) e
 		if err := s.Job.Enter(ctx, migrate.Verifying, 0, 0); err != nil {
 			return err
 		}
-		if err := addConstraint(ctx, s, recipe.Table, constraint); err != nil {
+		err := addConstraint(ctx, s, recipe.Table, constraint)
+		if postgres.Code(err) == postgres.CheckViolation && constraint.ProvesNotNull() {
+			err = postgres.Foreseen(postgres.NotNullViolation, err)
+		}
+		if err != nil {
 			return fmt.Errorf("cannot add constraint %s: %w", constraint.Final, err)
 		}
 	}

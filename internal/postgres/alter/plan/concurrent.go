@@ -43,6 +43,11 @@ type Constraint struct {
 	Validate   bool   `json:"validate"`
 }
 
+const notNullOf = "NOT NULL of "
+
+// ProvesNotNull reports whether the constraint is a check that stands in for SET NOT NULL.
+func (c Constraint) ProvesNotNull() bool { return strings.HasPrefix(c.Final, notNullOf) }
+
 // statementRecipe is how one slow statement is carried out without a shadow.
 type statementRecipe struct {
 	// ahead is made before the commit, and later, if it is not nil, after it.
@@ -252,7 +257,7 @@ func (d *draft) proveNotNull() (drops []string) {
 		}
 		proof := Constraint{
 			Name:       d.nextName(),
-			Final:      "NOT NULL of " + now.Name,
+			Final:      notNullOf + now.Name,
 			Definition: "CHECK (" + postgres.Ident(d.history.startName(now.Name)) + " IS DISTINCT FROM NULL)",
 			Validate:   true,
 		}

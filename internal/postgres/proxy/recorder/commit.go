@@ -40,9 +40,8 @@ func (t *transaction) finish(ctx, interrupt context.Context) error {
 	if t.open == nil && len(t.record.entries) == 0 && t.record.gap == "" {
 		return nil
 	}
-	if t.course.dry && !t.record.has(query.Definition) && t.record.gap == "" {
-		t.tellOfDeferred()
-		t.course.dry = false
+	if err := t.chooseCommit(ctx); err != nil {
+		return err
 	}
 	if !t.course.dry {
 		err := t.attempt(ctx, interrupt, query.Discard, func() error {
@@ -56,6 +55,23 @@ func (t *transaction) finish(ctx, interrupt context.Context) error {
 		}
 	}
 	return t.apply(ctx, interrupt)
+}
+
+// chooseCommit takes a dry run to the live tables if it has no DDL, or has DML that was only run there.
+func (t *transaction) chooseCommit(ctx context.Context) error {
+	c := &t.course
+	switch {
+	case !c.dry || t.record.gap != "":
+	case !t.record.has(query.Definition):
+		t.tellOfDeferred()
+		c.dry = false
+	case c.hasFallenBack && !c.hasYielded:
+		t.rollBack(ctx)
+		allowed, err := t.mayRunLive(ctx)
+		c.dry = !allowed
+		return err
+	}
+	return nil
 }
 
 func (t *transaction) tellOfDeferred() {

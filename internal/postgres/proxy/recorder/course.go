@@ -113,6 +113,7 @@ func (t *transaction) fallBack(ctx context.Context, q query.Query, why dryrun.Un
 	if !allowed {
 		return refusal("instep changes a large table only when the transaction commits, and this statement "+why.Why+": "+q.Shown(), t.waysOut())
 	}
+	t.tellOfDeferred()
 	t.course.dry = false
 	t.course.hasFallenBack = true
 	t.watcher.mayAsk(t.course.canYield(t))
@@ -136,7 +137,8 @@ func (t *transaction) mayRunLive(ctx context.Context) (bool, error) {
 	case c.hasYielded:
 		return false, nil
 	}
-	recording, err := s.recording(ctx, t.opening, t.record.entries)
+	hasRun := func(e entry) bool { return e.answer != nil } // the watcher bounds what that DML can cost the application
+	recording, err := s.recording(ctx, t.opening, slices.DeleteFunc(slices.Clone(t.record.entries), hasRun))
 	if err != nil {
 		return false, err
 	}
