@@ -108,4 +108,16 @@ func (p postgresTwins) startWriters(script string) error {
 
 func (p postgresTwins) awaitWrites() error { return p.scenario.steerLoad([]string{"wait"}) }
 func (p postgresTwins) stopWriters() error { return p.scenario.steerLoad([]string{"stop"}) }
-func (p postgresTwins) sameAsTwin() error  { return p.scenario.unchanged() }
+
+// sameAsTwin numbers the history's rows anew, since a transaction that has been killed has used up an id.
+func (p postgresTwins) sameAsTwin() error {
+	const renumber = `DO $$ DECLARE history regclass := coalesce(to_regclass('django_migrations'), to_regclass('knex_migrations')); BEGIN
+		IF history IS NOT NULL THEN
+		  EXECUTE format('UPDATE %1$s h SET id = -(SELECT count(*) FROM %1$s WHERE id <= h.id); UPDATE %1$s SET id = -id;
+		    SELECT setval(pg_get_serial_sequence(%1$L, ''id''), max(id)) FROM %1$s', history);
+		END IF; END $$`
+	if err := p.both(renumber); err != nil {
+		return err
+	}
+	return p.scenario.unchanged()
+}

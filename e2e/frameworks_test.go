@@ -119,7 +119,7 @@ const (
 )
 
 var forwardChanges = []string{
-	`foreign key \(\W?referrer_id`,
+	`foreign key ?\(\W?referrer_id`,
 	`(index|key) .*\(\W?referrer_id`,
 	`status\W.*not null`,
 	`customers\W.*\Wid\W.*bigint`,
