@@ -20,6 +20,7 @@ type Record struct {
 	claimed bool
 	history string // to which the steps belong, once claimed
 	stored  []int  // the numbers of the steps in the store, once claimed
+	ended   []int  // those of finished migrations that are still in the store
 	next    int    // the number of a new step
 	// earlier are the steps of earlier runs that this one has yet to send.
 	earlier []Step
@@ -128,7 +129,7 @@ func (r *Record) Note(digest string, answer []byte) {
 func (r *Record) Begin(ctx context.Context, st Statement) (*Attempt, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	ended, err := r.followHistory(ctx)
+	err := r.followHistory(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -147,36 +148,40 @@ func (r *Record) Begin(ctx context.Context, st Statement) (*Attempt, error) {
 	r.sent = true
 	r.next = max(r.next, a.step.Number+1)
 	r.stored = append(r.stored, a.step.Number)
-	return a, r.store.Write(ctx, ended, &a.step)
+	if err := r.store.Write(ctx, r.ended, &a.step); err != nil {
+		return nil, err
+	}
+	r.ended = nil
+	return a, nil
 }
 
-// followHistory returns the numbers of the steps that a change of the history has ended.
-func (r *Record) followHistory(ctx context.Context) (ended []int, err error) {
+// followHistory ends the steps if the history has changed.
+func (r *Record) followHistory(ctx context.Context) error {
 	if !r.claimed {
 		if err := r.store.Claim(ctx); err != nil {
-			return nil, err
+			return err
 		}
 		if err := r.load(ctx); err != nil {
-			return nil, err
+			return err
 		}
 		r.claimed = true
 	}
 	history, err := r.store.History(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if history == r.history {
 		r.resumes = true
-		return nil, nil
+		return nil
 	}
 	if err := r.tellLeftOut(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	ended = r.stored
+	r.ended = append(r.ended, r.stored...)
 	r.history = history
 	r.stored = nil
 	r.earlier = nil
-	return ended, nil
+	return nil
 }
 
 // match looks for the statement among the earlier steps, and fits the attempt to the one that it finds.
@@ -252,7 +257,7 @@ func (r *Record) tellLeftOut(ctx context.Context) error {
 func (r *Record) Close(ctx context.Context, succeeded bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.stored) == 0 {
+	if len(r.stored) == 0 && len(r.ended) == 0 {
 		return nil
 	}
 	history, err := r.store.History(ctx)
@@ -265,5 +270,5 @@ func (r *Record) Close(ctx context.Context, succeeded bool) error {
 	if err := r.tellLeftOut(ctx); err != nil || !r.claimed {
 		return err
 	}
-	return r.store.Write(ctx, r.stored, nil)
+	return r.store.Write(ctx, slices.Concat(r.ended, r.stored), nil)
 }
