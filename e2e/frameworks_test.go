@@ -65,6 +65,25 @@ func TestFrameworksBackward(t *testing.T) {
 	}
 }
 
+// TestFrameworksKilledAtEachStatement is for the servers on which a kill leaves a migration half done.
+// Django finds the foreign keys that it drops and adds back by the catalog, which then no longer has them.
+func TestFrameworksKilledAtEachStatement(t *testing.T) {
+	if !everything {
+		t.Skip("it runs with INSTEP_TEST_ALL")
+	}
+	t.Parallel()
+	mariaDB := variant{"mariadb", "triggers"}
+	for _, c := range []struct {
+		framework framework
+		variant   variant
+	}{{django, usual}, {django, mariaDB}, {alembic, mariaDB}, {rails, mariaDB}, {knex, mariaDB}} {
+		t.Run(c.framework.name+"/"+c.variant.String(), func(t *testing.T) {
+			t.Parallel()
+			newDeployment(t, c.framework, mysqlServer(c.variant)).migrateWithAKillAtEachHold()
+		})
+	}
+}
+
 // TestFrameworksEveryday adds six migrations of other common kinds. The last makes an index, and then rows in code.
 func TestFrameworksEveryday(t *testing.T) {
 	if !everything {
@@ -236,16 +255,60 @@ func (d *deployment) migrateWithKills() {
 		d.t.Logf("SIGKILL of %s while %s", k.victim, k.at)
 		k.kill(start(k.at))
 		must(d.t, d.twins.awaitWrites())
-		if d.framework.unlock != "" {
-			must(d.t, d.startExec(d.framework.unlock).succeeds())
-		}
+		d.unlock()
 	}
 	p := start(migrate.Holding)
+	d.cutOver()
+	must(d.t, p.succeeds())
+	d.repeatOnTwin(d.framework.forward)
+}
+
+// migrateWithAKillAtEachHold gives each cutover while nothing runs, so that the next run ends that statement and is held at another.
+func (d *deployment) migrateWithAKillAtEachHold() {
+	d.startWriters()
+	held := 0
+	last := ""
+	for {
+		p := d.startExec(d.framework.forward, "--hold")
+		next := ""
+		must(d.t, eventually("a hold or the end", func() (bool, error) {
+			for _, event := range eventsOf(p) {
+				if event.Phase == migrate.Holding && event.SQL != last {
+					next = event.SQL
+				}
+			}
+			return next != "" || p.hasExited(), nil
+		}))
+		if next == "" {
+			must(d.t, p.succeeds())
+			break
+		}
+		d.t.Log("SIGKILL at", next)
+		held++
+		last = next
+		p.kill()
+		d.unlock()
+		d.cutOver()
+	}
+	if held < len(forwardChanges) {
+		d.t.Errorf("only %d statements were held", held)
+	}
+	d.repeatOnTwin(d.framework.forward)
+}
+
+func (d *deployment) cutOver() {
+	d.t.Helper()
 	cutover, err := startProcess(d.t.Context(), "", nil, "cutover", d.source.String())
 	must(d.t, err)
 	must(d.t, cutover.succeeds())
-	must(d.t, p.succeeds())
-	d.repeatOnTwin(d.framework.forward)
+}
+
+func (d *deployment) unlock() {
+	d.t.Helper()
+	if d.framework.unlock != "" {
+		must(d.t, d.startExec(d.framework.unlock).succeeds())
+		d.project.runPlainly(d.t, d.twin, d.framework.unlock) // it numbers the lock's row anew
+	}
 }
 
 // killChild expects exec to exit as a shell would.
@@ -279,12 +342,10 @@ func reached(events []migrate.Event, phase migrate.Phase) bool {
 
 func awaitPhase(p *process, phase migrate.Phase) error {
 	err := eventually("the phase "+string(phase), func() (bool, error) {
-		select {
-		case <-p.exited:
+		if p.hasExited() {
 			return false, errors.New("exec exited before the phase " + string(phase))
-		default:
-			return reached(eventsOf(p), phase), nil
 		}
+		return reached(eventsOf(p), phase), nil
 	})
 	if err != nil {
 		return fmt.Errorf("%w:\n%s", err, p)

@@ -17,7 +17,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// TestMySQLExec runs testdata/mysql_exec/*.txtar on MySQL and on MariaDB. The child is the server's own client:
+// TestMySQLExec runs testdata/mysql_exec/*.txtar under the variants. The child is the server's own client:
 // $CLIENT FILE [OPTION...] runs a file through it. The commands are those of TestScenarios, and:
 //
 //	large TABLE...              make tables (id, v, s) that are too large to lock, in the source and in the twin
@@ -26,16 +26,19 @@ import (
 //	begin SQL [FLAG...]         run it through exec --json in the background
 //	event PATTERN               wait for its events to match
 //	kill-child                  send its client SIGKILL
+//	like-prepared FILE [FLAG...]  as like-native, with a driver: see likePrepared
 //	no-steps                    no migration is recorded as unfinished
 func TestMySQLExec(t *testing.T) {
 	t.Parallel()
 	commands := maps.Clone(scenarioCommands)
 	maps.Copy(commands, execCommands)
-	for _, v := range []variant{usual, {"mariadb", "binlog"}} {
-		t.Run(v.server, func(t *testing.T) {
+	shares, err := scenariosByVariant("testdata/mysql_exec/*.txtar")
+	must(t, err)
+	for v, files := range shares {
+		t.Run(v.String(), func(t *testing.T) {
 			t.Parallel()
 			testscript.Run(t, testscript.Params{
-				Dir: "testdata/mysql_exec", Cmds: scriptCommands(commands), RequireExplicitExec: true,
+				Files: files, Cmds: scriptCommands(commands), RequireExplicitExec: true,
 				Condition: func(word string) (bool, error) { return v.is(word), nil },
 				Setup: func(env *testscript.Env) error {
 					w, err := newWorld(t.Context(), v)
@@ -54,13 +57,14 @@ func TestMySQLExec(t *testing.T) {
 }
 
 var execCommands = map[string]func(*scenario, []string) error{
-	"large":       (*scenario).makeLarge,
-	"migrate":     func(s *scenario, args []string) error { return s.migrate(args[0], args[1], args[2:]) },
-	"like-native": (*scenario).likeNative,
-	"begin":       (*scenario).beginExec,
-	"event":       (*scenario).awaitEvent,
-	"kill-child":  (*scenario).killChild,
-	"no-steps":    (*scenario).noSteps,
+	"large":         (*scenario).makeLarge,
+	"migrate":       func(s *scenario, args []string) error { return s.migrate(args[0], args[1], args[2:]) },
+	"like-native":   (*scenario).likeNative,
+	"like-prepared": (*scenario).likePrepared,
+	"begin":         (*scenario).beginExec,
+	"event":         (*scenario).awaitEvent,
+	"kill-child":    (*scenario).killChild,
+	"no-steps":      (*scenario).noSteps,
 }
 
 func writeClient(env *testscript.Env, w *world) error {
@@ -94,10 +98,16 @@ func (s *scenario) makeLarge(tables []string) error {
 	return s.both(script.String())
 }
 
+// execCommand returns instep's arguments for a child.
+func (s *scenario) execCommand(flags []string, child ...string) []string {
+	capture := s.arguments([]string{"apply"})[1:]
+	return slices.Concat([]string{"exec", s.ts.Getenv("SOURCE")}, capture, flags, []string{"--"}, child)
+}
+
 // execArguments saves the SQL for the client.
 func (s *scenario) execArguments(arg string, flags []string, options ...string) ([]string, error) {
 	path := s.ts.MkAbs("sent.txt")
-	args := slices.Concat([]string{"exec", s.ts.Getenv("SOURCE")}, flags, []string{"--", s.ts.Getenv("CLIENT"), path}, options)
+	args := s.execCommand(flags, append([]string{s.ts.Getenv("CLIENT"), path}, options...)...)
 	return args, os.WriteFile(path, []byte(strings.ReplaceAll(s.text(arg), "@DB@", source)), 0o600)
 }
 
@@ -157,10 +167,8 @@ func (s *scenario) awaitEvent(args []string) error {
 	pattern := regexp.MustCompile(args[0])
 	return eventually(args[0], func() (bool, error) {
 		var ended error
-		select {
-		case <-p.exited:
+		if p.hasExited() {
 			ended = fmt.Errorf("instep exited without printing %s:\n%s", pattern, p)
-		default:
 		}
 		match := pattern.FindStringIndex(p.stderr.String()[p.seen:])
 		if match == nil {

@@ -146,7 +146,7 @@ func TestWrongUsageConnectsToNothing(t *testing.T) {
 
 func TestHelpGroupsCommandsAndListsSchemes(t *testing.T) {
 	got := instep(t, newWorld(t).registry(), "--help")
-	got.expect(t, exitDone, `s3://\sand\sstore://.*\nChange a schema:\n  plan [^\n]*\n  apply [^\n]*\n\nSteer an apply:\n  pause .*`+
+	got.expect(t, exitDone, `s3://\sand\sstore://.*\nChange a schema:\n  plan [^\n]*\n  apply [^\n]*\n  exec [^\n]*\n\nSteer an apply:\n  pause .*`+
 		`\nKeep copies:\n  run .*\nOther commands:\n  completion [^\n]*\n\nFlags:`, "")
 	instep(t, engine.Builtin, "apply", "-help").expect(t, exitDone,
 		`Examples:\n  instep apply.*--hold +get ready.*--threads int [^\n]*\(default: 4\)\n.*Global flags:.*--json`, "")

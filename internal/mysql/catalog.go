@@ -287,6 +287,15 @@ func (db *DB) TableNames(ctx context.Context, schema string) ([]string, error) {
 	return names, err
 }
 
+// CountUpTo counts a table's rows, and stops at the limit.
+func (db *DB) CountUpTo(ctx context.Context, table syntax.Name, limit int) (int64, error) {
+	row, err := QueryRow(ctx, db, fmt.Sprintf("SELECT COUNT(*) FROM (SELECT 1 FROM %s LIMIT %d) t", table.SQL(), limit))
+	if err != nil {
+		return 0, err
+	}
+	return row.Int(0), nil
+}
+
 // CreateTime tells a table from an earlier one of its name. It is "" if there is no such table.
 func (db *DB) CreateTime(ctx context.Context, name syntax.Name) (string, error) {
 	row, err := QueryRow(ctx, db, "SELECT MAX(create_time) FROM information_schema.tables"+whereTable(name))

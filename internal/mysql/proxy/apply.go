@@ -15,6 +15,9 @@ import (
 	"instep/internal/mysql/syntax"
 )
 
+// sourceName stands for a file's name in the plan of a statement.
+const sourceName = "statement"
+
 // applyDDL carries out an ALTER of a large table.
 func (s *session) applyDDL(ctx context.Context, c change, a *resend.Attempt) error {
 	_, err := s.apply(ctx, c.statement, a.Options(s.proxy.setup.Options))
@@ -45,7 +48,7 @@ func (s *session) sources(ctx context.Context, st statement) (_ []migrate.Source
 	if err != nil {
 		return nil, 0, err
 	}
-	own := migrate.Source{Name: "statement", Text: st.text}
+	own := migrate.Source{Name: sourceName, Text: st.text}
 	if settings == nil {
 		return []migrate.Source{own}, 0, nil
 	}
@@ -64,10 +67,20 @@ func (s *session) apply(ctx context.Context, st statement, opts migrate.Options)
 	_, err = migrate.Apply(ctx, s.proxy.setup.Open, sources, opts, observer)
 	stop()
 	s.turn.Lock()
+	err = withoutOrigin(withCode(err))
 	if err != nil && ctx.Err() != nil {
 		s.proxy.tell(err.Error()) // which says how to go on
 	}
-	return observer.changed.Load(), withCode(err)
+	return observer.changed.Load(), err
+}
+
+// withoutOrigin takes the file and the line off an apply's error, since the user has no such file.
+func withoutOrigin(err error) error {
+	if err == nil || !strings.HasPrefix(err.Error(), sourceName+":") {
+		return err
+	}
+	_, text, _ := strings.Cut(err.Error(), ": ")
+	return mysql.Rewords(errors.New(text), err)
 }
 
 // withCode gives an error of instep's the code of the server's error that is most like it.

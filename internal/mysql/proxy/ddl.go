@@ -43,6 +43,11 @@ func (s *session) runDDL(ctx context.Context, st statement) error {
 	if err := s.commitBefore(st); err != nil {
 		return err
 	}
+	if s.state.holdsTables {
+		// After DISABLE KEYS, the server shows the definition to no other session until the table is unlocked.
+		s.state.blocksRecord = s.state.blocksRecord || syntax.TogglesKeys(st.tokens())
+		c.recorded = c.recorded && !s.state.blocksRecord
+	}
 	s.state.stale = s.state.stale || slices.ContainsFunc(c.objects, func(o syntax.Object) bool { return o.Type == "DATABASE" })
 	ctx, stop := s.interruptible(ctx)
 	defer stop()
@@ -132,14 +137,18 @@ func (s *session) commitBefore(st statement) error {
 	if !s.server.InTransaction() {
 		return nil
 	}
-	outcome, err := s.server.Parse(st.text)
-	if err != nil {
+	if err := s.checkSyntax(st); err != nil {
 		return err
 	}
+	return s.server.Run("COMMIT AND NO CHAIN NO RELEASE")
+}
+
+func (s *session) checkSyntax(st statement) error {
+	outcome, err := s.server.Parse(st.text)
 	if mysql.Is(outcome.Err, mysql.ErSyntax) {
 		return outcome.Err
 	}
-	return s.server.Run("COMMIT AND NO CHAIN NO RELEASE")
+	return err
 }
 
 // attempt answers a statement from the record, or applies it, or has the session run it.
@@ -149,6 +158,9 @@ func (s *session) attempt(ctx context.Context, c change) error {
 		return s.relay(reply, err)
 	}
 	slow, err := s.isSlow(ctx, c)
+	if err == nil && slow {
+		err = s.checkSyntax(c.statement)
+	}
 	if err != nil {
 		return err
 	}
@@ -283,6 +295,7 @@ func (s *session) lockTables(ctx context.Context, st statement) error {
 	}
 	reply, refused, err := s.tryLocking(ctx, c)
 	s.state.holdsTables = err == nil && !refused
+	s.state.blocksRecord = slices.ContainsFunc(c.locked, func(table syntax.Name) bool { return resend.IsHistoryTable(table.Name) })
 	return causeOf(ctx, s.relay(reply, err))
 }
 

@@ -26,7 +26,7 @@ func (s *session) runDML(ctx context.Context, st statement) error {
 	}
 	advice := ""
 	if st.head.At(0).IsAny("UPDATE", "DELETE") {
-		advice = "\n  --batch runs it in chunks, if it has no parameters and the framework sends it outside a transaction"
+		advice = "\n  --batch runs it in chunks, if its table is above 4 MB, it has no parameters, and it is sent outside a transaction"
 	}
 	done := s.tellIfSlow(st, "its row locks")
 	outcome, err := s.passTo(s.child, st)

@@ -27,6 +27,9 @@ import (
 	"instep/internal/mysql/proxy/wire"
 )
 
+// noSocket stops a client whose host is localhost, which would go past instep through the server's socket. Its error shows this path.
+const noSocket = "/dev/null/under-instep-exec-connect-to-DATABASE_URL"
+
 // Proxy implements framework.Proxy.
 type Proxy struct {
 	setup    framework.Setup
@@ -88,7 +91,7 @@ func (p *Proxy) Environment() []string {
 		"MYSQL_PWD=" + p.setup.Password,
 		"MYSQL_PASSWORD=" + p.setup.Password,
 		"MYSQL_DATABASE=" + p.db.Address.Schema(),
-		"MYSQL_UNIX_PORT",
+		"MYSQL_UNIX_PORT=" + noSocket,
 	}
 }
 

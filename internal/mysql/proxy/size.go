@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"fmt"
 
 	"instep/internal/migrate/batch"
 	"instep/internal/mysql"
@@ -23,15 +22,15 @@ const (
 
 // measure counts rows first, since the statistics of a table that has just been filled are stale.
 func measure(ctx context.Context, db *mysql.DB, table syntax.Name) (size, error) {
-	count, err := mysql.QueryRow(ctx, db, fmt.Sprintf("SELECT COUNT(*) FROM (SELECT 1 FROM %s LIMIT %d) t", table.SQL(), manyRows+1))
+	count, err := db.CountUpTo(ctx, table, manyRows+1)
 	switch {
 	case mysql.Is(err, mysql.ErMissing...), mysql.Is(err, erBadName...):
 		return empty, nil
 	case mysql.IsRefusal(err):
 		return large, nil // an apply says what is wrong with it
-	case err != nil || count.Int(0) == 0:
+	case err != nil || count == 0:
 		return empty, err
-	case count.Int(0) > manyRows:
+	case count > manyRows:
 		return large, nil
 	}
 	rows, err := db.Query(ctx, "SELECT /*+ SET_VAR(information_schema_stats_expiry = 0) */ data_length + index_length FROM information_schema.tables"+

@@ -29,6 +29,8 @@ type state struct {
 	assigned       map[string]bool
 	hasTemporaries bool // it may have some
 	holdsTables    bool // under LOCK TABLES
+	// blocksRecord says that those locks would keep the record from reading the history or a definition.
+	blocksRecord bool
 }
 
 func newState(db *mysql.DB, server *wire.Server) *state {

@@ -78,6 +78,8 @@ func (e effect) undoIn(now Definitions) {
 type verdict struct {
 	// holds says that the catalog shows its effect, or what later steps have made of that.
 	holds bool
+	// shows says that it shows the effect itself.
+	shows bool
 	// scratch says that it only made objects which a later step has dropped. The DML in between needs them again.
 	scratch bool
 	// after are the definitions that it left, if it holds.
@@ -99,7 +101,7 @@ func judge(steps []Step, now Definitions) []verdict {
 		}
 		remains := func(object string) bool { return !dropped[object] || now[object] != nil }
 		scratch := len(e.before) == 0 && len(e.after) > 0 && !slices.ContainsFunc(e.objects, remains)
-		verdicts[i] = verdict{holds: true, scratch: scratch, after: e.after}
+		verdicts[i] = verdict{holds: true, shows: e.showsIn(now), scratch: scratch, after: e.after}
 		for object := range e.before {
 			dropped[object] = dropped[object] || len(e.after) == 0
 		}

@@ -96,7 +96,7 @@ func (r *Record) Recall(ctx context.Context, digest string) ([]byte, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	i := slices.IndexFunc(r.earlier, func(step Step) bool { return step.Number > r.matched })
-	if i < 0 || r.earlier[i].Number > r.replayed {
+	if i < 0 || r.earlier[i].Number > r.replayed || r.earlier[i].History == NoHistory {
 		return nil, nil
 	}
 	step := r.earlier[i]
@@ -213,7 +213,7 @@ func (r *Record) match(ctx context.Context, a *Attempt) error {
 		}
 		return fmt.Errorf("cannot tell whether this statement took effect before the interruption: %s\n"+
 			"  look at its tables; if it did, take it out of the migration, and either way run the same command again", step.Statement.SQL)
-	case !v.holds || v.scratch:
+	case !v.holds, v.scratch, !v.shows && r.history == NoHistory:
 		return nil
 	}
 	if first {
@@ -240,9 +240,10 @@ func (r *Record) tellLeftOut(ctx context.Context) error {
 	}
 	var lines []string
 	for i, step := range r.earlier {
-		if verdicts[i].holds {
+		switch holds := verdicts[i].holds; {
+		case holds && step.History != NoHistory:
 			lines = append(lines, "  done then: "+step.Statement.SQL)
-		} else if !step.Finished {
+		case !holds && !step.Finished:
 			lines = append(lines, "  not finished: "+step.Statement.SQL)
 		}
 	}

@@ -80,6 +80,29 @@ func TestALaterMigrationIsNotAnswered(t *testing.T) {
 	}
 }
 
+// The first three statements were migrations of their own, which have finished.
+func TestWithoutAHistoryOnlyWhatShowsIsAnswered(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t)
+	db.history = NoHistory
+	r, err := db.open(t.Context())
+	must(t, err)
+	r.Note("tables", []byte("none"))
+	for _, sql := range []string{"create a", "add a x", "remove a x", "add a y"} {
+		must(t, db.send(t.Context(), r, sql))
+	}
+	db.ran = nil
+
+	r, err = db.open(t.Context())
+	must(t, err)
+	if stale, err := r.Recall(t.Context(), "tables"); stale != nil || err != nil {
+		t.Errorf("it recalls %q: %v", stale, err)
+	}
+	must(t, db.send(t.Context(), r, "add a y"))
+	must(t, db.send(t.Context(), r, "add a x"))
+	db.wantRan(t, "add a x")
+}
+
 func TestAFailedStatementCanBeEdited(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t)

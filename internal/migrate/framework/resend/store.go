@@ -20,9 +20,13 @@ type Store interface {
 	// Describe returns the definitions of those of the objects that exist.
 	Describe(ctx context.Context, objects []string) (Definitions, error)
 	// History returns a digest of the committed rows of the tables for which IsHistoryTable holds.
-	// A table without rows must count as one that is missing.
+	// It gives NoHistory if there is no such table. Otherwise a table without rows must count as one that is missing.
 	History(ctx context.Context) (string, error)
 }
+
+// NoHistory stands for a history that instep cannot find. The steps may then be those of several migrations, of which
+// only the last is sent again. So no answer is recalled, and a statement is answered only if its own effect shows.
+const NoHistory = "none"
 
 // Statement is DDL that commits by itself. Its JSON is a stored format.
 type Statement struct {

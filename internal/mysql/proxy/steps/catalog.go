@@ -3,8 +3,6 @@ package steps
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"instep/internal/migrate/framework/resend"
 	"instep/internal/mysql"
@@ -51,7 +49,7 @@ func (s *Store) Describe(ctx context.Context, objects []string) (resend.Definiti
 		switch {
 		case object.Type == "TABLE" && row.Index("Create View") < 0:
 			definitions[text] = tableParts(syntax.ParseDefinition(row.Text(1)))
-			s.noteTable(object.Name)
+			s.history.note(object.Name)
 		case object.Type == "TABLE", object.Type == "VIEW", object.Type == "DATABASE":
 			definitions[text] = resend.Parts{"": digest(row.Text(1))}
 		default:
@@ -96,41 +94,3 @@ func tableParts(d syntax.Definition) resend.Parts {
 
 // digest is short, since a step holds two for each column, twice over.
 func digest(text string) string { return journal.Digest(text)[:12] }
-
-func (s *Store) noteTable(name syntax.Name) {
-	name = s.db.Fold(name)
-	home := s.db.Fold(syntax.Name{Schema: s.db.Address.Schema()})
-	if s.historyTables != nil && name.Schema == home.Schema && resend.IsHistoryTable(name.Name) {
-		s.historyTables[name] = true
-	}
-}
-
-// History implements resend.Store.
-func (s *Store) History(ctx context.Context) (string, error) {
-	if s.historyTables == nil {
-		names, err := s.db.TableNames(ctx, s.db.Address.Schema())
-		if err != nil {
-			return "", err
-		}
-		s.historyTables = map[syntax.Name]bool{}
-		for _, name := range names {
-			s.noteTable(syntax.Name{Schema: s.db.Address.Schema(), Name: name})
-		}
-	}
-	var tables []string
-	for name := range s.historyTables {
-		tables = append(tables, name.SQL())
-	}
-	if tables == nil {
-		return "", nil
-	}
-	slices.Sort(tables)
-	rows, err := s.db.Query(ctx, "CHECKSUM TABLE "+strings.Join(tables, ", "))
-	var sums []string
-	for _, row := range rows {
-		if row.Int(1) != 0 { // as for a table that is empty or missing
-			sums = append(sums, row.Text(0)+" "+row.Text(1))
-		}
-	}
-	return strings.Join(sums, ", "), err
-}

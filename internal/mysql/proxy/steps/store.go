@@ -42,7 +42,7 @@ type Store struct {
 	target string // as a literal
 	exists bool   // the table
 
-	historyTables map[syntax.Name]bool // nil until they have been listed
+	history history
 
 	mu       sync.Mutex
 	owner    *mysql.Conn // holds the claim; nil before that
@@ -53,7 +53,8 @@ var _ resend.Store = (*Store)(nil)
 
 // New returns a store whose table need not exist yet. The caller must close it.
 func New(db *mysql.DB) *Store {
-	return &Store{db: db, target: syntax.Literal(db.Fold(syntax.Name{Schema: db.Address.Schema()}).Schema), stopPing: func() {}}
+	home := db.Fold(syntax.Name{Schema: db.Address.Schema()})
+	return &Store{db: db, target: syntax.Literal(home.Schema), history: history{db: db}, stopPing: func() {}}
 }
 
 // Close gives up the claim.
