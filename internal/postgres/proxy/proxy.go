@@ -16,6 +16,7 @@ import (
 	"instep/internal/migrate/framework"
 	"instep/internal/postgres/alter"
 	"instep/internal/postgres/proxy/recorder"
+	"instep/internal/postgres/syntax"
 )
 
 // leadElsewhere are libpq's variables that would keep a client from the port, which has no TLS and takes a plain password.
@@ -37,6 +38,7 @@ type Proxy struct {
 // Open connects to the target.
 func Open(ctx context.Context, config alter.Config, setup framework.Setup) (*Proxy, error) {
 	p := &Proxy{config: config, setup: setup, databases: map[string]*recorder.Database{}, clients: map[string]*client{}}
+	go func() { _, _ = syntax.ParseQuery("") }() // which loads the parser while the child starts
 	_, err := p.database(ctx, config.Address.Database())
 	return p, err
 }

@@ -6,23 +6,42 @@ import (
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// Find returns every node of a type in a tree.
+// Find returns every node of a type in a tree, each before its own children.
 func Find[T proto.Message](tree proto.Message) []T {
 	var found []T
-	_ = protorange.Range(tree.ProtoReflect(), func(path protopath.Values) error { // it has only our errors
-		if m, ok := path.Index(-1).Value.Interface().(protoreflect.Message); ok {
-			if node, ok := m.Interface().(T); ok {
-				found = append(found, node)
-			}
+	visit(tree.ProtoReflect(), func(m protoreflect.Message) {
+		if node, ok := m.Interface().(T); ok {
+			found = append(found, node)
 		}
-		return nil
 	})
 	return found
+}
+
+// visit is here because package protorange spends most of its time on sorting fields and keeping a path.
+func visit(m protoreflect.Message, do func(protoreflect.Message)) {
+	do(m)
+	if oneofs := m.Descriptor().Oneofs(); oneofs.Len() > 0 { // such a node has no other children
+		if chosen := m.WhichOneof(oneofs.Get(0)); chosen != nil {
+			visit(m.Get(chosen).Message(), do)
+		}
+		return
+	}
+	fields := m.Descriptor().Fields()
+	for i := range fields.Len() {
+		switch field := fields.Get(i); {
+		case field.Kind() != protoreflect.MessageKind || !m.Has(field):
+		case field.IsList():
+			list := m.Get(field).List()
+			for j := range list.Len() {
+				visit(list.Get(j).Message(), do)
+			}
+		default:
+			visit(m.Get(field).Message(), do)
+		}
+	}
 }
 
 // Words returns the parts of a dotted name, or a list of names.

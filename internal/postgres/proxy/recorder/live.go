@@ -26,7 +26,7 @@ func openLive(ctx context.Context, t *transaction) (place, error) {
 	if err := postgres.ExecAll(ctx, conn, t.opening); err != nil {
 		return nil, err
 	}
-	l := &live{t: t, pinner: pinner{conn: conn}}
+	l := &live{t: t, pinner: pinner{conn: conn, histories: t.session.histories}}
 	if len(t.course.large) == 0 {
 		return l, nil
 	}
@@ -56,6 +56,10 @@ func (l *live) send(ctx context.Context, q query.Query, do func() (pgconn.Comman
 	if q.Class == query.Definition {
 		l.locked = true
 		l.pinner.forget()
+		if namesHistory(q.Statement) {
+			clear(l.pinner.histories)
+			l.pinner.histories = nil
+		}
 	}
 	changesSettings := q.Class == query.Setting || q.Class == query.Transaction
 	if l.locked && !changesSettings {

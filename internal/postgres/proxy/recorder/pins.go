@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"instep/internal/migrate/framework/resend"
 	"instep/internal/postgres"
 	"instep/internal/postgres/proxy/query"
 	"instep/internal/postgres/syntax"
@@ -44,6 +45,8 @@ type pinner struct {
 	conn *pgx.Conn
 	// tables has the columns of those that have been looked up, by their written names.
 	tables map[string][]column
+	// histories, if not nil, has them for the framework's own tables. It outlasts the transaction, since each migration writes those.
+	histories map[string][]column
 }
 
 // forget is called when a name may have got another meaning.
@@ -124,7 +127,7 @@ func (p *pinner) plan(ctx context.Context, st syntax.Statement) (*pins, error) {
 		return nil, nil
 	}
 	insert := st.Node.GetInsertStmt()
-	columns, err := p.columns(ctx, syntax.Written(insert.Relation))
+	columns, err := p.columns(ctx, insert.Relation)
 	if err != nil {
 		return nil, err
 	}
@@ -160,18 +163,23 @@ func (c column) isGeneratedIn(row *pg.List, listed []string) bool {
 		value.GetFuncCall() != nil && len(value.GetFuncCall().Args) == 0
 }
 
-func (p *pinner) columns(ctx context.Context, table string) ([]column, error) {
-	if columns, known := p.tables[table]; known {
-		return columns, nil
-	}
-	columns, err := postgres.Rows[column](ctx, p.conn, columnsSQL, table)
-	if err != nil {
-		return nil, postgres.Explained(err)
-	}
+func (p *pinner) columns(ctx context.Context, table *pg.RangeVar) ([]column, error) {
 	if p.tables == nil {
 		p.tables = map[string][]column{}
 	}
-	p.tables[table] = columns
+	known := p.tables
+	if p.histories != nil && resend.IsHistoryTable(table.Relname) {
+		known = p.histories
+	}
+	name := syntax.Written(table)
+	if columns, found := known[name]; found {
+		return columns, nil
+	}
+	columns, err := postgres.Rows[column](ctx, p.conn, columnsSQL, name)
+	if err != nil {
+		return nil, postgres.Explained(err)
+	}
+	known[name] = columns
 	return columns, nil
 }
 

@@ -136,6 +136,10 @@ func writesHistory(q query.Query) bool {
 	return written != nil && resend.IsHistoryTable(written.Relname)
 }
 
+func namesHistory(st syntax.Statement) bool {
+	return slices.ContainsFunc(st.Touched(), func(name *pg.RangeVar) bool { return resend.IsHistoryTable(name.Relname) })
+}
+
 // stepOf describes the statements of one commit, of which at least one is DDL.
 func stepOf(queries []query.Query) resend.Statement {
 	first := queries[max(slices.IndexFunc(queries, query.Query.Defines), 0)]

@@ -32,12 +32,14 @@ type Session struct {
 	tx *transaction
 	// custom are the settings with a dot in their names that the client has set, which the server does not list.
 	custom []string
+	// histories is for the pinners of live transactions.
+	histories map[string][]column
 }
 
 // Session takes over a connection that has the client's settings.
 func (d *Database) Session(conn *pgx.Conn) *Session {
 	d.addSession(conn.PgConn().PID())
-	return &Session{db: d, conn: conn}
+	return &Session{db: d, conn: conn, histories: map[string][]column{}}
 }
 
 // Close rolls back what is open.
@@ -86,7 +88,10 @@ func (s *Session) Execute(ctx, interrupt context.Context, q query.Query, out que
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := request{Query: q, out: out, interrupt: interrupt}
-	s.noteCustom(q)
+	if q.Class == query.Setting {
+		s.noteCustom(q)
+		clear(s.histories)
+	}
 	switch {
 	case q.Class == query.Transaction:
 		tag, err = s.control(ctx, r)
@@ -214,6 +219,7 @@ func (s *Session) apply(ctx, interrupt context.Context, recording *parse.Recordi
 			_ = s.conn.Ping(ctx) // the next statement finds out for itself
 		}
 	})
+	clear(s.histories)
 	changed, err = s.db.apply(interrupt, recording)
 	if err != nil && interrupt.Err() != nil {
 		err = postgres.Foreseen(postgres.QueryCanceled, err)

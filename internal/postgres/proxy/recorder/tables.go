@@ -3,7 +3,9 @@ package recorder
 import (
 	"context"
 	_ "embed"
+	"fmt"
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
@@ -52,7 +54,7 @@ func altered(st syntax.Statement) []*pg.RangeVar {
 	return st.Changed()
 }
 
-// measure takes the tables whose foreign keys refer to an altered one for altered too, if withChildren is set.
+// measure may leave small tables out. With withChildren, those whose foreign keys refer to an altered one count as altered.
 func (s *Session) measure(ctx context.Context, altered, referred []*pg.RangeVar, withChildren bool) ([]table, error) {
 	var names []string
 	for _, name := range slices.Concat(altered, referred) {
@@ -61,14 +63,32 @@ func (s *Session) measure(ctx context.Context, altered, referred []*pg.RangeVar,
 	if names == nil {
 		return nil, nil
 	}
+	opts := s.db.setup.Options
+	if !withChildren && !opts.Hold && !opts.Rebuild {
+		small, err := s.areSmall(ctx, names)
+		if small || err != nil {
+			return nil, err
+		}
+	}
 	tables, err := postgres.Rows[table](ctx, s.conn, tablesSQL, names, len(altered), withChildren, rehearsal.SmallTable)
 	return tables, postgres.Explained(err)
+}
+
+// areSmall is a quick test for small, plain tables, which nearly all DDL of a long history is about.
+func (s *Session) areSmall(ctx context.Context, names []string) (bool, error) {
+	var oids []string
+	for _, name := range names {
+		oids = append(oids, "to_regclass("+postgres.EscapedLiteral(name)+")")
+	}
+	const sql = "SELECT FROM pg_catalog.pg_class WHERE oid IN (%s) AND (relkind <> 'r' OR relhassubclass OR pg_total_relation_size(oid) > %d)"
+	others, err := s.conn.Exec(ctx, fmt.Sprintf(sql, strings.Join(oids, ", "), rehearsal.SmallTable))
+	return others.RowsAffected() == 0, postgres.Explained(err)
 }
 
 // isBulk reports whether a statement is an UPDATE or a DELETE that goes through many rows of a large table.
 func (s *Session) isBulk(ctx context.Context, q query.Query) (bool, error) {
 	modified := q.Statement.Modified()
-	if modified == nil {
+	if modified == nil || writesHistory(q) {
 		return false, nil
 	}
 	tables, err := s.measure(ctx, []*pg.RangeVar{modified}, nil, false)

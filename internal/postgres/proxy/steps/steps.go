@@ -151,8 +151,9 @@ func (s *Store) Describe(ctx context.Context, objects []string) (resend.Definiti
 func (s *Store) History(ctx context.Context) (string, error) {
 	type candidate struct{ Name, Quoted string }
 	const tablesSQL = `SELECT relname::text, oid::regclass::text FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't'
-		AND relname ~* $1 AND relpages::int8 * current_setting('block_size')::int <= $2
-		AND NOT starts_with(relnamespace::regnamespace::text, 'instep_') AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') ORDER BY 2`
+		AND CASE WHEN relname ~* $1 THEN relpages::int8 * current_setting('block_size')::int <= $2
+		  AND NOT starts_with(relnamespace::regnamespace::text, 'instep_') AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT') END
+		ORDER BY 2`
 	tables, err := postgres.Rows[candidate](ctx, s.pool, tablesSQL, "migrat|version|meta|log|histor|revision", rehearsal.SmallTable)
 	tables = slices.DeleteFunc(tables, func(c candidate) bool { return !resend.IsHistoryTable(c.Name) })
 	if err != nil || len(tables) == 0 {
