@@ -33,6 +33,7 @@ import (
 //	pipeline NAME...        list only these subscribers
 //	[!] on NAME SQL         run it there; the result is stdout
 //	spread ARG...           apply to p.yaml, run the same SQL on the twin, then as agree
+//	spread-exec FILE        the same, with psql sending the file through exec
 //	killed ARG...           the same with SIGKILL at each step, after which replication must still work
 //	refused PATTERN ARG...  apply exits 1 with the pattern
 //	[!] agree               once the apply workers have been restarted, every subscriber has the
@@ -46,11 +47,12 @@ func TestSubscribers(t *testing.T) {
 		Cmds: scriptCommands(map[string]func(*topologyScenario, []string) error{
 			"servers": (*topologyScenario).makeServers, "subscribe": (*topologyScenario).subscribe, "slony": (*topologyScenario).startSlony, "pipeline": (*topologyScenario).list, "on": (*topologyScenario).on,
 			"spread": (*topologyScenario).spread, "killed": (*topologyScenario).killed, "refused": (*topologyScenario).refused,
-			"agree":  func(f *topologyScenario, _ []string) error { return f.agree() },
-			"await":  func(f *topologyScenario, args []string) error { return f.background.await(regexp.MustCompile(args[0])) },
-			"signal": func(f *topologyScenario, args []string) error { return f.background.signal(args[0]) },
-			"finish": func(f *topologyScenario, args []string) error { return f.expect(f.background, args[0]) },
-			"exits":  func(f *topologyScenario, args []string) error { return f.exits(args[0], args[1:]...) },
+			"spread-exec": (*topologyScenario).spreadThroughExec,
+			"agree":       func(f *topologyScenario, _ []string) error { return f.agree() },
+			"await":       func(f *topologyScenario, args []string) error { return f.background.await(regexp.MustCompile(args[0])) },
+			"signal":      func(f *topologyScenario, args []string) error { return f.background.signal(args[0]) },
+			"finish":      func(f *topologyScenario, args []string) error { return f.expect(f.background, args[0]) },
+			"exits":       func(f *topologyScenario, args []string) error { return f.exits(args[0], args[1:]...) },
 			"start": func(f *topologyScenario, args []string) (err error) {
 				f.background, err = f.start(f.dir, append(args, "--json")...)
 				return err
@@ -309,6 +311,17 @@ func (f *topologyScenario) spread(args []string) error {
 	if err := f.exits("0", append([]string{"apply", "p.yaml", "--json", "--retry-for", "30s"}, args...)...); err != nil {
 		stopped := f.checkWorkers()
 		return errors.Join(err, stopped)
+	}
+	return f.repeatOnTwin(args)
+}
+
+func (f *topologyScenario) spreadThroughExec(args []string) error {
+	psql, err := f.members["source"].server.Command(f.ctx, "psql")
+	if err != nil {
+		return err
+	}
+	if err := f.exits("0", "exec", "p.yaml", "--json", "--retry-for", "30s", "--", psql.Path, "--no-psqlrc", stopOnError, "--file="+args[0]); err != nil {
+		return err
 	}
 	return f.repeatOnTwin(args)
 }
