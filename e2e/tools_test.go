@@ -31,14 +31,10 @@ func TestTools(t *testing.T) {
 	t.Run("postgres", func(t *testing.T) {
 		t.Parallel()
 		commands := map[string]func(*applyScenario, []string) error{
-			"both":      (*applyScenario).both,
-			"twin":      func(s *applyScenario, args []string) error { return s.asOwner(s.twin, s.statements(args[0])) },
-			"unchanged": func(s *applyScenario, _ []string) error { return s.unchanged() },
-			"meanwhile": func(s *applyScenario, args []string) error {
-				statements := s.statements(args[0])
-				go func() { _ = s.asOwner(s.db, statements) }() // the scenario looks at its effect
-				return nil
-			},
+			"both":          (*applyScenario).both,
+			"twin":          func(s *applyScenario, args []string) error { return s.asOwner(s.twin, s.statements(args[0])) },
+			"unchanged":     func(s *applyScenario, _ []string) error { return s.unchanged() },
+			"meanwhile":     (*applyScenario).meanwhile,
 			"killed-folder": func(s *applyScenario, args []string) error { return s.applyKilled(2, args...) },
 		}
 		for _, name := range []string{"sql", "until", "session", "start", "await", "signal", "finish", "exits"} {
@@ -88,6 +84,12 @@ func TestTools(t *testing.T) {
 			testscript.Run(t, params)
 		})
 	}
+}
+
+func (s *applyScenario) meanwhile(args []string) error {
+	statements := s.statements(args[0])
+	go func() { _ = s.asOwner(s.db, statements) }() // the scenario looks at its effect
+	return s.ctx.Err()
 }
 
 func exportMySQLAddresses(w *world, setenv func(key, value string)) error {

@@ -82,7 +82,6 @@ func (r *reader) readFile(file string, n name) (history.Migration, *tool.Tool, e
 		return m, tool.Flyway, err
 	}
 	digits, numbered := history.ParseVersion(tool.LeadingDigits(file))
-	_, tooLong := strconv.ParseInt(string(m.Version), 10, 64)
 	switch marked := migrate.MarkedFor(m.Source.Text); {
 	case marked == tool.SQLMigrate.Name:
 		m.Version = cmp.Or(m.Version, digits)
@@ -93,13 +92,18 @@ func (r *reader) readFile(file string, n name) (history.Migration, *tool.Tool, e
 		return m, tool.Dbmate, nil
 	case m.Version == "":
 		return m, nil, errNoVersion(m)
-	case tooLong != nil: // or with dots
+	case !isInt64(m.Version): // as goose and golang-migrate store it
 	case marked == tool.Goose.Name && m.Version != "0":
 		return m, tool.Goose, nil
 	case strings.HasSuffix(strings.ToLower(file), ".up.sql"):
 		return m, tool.GolangMigrate, nil
 	}
 	return m, nil, nil
+}
+
+func isInt64(v history.Version) bool {
+	_, err := strconv.ParseInt(string(v), 10, 64)
+	return err == nil
 }
 
 func errNoVersion(m history.Migration) error {
