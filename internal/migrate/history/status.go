@@ -51,7 +51,7 @@ func (f Folder) status(ctx context.Context, db Database, table ToolTable, opts m
 			return nil, err
 		}
 	}
-	if len(records) == 0 && f.Baseline == "" {
+	if len(records) == 0 {
 		if err := s.checkNoOtherHistory(ctx, db, f); err != nil {
 			return nil, err
 		}
@@ -85,6 +85,9 @@ func (s *status) checkNoOtherHistory(ctx context.Context, db Database, f Folder)
 	if known || s.tool.Baseline != "" {
 		return nil
 	}
+	if f.Baseline != "" {
+		return s.checkNoneSkipped(f)
+	}
 	if len(s.tool.Entries) > 0 {
 		return fmt.Errorf("the table %s names no file of this folder, so it may be the history of another\n"+
 			"  name this folder's table with --history-table, or %s", s.table.Name(), baseline)
@@ -108,6 +111,17 @@ func (s *status) checkNoOtherHistory(ctx context.Context, db Database, f Folder)
 	}
 	if len(others) > 0 {
 		return fmt.Errorf("another tool has migrated this database, as its table %s shows, and instep would run every file again\n  %s", others[0], baseline)
+	}
+	return nil
+}
+
+// checkNoneSkipped is for a table that names no file of the folder. Its highest key must not overrule the baseline.
+func (s *status) checkNoneSkipped(f Folder) error {
+	for _, m := range f.Migrations {
+		if m.key().atMost(s.tool.Through) && !f.takesAsApplied(m) {
+			return fmt.Errorf("--baseline says that %s has yet to run, and %s is past it\n"+
+				"  if that table is another folder's, name this one's with --history-table, or pass --history-table none", m.Source.Name, s.table.Name())
+		}
 	}
 	return nil
 }
