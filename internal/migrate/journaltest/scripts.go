@@ -95,6 +95,9 @@ func testDownParts(s *suite) {
 		"%s;\n---- create above / drop below ----\nDROP TABLE @t;",
 		"# --- !Ups\n%s;\n# --- !Downs\nDROP TABLE @t;",
 		"-- migrate: download first\n%s;",
+		"-- migrate:up\nSELECT 1\n-- migrate:down\nDROP TABLE @t;\n-- migrate:up\n%s\n-- migrate:down\nDROP TABLE @t;",
+		"-- +goose Up\n-- +goose ENVSUB ON\n${INSTEP_UNSET:-}%s;\n-- +goose Down\n${INSTEP_UNSET:-DROP} TABLE @t;",
+		"SELECT 1;--> statement-breakpoint\n%s\n--> statement-breakpoint\n",
 	}
 	for _, statement := range s.server.Enclosing {
 		files = append(files, "-- +goose Up\n"+fmt.Sprintf(statement, "-- +goose Down")+";\n%s;\n-- +goose Down\nDROP TABLE @t;")
@@ -106,8 +109,8 @@ func testDownParts(s *suite) {
 	}
 	_, err := s.apply(usual, "SELECT 1;\n-- migrate:down\nDROP TABLE @t")
 	s.fails(err, "file1:2: this begins a down part for dbmate")
-	_, err = s.apply(usual, "-- +goose Up\n-- +goose ENVSUB ON\nSELECT '${A}'")
-	s.fails(err, "file1:2: goose would fill in")
+	_, err = s.apply(usual, "-- +goose Up\n-- +goose ENVSUB ON\nSELECT '${INSTEP_UNSET?}'")
+	s.fails(err, "file1:3: cannot fill in")
 	_, err = s.apply(usual, "-- +goose Up\nSELECT 'it's';\n-- +goose Down\nDROP TABLE @t")
 	s.fails(err, "file1:")
 	s.expect(countRows+" WHERE note = 'up'", fmt.Sprint(len(files)))
