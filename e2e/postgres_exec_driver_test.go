@@ -116,6 +116,10 @@ func migrateWithDriver(ctx context.Context, url string, mode pgx.QueryExecMode, 
 	t.query("SET TimeZone = 'Asia/Tokyo'")
 	t.note(conn.PgConn().ParameterStatus("TimeZone"), nil)
 	t.cancel()
+	t.query("DECLARE held CURSOR WITH HOLD FOR SELECT 1")
+	if err := t.exchange(&pgproto3.Describe{ObjectType: 'P', Name: "held"}); err != nil { // as psycopg does
+		return "", err
+	}
 	err = t.fetchInParts("SELECT id FROM " + notes + " ORDER BY id")
 	return t.text.String(), err
 }
@@ -138,12 +142,16 @@ func (t *transcript) cancel() {
 
 // fetchInParts asks for four rows at a time, as JDBC and pg-cursor do.
 func (t *transcript) fetchInParts(sql string) error {
+	fetch := &pgproto3.Execute{Portal: "p", MaxRows: 4}
+	return t.exchange(&pgproto3.Parse{Query: sql}, &pgproto3.Bind{DestinationPortal: "p"}, &pgproto3.Describe{ObjectType: 'P', Name: "p"}, fetch, fetch)
+}
+
+// exchange notes the kinds of the server's answers to some messages.
+func (t *transcript) exchange(messages ...pgproto3.FrontendMessage) error {
 	server := t.conn.PgConn().Frontend()
-	server.Send(&pgproto3.Parse{Query: sql})
-	server.Send(&pgproto3.Bind{DestinationPortal: "p"})
-	server.Send(&pgproto3.Describe{ObjectType: 'P', Name: "p"})
-	server.Send(&pgproto3.Execute{Portal: "p", MaxRows: 4})
-	server.Send(&pgproto3.Execute{Portal: "p", MaxRows: 4})
+	for _, message := range messages {
+		server.Send(message)
+	}
 	server.Send(&pgproto3.Sync{})
 	if err := server.Flush(); err != nil {
 		return err

@@ -45,6 +45,7 @@ func (a *Answer) CheckRepeated(second *Answer, shown func() string) error {
 		Severity: "ERROR",
 		Code:     SerializationFailure,
 		Message:  "instep had to run this statement a second time, and its answer was not the one that the migration has seen: " + shown(),
-		Hint:     "Run the same command again. If these rows keep changing, give the statement a migration of its own.",
+		Hint: "If the application has changed those rows, run the same command again. If this recurs, as with now() or generated ids, " +
+			"give the work on rows a migration of its own, or pass --allow-blocking.",
 	})
 }

@@ -19,6 +19,7 @@ const (
 	NotInState             = "55000"
 	InvalidColumnReference = "42P10"
 	UnknownDatabase        = "3D000"
+	DuplicateObject        = "42710"
 	DuplicateTable         = "42P07"
 	DependentObjects       = "2BP01"
 	NotSupported           = "0A000"

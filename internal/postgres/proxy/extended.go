@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -162,6 +163,14 @@ func (c *client) describeStatement(ctx context.Context, name string) error {
 // describePortal leaves the columns to the statement itself, if the client runs it at once.
 func (c *client) describePortal(ctx, interrupt context.Context, name string) error {
 	p, err := c.portal(name)
+	if err != nil && name != "" {
+		fields, failure := c.session.DescribeCursor(ctx, name)
+		if len(fields) > 0 {
+			c.sendColumns(fields, nil)
+			return nil
+		}
+		err = cmp.Or(failure, err)
+	}
 	if err != nil {
 		return err
 	}

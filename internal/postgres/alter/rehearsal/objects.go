@@ -58,6 +58,7 @@ func (r *Rehearsal) attempt(ctx context.Context, sql string) bool {
 	failure := r.Clones.try(ctx, sql+"\n; "+session.SilenceLimitSQL(r.idleLimit))
 	if failure != nil {
 		r.Skip()
+		r.script.failure = failure
 	}
 	return failure == nil
 }

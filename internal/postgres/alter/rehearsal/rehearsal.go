@@ -64,6 +64,8 @@ type Rehearsal struct {
 type scriptState struct {
 	// skips counts the statements, or parts of them, that have been skipped.
 	skips int
+	// failure is why the server refused the last one that was tried, or nil.
+	failure error
 	// unmade are the names of the tables that the script has made, and the rehearsal could not.
 	unmade []string
 	// redefined are the live views and functions that it has replaced or dropped, and that may no longer use a column.
@@ -108,6 +110,9 @@ func (r *Rehearsal) Inexact() bool { return r.script.skips > 0 }
 
 // Skips grows with each statement that is skipped.
 func (r *Rehearsal) Skips() int { return r.script.skips }
+
+// LastFailure returns the server's error for the last statement that was skipped because of one, or nil.
+func (r *Rehearsal) LastFailure() error { return r.script.failure }
 
 // Skip notes that the script has a statement whose effect the clones lack.
 func (r *Rehearsal) Skip() { r.script.skips++ }

@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -41,6 +42,8 @@ type DryRun struct {
 	skipped []string
 	// deferred are the texts of the writes that have not been run.
 	deferred map[string]bool
+	// drifts are by live table.
+	drifts map[uint32]*drift
 }
 
 // Open begins a dry run on a client's own session.
@@ -49,7 +52,7 @@ func Open(ctx context.Context, conn *pgx.Conn) (*DryRun, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DryRun{rehearsal: r, changed: map[uint32]string{}, deferred: map[string]bool{}}, nil
+	return &DryRun{rehearsal: r, changed: map[uint32]string{}, deferred: map[string]bool{}, drifts: map[uint32]*drift{}}, nil
 }
 
 // Define takes DDL. What it cannot judge passes, and the commit has the last word on it.
@@ -64,15 +67,24 @@ func (d *DryRun) Define(ctx context.Context, st syntax.Statement) error {
 	}
 	r := d.rehearsal
 	exact, skips := !r.Inexact(), r.Skips()
+	if exact {
+		if err := d.checkNames(ctx, st); err != nil {
+			return err
+		}
+	}
 	target, err := r.Next(ctx, st)
 	if err != nil {
 		return err
 	}
+	if failure := r.LastFailure(); exact && postgres.Code(failure) == postgres.DuplicateObject {
+		return d.inServersWords(failure)
+	}
 	if target.Kind == rehearsal.LiveTable {
+		d.driftOf(target.OID).followDDL(st)
 		failure := d.alter(ctx, st, target)
 		_, refused := errors.AsType[rehearsal.Refusal](failure)
 		if refused && exact && postgres.Code(failure) != postgres.ForeignKeyViolation || postgres.Code(failure) != "" && postgres.Passing(failure) {
-			return failure
+			return d.inServersWords(failure)
 		}
 		if failure != nil {
 			r.Skip()
@@ -83,6 +95,53 @@ func (d *DryRun) Define(ctx context.Context, st syntax.Statement) error {
 		d.skipped = append(d.skipped, st.SQL)
 	}
 	return nil
+}
+
+// checkNames refuses to make a table that exists, or to drop a relation that does not. A rehearsal leaves that to the commit.
+func (d *DryRun) checkNames(ctx context.Context, st syntax.Statement) error {
+	clones := d.rehearsal.Clones
+	if create := st.Node.GetCreateStmt(); create != nil && !create.IfNotExists && create.Relation.Relpersistence != "t" {
+		name := &pg.RangeVar{Schemaname: create.Relation.Schemaname, Relname: create.Relation.Relname}
+		if name.Schemaname == "" {
+			if err := d.rehearsal.Conn.QueryRow(ctx, "SELECT coalesce(current_schema, '')").Scan(&name.Schemaname); err != nil {
+				return err
+			}
+		}
+		found, err := clones.Resolve(ctx, name)
+		if found.OID != 0 {
+			return postgres.Foreseen(postgres.DuplicateTable, fmt.Errorf("relation %q already exists", name.Relname))
+		}
+		return err
+	}
+	drop := st.Node.GetDropStmt()
+	for _, name := range st.Dropped() {
+		found, err := clones.Resolve(ctx, name)
+		switch {
+		case err != nil || drop.MissingOk:
+			return err
+		case found.OID != 0:
+		case drop.RemoveType == pg.ObjectType_OBJECT_INDEX:
+			return postgres.Foreseen(postgres.UndefinedObject, fmt.Errorf("index %q does not exist", name.Relname))
+		default:
+			return postgres.Foreseen(postgres.UndefinedTable, fmt.Errorf("table %q does not exist", name.Relname))
+		}
+	}
+	return nil
+}
+
+// inServersWords returns the server's own error, if there is one, without what tells of clones or of a rewritten text.
+func (d *DryRun) inServersWords(err error) error {
+	e, fromServer := errors.AsType[*pgconn.PgError](err)
+	if !fromServer {
+		return err
+	}
+	plain := *e
+	plain.Position = 0
+	plain.Message = strings.Replace(e.Message, `relation "pg_catalog.`, `relation "`, 1) // see route
+	for work, live := range d.rehearsal.Clones.Schemas() {
+		plain.Message = strings.ReplaceAll(plain.Message, work, live)
+	}
+	return &plain
 }
 
 // keepsRows reports whether DDL leaves a table's rows, columns and constraints as they are.
@@ -142,6 +201,7 @@ func (d *DryRun) noteChanged(ctx context.Context, names ...*pg.RangeVar) error {
 
 // doubt turns an error of the server's into Unanswerable, if the dry run itself may be its cause.
 func (d *DryRun) doubt(err error) error {
+	err = d.inServersWords(err)
 	code := postgres.Code(err)
 	if code != "" && !postgres.Passing(err) && (d.rehearsal.Inexact() || code == postgres.ForeignKeyViolation) {
 		return Unanswerable{"fails on the empty copies of the tables, with: " + postgres.Message(err)}

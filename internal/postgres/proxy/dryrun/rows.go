@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/postgres"
@@ -93,64 +91,6 @@ func withoutSchemas(tree *pg.Node) {
 	}
 }
 
-// Defers reports whether DML is left to the commit without being run. That is an UPDATE or a DELETE of a large
-// table that returns nothing and reads no other rows, if its rows are not to be had or it would lock many.
-func (d *DryRun) Defers(ctx context.Context, q query.Query, routed Routed) (bool, error) {
-	if routed.large == 0 || !IsDeferrable(q.Statement) {
-		return false, nil
-	}
-	bulk, err := routed.Query.IsBulk(ctx, d.rehearsal.Conn.PgConn()) // which also finds any mistake in it
-	if err != nil || !bulk && routed.lacking == "" {
-		return false, d.doubt(err)
-	}
-	return true, d.noteChanged(ctx, q.Statement.Modified())
-}
-
-// IsDeferrable reports whether a statement has the form that Defers needs.
-func IsDeferrable(st syntax.Statement) bool {
-	if st.Modified() == nil || st.Returns() {
-		return false
-	}
-	_, err := st.RowChange()
-	return err == nil
-}
-
-// Count answers deferred DML, which has no parameters, with the number of live rows that meet its condition.
-// If that needs a new column, it takes all rows.
-func (d *DryRun) Count(ctx context.Context, q query.Query, routed Routed) (tag pgconn.CommandTag, err error) {
-	st := q.Statement
-	if d.deferred[st.SQL] { // a loop that waits for no row to be left would never end
-		return tag, Unanswerable{"needs the rows of the large table " + st.Modified().Relname + " as its first run has left them"}
-	}
-	d.deferred[st.SQL] = true
-	st = st.Clone()
-	table := st.Modified()
-	if table.Alias == nil {
-		table.Alias = &pg.Alias{Aliasname: table.Relname}
-	}
-	conn := d.rehearsal.Conn
-	const nameSQL = "SELECT nspname::text, relname::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1"
-	if err := conn.QueryRow(ctx, nameSQL, routed.large).Scan(&table.Schemaname, &table.Relname); err != nil {
-		return tag, postgres.Explained(err)
-	}
-	withoutSchemas(st.Node)
-	matching, err := syntax.Deparse(st.AsQuery())
-	if err != nil {
-		return tag, err
-	}
-	count, err := d.count(ctx, "("+matching+") matching")
-	if postgres.Code(err) != "" && !postgres.Passing(err) {
-		count, err = d.count(ctx, syntax.Written(table))
-	}
-	return pgconn.NewCommandTag(fmt.Sprint(query.Tag(st), " ", count)), err
-}
-
-func (d *DryRun) count(ctx context.Context, rows string) (count int64, err error) {
-	conn := d.rehearsal.Conn
-	err = undone(ctx, conn, func() error { return conn.QueryRow(ctx, "SELECT pg_catalog.count(*) FROM "+rows).Scan(&count) })
-	return count, err
-}
-
 // Check fails as Unanswerable unless routed DML can be run.
 func (d *DryRun) Check(ctx context.Context, routed Routed) error {
 	if routed.lacking != "" {
@@ -172,8 +112,8 @@ func (d *DryRun) Outcome(err error) error { return d.doubt(err) }
 
 // Repeat takes DML that has been answered before. If it cannot be run here, its table's rows are from then on not to be had.
 func (d *DryRun) Repeat(ctx context.Context, q query.Query, routed Routed) error {
-	deferred, err := d.Defers(ctx, q, routed)
-	if deferred || err != nil {
+	deferral, err := d.Defer(ctx, q, routed)
+	if deferral != nil || err != nil {
 		return err
 	}
 	err = d.Check(ctx, routed)

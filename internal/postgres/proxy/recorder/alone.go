@@ -3,6 +3,7 @@ package recorder
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -87,7 +88,13 @@ func (s *Session) changeRows(ctx context.Context, r request) (tag pgconn.Command
 	return r.Run(ctx, s.conn.PgConn(), r.out)
 }
 
+// tellOfBulk does so once for each table, since code may send such statements in a loop.
 func (s *Session) tellOfBulk(q query.Query) {
+	table := q.Statement.Modified().Relname
+	if slices.Contains(s.toldOf, table) {
+		return
+	}
+	s.toldOf = append(s.toldOf, table)
 	s.db.setup.Tell("this may change many rows of a large table, which stay locked until it commits: " + q.Shown() +
 		"\n  to change them in chunks, send it outside a transaction and pass --batch")
 }

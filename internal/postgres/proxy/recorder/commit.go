@@ -45,8 +45,12 @@ func (t *transaction) finish(ctx, interrupt context.Context) error {
 	}
 	if !t.course.dry {
 		err := t.attempt(ctx, interrupt, query.Discard, func() error {
-			if t.course.dry { // it has just yielded
+			l, isLive := t.open.(*live)
+			if !isLive { // it has just yielded
 				return nil
+			}
+			if err := l.catchUp(ctx); err != nil {
+				return err
 			}
 			return postgres.ExecAll(ctx, t.session.conn, "COMMIT")
 		})
@@ -63,23 +67,14 @@ func (t *transaction) chooseCommit(ctx context.Context) error {
 	switch {
 	case !c.dry || t.record.gap != "":
 	case !t.record.has(query.Definition):
-		t.tellOfDeferred()
 		c.dry = false
-	case c.hasFallenBack && !c.hasYielded:
+	case c.hasFallenBack && c.yields == 0:
 		t.rollBack(ctx)
 		allowed, err := t.mayRunLive(ctx)
 		c.dry = !allowed
 		return err
 	}
 	return nil
-}
-
-func (t *transaction) tellOfDeferred() {
-	for _, e := range t.record.entries {
-		if e.answer == nil && e.query.Statement.Modified() != nil {
-			t.session.tellOfBulk(e.query)
-		}
-	}
 }
 
 // apply carries the record out as one migration.

@@ -14,55 +14,87 @@ type course struct {
 	dry bool
 	// hasDDL says that it has had a statement whose locks may hold the application up.
 	hasDDL bool
+	// hasRead says that the client has seen rows of its tables, which may be others in a replay.
+	hasRead bool
 	// large are the large tables that its DDL alters or refers to, quoted.
 	large []string
 	// needsApply says that it must not run live, even if it is brief: it has subscribers, or is held.
 	needsApply bool
-	// hasYielded says that it has kept the application waiting, and hasFallenBack that a dry run has not served it.
-	hasYielded, hasFallenBack bool
+	// yields counts how often it has kept the application waiting.
+	yields int
+	// hasFallenBack says that a dry run has not served it.
+	hasFallenBack bool
 }
 
-// canYield reports whether the transaction gives its locks up when the application waits for them. One that a
-// dry run cannot serve does so only for a large table, and then fails.
-func (c course) canYield(t *transaction) bool {
-	if c.hasFallenBack || t.record.gap != "" {
-		return len(c.large) > 0 && !t.session.db.setup.Options.AllowBlocking
+// mayBlock reports whether the user has allowed the transaction to run live, whatever that costs the application.
+func (t *transaction) mayBlock() bool {
+	db := t.session.db
+	return db.setup.Options.AllowBlocking && !db.hasSubscribers
+}
+
+// needsLive reports whether a replay would be impossible, or might well give other answers.
+func (t *transaction) needsLive() bool {
+	return t.record.gap != "" || t.course.hasFallenBack || t.course.hasRead
+}
+
+// courtesy says for whom the transaction gives its locks up while it runs a statement, or with nil while it is idle.
+// One that a dry run cannot serve then fails. Code would only run again as it is.
+func (t *transaction) courtesy(q *query.Query) courtesy {
+	c := t.course
+	switch {
+	case t.mayBlock() && t.needsLive():
+		return forNobody
+	case len(c.large) > 0:
+		return forAnyTable
+	case q != nil && q.Statement.RunsCode():
+		return forNobody
+	case c.hasFallenBack || t.record.gap != "":
+		return forLargeTables
 	}
-	return true
+	return forAnyTable
 }
 
-// steer moves the open transaction to a dry run, if the next statement needs that.
+// steer moves the open transaction to the place that its next statement needs.
 func (t *transaction) steer(ctx context.Context, q query.Query) error {
-	wantsDry, err := t.weigh(ctx, q)
-	t.watcher.mayAsk(t.course.canYield(t))
-	if err != nil || !wantsDry || t.course.dry {
+	c := &t.course
+	c.hasRead = c.hasRead || showsRows(q)
+	altersLarge, err := t.weigh(ctx, q)
+	t.watcher.yieldTo(t.courtesy(&q))
+	l, isLive := t.open.(*live)
+	switch {
+	case err != nil:
 		return err
+	case !isLive && t.mayBlock() && c.hasRead:
+		return t.fallBack(ctx, q, dryrun.Unanswerable{})
+	case !isLive || !altersLarge && !c.needsApply:
+		return nil
+	case t.mayBlock() && t.needsLive():
+		return nil
+	case !c.needsApply && t.needsLive() && isPlainlyBrief(q.Statement):
+		return l.lockOutVacuum(ctx)
+	case t.record.gap != "":
+		return t.checkStaysLive(ctx, l, q)
 	}
-	if t.record.gap != "" {
-		return t.checkStaysLive(ctx, q)
-	}
-	t.course.dry = true
+	c.dry = true
 	return t.enter(ctx)
 }
 
-// weigh notes what a statement touches, and reports whether it belongs in a dry run.
-func (t *transaction) weigh(ctx context.Context, q query.Query) (wantsDry bool, err error) {
-	s := t.session
-	c := &t.course
-	l, isLive := t.open.(*live)
-	if q.Class == query.Rows && isLive {
-		bulk, err := s.isBulk(ctx, q)
-		if bulk && (c.hasFallenBack || t.record.gap != "" || !dryrun.IsDeferrable(q.Statement)) {
-			s.tellOfBulk(q)
-			return false, nil
-		}
-		return bulk, err
-	}
+// showsRows reports whether a statement returns rows of another table than the framework's own.
+func showsRows(q query.Query) bool {
+	st := q.Statement
+	returns := q.Class == query.Rows && (st.Node.GetSelectStmt() != nil || st.Returns())
+	return returns && slices.ContainsFunc(query.Tables(st), isUsers)
+}
+
+// weigh notes what DDL touches, and reports whether it alters a large table.
+func (t *transaction) weigh(ctx context.Context, q query.Query) (altersLarge bool, err error) {
 	if q.Class != query.Definition {
 		return false, nil
 	}
+	s := t.session
+	c := &t.course
 	c.hasDDL = true
-	if isLive {
+	if l, isLive := t.open.(*live); isLive {
 		if err := l.limitWaits(ctx); err != nil {
 			return false, err
 		}
@@ -78,18 +110,14 @@ func (t *transaction) weigh(ctx context.Context, q query.Query) (wantsDry bool, 
 			c.large = append(c.large, table.Name)
 		}
 		c.needsApply = c.needsApply || table.IsAltered && (opts.Hold || opts.Rebuild)
-		wantsDry = wantsDry || table.IsAltered && table.IsLarge
+		altersLarge = altersLarge || table.IsAltered && table.IsLarge
 	}
-	return wantsDry || c.needsApply, nil
+	return altersLarge, nil
 }
 
 // checkStaysLive takes DDL that belongs in a dry run, when the transaction cannot be replayed there.
-func (t *transaction) checkStaysLive(ctx context.Context, q query.Query) error {
+func (t *transaction) checkStaysLive(ctx context.Context, l *live, q query.Query) error {
 	s := t.session
-	if s.db.setup.Options.AllowBlocking && !s.db.hasSubscribers {
-		return nil
-	}
-	l, _ := t.open.(*live)
 	if !t.course.needsApply && !l.locked { // a plan would wait for the locks of earlier DDL
 		recording, err := s.recording(ctx, t.opening, []entry{{query: q}})
 		if err != nil {
@@ -113,31 +141,26 @@ func (t *transaction) fallBack(ctx context.Context, q query.Query, why dryrun.Un
 	if !allowed {
 		return refusal("instep changes a large table only when the transaction commits, and this statement "+why.Why+": "+q.Shown(), t.waysOut())
 	}
-	t.tellOfDeferred()
 	t.course.dry = false
 	t.course.hasFallenBack = true
-	t.watcher.mayAsk(t.course.canYield(t))
-	if err := t.enter(ctx); err != nil {
-		return err
-	}
-	_, err = t.weigh(ctx, q) // which tells of large DML
-	return err
+	t.watcher.yieldTo(t.courtesy(&q))
+	return t.enter(ctx)
 }
 
 func (t *transaction) mayRunLive(ctx context.Context) (bool, error) {
 	s := t.session
 	c := t.course
 	switch {
-	case s.db.setup.Options.AllowBlocking && !s.db.hasSubscribers:
+	case t.mayBlock():
 		return true, nil
 	case c.needsApply:
 		return false, nil
 	case len(c.large) == 0:
-		return true, nil
-	case c.hasYielded:
+		return c.yields < 2, nil // the second was for a large table that its text does not name
+	case c.yields > 0:
 		return false, nil
 	}
-	hasRun := func(e entry) bool { return e.answer != nil } // the watcher bounds what that DML can cost the application
+	hasRun := func(e entry) bool { return e.answer != nil && !e.deferred } // the watcher bounds what that DML can cost the application
 	recording, err := s.recording(ctx, t.opening, slices.DeleteFunc(slices.Clone(t.record.entries), hasRun))
 	if err != nil {
 		return false, err
@@ -145,7 +168,7 @@ func (t *transaction) mayRunLive(ctx context.Context) (bool, error) {
 	return s.db.isBrief(ctx, recording)
 }
 
-// waysOut is the hint of a refusal.
+// waysOut ends a refusal.
 func (t *transaction) waysOut() string {
 	if t.session.db.hasSubscribers {
 		return ownMigration

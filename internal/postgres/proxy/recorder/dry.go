@@ -2,17 +2,19 @@ package recorder
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	pg "github.com/pganalyze/pg_query_go/v6"
 
+	"instep/internal/postgres"
 	"instep/internal/postgres/proxy/dryrun"
 	"instep/internal/postgres/proxy/query"
 	"instep/internal/postgres/syntax"
 )
+
+var errStream = dryrun.Unanswerable{Why: "cannot be run a second time"}
 
 // dry is the place of a transaction that is only tried out.
 type dry struct {
@@ -64,7 +66,7 @@ func (d *dry) run(ctx context.Context, q query.Query, out query.Output) (e entry
 	case query.Rows:
 		tag, err = d.runRows(ctx, &e, out)
 	case query.Stream:
-		err = dryrun.Unanswerable{Why: "cannot be run a second time"}
+		err = errStream
 	case query.Setting:
 		tag = pgconn.NewCommandTag("SET")
 		if q.Statement.Lasting() != "" { // a dry run has an isolation level of its own
@@ -84,16 +86,12 @@ func (d *dry) runRows(ctx context.Context, e *entry, out query.Output) (tag pgco
 	if err != nil {
 		return tag, err
 	}
-	deferred, err := d.trial.Defers(ctx, e.query, routed)
+	deferral, err := d.trial.Defer(ctx, e.query, routed)
 	if err != nil {
 		return tag, err
 	}
-	if deferred {
-		e.query, err = e.query.Inline(ctx, d.conn.PgConn())
-		if err != nil {
-			return tag, err
-		}
-		return d.trial.Count(ctx, e.query, routed)
+	if deferral != nil {
+		return d.answerDeferred(ctx, e, routed, deferral)
 	}
 	if err := d.trial.Check(ctx, routed); err != nil {
 		return tag, err
@@ -102,7 +100,26 @@ func (d *dry) runRows(ctx context.Context, e *entry, out query.Output) (tag pgco
 	return tag, d.trial.Outcome(err)
 }
 
+// answerDeferred has the commit check whether a narrow statement finds a row, since code acts on that.
+func (d *dry) answerDeferred(ctx context.Context, e *entry, routed dryrun.Routed, deferral *dryrun.Deferral) (tag pgconn.CommandTag, err error) {
+	e.query, err = e.query.Inline(ctx, d.conn.PgConn())
+	if err != nil {
+		return tag, err
+	}
+	tag, err = d.trial.Count(ctx, e.query, routed, deferral)
+	e.deferred = true
+	e.isBulk = deferral.Bulk
+	if !deferral.Bulk {
+		e.answer = &postgres.Answer{}
+		e.answer.End(tag)
+	}
+	return tag, err
+}
+
 func (d *dry) describe(ctx context.Context, q query.Query) (*pgconn.StatementDescription, error) {
+	if q.Class == query.Stream {
+		return nil, errStream
+	}
 	if q.Class != query.Rows {
 		return q.Describe(ctx, d.conn.PgConn())
 	}
@@ -111,10 +128,7 @@ func (d *dry) describe(ctx context.Context, q query.Query) (*pgconn.StatementDes
 		return nil, err
 	}
 	description, err := routed.Query.Describe(ctx, d.conn.PgConn())
-	if why, unanswerable := errors.AsType[dryrun.Unanswerable](d.trial.Outcome(err)); unanswerable {
-		return nil, refusal("this statement "+why.Why, waysOut)
-	}
-	return description, err
+	return description, d.trial.Outcome(err)
 }
 
 func restartsSequence(st syntax.Statement) bool {

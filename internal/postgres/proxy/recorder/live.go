@@ -9,6 +9,7 @@ import (
 	"instep/internal/postgres"
 	"instep/internal/postgres/alter/session"
 	"instep/internal/postgres/proxy/query"
+	"instep/internal/postgres/syntax"
 )
 
 // live is the place of a transaction that runs on the real tables, as it was sent.
@@ -19,6 +20,8 @@ type live struct {
 	// locked says that it has run DDL.
 	locked bool
 	pinner pinner
+	// withheld is an UPDATE that has been answered and not yet run, since a rebuild may be about to take it in. See fillsNulls.
+	withheld *entry
 }
 
 func openLive(ctx context.Context, t *transaction) (place, error) {
@@ -27,15 +30,22 @@ func openLive(ctx context.Context, t *transaction) (place, error) {
 		return nil, err
 	}
 	l := &live{t: t, pinner: pinner{conn: conn, histories: t.session.histories}}
-	if len(t.course.large) == 0 {
-		return l, nil
+	return l, l.lockOutVacuum(ctx)
+}
+
+// lockOutVacuum drives autovacuum off the large tables, which takes a longer wait than DDL has. Nobody must be queueing yet.
+func (l *live) lockOutVacuum(ctx context.Context) error {
+	s := l.t.session
+	if l.locked || len(l.t.course.large) == 0 {
+		return nil
 	}
-	// Autovacuum gives way only to a longer wait than that of DDL.
-	tables, err := postgres.Texts(ctx, t.session.db.pool, "SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NOT NULL", t.course.large)
+	const sql = "SELECT name FROM unnest($1::text[]) name JOIN pg_class c ON c.oid = to_regclass(name) WHERE relkind <> 'm' AND pg_has_role($2, relowner, 'usage')"
+	tables, err := postgres.Texts(ctx, s.db.pool, sql, l.t.course.large, s.db.config.Address.User())
 	if err != nil || len(tables) == 0 {
-		return l, err
+		return err
 	}
-	return l, postgres.ExecAll(ctx, conn, session.LockOutVacuumSQL(tables))
+	l.limited = false
+	return postgres.ExecAll(ctx, s.conn, session.LockOutVacuumSQL(tables))
 }
 
 // limitWaits bounds each wait for a lock, and has the server end the transaction if this process freezes.
@@ -52,7 +62,12 @@ func (l *live) limitWaits(ctx context.Context) error {
 }
 
 // send runs a statement under the limits that it needs.
-func (l *live) send(ctx context.Context, q query.Query, do func() (pgconn.CommandTag, error)) (pgconn.CommandTag, error) {
+func (l *live) send(ctx context.Context, q query.Query, do func() (pgconn.CommandTag, error)) (tag pgconn.CommandTag, err error) {
+	if q.Class != query.Catalog && q.Class != query.Session {
+		if err := l.catchUp(ctx); err != nil {
+			return tag, err
+		}
+	}
 	if q.Class == query.Definition {
 		l.locked = true
 		l.pinner.forget()
@@ -64,10 +79,10 @@ func (l *live) send(ctx context.Context, q query.Query, do func() (pgconn.Comman
 	changesSettings := q.Class == query.Setting || q.Class == query.Transaction
 	if l.locked && !changesSettings {
 		if err := l.limitWaits(ctx); err != nil {
-			return pgconn.CommandTag{}, err
+			return tag, err
 		}
 	}
-	tag, err := do()
+	tag, err = do()
 	if changesSettings && !q.KeepsSettings() {
 		l.limited = false
 		l.pinner.forget()
@@ -78,10 +93,23 @@ func (l *live) send(ctx context.Context, q query.Query, do func() (pgconn.Comman
 	return tag, err
 }
 
+// catchUp runs the statement that has been withheld, if there is one.
+func (l *live) catchUp(ctx context.Context) error {
+	e := l.withheld
+	if e == nil {
+		return nil
+	}
+	l.withheld = nil
+	return l.replay(ctx, *e)
+}
+
 func (l *live) replay(ctx context.Context, e entry) error {
 	q, err := e.replayed()
 	if err != nil {
 		return err
+	}
+	if e.deferred && e.isBulk {
+		l.t.session.tellOfBulk(q)
 	}
 	second := listen(q, query.Discard)
 	tag, err := l.send(ctx, q, func() (pgconn.CommandTag, error) { return q.Run(ctx, l.t.session.conn.PgConn(), second) })
@@ -97,13 +125,48 @@ func (l *live) run(ctx context.Context, q query.Query, out query.Output) (e entr
 	tag, err = l.send(ctx, q, func() (pgconn.CommandTag, error) {
 		switch q.Class {
 		case query.Rows:
-			return l.pinner.run(ctx, &e, q, out)
+			return l.runRows(ctx, &e, out)
 		case query.Catalog:
 			return l.t.session.readCatalog(ctx, q, out)
 		}
 		return q.Run(ctx, l.t.session.conn.PgConn(), out)
 	})
 	return e, tag, err
+}
+
+func (l *live) runRows(ctx context.Context, e *entry, out query.Output) (tag pgconn.CommandTag, err error) {
+	t := l.t
+	bulk, err := t.session.isBulk(ctx, e.query)
+	switch {
+	case err != nil:
+		return tag, err
+	case bulk && fillsNulls(e.query.Statement) && t.record.gap == "" && len(t.record.savepoints) == 0:
+		return l.withhold(ctx, e)
+	case bulk:
+		t.session.tellOfBulk(e.query)
+	}
+	return l.pinner.run(ctx, e, e.query, out)
+}
+
+// withhold answers an UPDATE with the number of rows that meet its condition.
+func (l *live) withhold(ctx context.Context, e *entry) (tag pgconn.CommandTag, err error) {
+	conn := l.t.session.conn
+	e.query, err = e.query.Inline(ctx, conn.PgConn())
+	if err != nil {
+		return tag, err
+	}
+	matching, err := syntax.Deparse(e.query.Statement.Clone().AsQuery())
+	if err != nil {
+		return tag, err
+	}
+	var count int64
+	if err := conn.QueryRow(ctx, "SELECT pg_catalog.count(*) FROM ("+matching+") matching").Scan(&count); err != nil {
+		return tag, err
+	}
+	e.deferred = true
+	e.isBulk = true
+	l.withheld = new(*e)
+	return pgconn.NewCommandTag(fmt.Sprint("UPDATE ", count)), nil
 }
 
 func (l *live) describe(ctx context.Context, q query.Query) (*pgconn.StatementDescription, error) {

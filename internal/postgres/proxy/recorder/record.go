@@ -14,8 +14,10 @@ const maxRecord = 256 << 20
 type entry struct {
 	// sent is the statement as the client has sent it. In query its parameters may have been written out.
 	sent, query query.Query
-	// answer is what a replay must give. It is nil for DDL, and for DML that has been answered without being run.
+	// answer is what a replay must give. It is nil for DDL, and for DML whose answer does not count.
 	answer *postgres.Answer
+	// deferred says that it is DML which has been answered without being run, and isBulk that it is about many rows.
+	deferred, isBulk bool
 	// pins are the values that its defaults have generated, or nil.
 	pins *pins
 }
@@ -41,6 +43,8 @@ type record struct {
 	size       int
 	// gap says why the transaction cannot be replayed, or is "".
 	gap string
+	// steersSequences says that it sets a sequence or reads one's last value, so a replay must draw its own ids.
+	steersSequences bool
 }
 
 func (r *record) add(e entry) {
@@ -52,6 +56,21 @@ func (r *record) add(e entry) {
 		r.abandon("it is too long to be recorded")
 	case r.gap == "":
 		r.entries = append(r.entries, e)
+		r.unpinSequences()
+	}
+}
+
+// unpinSequences takes the ids out of the pins, once the last entry has given cause. The history keeps its own.
+func (r *record) unpinSequences() {
+	from := len(r.entries) - 1
+	if !r.steersSequences && steersSequence(r.entries[from].query.Statement) {
+		r.steersSequences = true
+		from = 0
+	}
+	for i := from; i < len(r.entries) && r.steersSequences; i++ {
+		if e := &r.entries[i]; e.pins != nil && !writesHistory(e.query) {
+			e.pins = e.pins.withoutSequences()
+		}
 	}
 }
 

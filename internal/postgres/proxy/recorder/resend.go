@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -134,6 +135,11 @@ func (r *replies) recall(ctx context.Context, t *transaction, req request) (tag 
 func writesHistory(q query.Query) bool {
 	written := query.Written(q.Statement)
 	return written != nil && resend.IsHistoryTable(written.Relname)
+}
+
+// isUsers reports whether a table is none of the framework's own, such as its history or Knex's lock.
+func isUsers(name *pg.RangeVar) bool {
+	return !query.OfCatalog(name) && !resend.IsHistoryTable(strings.TrimSuffix(name.Relname, "_lock"))
 }
 
 func namesHistory(st syntax.Statement) bool {

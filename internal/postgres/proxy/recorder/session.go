@@ -32,6 +32,8 @@ type Session struct {
 	tx *transaction
 	// custom are the settings with a dot in their names that the client has set, which the server does not list.
 	custom []string
+	// toldOf are the tables whose large DML the user has heard of.
+	toldOf []string
 	// histories is for the pinners of live transactions.
 	histories map[string][]column
 }
@@ -124,6 +126,17 @@ func (s *Session) Describe(ctx context.Context, q query.Query) (*pgconn.Statemen
 		return q.Describe(ctx, s.conn.PgConn())
 	}
 	return s.tx.describe(ctx, q)
+}
+
+// DescribeCursor returns the columns of a cursor that the client has declared, or nil if it has none.
+func (s *Session) DescribeCursor(ctx context.Context, name string) ([]pgconn.FieldDescription, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	description, err := s.conn.PgConn().Prepare(ctx, "", "FETCH FROM "+postgres.Ident(name), nil)
+	if err != nil {
+		return nil, err
+	}
+	return description.Fields, nil
 }
 
 // Unreadable returns the error for a text that instep's parser has refused. That is the server's own if it refuses it too.
@@ -224,7 +237,7 @@ func (s *Session) apply(ctx, interrupt context.Context, recording *parse.Recordi
 	if err != nil && interrupt.Err() != nil {
 		err = postgres.Foreseen(postgres.QueryCanceled, err)
 	}
-	return changed, err
+	return changed, inFrameworksWords(err, recording)
 }
 
 func (s *Session) noteCustom(q query.Query) {

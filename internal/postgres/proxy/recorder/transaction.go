@@ -123,7 +123,7 @@ func (t *transaction) yieldIfAsked(ctx context.Context) {
 	t.rollBack(ctx)
 	t.watcher.yielded()
 	t.course.dry = true
-	t.course.hasYielded = true
+	t.course.yields++
 	t.session.db.setup.Tell("the application is waiting for this transaction's locks, so they are given up until it commits")
 }
 
@@ -145,6 +145,7 @@ func (t *transaction) execute(ctx context.Context, r request) (tag pgconn.Comman
 		tag, err = t.run(ctx, r)
 		return err
 	})
+	t.watcher.yieldTo(t.courtesy(nil))
 	if err == nil {
 		t.replies.keep(key, r.Query, tag, tape)
 	} else if t.isDry() {
@@ -179,7 +180,6 @@ func (t *transaction) run(ctx context.Context, r request) (tag pgconn.CommandTag
 	}
 	e.sent = r.Query
 	t.record.add(e)
-	t.watcher.mayAsk(t.course.canYield(t))
 	return tag, err
 }
 
@@ -193,6 +193,14 @@ func (t *transaction) describe(ctx context.Context, q query.Query) (description 
 		return q.Describe(ctx, t.session.conn.PgConn())
 	}
 	err = t.attempt(ctx, ctx, query.Discard, func() error {
+		description, err = t.open.describe(ctx, q)
+		why, unanswerable := errors.AsType[dryrun.Unanswerable](err)
+		if !unanswerable {
+			return err
+		}
+		if err := t.fallBack(ctx, q, why); err != nil {
+			return err
+		}
 		description, err = t.open.describe(ctx, q)
 		return err
 	})

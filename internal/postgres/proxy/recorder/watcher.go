@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"instep/internal/postgres"
+	"instep/internal/postgres/alter/rehearsal"
 	"instep/internal/postgres/alter/session"
 	"instep/internal/wait"
 )
@@ -16,9 +17,19 @@ const (
 	watchEvery = 50 * time.Millisecond
 	// leastPatience lets a brief transaction end, and spares it a replay, whatever the lock timeout.
 	leastPatience = 400 * time.Millisecond
-	// waitersSQL finds who has waited for time $2 for a table that process $1 has locked. The processes $3 are the client's own.
+	// waitersSQL finds who has waited for time $2 for a table of at least $4 bytes that process $1 has locked. The processes $3 are the client's own.
 	waitersSQL = `EXISTS (SELECT FROM pg_catalog.pg_locks WHERE locktype = 'relation' AND NOT granted AND pid <> ALL ($3::oid[]::int[])
+		AND (SELECT relkind = 'p' OR greatest(relpages, 0)::int8 * current_setting('block_size')::int >= $4 FROM pg_catalog.pg_class WHERE oid = relation)
 		AND CASE WHEN waitstart < clock_timestamp() - $2::interval THEN $1 = ANY (pg_blocking_pids(pid)) END)`
+)
+
+// courtesy is for whom a transaction gives its locks up.
+type courtesy int
+
+const (
+	forNobody courtesy = iota
+	forLargeTables
+	forAnyTable
 )
 
 // watcher looks after a transaction while the client is busy or silent. It shows the server that this process is
@@ -29,10 +40,11 @@ type watcher struct {
 
 	// mu is also held while a statement is being cancelled, so that the next is not hit.
 	mu sync.Mutex
-	// locks says that the transaction is live and has DDL, and yields that it would give way.
-	locks, yields bool
-	asked         bool
-	blockers      string
+	// locks says that the transaction is live and has DDL.
+	locks    bool
+	courtesy courtesy
+	asked    bool
+	blockers string
 }
 
 func watch(ctx context.Context, t *transaction) *watcher {
@@ -83,8 +95,9 @@ func (w *watcher) look(ctx context.Context, busy bool) {
 		blockers, _ := session.Blockers(ctx, db.pool, pid)
 		w.blockers = cmp.Or(strings.Join(blockers, "; "), w.blockers)
 	}
-	if w.yields && !w.asked {
-		w.asked, _ = postgres.Holds(ctx, db.pool, waitersSQL, pid, max(db.setup.Options.LockTimeout, leastPatience), db.sessions())
+	if w.courtesy != forNobody && !w.asked {
+		least := map[courtesy]int64{forLargeTables: rehearsal.SmallTable}[w.courtesy]
+		w.asked, _ = postgres.Holds(ctx, db.pool, waitersSQL, pid, max(db.setup.Options.LockTimeout, leastPatience), db.sessions(), least)
 	}
 	if w.asked && busy {
 		_, _ = db.pool.Exec(ctx, "SELECT pg_cancel_backend($1)", pid)
@@ -97,10 +110,10 @@ func (w *watcher) holdsLocks(locks bool) {
 	w.locks = locks
 }
 
-func (w *watcher) mayAsk(yields bool) {
+func (w *watcher) yieldTo(c courtesy) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.yields = yields
+	w.courtesy = c
 }
 
 func (w *watcher) yielded() {

@@ -9,4 +9,4 @@ JOIN pg_catalog.pg_class s ON s.oid = q.seqrelid
 JOIN pg_catalog.pg_attribute a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid),
 format('%s.%I', $3::text, s.relname) clone (name)
 WHERE d.classid = 'pg_catalog.pg_class'::regclass AND d.refclassid = d.classid AND d.refobjid = $1
-  AND CASE WHEN d.deptype <> 'i' THEN true WHEN pg_catalog.has_sequence_privilege(s.oid, 'SELECT, USAGE') THEN pg_catalog.pg_sequence_last_value(s.oid) IS NOT NULL END
+  AND CASE WHEN s.relkind <> 'S' THEN false WHEN d.deptype <> 'i' THEN true WHEN pg_catalog.has_sequence_privilege(s.oid, 'SELECT, USAGE') THEN pg_catalog.pg_sequence_last_value(s.oid) IS NOT NULL END

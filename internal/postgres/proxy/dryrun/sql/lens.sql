@@ -2,7 +2,7 @@
 -- schemas, each of which ends in its live schema's oid. The live relations $3 are hidden, with their indexes, their
 -- constraints, and the sequences that they own. So is all that an unfinished run has prepared.
 WITH hidden_table AS (
-  SELECT unnest($3::oid[]) AS oid
+  SELECT unnest(array_remove($3::oid[], 0)) AS oid
   UNION SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
   WHERE starts_with(n.nspname, 'instep_work_') AND NOT starts_with(n.nspname, $2) OR c.relkind IN ('i', 'I') AND c.relname ~ '^instep_[0-9a-f]{12}_'),
 hidden AS (
