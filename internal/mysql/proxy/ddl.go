@@ -134,13 +134,15 @@ func (s *session) resolve(name syntax.Name, st statement) (_ syntax.Name, err er
 // commitBefore ends an open transaction as the server would, which is for any DDL that it can parse.
 func (s *session) commitBefore(st statement) error {
 	s.lockedRows = 0
-	if !s.server.InTransaction() {
+	if s.committed || !s.server.InTransaction() {
 		return nil
 	}
 	if err := s.checkSyntax(st); err != nil {
 		return err
 	}
-	return s.server.Run("COMMIT AND NO CHAIN NO RELEASE")
+	err := s.server.Run("COMMIT AND NO CHAIN NO RELEASE")
+	s.committed = err == nil
+	return err
 }
 
 func (s *session) checkSyntax(st statement) error {
@@ -185,12 +187,12 @@ func (s *session) attempt(ctx context.Context, c change) error {
 		s.warn(a.Fail(context.WithoutCancel(ctx)))
 		return s.relay(reply, err)
 	}
-	// The child goes on while the record is written. Nothing is lost without that write.
-	defer func() { s.warn(a.Finish(context.WithoutCancel(ctx))) }()
-	if err := s.relay(reply, nil); err != nil {
-		return err
+	if c.swaps {
+		s.warn(a.Finish(context.WithoutCancel(ctx)))
+	} else {
+		a.FinishLater()
 	}
-	return s.child.Flush()
+	return s.relay(reply, nil)
 }
 
 // warn tells of an error that does not change the answer to the child.

@@ -32,6 +32,8 @@ type session struct {
 	named    map[string]statement // by PREPARE, in lower case
 	// lockedRows counts those that the open transaction has changed.
 	lockedRows int64
+	// committed says that it has run nothing but DDL since a transaction ended. The server's flags miss one whose only statement has failed.
+	committed bool
 
 	// turn is held while the server's session is in use.
 	turn sync.Mutex
@@ -197,6 +199,7 @@ func (s *session) passTo(to wire.Receiver, st statement) (wire.Outcome, error) {
 	}
 	s.log(st)
 	outcome, err := s.server.Exchange(st.command, to, st.more)
+	s.committed = outcome.Err == nil && st.head.HasPrefix("COMMIT") && s.server.Status&protocol.SERVER_STATUS_IN_TRANS == 0
 	if err == nil && outcome.Err != nil {
 		return outcome, errAnswered
 	}

@@ -30,10 +30,22 @@ func (a *Attempt) Options(opts migrate.Options) migrate.Options {
 }
 
 // Finish records that the statement has taken effect. The framework may be told so first.
-func (a *Attempt) Finish(ctx context.Context) (err error) {
+func (a *Attempt) Finish(ctx context.Context) error {
+	a.record.mu.Lock()
+	defer a.record.mu.Unlock()
+	return a.finish(ctx)
+}
+
+// FinishLater leaves Finish to the next Begin or to Close. Most migrations have ended by then, which saves the write.
+// After a kill the catalog tells what the statement has done, so this is not for one that Swaps.
+func (a *Attempt) FinishLater() {
+	a.record.mu.Lock()
+	defer a.record.mu.Unlock()
+	a.record.finishing = append(a.record.finishing, a)
+}
+
+func (a *Attempt) finish(ctx context.Context) (err error) {
 	r := a.record
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	if a.step.History != r.history {
 		return nil // another connection has begun the next migration
 	}

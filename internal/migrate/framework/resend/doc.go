@@ -22,7 +22,7 @@
 //	switch {
 //	case attempt.Answered: // report success, and send nothing
 //	case attempt.Slow:     // migrate.Apply with attempt.Options(opts), then Finish, or Fail if it has left no run
-//	default:               // send it, then Finish, or Fail if the server has refused it
+//	default:               // send it, then Finish or FinishLater, or Fail if the server has refused it
 //	}
 //
 // An attempt whose outcome is unknown, or that can be resumed, gets neither Finish nor Fail.

@@ -22,6 +22,8 @@ type database struct {
 	// lives, if above 0, counts down the calls to the Store and the statements. The one that reaches 0 fails, as do all after it.
 	lives int
 	dead  bool
+
+	finishesLater bool
 }
 
 func newDatabase(t *testing.T, statements ...string) *database {
@@ -139,6 +141,10 @@ func (db *database) send(ctx context.Context, r *Record, sql string) error {
 	}
 	if err := db.execute(sql); err != nil {
 		return errors.Join(err, a.Fail(ctx))
+	}
+	if db.finishesLater && !a.Slow {
+		a.FinishLater()
+		return nil
 	}
 	return a.Finish(ctx)
 }

@@ -32,6 +32,9 @@ type Record struct {
 	// sent says that this run has had a statement which was not answered.
 	sent bool
 
+	// finishing have been given FinishLater.
+	finishing []*Attempt
+
 	answers     map[string][]byte // since the last statement
 	answerBytes int
 }
@@ -133,6 +136,9 @@ func (r *Record) Begin(ctx context.Context, st Statement) (*Attempt, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.finishPutOff(ctx); err != nil {
+		return nil, err
+	}
 	a := &Attempt{Slow: st.Slow, record: r, step: Step{Number: r.next, History: r.history, Statement: st, Answers: r.answers}}
 	r.answers = nil
 	r.answerBytes = 0
@@ -153,6 +159,16 @@ func (r *Record) Begin(ctx context.Context, st Statement) (*Attempt, error) {
 	}
 	r.ended = nil
 	return a, nil
+}
+
+func (r *Record) finishPutOff(ctx context.Context) error {
+	for len(r.finishing) > 0 {
+		if err := r.finishing[0].finish(ctx); err != nil {
+			return err
+		}
+		r.finishing = r.finishing[1:]
+	}
+	return nil
 }
 
 // followHistory ends the steps if the history has changed.
@@ -181,6 +197,7 @@ func (r *Record) followHistory(ctx context.Context) error {
 	r.history = history
 	r.stored = nil
 	r.earlier = nil
+	r.finishing = nil
 	return nil
 }
 
@@ -266,7 +283,7 @@ func (r *Record) Close(ctx context.Context, succeeded bool) error {
 		return err
 	}
 	if history == r.history && (!succeeded || !r.sent && len(r.earlier) > 0) {
-		return nil
+		return r.finishPutOff(ctx)
 	}
 	if err := r.tellLeftOut(ctx); err != nil || !r.claimed {
 		return err

@@ -23,8 +23,9 @@ func TestKilledAnywhere(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			// killed gives each run its lives, and then lets one finish. It reports whether the last of them has met its kill.
-			killed := func(lives ...int) (met bool) {
+			killed := func(later bool, lives ...int) (met bool) {
 				db := newDatabase(t, "create a", "add a x")
+				db.finishesLater = later
 				for _, db.lives = range lives {
 					met = errors.Is(db.migrate(t.Context(), history...), errKilled)
 					db.dead = false
@@ -36,9 +37,11 @@ func TestKilledAnywhere(t *testing.T) {
 				}
 				return met
 			}
-			for first := 1; killed(first); first++ {
-				for second := 1; killed(first, second); second++ {
-					continue
+			for _, later := range []bool{false, true} {
+				for first := 1; killed(later, first); first++ {
+					for second := 1; killed(later, first, second); second++ {
+						continue
+					}
 				}
 			}
 		})
@@ -67,6 +70,22 @@ func TestWhatWasUndoneRunsAgain(t *testing.T) {
 	must(t, db.execute("add a unrelated"))
 	db.ran = nil
 	must(t, db.migrate(t.Context(), []string{"add a x", "add a y"}))
+	db.wantRan(t, "add a x")
+}
+
+// A step that Close had left unfinished would take any change of its table for its own effect.
+func TestCloseFinishesWhatWasPutOff(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, "create a")
+	db.finishesLater = true
+	r, err := db.open(t.Context())
+	must(t, err)
+	must(t, db.send(t.Context(), r, "add a x"))
+	must(t, r.Close(t.Context(), false))
+	must(t, db.execute("remove a x"))
+	must(t, db.execute("add a unrelated"))
+	db.ran = nil
+	must(t, db.migrate(t.Context(), []string{"add a x"}))
 	db.wantRan(t, "add a x")
 }
 

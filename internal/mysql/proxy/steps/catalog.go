@@ -31,13 +31,16 @@ func parseObjectName(text string) (syntax.Object, error) {
 	return object, nil
 }
 
-// Describe implements resend.Store. It is also how History learns of a table that the framework has just made.
+// Describe implements resend.Store. It is also how History learns of a table that the framework is about to make.
 func (s *Store) Describe(ctx context.Context, objects []string) (resend.Definitions, error) {
 	definitions := resend.Definitions{}
 	for _, text := range objects {
 		object, err := parseObjectName(text)
 		if err != nil {
 			return nil, err
+		}
+		if object.Type == "TABLE" {
+			s.history.note(object.Name)
 		}
 		row, err := mysql.QueryRow(ctx, s.db, "SHOW CREATE "+text)
 		if mysql.IsRefusal(err) {
@@ -49,7 +52,6 @@ func (s *Store) Describe(ctx context.Context, objects []string) (resend.Definiti
 		switch {
 		case object.Type == "TABLE" && row.Index("Create View") < 0:
 			definitions[text] = tableParts(syntax.ParseDefinition(row.Text(1)))
-			s.history.note(object.Name)
 		case object.Type == "TABLE", object.Type == "VIEW", object.Type == "DATABASE":
 			definitions[text] = resend.Parts{"": digest(row.Text(1))}
 		default:

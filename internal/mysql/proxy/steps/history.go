@@ -23,7 +23,7 @@ type history struct {
 // History implements resend.Store.
 func (s *Store) History(ctx context.Context) (string, error) { return s.history.digest(ctx) }
 
-// note is given each table that is seen to exist, since it may be new.
+// note is given each table that a statement names, since that may make it.
 func (h *history) note(table syntax.Name) {
 	table = h.db.Fold(table)
 	home := h.db.Fold(syntax.Name{Schema: h.db.Address.Schema()})

@@ -162,7 +162,7 @@ func (s *Store) awaitSession(ctx context.Context, st resend.Statement) error {
 			return err
 		}
 	}
-	return fmt.Errorf("connection %d is still running a statement of an earlier instep exec: %s\n"+
+	return fmt.Errorf("connection %d of an earlier instep exec is still at work, on this statement or one after it: %s\n"+
 		"  run the same command again once it has ended", st.Session, st.SQL)
 }
 
