@@ -90,7 +90,7 @@ func answerTo(ctx context.Context, conn *sql.Conn, statement string, texts []str
 	if err != nil {
 		return "", err
 	}
-	defer prepared.Close()
+	defer func() { _ = prepared.Close() }() // the next statement meets a lost connection too
 	bound := boundStatement{Conn: conn, prepared: prepared}
 	for _, text := range texts {
 		bound.parameters = append(bound.parameters, text)

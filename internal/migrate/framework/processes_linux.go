@@ -69,8 +69,8 @@ func (s *sockets) anyNew(processes []int) (found bool) {
 // newPeers returns the other ends of the TCP connections among those sockets.
 func (s *sockets) newPeers() (peers []netip.AddrPort) {
 	system, _ := procfs.NewDefaultFS()
-	v4, _ := system.NetTCP()
-	v6, _ := system.NetTCP6()
+	v4, _ := system.NetTCP()  //nolint:staticcheck // netlink is quicker, but this is read only for a new socket
+	v6, _ := system.NetTCP6() //nolint:staticcheck // the same
 	for _, line := range slices.Concat(v4, v6) {
 		if s.looksLeft[line.Inode] <= 0 {
 			continue

@@ -20,7 +20,7 @@ const sourceName = "statement"
 
 // applyDDL carries out an ALTER of a large table.
 func (s *session) applyDDL(ctx context.Context, c change, a *resend.Attempt) error {
-	_, err := s.apply(ctx, c.statement, a.Options(s.proxy.setup.Options))
+	_, err := s.apply(ctx, c.withComputedDefaults(a.Computed()), a.Options(s.proxy.setup.Options))
 	cleanup := context.WithoutCancel(ctx)
 	if err == nil {
 		s.warn(a.Finish(cleanup))

@@ -166,7 +166,7 @@ func (s *session) attempt(ctx context.Context, c change) error {
 	if err != nil {
 		return err
 	}
-	begun := resend.Statement{Digest: c.digest(), SQL: c.shown(), Slow: slow, Swaps: c.swaps, Session: s.server.ID}
+	begun := resend.Statement{Digest: c.digest(), Computed: c.computedDefaults(), SQL: c.shown(), Slow: slow, Swaps: c.swaps, Session: s.server.ID}
 	for _, object := range c.objects {
 		begun.Objects = append(begun.Objects, steps.ObjectName(object))
 	}

@@ -59,10 +59,14 @@ func (st statement) shown() string {
 	return migrate.Abridge(strings.ToValidUTF8(syntax.Redact(strings.TrimSuffix(ts.String(), ";")), "\ufffd"))
 }
 
-// digest covers its database, its tokens and the values of its parameters. Comments may hold the time, or an id of the run.
+// digest covers its database, its tokens other than computed defaults, and the values of its parameters. Comments may hold the time, or an id of the run.
 func (st statement) digest() string {
 	texts := []string{st.schema, st.mode.Charset}
-	for _, t := range st.tokens() {
+	ts := st.tokens()
+	for i, t := range ts {
+		if isComputedDefault(ts, i) {
+			t.Text = "?"
+		}
 		texts = append(texts, t.Text)
 	}
 	if st.hasParameters {

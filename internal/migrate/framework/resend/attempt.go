@@ -29,6 +29,9 @@ func (a *Attempt) Options(opts migrate.Options) migrate.Options {
 	return opts
 }
 
+// Computed returns the values that the statement's migrate.Apply must have: those of the run that began it.
+func (a *Attempt) Computed() []string { return a.step.Statement.Computed }
+
 // Finish records that the statement has taken effect. The framework may be told so first.
 func (a *Attempt) Finish(ctx context.Context) error {
 	a.record.mu.Lock()

@@ -222,6 +222,7 @@ func (r *Record) match(ctx context.Context, a *Attempt) error {
 		a.Slow = true
 		a.changed = v.holds
 		a.step.Statement.Slow = true
+		a.step.Statement.Computed = step.Statement.Computed
 		a.step.Before = step.Before
 		return nil
 	case !step.Finished && !v.holds && step.Statement.Swaps:

@@ -34,6 +34,8 @@ type Statement struct {
 	Digest string `json:"digest"`
 	// Opening is the digest of its first DDL, if it is a transaction.
 	Opening string `json:"opening,omitempty"`
+	// Computed are the values that the Digest leaves out, because the framework computes them anew each time.
+	Computed []string `json:"computed,omitempty"`
 	// SQL is for display: it is short, and passwords are hidden.
 	SQL string `json:"sql"`
 	// Objects are those that it makes, changes or removes, as Describe takes them.
