@@ -73,6 +73,8 @@ func TestFrameworksKilledAtEachStatement(t *testing.T) {
 	}
 	t.Parallel()
 	mariaDB := variant{"mariadb", "triggers"}
+	knex := knex
+	knex.forgetTimes += ", batch = 1" // each of its runs is a batch
 	for _, c := range []struct {
 		framework framework
 		variant   variant
