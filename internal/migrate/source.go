@@ -24,6 +24,8 @@ type Source struct {
 	Blocks []Lines
 	// InTransaction says that its tool runs it in a transaction. On MySQL that holds a file of DML together.
 	InTransaction bool
+	// OfTool says that its folder's layout is a tool's, and so not node-pg-migrate's.
+	OfTool bool
 }
 
 // Lines is a part of a text, by the numbers of its first and last line.
@@ -38,22 +40,25 @@ type direction struct {
 	down string
 }
 
+// inProse has markers that people also write as plain comments, in the files of any tool.
+var inProse = direction{"node-pg-migrate", "--upmigration", "--downmigration"}
+
 var directions = []direction{
 	{"goose", "--+gooseup", "--+goosedown"},
 	{"dbmate", dbmateUp, "--migrate:down"},
 	{"sql-migrate", "--+migrateup", "--+migratedown"},
-	{"node-pg-migrate", "--upmigration", "--downmigration"},
+	inProse,
 	{"Play", "--!ups", "--!downs"},
 	{"Play", "#---!ups", "#---!downs"},
 	{"MyBatis", "", "--//@undo"},
 	{"tern", "", "----createabove/dropbelow"},
 }
 
-// MarkedFor names the tool whose up marker a text has first, or is "".
+// MarkedFor names the tool whose up marker a text has first, or is "". One in prose does not count.
 func MarkedFor(text string) string {
 	for line := range strings.Lines(text) {
 		for _, d := range directions {
-			if hasMarker(line, d.up) {
+			if d != inProse && hasMarker(line, d.up) {
 				return d.tool
 			}
 		}
@@ -91,7 +96,7 @@ type Lexer interface {
 func UpParts(ctx context.Context, db Lexer, sources []Source) (_ []Source, notes []string, err error) {
 	sources = slices.Clone(sources)
 	for i, source := range sources {
-		r := &partReader{db: db, name: source.Name, directives: source.Directives, blocks: source.Blocks}
+		r := &partReader{db: db, name: source.Name, directives: source.Directives, blocks: source.Blocks, ofTool: source.OfTool}
 		for line := range strings.Lines(source.Text) {
 			r.number++
 			// Postgres ends a line at a lone carriage return too.
@@ -142,6 +147,7 @@ type partReader struct {
 	dropped     int  // how many lines have been taken out of a literal, and are yet to be made up for
 
 	down, sawUp bool
+	ofTool      bool      // markers in prose are comments, since the source is another tool's
 	keptCode    bool      // an up part has had more than comments
 	skippedCode bool      // a down part has had more than comments
 	firstDown   int       // a line's number, or 0
@@ -174,13 +180,17 @@ func (r *partReader) read(ctx context.Context, line string) error {
 		return nil
 	}
 	inside, err := r.endsInside(ctx)
+	prose := hasMarker(bare, inProse.up) || hasMarker(bare, inProse.down)
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s:%d: %w", r.name, r.number, err)
 	case inside:
 		r.add(line)
 		return nil
+	case prose && r.ofTool:
+		bare = lineFeedOf(bare) // the text may be read again, without its other markers
 	case up:
+		r.ofTool = r.ofTool || !prose
 		r.down = false
 		r.sawUp = true
 		bare = r.beginUpPart(bare)

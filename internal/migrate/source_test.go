@@ -87,6 +87,8 @@ func TestOtherToolsAnnotations(t *testing.T) {
 		{"-- migrate:up transaction:false\r\na", "\na", true},
 		{"-- migrate:up\na\n-- migrate:down transaction:false", "\na\n", false},
 		{"-- migrate:up\na\n-- migrate:down\nb\n-- migrate:up\nc", "\na\n\n\n;\nc", true},
+		{"-- +goose Up\n-- Down migration below\na\n-- +goose Down\n-- Up migration undone\nb", "\n\na\n\n\n", false},
+		{"-- Up Migration\na\n-- Down Migration\nb", "\na\n\n", false},
 		{"-- +migrate Up notransaction\na", "\na", true},
 		{"---- tern: disable-tx ----\na", "\na", true},
 		{"'\n-- +goose NO TRANSACTION\n'", "'\n-- +goose NO TRANSACTION\n'", false},

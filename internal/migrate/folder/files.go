@@ -18,6 +18,7 @@ import (
 // readFiles reads a folder in which the files' own names give their order.
 func (r *reader) readFiles() (Folder, error) {
 	var f Folder
+	r.paired = r.hasDownFiles()
 	tools := map[string]*tool.Tool{}
 	err := r.walk(".", func(file string, n name) error {
 		m, its, err := r.readFile(file, n)
@@ -71,6 +72,9 @@ func (r *reader) walk(root string, visit func(file string, n name) error) error 
 
 // readFile also returns the tool that would run the file, or nil.
 func (r *reader) readFile(file string, n name) (history.Migration, *tool.Tool, error) {
+	if n.inGo {
+		return r.goMigration(file, n.version), tool.Goose, nil
+	}
 	m, err := r.read(file)
 	if err != nil {
 		return m, nil, err
@@ -82,7 +86,11 @@ func (r *reader) readFile(file string, n name) (history.Migration, *tool.Tool, e
 		return m, tool.Flyway, err
 	}
 	digits, numbered := history.ParseVersion(tool.LeadingDigits(file))
-	switch marked := migrate.MarkedFor(m.Source.Text); {
+	marked := migrate.MarkedFor(m.Source.Text)
+	if r.paired && isUpFile(file) { // to golang-migrate, another tool's marker is a comment
+		marked = ""
+	}
+	switch {
 	case marked == tool.SQLMigrate.Name:
 		m.Version = cmp.Or(m.Version, digits)
 		m.ID = history.NamedID(file)
@@ -95,10 +103,30 @@ func (r *reader) readFile(file string, n name) (history.Migration, *tool.Tool, e
 	case !isInt64(m.Version): // as goose and golang-migrate store it
 	case marked == tool.Goose.Name && m.Version != "0":
 		return m, tool.Goose, nil
-	case strings.HasSuffix(strings.ToLower(file), ".up.sql"):
+	case isUpFile(file):
 		return m, tool.GolangMigrate, nil
 	}
 	return m, nil, nil
+}
+
+func isUpFile(file string) bool { return strings.HasSuffix(strings.ToLower(file), ".up.sql") }
+
+// hasDownFiles reports whether the folder keeps its down parts in files of their own, as golang-migrate does.
+func (r *reader) hasDownFiles() bool {
+	entries, _ := os.ReadDir(r.dir) // the walk has the error
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		return strings.HasSuffix(strings.ToLower(entry.Name()), ".down.sql")
+	})
+}
+
+// goMigration has a place in both histories, and is in the way only while it has yet to run.
+func (r *reader) goMigration(file string, version history.Version) history.Migration {
+	return history.Migration{
+		Source:  migrate.Source{Name: r.path(file)},
+		File:    file,
+		Version: version,
+		Refusal: fmt.Errorf("%s: instep cannot run the Go migrations of goose\n  %s ./your-goose-program up", r.path(file), throughExec),
+	}
 }
 
 func isInt64(v history.Version) bool {
@@ -114,6 +142,8 @@ func errNoVersion(m history.Migration) error {
 func withoutTool(migrations []history.Migration) error {
 	for _, m := range migrations {
 		switch flyway := m.ToolChecksums != nil; {
+		case m.Refusal != nil:
+			return m.Refusal
 		case m.Version == "" && m.Kind != history.Repeatable:
 			return errNoVersion(m)
 		case flyway && !m.Verbatim && strings.Contains(m.Source.Text, "${"):

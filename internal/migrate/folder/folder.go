@@ -27,7 +27,7 @@ type Folder struct {
 	Stray string
 }
 
-// Read refuses any file that the folder's own tool would run and instep cannot.
+// Read refuses any file that the folder's own tool would run and instep cannot, or gives it a Refusal.
 func Read(dir string, maxFileSize int64) (Folder, error) {
 	r := &reader{dir: dir, maxFileSize: maxFileSize}
 	f, err := r.readLayout()
@@ -38,6 +38,7 @@ func Read(dir string, maxFileSize int64) (Folder, error) {
 		return Folder{}, fmt.Errorf("%s holds no migration in SQL\n  %s; for migrations in code, %s COMMAND", dir, naming, throughExec)
 	}
 	for i := range f.Migrations {
+		f.Migrations[i].Source.OfTool = f.Tool != nil
 		f.Migrations[i].Source.InTransaction = f.Tool != nil && f.Tool.InTransaction
 	}
 	return f, nil
@@ -48,6 +49,8 @@ type reader struct {
 	dir         string
 	maxFileSize int64
 	files, size int
+	// paired says that the folder has files such as 1_a.down.sql.
+	paired bool
 }
 
 func (r *reader) readLayout() (Folder, error) {

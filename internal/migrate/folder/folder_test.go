@@ -52,10 +52,15 @@ func TestLayouts(t *testing.T) {
 		"R__b.sql|z/R__a.sql|V2__c.sql|B2__d.sql|V1__e.sql":                                            "Flyway: V1__e.sql B2__d.sql V2__c.sql z/R__a.sql R__b.sql",
 		"2_b/migration.sql|10_a/migration.sql|10_a/down.sql|migration_lock.toml":                       "Prisma: 10_a/migration.sql 2_b/migration.sql",
 		`a.sql|b.sql|c.sql|meta/_journal.json={"entries":[{"when":2,"tag":"b"},{"when":1,"tag":"a"}]}`: "Drizzle: b.sql a.sql",
-		"1_a.sql|2_b.sql":      "none: 1_a.sql 2_b.sql",
-		"1_a.up.sql|V2__b.sql": "none: 1_a.up.sql V2__b.sql",
-		"0_a.sql=-- +goose Up": "none: 0_a.sql",
-		"1.1_a.up.sql":         "none: 1.1_a.up.sql",
+		"1_a.up.sql=-- +migrate Up|1_a.down.sql=-- +migrate Down":                                      "golang-migrate: 1_a.up.sql",
+		"1_a.up.sql|1_a.down.sql|2_b.up.sql=-- +goose Up":                                              "golang-migrate: 1_a.up.sql 2_b.up.sql",
+		"1_a.up.sql=-- +goose Up":                 "goose: 1_a.up.sql",
+		"1_a.sql=-- +goose Up|2_b.go|2_b_test.go": "goose: 1_a.sql 2_b.go",
+		"1_a.sql=-- Up migration\n-- +goose Up":   "goose: 1_a.sql",
+		"1_a.sql|2_b.sql":                         "none: 1_a.sql 2_b.sql",
+		"1_a.up.sql|V2__b.sql":                    "none: 1_a.up.sql V2__b.sql",
+		"0_a.sql=-- +goose Up":                    "none: 0_a.sql",
+		"1.1_a.up.sql":                            "none: 1.1_a.up.sql",
 	} {
 		f, err := Read(save(t, files), 1<<20)
 		got := "none:"

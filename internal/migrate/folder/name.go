@@ -33,6 +33,7 @@ type name struct {
 	kind    history.Kind
 	version history.Version
 	flyway  bool
+	inGo    bool // one of goose's Go migrations
 }
 
 // IsDown reports whether a file's path says that it takes a migration back. The others are the paths beside it.
@@ -66,8 +67,8 @@ func parseName(file string, nested bool) (name, error) {
 		return name{}, errors.New("golang-migrate would run this file, and instep runs only those that end in .sql\n  rename it")
 	}
 	number, _, _ := strings.Cut(strings.TrimSuffix(stem, ".up"), "_")
-	if _, numbered := history.ParseVersion(number); numbered && !nested && ending == ".go" && !strings.HasSuffix(stem, "_test") {
-		return name{}, errors.New("instep cannot run the Go migrations of goose\n  " + throughExec + " ./your-goose-program up")
+	if version, numbered := history.ParseVersion(number); numbered && !nested && ending == ".go" && !strings.HasSuffix(stem, "_test") {
+		return name{runs: true, version: version, inGo: true}, nil
 	}
 	if stem == "" || ending != ".sql" && !slices.Contains(programs, ending) {
 		return name{}, nil

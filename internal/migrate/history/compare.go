@@ -101,7 +101,7 @@ func (c *comparison) run() error {
 }
 
 // rekey moves the records that a file has under another key: its number, from a release that knew no
-// other, or a time that has been edited in Drizzle's journal.
+// other, a time that has been edited in Drizzle's journal, or its key under the tool that the folder had before.
 func (c *comparison) rekey() {
 	byName := map[string]Record{}
 	for _, r := range c.records {
@@ -109,7 +109,8 @@ func (c *comparison) rekey() {
 	}
 	for _, m := range c.folder.Migrations {
 		r, named := byName[m.File]
-		if _, known := c.records[m.key()]; known || !named || c.isRolledBack(r) {
+		sameTool := r.Version.isNumber() == m.key().isNumber() // otherwise this table says nothing of the record
+		if _, known := c.records[m.key()]; known || !named || sameTool && c.isRolledBack(r) {
 			continue
 		}
 		delete(c.records, r.Version)

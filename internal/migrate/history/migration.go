@@ -34,6 +34,8 @@ type Migration struct {
 	ToolChecksums []string
 	// Verbatim says that it has no placeholders, whatever its text.
 	Verbatim bool
+	// Refusal is set if only its tool can run it.
+	Refusal error
 }
 
 // key tells it from the other files in both histories.

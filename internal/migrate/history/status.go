@@ -80,7 +80,8 @@ func (s *status) checkNoOtherHistory(ctx context.Context, db Database, f Folder)
 	const baseline = "pass --baseline with the last version that has run, or --baseline none if none has"
 	known := slices.ContainsFunc(f.Migrations, func(m Migration) bool {
 		_, entered := s.tool.Entries[m.key()]
-		return entered
+		_, squashed := s.tool.Entries[m.Version]
+		return entered || m.Kind == Cumulative && squashed
 	})
 	if known || s.tool.Baseline != "" {
 		return nil
@@ -128,6 +129,9 @@ func (s *status) checkNoneSkipped(f Folder) error {
 
 // prepare gives a pending file the text that is to be loaded.
 func (s *status) prepare(ctx context.Context, db Database, p *pending, unfinished []*migrate.Run, opts migrate.Options) (err error) {
+	if p.migration.Refusal != nil {
+		return p.migration.Refusal
+	}
 	if s.table != nil && p.migration.Kind != Repeatable { // which the comparison has expanded
 		p.migration, err = s.table.Expand(p.migration)
 		if err != nil {
