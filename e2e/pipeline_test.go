@@ -29,6 +29,10 @@ import (
 //	version N                   use that version of Postgres, and not either
 //	own [copies] SETTING...     switch to a source's server of the scenario's own, and copies' too
 //	postgres kill|stop|start|save|restore, clickhouse kill|start
+//	postgres standby SETTING...|switchover  start a standby of the source, or put that in its place
+//	standby SQL, standby-until SQL  as sql and until, on that standby
+//	clickhouse balance|rebalance  put a proxy before it in p.yaml, or have that lead to a new server
+//	takeover ARG..., holder SIGNAL  start a second process in the background; signal the first
 //	pipeline [top|copy|source=TEXT]...  write p.yaml with further lines, or another source
 //	[!] sql SQL, [!] ch SQL     run it in the source, or in ClickHouse; the result is stdout
 //	ch-storage TABLE SQL        the same, with @TABLE@ for what stores the table in the mirror
@@ -80,33 +84,38 @@ type pipelineScenario struct {
 	sessions map[string]*sql.Conn
 	writers  *testdb.Load
 	replica  *testdb.MySQL
+	failover failover
 }
 
 var pipelineCommands = map[string]func(*pipelineScenario, []string) error{
-	"version":      func(s *pipelineScenario, args []string) error { return s.useShared(s.ctx, args[0], s.ts.Setenv) },
-	"own":          (*pipelineScenario).useOwn,
-	"postgres":     (*pipelineScenario).steerPostgres,
-	"clickhouse":   (*pipelineScenario).steerClickHouse,
-	"pipeline":     (*pipelineScenario).writePipeline,
-	"sql":          func(s *pipelineScenario, args []string) error { return s.query(s.db, args[0]) },
-	"ch":           (*pipelineScenario).queryClickHouse,
-	"until":        (*pipelineScenario).until,
-	"ch-storage":   (*pipelineScenario).queryStorage,
-	"ch-lines":     (*pipelineScenario).eachInClickHouse,
-	"ch-until":     (*pipelineScenario).untilInClickHouse,
-	"session":      (*pipelineScenario).session,
-	"writers":      (*pipelineScenario).steerWriters,
-	"catch-up":     (*pipelineScenario).catchUp,
-	"same":         (*pipelineScenario).checkSame,
-	"becomes-same": func(s *pipelineScenario, _ []string) error { return s.withOutput(s.becomesSame(s.name + "_p")) },
-	"start":        (*pipelineScenario).startInBackground,
-	"await":        func(s *pipelineScenario, args []string) error { return s.background.await(regexp.MustCompile(args[0])) },
-	"signal":       func(s *pipelineScenario, args []string) error { return s.background.signal(args[0]) },
-	"finish":       func(s *pipelineScenario, args []string) error { return s.expect(s.background, args[0]) },
-	"exits":        func(s *pipelineScenario, args []string) error { return s.exits(args[0], args[1:]...) },
-	"lacks":        func(s *pipelineScenario, args []string) error { return s.lacks(s.name+"_p", args[0]) },
-	"example":      (*pipelineScenario).example,
-	"get":          (*pipelineScenario).get,
+	"version":       func(s *pipelineScenario, args []string) error { return s.useShared(s.ctx, args[0], s.ts.Setenv) },
+	"own":           (*pipelineScenario).useOwn,
+	"postgres":      (*pipelineScenario).steerPostgres,
+	"clickhouse":    (*pipelineScenario).steerClickHouse,
+	"pipeline":      (*pipelineScenario).writePipeline,
+	"sql":           func(s *pipelineScenario, args []string) error { return s.query(s.db, args[0]) },
+	"ch":            (*pipelineScenario).queryClickHouse,
+	"until":         (*pipelineScenario).until,
+	"ch-storage":    (*pipelineScenario).queryStorage,
+	"ch-lines":      (*pipelineScenario).eachInClickHouse,
+	"ch-until":      (*pipelineScenario).untilInClickHouse,
+	"session":       (*pipelineScenario).session,
+	"writers":       (*pipelineScenario).steerWriters,
+	"catch-up":      (*pipelineScenario).catchUp,
+	"same":          (*pipelineScenario).checkSame,
+	"becomes-same":  func(s *pipelineScenario, _ []string) error { return s.withOutput(s.becomesSame(s.name + "_p")) },
+	"start":         (*pipelineScenario).startInBackground,
+	"await":         func(s *pipelineScenario, args []string) error { return s.background.await(regexp.MustCompile(args[0])) },
+	"signal":        func(s *pipelineScenario, args []string) error { return s.background.signal(args[0]) },
+	"finish":        func(s *pipelineScenario, args []string) error { return s.expect(s.background, args[0]) },
+	"exits":         func(s *pipelineScenario, args []string) error { return s.exits(args[0], args[1:]...) },
+	"lacks":         func(s *pipelineScenario, args []string) error { return s.lacks(s.name+"_p", args[0]) },
+	"example":       (*pipelineScenario).example,
+	"standby":       func(s *pipelineScenario, args []string) error { return s.query(s.failover.standby.DB, args[0]) },
+	"standby-until": (*pipelineScenario).untilOnStandby,
+	"takeover":      (*pipelineScenario).startSecond,
+	"holder":        func(s *pipelineScenario, args []string) error { return s.failover.holder.signal(args[0]) },
+	"get":           (*pipelineScenario).get,
 }
 
 func (s *pipelineScenario) useShared(ctx context.Context, version string, setenv func(key, value string)) error {
@@ -166,6 +175,10 @@ func (s *pipelineScenario) steerPostgres(args []string) error {
 		s.postgres.Kill()
 	case "stop":
 		s.postgres.Stop()
+	case "standby":
+		return s.startStandby(args[1:])
+	case "switchover":
+		return s.postgres.SwitchOver(s.ctx, s.failover.standby)
 	case "save":
 		return s.postgres.Save()
 	case "restore":
@@ -177,9 +190,14 @@ func (s *pipelineScenario) steerPostgres(args []string) error {
 }
 
 func (s *pipelineScenario) steerClickHouse(args []string) error {
-	if args[0] == "kill" {
+	switch args[0] {
+	case "kill":
 		s.clickhouse.Kill()
 		return nil
+	case "balance":
+		return s.balance()
+	case "rebalance":
+		return s.rebalance()
 	}
 	return s.clickhouse.Start(s.ctx)
 }

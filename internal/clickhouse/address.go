@@ -23,6 +23,7 @@ type Address struct {
 	Named   bool
 	options ch.Options
 	watcher *liveness.Watcher
+	pinned  *pin
 }
 
 // ParseAddress reads a clickhouse:// URL, whose options are those of ClickHouse's Go driver.
@@ -69,6 +70,7 @@ func ParseAddress(address string) (Address, error) {
 		Named:    parsed.Auth.Database != "",
 		options:  options,
 		watcher:  new(liveness.Watcher),
+		pinned:   new(pin),
 	}, nil
 }
 

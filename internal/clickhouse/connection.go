@@ -43,6 +43,10 @@ func (a Address) connect(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	watched.Identify(c)
+	if err := c.checkPin(ctx); err != nil {
+		_ = c.client.Close() // it has only read
+		return nil, err
+	}
 	return c, nil
 }
 

@@ -42,6 +42,8 @@ func (c *Copy) retention() time.Duration { return cmp.Or(c.Retention, DefaultRet
 type Options struct {
 	// UntilCaughtUp ends the run once the copy shows all that was committed before it began.
 	UntilCaughtUp bool
+	// Standby waits while another process feeds the copy.
+	Standby bool
 	// AllowDrop removes the copied tables that the source still has and the pipeline no longer lists.
 	AllowDrop bool
 	// Threads is how many chunks are loaded at once, and ChunkRows about how large they are.
@@ -79,7 +81,7 @@ func (c *Copy) Run(ctx context.Context, o Options) error {
 			lastWorked = time.Now()
 		}
 		// After a lost connection the holder may be our own last session, not yet timed out.
-		heldByOther := contract.Is[contract.Held](err) && !everLocked
+		heldByOther := contract.Is[contract.Held](err) && !everLocked && !o.Standby
 		everLocked = everLocked || reached.locked
 		timedOut := o.UntilCaughtUp && time.Since(lastWorked) > o.RetryFor
 		switch {
@@ -108,6 +110,11 @@ const shutdownGrace = 5 * time.Second
 
 // runOnce feeds the copy for as long as its connections last.
 func (c *Copy) runOnce(ctx context.Context, o Options) (reached milestones, err error) {
+	if o.Standby {
+		if err := c.awaitTurn(ctx, c.reporter(o)); err != nil {
+			return reached, err
+		}
+	}
 	err = c.connected(ctx, func(source contract.Source, sink contract.Sink) error {
 		if err := contract.CheckSink(sink); err != nil {
 			return err

@@ -57,19 +57,26 @@ func StartPostgres(ctx context.Context, version string, settings ...string) (p *
 	}
 	err = p.initialize(ctx)
 	if err == nil {
-		p.Addr, err = FreeAddress(ctx)
-	}
-	if err == nil {
-		p.DB, err = p.Open("postgres")
-	}
-	if err == nil {
-		err = p.Start(ctx)
+		err = p.serve(ctx)
 	}
 	if err != nil {
 		p.Close()
 		return nil, err
 	}
 	return p, nil
+}
+
+// serve starts a server whose files are there, at a new address.
+func (p *Postgres) serve(ctx context.Context) (err error) {
+	p.Addr, err = FreeAddress(ctx)
+	if err != nil {
+		return err
+	}
+	p.DB, err = p.Open("postgres")
+	if err != nil {
+		return err
+	}
+	return p.Start(ctx)
 }
 
 func (p *Postgres) data() string  { return filepath.Join(p.dir, "data") }

@@ -18,6 +18,7 @@ type Proxy struct {
 	mu       sync.Mutex
 	links    []*link
 	frozen   bool
+	server   string
 }
 
 type link struct {
@@ -36,20 +37,23 @@ func StartProxy(ctx context.Context, server string, relays func() (requests, rep
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{Addr: listener.Addr().String(), listener: listener}
+	p := &Proxy{Addr: listener.Addr().String(), listener: listener, server: server}
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
 			requests, replies := Relay(verbatim), Relay(verbatim)
 			if relays != nil {
 				requests, replies = relays()
 			}
-			p.serve(ctx, client, server, requests, replies)
+			p.serve(ctx, client, requests, replies)
 		}
 	}()
 	return p, nil
 }
 
-func (p *Proxy) serve(ctx context.Context, client net.Conn, address string, requests, replies Relay) {
+func (p *Proxy) serve(ctx context.Context, client net.Conn, requests, replies Relay) {
+	p.mu.Lock()
+	address := p.server
+	p.mu.Unlock()
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		client.Close()
@@ -110,6 +114,16 @@ func (p *Proxy) Thaw() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.frozen = false
+}
+
+// Redirect ends the open connections, and passes new ones on to another server, as a load balancer may.
+func (p *Proxy) Redirect(server string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.server = server
+	for _, l := range p.links {
+		l.close()
+	}
 }
 
 // Close ends every connection.

@@ -40,7 +40,11 @@ func ofCopy(c *replicate.Copy) []prometheus.Collector {
 	started := time.Now().UnixMicro()
 	return []prometheus.Collector{
 		gauge("up", "1 while the copy is connected at both ends.", func() float64 { return float64(oneIf(stats.Connected.Load())) }),
+		gauge("standby", "1 while another process feeds the copy.", func() float64 { return float64(oneIf(stats.Standby.Load())) }),
 		gauge("lag_seconds", "The age of the last moment of which the copy has stored everything.", func() float64 {
+			if stats.Standby.Load() { // the process that feeds it reports that
+				return 0
+			}
 			return max(0, time.Since(time.UnixMicro(cmp.Or(stats.Complete.Load(), started))).Seconds())
 		}),
 		gauge("tables", "The tables that the copy follows.", of(&stats.Tables)),
@@ -56,6 +60,9 @@ func ofCopy(c *replicate.Copy) []prometheus.Collector {
 // Problems says why a run is not healthy, or returns nil.
 func Problems(copies []*replicate.Copy) (problems []string) {
 	for _, c := range copies {
+		if c.Stats.Standby.Load() {
+			continue
+		}
 		if !c.Stats.Connected.Load() {
 			problems = append(problems, c.Name+" is not connected")
 		} else if failed := c.Stats.Failed.Load(); failed > 0 {

@@ -65,6 +65,7 @@ func Run(env *command.Env) *cobra.Command {
 	flags.BoolVar(&c.flags.opts.UntilCaughtUp, "until-caught-up", false, "exit once every copy shows all that was committed before the start")
 	flags.BoolVar(&c.flags.opts.AllowDrop, "allow-drop", false,
 		"remove the copied tables that the source still has and tables no longer lists")
+	flags.BoolVar(&c.flags.opts.Standby, "standby", false, "wait while another process feeds a copy, and take over when it ends")
 	metrics.RegisterListen(cmd, &c.listen)
 	return cmd
 }

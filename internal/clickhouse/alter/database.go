@@ -57,6 +57,14 @@ func Open(ctx context.Context, address clickhouse.Address, trace func(string)) (
 	if err != nil {
 		return nil, err
 	}
+	cloud, err := db.IsCloud(ctx)
+	if cloud {
+		err = fmt.Errorf("%w\n  run the statements with clickhouse-client", clickhouse.ErrCloud)
+	}
+	if err != nil {
+		db.Close()
+		return nil, err
+	}
 	claims := &claimer{db: db}
 	return &Database{db: db, system: systemTables{db}, claimer: claims, journal: &journal{db: db, claimer: claims}}, nil
 }

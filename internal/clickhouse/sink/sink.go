@@ -24,6 +24,7 @@ package sink
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/ClickHouse/ch-go/proto"
 
@@ -81,6 +82,10 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 	if code := clickhouse.Code(err); code == proto.ErrAuthenticationFailed || code == proto.ErrUnknownUser || code == proto.ErrRequiredPassword {
 		return nil, contract.Fatal{Err: err}
 	}
+	if errors.Is(err, clickhouse.ErrAnotherServer) {
+		return nil, contract.Fatalf("%w\n  a copy lives on one server, so put that server's own address in the copy's url\n"+
+			"  to begin the copy anew on this one, start instep run again", err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -108,6 +113,13 @@ func (s *Sink) Records(ctx context.Context) (contract.Records, error) {
 
 // Claim implements contract.Sink. It first waits for the last DDL of an earlier writer.
 func (s *Sink) Claim(ctx context.Context) (uint32, contract.Records, error) {
+	placement, err := s.checkPlacement(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	if placement.Fails() {
+		return 0, nil, contract.Fatalf("%s\n  %s", placement.Problem, placement.Advice)
+	}
 	if err := s.catalog.runSerially(ctx, "SELECT 'claim' WHERE 0"); err != nil {
 		return 0, nil, err
 	}
@@ -119,6 +131,9 @@ func (s *Sink) Claim(ctx context.Context) (uint32, contract.Records, error) {
 		if err := s.state.install(ctx); err != nil {
 			return 0, nil, err
 		}
+	}
+	if err := s.db.Pin(ctx); err != nil {
+		return 0, nil, err
 	}
 	s.catalog.reset(objects)
 	return s.state.claim(ctx)

@@ -31,12 +31,16 @@ func (s *Source) Check(ctx context.Context) ([]check.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
+	failover, err := s.slot.failoverFindings(ctx)
+	if err != nil {
+		return nil, err
+	}
 	publications, err := s.publications.findings(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return slices.Concat(
-		r.serverFindings(s.version), []check.Finding{standby}, r.roleFindings(),
+		r.serverFindings(s.version), []check.Finding{standby}, failover, r.roleFindings(),
 		r.setupFindings(in, s.publications.own), publications, tables,
 	), nil
 }

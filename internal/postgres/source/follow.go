@@ -92,6 +92,9 @@ func (s *Source) startStream(ctx context.Context, resume contract.Resume, now se
 		}
 		now.confirmed = from.Order
 	}
+	if err := s.slot.allowFailover(ctx); err != nil {
+		return err
+	}
 	lineage, err := announce.ReadLineage(ctx, s.pool)
 	if err != nil {
 		return err

@@ -24,6 +24,7 @@ const lockWait = 2 * time.Second
 // slot is a copy's replication slot, and the lock that makes one process its reader.
 type slot struct {
 	name    string
+	version int // the server's
 	address postgres.Address
 	pool    *pgxpool.Pool
 	// session is the replication session that holds the lock. The stream takes it over, so that the
@@ -111,7 +112,11 @@ func (s *slot) create(ctx context.Context, tell func(string)) (from change.Posit
 	}
 	slow := time.AfterFunc(2*time.Second, func() { tell("the new slot waits for the source's open transactions to end") })
 	defer slow.Stop()
-	results, err := s.session.Exec(ctx, "CREATE_REPLICATION_SLOT "+s.name+" LOGICAL pgoutput (SNAPSHOT 'nothing')").ReadAll()
+	options := "SNAPSHOT 'nothing'"
+	if s.version >= failoverVersion {
+		options += ", FAILOVER"
+	}
+	results, err := s.session.Exec(ctx, "CREATE_REPLICATION_SLOT "+s.name+" LOGICAL pgoutput ("+options+")").ReadAll()
 	if err != nil {
 		return from, fmt.Errorf("cannot create the slot %s: %w", s.name, err)
 	}

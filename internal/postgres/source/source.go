@@ -93,7 +93,7 @@ func newSource(ctx context.Context, config Config, pool *pgxpool.Pool) (*Source,
 	return &Source{
 		pool: pool, trace: config.Trace, version: version,
 		catalog:      newCatalog(pool, reader, config.Patterns),
-		slot:         &slot{name: name, address: config.Address, pool: pool},
+		slot:         &slot{name: name, version: version, address: config.Address, pool: pool},
 		publications: publications,
 	}, nil
 }

@@ -25,7 +25,8 @@ type Event struct {
 
 // Stats are a running copy's figures.
 type Stats struct {
-	Connected                          atomic.Bool
+	// Standby says that it waits while another process feeds the copy.
+	Connected, Standby                 atomic.Bool
 	Changes, Loaded, Reloads, Restarts atomic.Int64
 	Tables, Stale, Failed              atomic.Int64
 	// Complete is the time of the stored position, in microseconds since 1970.
