@@ -23,7 +23,7 @@ func newPostgresSource(r *route, version string) (_ origin, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := r.postgres.DB.ExecContext(r.ctx, "CREATE DATABASE "+r.name); err != nil {
+	if _, err := r.postgres.DB.ExecContext(r.ctx, "CREATE DATABASE "+r.name+inEncoding(r.itinerary.encoding)); err != nil {
 		return nil, err
 	}
 	r.db, err = r.postgres.Open(r.name)
@@ -94,4 +94,12 @@ func (c sourceColumn) inPostgres() string {
 		return "CASE WHEN " + name + " IS NOT NULL THEN (SELECT coalesce(string_agg(coalesce(" + value + ", '~'), '|'), '') FROM unnest(" + name + ") e) END"
 	}
 	return value
+}
+
+// inEncoding ends a CREATE DATABASE. An encoding of "" is the server's.
+func inEncoding(name string) string {
+	if name == "" {
+		return ""
+	}
+	return " TEMPLATE template0 ENCODING " + name
 }

@@ -57,6 +57,9 @@ func isLog(place string) bool { return strings.HasSuffix(place, "log") }
 
 // itinerary says what a route is made of, by the names in origins and sinks.
 type itinerary struct {
+	// encoding and copyEncoding, if set, are those of a source and of a copy in Postgres.
+	encoding, copyEncoding string
+
 	from string
 	to   []string
 	// ownSource and ownCopies ask for servers that no other test uses. The source's gets the settings.

@@ -30,6 +30,8 @@ var scenarioHeader = regexp.MustCompile(`(?m)^# From (one of |the first of )?(.+
 //	status-shows REGEXP         wait until the JSON of instep status matches
 //	set NAME REGEXP             as in TestLake
 //	[!] pg SQL                  run it in the Postgres copy; the result is stdout
+//	pg-until SQL                wait until it gives true there
+//	encoding SOURCE [COPY]      start again, with those encodings for the source and the Postgres copy
 //	lake TABLE SQL              run it in ClickHouse, with @TABLE@ for that table of the lake
 //	pg-holds SQL                it gives true there each time, until the writers have committed more
 func TestRoutes(t *testing.T) {
@@ -43,6 +45,8 @@ func TestRoutes(t *testing.T) {
 		"status-shows": (*pipelineScenario).awaitStatus,
 		"set":          (*pipelineScenario).setFromStdout,
 		"pg-holds":     (*pipelineScenario).holdsInPostgres,
+		"pg-until":     (*pipelineScenario).untilInPostgres,
+		"encoding":     (*pipelineScenario).useEncoding,
 		"lake":         (*pipelineScenario).queryLake,
 	}
 	maps.Copy(commands, pipelineCommands)
@@ -98,5 +102,19 @@ func (s *pipelineScenario) awaitStatus(args []string) error {
 		}
 		_, err = status.wait()
 		return regexp.MustCompile(args[0]).MatchString(status.stdout.String()), err
+	}))
+}
+
+func (s *pipelineScenario) useEncoding(names []string) error {
+	plan := s.itinerary
+	plan.encoding = names[0]
+	plan.copyEncoding = strings.Join(names[1:], "")
+	return s.use(s.ctx, plan, s.ts.Setenv)
+}
+
+func (s *pipelineScenario) untilInPostgres(args []string) error {
+	return s.withOutput(eventually(args[0], func() (done bool, err error) {
+		err = s.postgresCopy().QueryRowContext(s.ctx, args[0]).Scan(&done)
+		return done, err
 	}))
 }

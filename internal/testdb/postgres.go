@@ -184,6 +184,7 @@ func (p *Postgres) Open(database string) (*sql.DB, error) {
 		return nil, err
 	}
 	cfg.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
+	cfg.RuntimeParams["client_encoding"] = "UTF8"
 	// By default a session used within the last second is trusted, though a restart may have ended it.
 	always := func(context.Context, stdlib.ShouldPingParams) bool { return true }
 	return stdlib.OpenDB(*cfg, stdlib.OptionShouldPing(always)), nil

@@ -1,6 +1,8 @@
 package source
 
 import (
+	"context"
+	"errors"
 	"slices"
 
 	"instep/internal/change"
@@ -12,6 +14,8 @@ import (
 
 // rowDecoder implements change.Decoder. It reuses its memory, so that a row costs no allocation.
 type rowDecoder struct {
+	ctx      context.Context // the stream's, since Decode has none
+	charset  *charset
 	message  pgoutput.Message
 	relation *relation
 
@@ -84,15 +88,33 @@ func (d *rowDecoder) parse(row *change.Row, op change.Op, cells []pgoutput.Cell)
 			row.Unlogged = append(row.Unlogged, i)
 		case !missing && cells[at].Kind == pgoutput.Text:
 			var err error
-			value, err = d.parser.Parse(&t.Columns[i].Type, cells[at].Text)
+			value, err = d.parseText(t, i, cells[at].Text)
 			if err != nil {
-				return badValue(t, i, cells[at].Text, err)
+				return err
 			}
 		}
 		row.Values = append(row.Values, value)
 	}
 	return nil
 }
+
+func (d *rowDecoder) parseText(t *schema.Table, column int, raw []byte) (schema.Value, error) {
+	text, err := d.charset.decode(d.ctx, raw)
+	if errors.Is(err, errNoCharacter) {
+		return nil, contract.Faultf("column %s holds %w; %s", t.Columns[column].Name, err, mendText)
+	}
+	if err != nil {
+		return nil, err
+	}
+	value, err := d.parser.Parse(&t.Columns[column].Type, text)
+	if err != nil {
+		return nil, badValue(t, column, text, err)
+	}
+	return value, nil
+}
+
+// mendText is the way out for a value that has no form in UTF-8.
+const mendText = "change the value, or put its column in exclude_columns"
 
 func badValue(t *schema.Table, column int, text []byte, why error) error {
 	name := t.Columns[column].Name

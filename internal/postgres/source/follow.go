@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"instep/internal/change"
+	"instep/internal/postgres"
 	"instep/internal/postgres/announce"
 	"instep/internal/postgres/source/pgoutput"
 	"instep/internal/postgres/source/tracker"
@@ -105,15 +106,36 @@ func (s *Source) startStream(ctx context.Context, resume contract.Resume, now se
 	if err != nil {
 		return err
 	}
-	conn, err := pgoutput.Start(ctx, s.slot.session, s.slot.name, s.publications.names)
+	charset, err := readCharset(ctx, s.pool)
+	if err != nil {
+		return err
+	}
+	conn, err := s.startReplication(ctx, charset)
 	if err != nil {
 		return err
 	}
 	s.stream = &stream{
 		address: s.slot.address, conn: conn, tables: tables,
 		progress: &progress{history: now.history, order: from.Order, complete: from.Time, nearXID: now.nextXID},
-		rows:     rowRouter{catalog: s.catalog, tables: tables, relations: map[uint32]*relation{}},
+		rows:     rowRouter{catalog: s.catalog, tables: tables, charset: charset, relations: map[uint32]*relation{}},
 		scanner:  &scanner{catalog: s.catalog, publications: s.publications, installation: in, due: true},
 	}
 	return s.stream.start(ctx, now.confirmed, s.pool)
+}
+
+// startReplication has the server send its text as it is stored, unless the charset is nil.
+func (s *Source) startReplication(ctx context.Context, charset *charset) (*pgoutput.Conn, error) {
+	publications := s.publications.names
+	if charset != nil {
+		var err error
+		publications, err = charset.encode(ctx, publications)
+		if err != nil {
+			return nil, err
+		}
+		_, err = s.slot.session.Exec(ctx, "SET client_encoding = "+postgres.Literal(charset.name)).ReadAll()
+		if err != nil {
+			return nil, err
+		}
+	}
+	return pgoutput.Start(ctx, s.slot.session, s.slot.name, publications)
 }

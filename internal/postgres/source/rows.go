@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -16,6 +17,7 @@ import (
 type rowRouter struct {
 	catalog   *catalog
 	tables    *tracker.Tracker
+	charset   *charset // or nil
 	relations map[uint32]*relation
 	decoder   rowDecoder
 }
@@ -34,8 +36,15 @@ type relation struct {
 	keys    []int
 }
 
-func (rr *rowRouter) readRelation(m *pgoutput.Message) error {
+func (rr *rowRouter) readRelation(ctx context.Context, m *pgoutput.Message) error {
 	oid, columns := m.Relation()
+	for i, c := range columns {
+		name, err := rr.charset.decode(ctx, []byte(c.Name))
+		if err != nil && !errors.Is(err, errNoCharacter) { // such a name matches no definition
+			return err
+		}
+		columns[i].Name = string(name)
+	}
 	rr.relations[oid] = &relation{oid: oid, columns: columns}
 	return m.Err("relation")
 }
@@ -62,6 +71,8 @@ func (rr *rowRouter) route(ctx context.Context, h change.Handler, m *pgoutput.Me
 		rr.tables.Doubt(h, t, "its columns are not those that were last announced")
 		return h.Row("", nil)
 	}
+	rr.decoder.ctx = ctx
+	rr.decoder.charset = rr.charset
 	rr.decoder.message = *m
 	rr.decoder.relation = r
 	return h.Row(t.ID, &rr.decoder)

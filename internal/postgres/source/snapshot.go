@@ -119,6 +119,8 @@ func classify(err error) error {
 		return err
 	case postgres.Code(err) == postgres.InsufficientPrivilege:
 		return contract.Faultf("it cannot be read: %s; instep check --sql prints the grants that are needed", postgres.Message(err))
+	case postgres.Code(err) == postgres.BadByteSequence, postgres.Code(err) == postgres.UntranslatableCharacter:
+		return contract.Faultf("it holds a value with no form in UTF-8: %s; %s", postgres.Message(err), mendText)
 	}
 	return contract.Faultf("it cannot be read: %w", err)
 }

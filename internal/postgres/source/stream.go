@@ -150,7 +150,7 @@ func (st *stream) skipToPosition(ctx context.Context, confirmed uint64) error {
 		case pgoutput.Commit:
 			reached = m.Commit()
 		case pgoutput.Relation:
-			if err := st.rows.readRelation(&m); err != nil {
+			if err := st.rows.readRelation(ctx, &m); err != nil {
 				return err
 			}
 		default:
@@ -198,7 +198,7 @@ func (st *stream) handle(h change.Handler, m *pgoutput.Message) error {
 			return h.Commit(end)
 		}
 	case pgoutput.Relation:
-		return st.rows.readRelation(m)
+		return st.rows.readRelation(st.ctx, m)
 	case pgoutput.Truncate:
 		if err := st.tables.Truncate(h, m.Truncate()); err != nil {
 			return err
