@@ -109,15 +109,20 @@ func readMoneyScale(ctx context.Context, config Config) (scale int, _ error) {
 	return scale, err
 }
 
-// outdated says why a server's minor version cannot be followed, or returns "". Before these, the
-// changes to a table that was published beside an open transaction could be left out for good.
+// outdated says why a server's minor version cannot be followed, or returns "". Up to the one before the last of
+// those, the changes to a table that was published beside an open transaction could be left out for good.
+// The last has the fix for that, which can use up the server's memory.
 func outdated(version int) string {
 	major, minor := version/10000, version%10000
-	if fixed := map[int]int{15: 13, 16: 9, 17: 5}[major]; minor < fixed {
-		return fmt.Sprintf("Postgres %d.%d can leave a newly published table's changes out of the stream, which %[1]d.%[3]d has fixed",
-			major, minor, fixed)
+	fixed := map[int]int{15: 14, 16: 10, 17: 6}[major]
+	fault := "can leave a newly published table's changes out of the stream"
+	switch {
+	case minor >= fixed:
+		return ""
+	case minor == fixed-1:
+		fault = "can run out of memory while it streams overlapping transactions with DDL"
 	}
-	return ""
+	return fmt.Sprintf("Postgres %d.%d %s; %[1]d.%[4]d is the first without such faults", major, minor, fault, fixed)
 }
 
 // refused marks the errors of logins and privileges, which trying again would not fix.
