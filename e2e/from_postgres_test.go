@@ -23,7 +23,7 @@ func newPostgresSource(r *route, version string) (_ origin, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := r.postgres.DB.ExecContext(r.ctx, "CREATE DATABASE "+r.name+inEncoding(r.itinerary.encoding)); err != nil {
+	if _, err := r.postgres.DB.ExecContext(r.ctx, "CREATE DATABASE "+r.name+inEncoding(r.encoding)); err != nil {
 		return nil, err
 	}
 	r.db, err = r.postgres.Open(r.name)

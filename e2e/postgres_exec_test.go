@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// TestPostgresExec runs testdata/postgres_exec/*.txtar, in which exec's child is psql. The commands are those of TestPostgresApply, and:
+// TestPostgresExec runs testdata/postgres_exec/*.txtar, in which exec's child is psql, or $PSQL. The commands are those of TestPostgresApply, and:
 //
 //	large TABLE...                 make tables (id, v, s) that are too large to lock, in the source and in the twin
 //	migrate STATUS SQL [FLAG...]   run it through exec up to its first error, and expect the status
@@ -49,6 +49,7 @@ func (s *applyScenario) psqlArguments(arg string, options ...string) ([]string, 
 	if err != nil {
 		return nil, err
 	}
+	s.ts.Setenv("PSQL", psql.Path)
 	command := []string{"sh", "-c", `echo $$ > psql.pid; exec "$@"`, "sh", psql.Path, "--no-psqlrc", "--no-align", "--tuples-only", "--file=sent.txt"}
 	return append(command, options...), os.WriteFile(s.ts.MkAbs("sent.txt"), []byte(s.statements(arg)), 0o600)
 }

@@ -41,7 +41,7 @@ func (*postgresCopies) nullArray() string { return null }
 
 func (c *postgresCopies) url(place string, via *striker) (string, error) {
 	if c.places[place] == nil {
-		if _, err := c.server.DB.ExecContext(c.ctx, "CREATE DATABASE "+place+inEncoding(c.itinerary.copyEncoding)); err != nil {
+		if _, err := c.server.DB.ExecContext(c.ctx, "CREATE DATABASE "+place+inEncoding(c.copyEncoding)); err != nil {
 			return "", err
 		}
 		db, err := c.server.Open(place)

@@ -28,20 +28,20 @@ const (
 )
 
 // admit takes a connection through its login. It returns no client if that fails, or if it only cancels a statement.
-func (p *Proxy) admit(ctx context.Context, conn net.Conn) (*client, error) {
+func (p *Proxy) admit(ctx context.Context, conn net.Conn) *client {
 	in := pgproto3.NewBackend(conn, conn)
 	in.SetMaxBodyLen(maxLoginMessage)
 	_ = conn.SetDeadline(time.Now().Add(loginTimeout)) // the next read fails if it is closed
 	startup := p.greet(ctx, conn, in)
 	if startup == nil {
-		return nil, nil
+		return nil
 	}
 	out := &output{conn: conn}
 	settings := maps.Clone(startup.Parameters)
 	out.negotiate(startup, settings)
 	if !p.checkPassword(in, out) {
 		out.fatal(invalidPassword, "password authentication failed: instep exec takes only the password in the DATABASE_URL that it sets")
-		return nil, nil
+		return nil
 	}
 	p.setup.Admitted()
 	_ = conn.SetDeadline(time.Time{})
@@ -50,7 +50,7 @@ func (p *Proxy) admit(ctx context.Context, conn net.Conn) (*client, error) {
 	if err != nil {
 		out.fatal(cmp.Or(postgres.ForeseenCode(err), cannotConnect), err.Error())
 	}
-	return c, nil
+	return c
 }
 
 // greet declines encryption, and returns the client's startup message, or nil.

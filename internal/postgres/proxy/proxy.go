@@ -88,9 +88,9 @@ func (p *Proxy) Upstream() []string { return p.config.Address.Hosts() }
 
 // Serve implements framework.Proxy.
 func (p *Proxy) Serve(ctx context.Context, conn net.Conn) error {
-	c, err := p.admit(ctx, conn)
+	c := p.admit(ctx, conn)
 	if c == nil {
-		return err
+		return nil
 	}
 	defer p.dismiss(c)
 	return c.serve(ctx)

@@ -40,10 +40,10 @@ type DryRun struct {
 	lacking []string
 	// skipped are the statements whose effect the catalog lacks.
 	skipped []string
-	// deferred are the texts of the writes that have not been run.
-	deferred map[string]bool
-	// drifts are by live table.
-	drifts map[uint32]*drift
+	// redefined are the functions that it has replaced or dropped, which are still as they were.
+	redefined []string
+	// papers are by live table.
+	papers map[uint32]*paper
 }
 
 // Open begins a dry run on a client's own session.
@@ -52,7 +52,7 @@ func Open(ctx context.Context, conn *pgx.Conn) (*DryRun, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DryRun{rehearsal: r, changed: map[uint32]string{}, deferred: map[string]bool{}, drifts: map[uint32]*drift{}}, nil
+	return &DryRun{rehearsal: r, changed: map[uint32]string{}, papers: map[uint32]*paper{}}, nil
 }
 
 // Define takes DDL. What it cannot judge passes, and the commit has the last word on it.
@@ -80,7 +80,6 @@ func (d *DryRun) Define(ctx context.Context, st syntax.Statement) error {
 		return d.inServersWords(failure)
 	}
 	if target.Kind == rehearsal.LiveTable {
-		d.driftOf(target.OID).followDDL(st)
 		failure := d.alter(ctx, st, target)
 		_, refused := errors.AsType[rehearsal.Refusal](failure)
 		if refused && exact && postgres.Code(failure) != postgres.ForeignKeyViolation || postgres.Code(failure) != "" && postgres.Passing(failure) {
@@ -89,12 +88,27 @@ func (d *DryRun) Define(ctx context.Context, st syntax.Statement) error {
 		if failure != nil {
 			r.Skip()
 		}
+		columns, err := d.columnsOf(ctx, st.Altered())
+		if err != nil {
+			return err
+		}
+		d.paperOf(target.OID).followDDL(st, columns)
 	}
 	isSkipped := r.Skips() > skips || target.Kind == rehearsal.UnknownTable && !exact
 	if isSkipped && !keepsRows(st) && st.Node.GetAlterSeqStmt() == nil {
 		d.skipped = append(d.skipped, st.SQL)
+		d.redefined = append(d.redefined, functionsOf(st)...)
 	}
 	return nil
+}
+
+// functionsOf returns the names of those that a statement defines, changes or drops.
+func functionsOf(st syntax.Statement) []string {
+	names := syntax.Words(st.Node.GetCreateFunctionStmt().GetFuncname())
+	for _, function := range syntax.Find[*pg.ObjectWithArgs](st.Node) {
+		names = append(names, syntax.Words(function.Objname)...)
+	}
+	return names
 }
 
 // checkNames refuses to make a table that exists, or to drop a relation that does not. A rehearsal leaves that to the commit.

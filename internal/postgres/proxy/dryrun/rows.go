@@ -97,8 +97,14 @@ func (d *DryRun) Check(ctx context.Context, routed Routed) error {
 		return Unanswerable{"needs the rows of " + routed.lacking + ", as this transaction has changed them or their table"}
 	}
 	node := routed.Query.Statement.Node
-	if len(syntax.Find[*pg.FuncCall](node)) == 0 {
+	called := syntax.Find[*pg.FuncCall](node)
+	if len(called) == 0 {
 		return nil
+	}
+	for _, call := range called {
+		if name := syntax.RelationOf(call.Funcname).Relname; slices.Contains(d.redefined, name) {
+			return Unanswerable{"calls " + name + ", which this transaction has changed"}
+		}
 	}
 	calls, err := d.rehearsal.Calls(ctx, node)
 	if err == nil && calls.UsesRows != "" {

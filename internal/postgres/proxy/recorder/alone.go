@@ -10,6 +10,7 @@ import (
 	"instep/internal/postgres"
 	"instep/internal/postgres/proxy/dryrun"
 	"instep/internal/postgres/proxy/query"
+	"instep/internal/postgres/syntax"
 )
 
 // alone runs a statement outside any transaction.
@@ -23,6 +24,9 @@ func (s *Session) alone(ctx context.Context, r request) (pgconn.CommandTag, erro
 		return s.changeRows(ctx, r)
 	case query.Catalog:
 		return s.introspect(ctx, r)
+	}
+	if waitsForAdvisoryLock(r.Query) {
+		return s.takeAdvisoryLock(ctx, r)
 	}
 	return r.Run(ctx, s.conn.PgConn(), r.out)
 }
@@ -76,16 +80,32 @@ func (s *Session) changeRows(ctx context.Context, r request) (tag pgconn.Command
 	case err != nil:
 		return tag, err
 	case bulk && s.db.setup.Options.Batch && !r.Statement.Returns():
-		recording, err := s.recording(ctx, "", []entry{{query: r.Query}})
-		if err != nil {
-			return tag, err
-		}
-		changed, err := s.apply(ctx, r.interrupt, recording)
-		return pgconn.NewCommandTag(fmt.Sprint(query.Tag(r.Statement), " ", changed)), err
+		return s.changeInChunks(ctx, r)
 	case bulk:
 		s.tellOfBulk(r.Query)
 	}
 	return r.Run(ctx, s.conn.PgConn(), r.out)
+}
+
+// changeInChunks makes DML a step of its migration, since a second apply of it would meet the unfinished one of a later statement.
+func (s *Session) changeInChunks(ctx context.Context, r request) (tag pgconn.CommandTag, err error) {
+	recording, err := s.recording(ctx, "", []entry{{query: r.Query}})
+	if err != nil {
+		return tag, err
+	}
+	inlined := query.Query{Statement: syntax.Statement{SQL: recording.Statements[0].SQL, Node: r.Statement.Node}}
+	attempt, err := s.db.steps.Begin(ctx, stepOf([]query.Query{inlined}))
+	if err != nil {
+		return tag, err
+	}
+	var changed int64
+	if !attempt.Answered {
+		changed, err = s.apply(ctx, r.interrupt, recording)
+	}
+	if !attempt.Answered && err == nil {
+		err = attempt.Finish(ctx)
+	}
+	return pgconn.NewCommandTag(fmt.Sprint(query.Tag(r.Statement), " ", changed)), err
 }
 
 // tellOfBulk does so once for each table, since code may send such statements in a loop.

@@ -14,7 +14,7 @@ import (
 	"instep/internal/postgres/syntax"
 )
 
-var errStream = dryrun.Unanswerable{Why: "cannot be run a second time"}
+var errOnce = dryrun.Unanswerable{Why: "cannot be run a second time"}
 
 // dry is the place of a transaction that is only tried out.
 type dry struct {
@@ -62,11 +62,14 @@ func (d *dry) run(ctx context.Context, q query.Query, out query.Output) (e entry
 		}
 		tag = pgconn.NewCommandTag(query.Tag(q.Statement))
 	case query.Catalog:
+		if whyOnce(q) != "" {
+			return e, tag, errOnce
+		}
 		tag, err = d.trial.Catalog(ctx, q, out)
 	case query.Rows:
 		tag, err = d.runRows(ctx, &e, out)
 	case query.Stream:
-		err = errStream
+		err = errOnce
 	case query.Setting:
 		tag = pgconn.NewCommandTag("SET")
 		if q.Statement.Lasting() != "" { // a dry run has an isolation level of its own
@@ -91,7 +94,10 @@ func (d *dry) runRows(ctx context.Context, e *entry, out query.Output) (tag pgco
 		return tag, err
 	}
 	if deferral != nil {
-		return d.answerDeferred(ctx, e, routed, deferral)
+		return d.answerDeferred(ctx, e, deferral)
+	}
+	if whyOnce(e.query) != "" {
+		return tag, errOnce
 	}
 	if err := d.trial.Check(ctx, routed); err != nil {
 		return tag, err
@@ -101,12 +107,9 @@ func (d *dry) runRows(ctx context.Context, e *entry, out query.Output) (tag pgco
 }
 
 // answerDeferred has the commit check whether a narrow statement finds a row, since code acts on that.
-func (d *dry) answerDeferred(ctx context.Context, e *entry, routed dryrun.Routed, deferral *dryrun.Deferral) (tag pgconn.CommandTag, err error) {
-	e.query, err = e.query.Inline(ctx, d.conn.PgConn())
-	if err != nil {
-		return tag, err
-	}
-	tag, err = d.trial.Count(ctx, e.query, routed, deferral)
+func (d *dry) answerDeferred(ctx context.Context, e *entry, deferral *dryrun.Deferral) (tag pgconn.CommandTag, err error) {
+	tag, err = d.trial.Count(ctx, deferral)
+	e.query = deferral.Query
 	e.deferred = true
 	e.isBulk = deferral.Bulk
 	if !deferral.Bulk {
@@ -118,7 +121,7 @@ func (d *dry) answerDeferred(ctx context.Context, e *entry, routed dryrun.Routed
 
 func (d *dry) describe(ctx context.Context, q query.Query) (*pgconn.StatementDescription, error) {
 	if q.Class == query.Stream {
-		return nil, errStream
+		return nil, errOnce
 	}
 	if q.Class != query.Rows {
 		return q.Describe(ctx, d.conn.PgConn())

@@ -21,16 +21,16 @@ const (
 	waysOut = ownMigration + " Or pass --allow-blocking, and the application waits until the commit."
 )
 
-var errAborted = serverError(postgres.InFailedTransaction, "current transaction is aborted, commands ignored until end of transaction block", "")
+var errAborted = serverError(postgres.InFailedTransaction, "current transaction is aborted, commands ignored until end of transaction block")
 
 // serverError is one that the client gets as if from the server.
-func serverError(code, message, hint string) error {
-	return &pgconn.PgError{Severity: "ERROR", SeverityUnlocalized: "ERROR", Code: code, Message: message, Hint: hint}
+func serverError(code, message string) error {
+	return &pgconn.PgError{Severity: "ERROR", SeverityUnlocalized: "ERROR", Code: code, Message: message}
 }
 
 // refusal has its way out in the message, since not every framework shows a hint.
 func refusal(why, wayOut string) error {
-	return serverError(postgres.NotSupported, why+"\n"+wayOut, "")
+	return serverError(postgres.NotSupported, why+"\n"+wayOut)
 }
 
 // rewording puts apply's ways out in the terms of a framework.

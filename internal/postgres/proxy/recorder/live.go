@@ -100,7 +100,11 @@ func (l *live) catchUp(ctx context.Context) error {
 		return nil
 	}
 	l.withheld = nil
-	return l.replay(ctx, *e)
+	err := l.replay(ctx, *e)
+	if why := whyOnce(e.query); why != "" && err == nil {
+		l.t.record.abandon(why)
+	}
+	return err
 }
 
 func (l *live) replay(ctx context.Context, e entry) error {

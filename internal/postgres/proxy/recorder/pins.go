@@ -25,8 +25,6 @@ type column struct {
 	Name string
 	// Varies says that its default would be another in a replay.
 	Varies bool
-	// Counts says that its default is from a sequence.
-	Counts bool
 	// LiveSequence is set for the identity column of a clone, whose own sequence nobody else draws from.
 	LiveSequence uint32
 }
@@ -183,31 +181,6 @@ func (p *pinner) columns(ctx context.Context, table *pg.RangeVar) ([]column, err
 	}
 	known[name] = columns
 	return columns, nil
-}
-
-// withoutSequences returns the pins of the other columns, or nil.
-func (p *pins) withoutSequences() *pins {
-	rest := &pins{listed: p.listed, rows: make([][][]byte, len(p.rows))}
-	for i, c := range p.columns {
-		if c.Counts {
-			continue
-		}
-		rest.columns = append(rest.columns, c)
-		for r, row := range p.rows {
-			rest.rows[r] = append(rest.rows[r], row[i])
-		}
-	}
-	if rest.columns == nil {
-		return nil
-	}
-	return rest
-}
-
-// steersSequence reports whether a statement gives a sequence another next value, or reads its last.
-func steersSequence(st syntax.Statement) bool {
-	sql := strings.ToLower(st.SQL) // which covers code too
-	calls := func(name string) bool { return strings.Contains(sql, name) && syntax.MentionsCall(st.SQL, name) }
-	return restartsSequence(st) || slices.ContainsFunc([]string{"setval", "currval", "lastval"}, calls)
 }
 
 // returnedBy makes a statement return the pinned columns after its own. RETURNING is always the last clause.

@@ -1,10 +1,13 @@
 package recorder
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"instep/internal/postgres"
 	"instep/internal/postgres/proxy/query"
+	"instep/internal/postgres/syntax"
 )
 
 // maxRecord is about the most memory that a transaction's record takes. A longer one cannot be replayed.
@@ -43,41 +46,40 @@ type record struct {
 	size       int
 	// gap says why the transaction cannot be replayed, or is "".
 	gap string
-	// steersSequences says that it sets a sequence or reads one's last value, so a replay must draw its own ids.
-	steersSequences bool
 }
 
 func (r *record) add(e entry) {
 	r.size += e.query.Size()
 	switch {
-	case e.query.Class == query.Stream:
-		r.abandon("it has used COPY, a cursor or a prepared statement")
 	case r.size > maxRecord:
 		r.abandon("it is too long to be recorded")
 	case r.gap == "":
 		r.entries = append(r.entries, e)
-		r.unpinSequences()
 	}
 }
 
-// unpinSequences takes the ids out of the pins, once the last entry has given cause. The history keeps its own.
-func (r *record) unpinSequences() {
-	from := len(r.entries) - 1
-	if !r.steersSequences && steersSequence(r.entries[from].query.Statement) {
-		r.steersSequences = true
-		from = 0
+// whyOnce says why a transaction cannot be replayed once a statement has run in it, or returns "". A replay
+// draws no pinned id from its sequence, and draws all others again. An advisory lock would wait for the client's own.
+func whyOnce(q query.Query) string {
+	st := q.Statement
+	sql := strings.ToLower(st.SQL)
+	calls := func(name string) bool { return strings.Contains(sql, name) && syntax.MentionsCall(st.SQL, name) }
+	runs := q.Class == query.Rows || q.Class == query.Catalog || st.RunsCode()
+	switch {
+	case q.Class == query.Stream:
+		return "it has used COPY, a cursor or a prepared statement"
+	case q.Class == query.Definition && restartsSequence(st), runs && (calls("setval") || calls("currval") || calls("lastval")):
+		return "it has set a sequence, or read its last value"
+	case runs && st.Node.GetSelectStmt() == nil && calls("nextval"):
+		return "it has written values from nextval"
+	case runs && (calls("pg_advisory_lock") || calls("pg_advisory_xact_lock")):
+		return "it has taken an advisory lock among other work"
 	}
-	for i := from; i < len(r.entries) && r.steersSequences; i++ {
-		if e := &r.entries[i]; e.pins != nil && !writesHistory(e.query) {
-			e.pins = e.pins.withoutSequences()
-		}
-	}
+	return ""
 }
 
 func (r *record) abandon(why string) {
-	if r.gap == "" {
-		r.gap = why
-	}
+	r.gap = cmp.Or(r.gap, why)
 	r.entries = nil
 }
 

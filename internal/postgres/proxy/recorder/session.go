@@ -223,13 +223,16 @@ func (s *Session) end(ctx, interrupt context.Context, commit bool) (tag pgconn.C
 
 // apply carries a recording out. The session must have no transaction open on the server.
 func (s *Session) apply(ctx, interrupt context.Context, recording *parse.Recording) (changed int64, err error) {
-	applied, stop := context.WithCancel(ctx)
+	interrupt, stop := context.WithCancel(interrupt)
 	var pinger sync.WaitGroup
 	defer pinger.Wait()
 	defer stop()
 	pinger.Go(func() {
-		for wait.Sleep(applied, pingDuringApply) == nil {
-			_ = s.conn.Ping(ctx) // the next statement finds out for itself
+		for wait.Sleep(interrupt, pingDuringApply) == nil {
+			if err := s.conn.Ping(ctx); err != nil && s.conn.IsClosed() { // and with it any lock of the framework's
+				s.db.setup.Tell("the migration's own session has ended: " + err.Error())
+				stop()
+			}
 		}
 	})
 	clear(s.histories)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -159,6 +158,13 @@ func (t *transaction) run(ctx context.Context, r request) (tag pgconn.CommandTag
 	if err := t.steer(ctx, r.Query); err != nil {
 		return tag, err
 	}
+	if waitsForAdvisoryLock(r.Query) {
+		tag, err = t.session.takeAdvisoryLock(ctx, r)
+		if err != nil {
+			return tag, err
+		}
+		return tag, t.keepAdvisoryLocks(ctx, r.Query)
+	}
 	e, tag, err := t.open.run(ctx, r.Query, r.out)
 	if why, unanswerable := errors.AsType[dryrun.Unanswerable](err); unanswerable && r.out.Retract() {
 		if err := t.fallBack(ctx, r.Query, why); err != nil {
@@ -168,6 +174,9 @@ func (t *transaction) run(ctx context.Context, r request) (tag pgconn.CommandTag
 	}
 	if err != nil {
 		return tag, err
+	}
+	if why := whyOnce(r.Query); why != "" && !t.isDry() && !e.deferred {
+		t.record.abandon(why)
 	}
 	switch r.Class {
 	case query.Session:
@@ -219,9 +228,9 @@ func (t *transaction) savepoint(ctx context.Context, r request, st *pg.Transacti
 	case t.failed && !rewinds:
 		return tag, errAborted
 	case t.implicit:
-		return tag, serverError(postgres.NotInTransaction, "a savepoint can only be used in transaction blocks", "")
+		return tag, serverError(postgres.NotInTransaction, "a savepoint can only be used in transaction blocks")
 	case found < 0 && !saves:
-		return tag, serverError(postgres.UnknownSavepoint, fmt.Sprintf("savepoint %q does not exist", st.SavepointName), "")
+		return tag, serverError(postgres.UnknownSavepoint, fmt.Sprintf("savepoint %q does not exist", st.SavepointName))
 	}
 	t.yieldIfAsked(ctx)
 	if l, isLive := t.open.(*live); isLive {
@@ -244,27 +253,4 @@ func (t *transaction) savepoint(ctx context.Context, r request, st *pg.Transacti
 	t.record.rewind(found)
 	t.failed = false
 	return pgconn.NewCommandTag("ROLLBACK"), nil
-}
-
-// keepAdvisoryLocks takes each of the session's advisory locks once more, after a statement that has taken one for
-// the transaction. That one then outlasts a rollback of which the client does not know.
-func (t *transaction) keepAdvisoryLocks(ctx context.Context, q query.Query) error {
-	if !strings.Contains(strings.ToLower(q.Statement.SQL), "advisory_xact_lock") {
-		return nil
-	}
-	const sql = `SELECT concat(CASE mode WHEN 'ShareLock' THEN '_shared' END, CASE objsubid
-		WHEN 1 THEN format('(%L::int8)', classid::int8 << 32 | objid::int8) ELSE format('(%L::int4, %L::int4)', classid::int4, objid::int4) END)
-		FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND granted AND pid = pg_catalog.pg_backend_pid()`
-	conn := t.session.conn
-	locks, err := postgres.Texts(ctx, conn, sql)
-	if err != nil {
-		return err
-	}
-	for _, lock := range locks {
-		if err := postgres.ExecAll(ctx, conn, "SELECT pg_catalog.pg_advisory_lock"+lock); err != nil {
-			return err
-		}
-		t.unlocks = append(t.unlocks, "SELECT pg_catalog.pg_advisory_unlock"+lock)
-	}
-	return nil
 }
