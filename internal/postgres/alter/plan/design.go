@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"instep/internal/migrate"
+	"instep/internal/postgres"
 	"instep/internal/postgres/alter/parse"
 	"instep/internal/postgres/alter/rehearsal"
 	"instep/internal/postgres/syntax"
@@ -40,6 +42,9 @@ func (p *Planner) design(ctx context.Context, t parse.Transaction, surveyed []*f
 		setup:    newSetupWriter(p.Rehearsal),
 		firstRun: len(t.Statements), firstWrite: len(t.Statements),
 	}
+	if err := d.takeRole(ctx, t.Statements); err != nil {
+		return nil, err
+	}
 	for i, s := range l.spans {
 		shadow, err := p.newShadowDesigner(ctx, d.surveyor.tables, d.setup, s, i+1)
 		if err != nil {
@@ -62,6 +67,23 @@ func (p *Planner) design(ctx context.Context, t parse.Transaction, surveyed []*f
 		}
 	}
 	return d.planned, d.finish(ctx)
+}
+
+// takeRole has the shadows made by the role that the transaction begins by taking, since that one goes on to alter them.
+func (d *designer) takeRole(ctx context.Context, statements []syntax.Statement) error {
+	for _, st := range statements {
+		if st.Kind() != syntax.Setting {
+			break
+		}
+		if name := strings.ToLower(st.SettingName()); name != "role" && name != "session_authorization" {
+			continue
+		}
+		d.setup.add(st.Lasting())
+		if err := postgres.ExecAll(ctx, d.rehearsal.Conn, st.Lasting()); err != nil {
+			return fmt.Errorf("%s: %w", st.Origin, err)
+		}
+	}
+	return nil
 }
 
 func (d *designer) take(ctx context.Context, f *finding) error {
