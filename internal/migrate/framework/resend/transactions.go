@@ -28,7 +28,8 @@ func (r *Record) Expects(ctx context.Context, opening func() string) (bool, erro
 	if err != nil {
 		return false, err
 	}
-	return verdicts[i].holds && !verdicts[i].scratch, nil
+	v := verdicts[i]
+	return v.holds && !v.scratch && (v.shows || history != NoHistory), nil
 }
 
 // FinishIfShown is Finish if the step's objects have changed. Otherwise it is Fail, so that a resend runs.

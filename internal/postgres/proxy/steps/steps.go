@@ -157,7 +157,7 @@ func (s *Store) History(ctx context.Context) (string, error) {
 	tables, err := postgres.Rows[candidate](ctx, s.pool, tablesSQL, "migrat|version|meta|log|histor|revision", rehearsal.SmallTable)
 	tables = slices.DeleteFunc(tables, func(c candidate) bool { return !resend.IsHistoryTable(c.Name) })
 	if err != nil || len(tables) == 0 {
-		return "", postgres.Explained(err)
+		return resend.NoHistory, postgres.Explained(err)
 	}
 	var digests []string
 	for _, table := range tables {
