@@ -170,6 +170,10 @@ func (s *session) attempt(ctx context.Context, c change) error {
 	for _, object := range c.objects {
 		begun.Objects = append(begun.Objects, steps.ObjectName(object))
 	}
+	begun.Removal, err = s.removalOf(ctx, c)
+	if err != nil {
+		return err
+	}
 	a, err := s.proxy.record.Begin(ctx, begun)
 	switch {
 	case err != nil:

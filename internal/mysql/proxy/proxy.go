@@ -127,6 +127,9 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) error {
 func (p *Proxy) Close(ctx context.Context, succeeded bool) error {
 	defer p.db.Close()
 	defer p.store.Close()
+	if another, err := p.store.ClaimedByAnother(ctx); another || err != nil {
+		return err
+	}
 	return p.record.Close(ctx, succeeded)
 }
 

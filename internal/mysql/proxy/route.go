@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"strconv"
 	"strings"
@@ -64,15 +65,18 @@ func (s *session) readCatalog(ctx context.Context, st statement) error {
 		}
 		return err
 	}
-	// The server keeps the types of the parameters, which the next execution may leave out.
-	if st.hasParameters {
-		if _, err := s.server.Exchange(st.command, wire.Discard{}, false); err != nil {
-			return err
-		}
+	// The server runs it all the same. It also keeps the types of the parameters, which the next execution may leave out.
+	tee.Receiver = wire.Discard{}
+	if _, err := s.server.Exchange(st.command, tee, false); err != nil {
+		return err
 	}
 	s.proxy.record.Note(digest, recalled)
 	reply := wire.Reply(recalled)
-	return s.relay(reply.WithStatus(s.status(st)), nil)
+	reply = reply.WithStatus(s.status(st))
+	if !bytes.Equal(reply, tee.Copy.WithStatus(s.status(st))) {
+		s.proxy.record.NoteOutdated()
+	}
+	return s.relay(reply, nil)
 }
 
 // interruptKilled takes a KILL to the work that instep does for another of the child's connections.

@@ -12,8 +12,9 @@
 //   - A framework chooses its DDL by the catalog. Django adds a foreign key back only if it has found one to drop.
 //     So a step also holds the answers to the catalog queries before it, and the resend is given those. It then
 //     sends what it sent the first time. If it still leaves a step out, the user is told.
+//   - A migration may have been edited, so that those answers have misled it. It is then refused once. See edit.go.
 //
-// DML is not recorded, and so is repeated.
+// DML is not recorded, and so is repeated. So is a DROP TABLE IF EXISTS that clears the way for it.
 //
 // A proxy opens one Record for all of its connections. It calls Recall and Note around a query of the catalog,
 // and Begin before a DDL statement, once that session's transaction has been committed:

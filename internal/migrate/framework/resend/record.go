@@ -31,6 +31,10 @@ type Record struct {
 	resumes bool
 	// sent says that this run has had a statement which was not answered.
 	sent bool
+	// outdated says that the framework has been given an old catalog since its last statement.
+	outdated bool
+	// skippedDrops have been answered, though a later step has made again what they drop.
+	skippedDrops []Step
 
 	// finishing have been given FinishLater.
 	finishing []*Attempt
@@ -98,7 +102,7 @@ func (r *Record) judgeEarlier(ctx context.Context) ([]verdict, error) {
 func (r *Record) Recall(ctx context.Context, digest string) ([]byte, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	i := slices.IndexFunc(r.earlier, func(step Step) bool { return step.Number > r.matched })
+	i := r.upcoming()
 	if i < 0 || r.earlier[i].Number > r.replayed || r.earlier[i].History == NoHistory {
 		return nil, nil
 	}
@@ -111,6 +115,11 @@ func (r *Record) Recall(ctx context.Context, digest string) ([]byte, error) {
 		return nil, err
 	}
 	return step.Answers[digest], nil
+}
+
+// upcoming returns the place of the earlier step that this run should send next, or -1.
+func (r *Record) upcoming() int {
+	return slices.IndexFunc(r.earlier, func(step Step) bool { return step.Number > r.matched })
 }
 
 // Note is given the answer to each query of the catalog, whether recalled or not.
@@ -142,7 +151,9 @@ func (r *Record) Begin(ctx context.Context, st Statement) (*Attempt, error) {
 	a := &Attempt{Slow: st.Slow, record: r, step: Step{Number: r.next, History: r.history, Statement: st, Answers: r.answers}}
 	r.answers = nil
 	r.answerBytes = 0
-	if err := r.match(ctx, a); err != nil || a.Answered {
+	err = r.match(ctx, a)
+	r.outdated = false
+	if err != nil || a.Answered {
 		return a, err
 	}
 	if !a.changed {
@@ -198,6 +209,7 @@ func (r *Record) followHistory(ctx context.Context) error {
 	r.stored = nil
 	r.earlier = nil
 	r.finishing = nil
+	r.skippedDrops = nil
 	return nil
 }
 
@@ -206,7 +218,7 @@ func (r *Record) match(ctx context.Context, a *Attempt) error {
 	i := slices.IndexFunc(r.earlier, func(step Step) bool { return step.Statement.Digest == a.step.Statement.Digest })
 	if i < 0 {
 		r.replayed = 0 // the migration is another, or has been edited
-		return nil
+		return r.admitNew(ctx, a.step.Statement)
 	}
 	verdicts, err := r.judgeEarlier(ctx)
 	if err != nil {
@@ -233,6 +245,11 @@ func (r *Record) match(ctx context.Context, a *Attempt) error {
 			"  look at its tables; if it did, take it out of the migration, and either way run the same command again", step.Statement.SQL)
 	case !v.holds, v.scratch, !v.shows && r.history == NoHistory:
 		return nil
+	case a.step.Statement.Removal == ClearsRows && canRefill(step.Statement.Objects, r.earlier[i:], verdicts[i+1:]):
+		return nil // the DML that is repeated would otherwise add its rows a second time
+	}
+	if a.step.Statement.Removal == DropsNoRows && !v.shows {
+		r.skippedDrops = append(r.skippedDrops, step)
 	}
 	if first {
 		r.tell("an interrupted migration is being sent again: its finished DDL is skipped, and its DML runs again")
@@ -259,6 +276,8 @@ func (r *Record) tellLeftOut(ctx context.Context) error {
 	var lines []string
 	for i, step := range r.earlier {
 		switch holds := verdicts[i].holds; {
+		case holds && step.Statement.Slow && !step.Finished: // its table has changed, but it may have been aborted
+			lines = append(lines, "  begun then: "+step.Statement.SQL)
 		case holds && step.History != NoHistory:
 			lines = append(lines, "  done then: "+step.Statement.SQL)
 		case !holds && !step.Finished:
@@ -278,6 +297,12 @@ func (r *Record) Close(ctx context.Context, succeeded bool) error {
 	defer r.mu.Unlock()
 	if len(r.stored) == 0 && len(r.ended) == 0 {
 		return nil
+	}
+	if !r.claimed {
+		// The steps may have been those of another exec, which has ended their migration meanwhile.
+		if steps, err := r.store.Load(ctx); err != nil || len(steps) == 0 {
+			return err
+		}
 	}
 	history, err := r.store.History(ctx)
 	if err != nil {

@@ -44,6 +44,8 @@ type Statement struct {
 	Slow bool `json:"slow,omitempty"`
 	// Swaps says that it may exchange two objects which look alike, so that a second run would undo the first.
 	Swaps bool `json:"swaps,omitempty"`
+	// Removal goes by the rows that there are now, and so is not stored.
+	Removal Removal `json:"-"`
 	// Session is the server's id of the connection that runs it, unless it is Slow.
 	Session int64 `json:"session,omitempty"`
 }

@@ -74,7 +74,7 @@ func tableParts(d syntax.Definition) resend.Parts {
 	parts := resend.Parts{"": digest(d.Options)}
 	previous := ""
 	for _, column := range d.Columns {
-		parts["column "+column.Name] = digest(column.SQL)
+		parts[resend.ColumnPart+column.Name] = digest(column.SQL)
 		parts["place "+column.Name] = digest(previous)
 		previous = column.Name
 	}

@@ -122,13 +122,23 @@ func (s *Store) Claim(ctx context.Context) error {
 	return nil
 }
 
+// ClaimedByAnother reports whether the steps are those of an exec that is still running.
+func (s *Store) ClaimedByAnother(ctx context.Context) (bool, error) {
+	if s.owner != nil || !s.exists {
+		return false, nil
+	}
+	row, err := mysql.QueryRow(ctx, s.db, "SELECT IS_USED_LOCK("+s.lockName()+")")
+	return err == nil && !row.IsNull(0), err
+}
+
+func (s *Store) lockName() string { return mysql.LockName("exec", journal.Digest(s.target)) }
+
 func (s *Store) lock(ctx context.Context) error {
 	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
-	name := mysql.LockName("exec", journal.Digest(s.target))
-	row, err := mysql.QueryRow(ctx, conn, fmt.Sprintf("SELECT GET_LOCK(%s, %.0f), IS_USED_LOCK(%[1]s)", name, claimWait.Seconds()))
+	row, err := mysql.QueryRow(ctx, conn, fmt.Sprintf("SELECT GET_LOCK(%s, %.0f), IS_USED_LOCK(%[1]s)", s.lockName(), claimWait.Seconds()))
 	if err == nil && !row.Bool(0) {
 		err = fmt.Errorf("another instep exec is migrating this database (connection %s)\n  wait for it to end, and run the same command again", row.Text(1))
 	}
