@@ -15,6 +15,8 @@ import (
 
 // run carries out one statement in the way that its kind needs.
 func (s *session) run(ctx context.Context, st statement) error {
+	afterOldCatalog := s.sawOldCatalog
+	s.sawOldCatalog = false
 	switch head := st.head; {
 	case st.isDDL():
 		return s.runDDL(ctx, st)
@@ -22,6 +24,8 @@ func (s *session) run(ctx context.Context, st statement) error {
 		return s.runDML(ctx, st)
 	case st.readsCatalog():
 		return s.readCatalog(ctx, st)
+	case st.samplesTable():
+		return s.sampleTable(ctx, st, afterOldCatalog)
 	case head.HasPrefix("LOCK") && syntax.KindOf(head) == syntax.Locking:
 		return s.lockTables(ctx, st)
 	case head.HasPrefix("PREPARE"):
@@ -75,8 +79,34 @@ func (s *session) readCatalog(ctx context.Context, st statement) error {
 	reply = reply.WithStatus(s.status(st))
 	if !bytes.Equal(reply, tee.Copy.WithStatus(s.status(st))) {
 		s.proxy.record.NoteOutdated()
+		s.sawOldCatalog = true
 	}
 	return s.relay(reply, nil)
+}
+
+// sampleTable serves the query with which Django lists a table's columns. They must be those that the catalog has
+// just shown it. The record has no row of the table, so the server answers unless that catalog was an old one.
+func (s *session) sampleTable(ctx context.Context, st statement, afterOldCatalog bool) error {
+	st, err := s.state.rebind(st)
+	if err != nil {
+		return err
+	}
+	digest := st.digest()
+	recalled, err := s.proxy.record.Recall(ctx, digest)
+	if err != nil {
+		return err
+	}
+	if recalled != nil && afterOldCatalog {
+		s.proxy.record.Note(digest, recalled)
+		reply := wire.Reply(recalled)
+		return s.relay(reply.WithStatus(s.status(st)), nil)
+	}
+	tee := &wire.Tee{Receiver: s.child, Limit: resend.MaxAnswers}
+	_, err = s.passTo(tee, st)
+	if err == nil && tee.Copy != nil {
+		s.proxy.record.Note(digest, tee.Copy.WithoutRows())
+	}
+	return err
 }
 
 // interruptKilled takes a KILL to the work that instep does for another of the child's connections.

@@ -34,6 +34,8 @@ type session struct {
 	lockedRows int64
 	// committed says that it has run nothing but DDL since a transaction ended. The server's flags miss one whose only statement has failed.
 	committed bool
+	// sawOldCatalog says that its last statement has had an answer from the record, which the server would no longer give.
+	sawOldCatalog bool
 
 	// turn is held while the server's session is in use.
 	turn sync.Mutex

@@ -132,3 +132,14 @@ func (st statement) readsCatalog() bool {
 		return strings.EqualFold(name.Schema, "information_schema") && slices.Contains(catalogViews, strings.ToLower(name.Name))
 	})
 }
+
+// samplesTable reports whether it is SELECT * FROM table LIMIT 1, as text.
+func (st statement) samplesTable() bool {
+	if !st.head.HasPrefix("SELECT", "*", "FROM") || st.isBinary() {
+		return false
+	}
+	rest := st.head.From(3)
+	_, n := rest.Name("")
+	rest = rest.From(n)
+	return rest.At(0).Is("LIMIT") && rest.At(1).Text == "1" && len(rest.From(2).Skip(";")) == 0
+}

@@ -58,6 +58,20 @@ func (r *Reply) WithStatus(status uint16) Reply {
 	return other
 }
 
+// WithoutRows returns a copy of a result set that has only its columns.
+func (r *Reply) WithoutRows() (other Reply) {
+	inRows := false
+	for payload := range r.packets() {
+		if isEOF(payload) {
+			inRows = !inRows
+		} else if inRows {
+			continue
+		}
+		_ = other.Write(payload) // it cannot fail
+	}
+	return other
+}
+
 // IsError reports whether the answer ends in an error.
 func (r *Reply) IsError() bool {
 	packets := slices.Collect(r.packets())
