@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -315,11 +314,7 @@ func (d *deployment) unlock() {
 
 // killChild expects exec to exit as a shell would.
 func (d *deployment) killChild(p *process) {
-	text, err := os.ReadFile(filepath.Join(d.project.dir, pidFile))
-	must(d.t, err)
-	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	must(d.t, err)
-	must(d.t, syscall.Kill(pid, syscall.SIGKILL))
+	must(d.t, killByPIDFile(filepath.Join(d.project.dir, pidFile)))
 	status, err := p.wait()
 	must(d.t, err)
 	if want := 128 + int(syscall.SIGKILL); status != want {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"database/sql"
 	"fmt"
 	"maps"
 	"os"
@@ -9,9 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -32,28 +29,7 @@ func TestMySQLExec(t *testing.T) {
 	t.Parallel()
 	commands := maps.Clone(scenarioCommands)
 	maps.Copy(commands, execCommands)
-	shares, err := scenariosByVariant("testdata/mysql_exec/*.txtar")
-	must(t, err)
-	for v, files := range shares {
-		t.Run(v.String(), func(t *testing.T) {
-			t.Parallel()
-			testscript.Run(t, testscript.Params{
-				Files: files, Cmds: scriptCommands(commands), RequireExplicitExec: true,
-				Condition: func(word string) (bool, error) { return v.is(word), nil },
-				Setup: func(env *testscript.Env) error {
-					w, err := newWorld(t.Context(), v)
-					if err != nil {
-						return err
-					}
-					s := &scenario{world: w, sessions: map[string]*sql.Conn{}}
-					setUpScript(env, s)
-					env.Defer(func() { s.close() })
-					s.export(env.Setenv)
-					return writeClient(env, w)
-				},
-			})
-		})
-	}
+	runScenarios(t, "testdata/mysql_exec/*.txtar", commands, writeClient)
 }
 
 var execCommands = map[string]func(*scenario, []string) error{
@@ -63,7 +39,7 @@ var execCommands = map[string]func(*scenario, []string) error{
 	"like-prepared": (*scenario).likePrepared,
 	"begin":         (*scenario).beginExec,
 	"event":         (*scenario).awaitEvent,
-	"kill-child":    (*scenario).killChild,
+	"kill-child":    func(s *scenario, _ []string) error { return killByPIDFile(s.ts.MkAbs("client.pid")) },
 	"no-steps":      (*scenario).noSteps,
 }
 
@@ -160,31 +136,6 @@ func (s *scenario) beginExec(args []string) error {
 	}
 	s.background, err = s.start(s.ts.MkAbs("."), args...)
 	return err
-}
-
-func (s *scenario) awaitEvent(args []string) error {
-	p := s.background
-	pattern := regexp.MustCompile(args[0])
-	return eventually(args[0], func() (bool, error) {
-		var ended error
-		if p.hasExited() {
-			ended = fmt.Errorf("instep exited without printing %s:\n%s", pattern, p)
-		}
-		match := pattern.FindStringIndex(p.stderr.String()[p.seen:])
-		if match == nil {
-			return false, ended
-		}
-		p.seen += match[1]
-		return true, nil
-	})
-}
-
-func (s *scenario) killChild([]string) error {
-	pid, err := strconv.Atoi(strings.TrimSpace(s.ts.ReadFile("client.pid")))
-	if err != nil {
-		return err
-	}
-	return syscall.Kill(pid, syscall.SIGKILL)
 }
 
 func (s *scenario) noSteps([]string) error {

@@ -5,9 +5,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 )
 
@@ -27,7 +25,7 @@ func TestPostgresExec(t *testing.T) {
 		"like-native":        (*applyScenario).likeNative,
 		"begin":              (*applyScenario).beginExec,
 		"event":              (*applyScenario).awaitEvent,
-		"kill-child":         (*applyScenario).killChild,
+		"kill-child":         func(s *applyScenario, _ []string) error { return killByPIDFile(s.ts.MkAbs("psql.pid")) },
 		"like-native-driver": (*applyScenario).likeNativeDriver,
 	})
 }
@@ -117,17 +115,4 @@ func (s *applyScenario) startExec(arguments []string) (err error) {
 		s.cleanup = append(s.cleanup, s.background.kill)
 	}
 	return err
-}
-
-func (s *applyScenario) awaitEvent(args []string) error {
-	p := s.background
-	return p.awaitIn(&p.stderr, regexp.MustCompile(args[0]))
-}
-
-func (s *applyScenario) killChild([]string) error {
-	pid, err := strconv.Atoi(strings.TrimSpace(s.ts.ReadFile("psql.pid")))
-	if err != nil {
-		return err
-	}
-	return syscall.Kill(pid, syscall.SIGKILL)
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -127,4 +129,17 @@ func (p *process) awaitIn(out *output, pattern *regexp.Regexp) error {
 		return fmt.Errorf("%w:\n%s", err, p)
 	}
 	return nil
+}
+
+// killByPIDFile sends SIGKILL to the child of an exec, which has written its process id to a file.
+func killByPIDFile(path string) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return err
+	}
+	return syscall.Kill(pid, syscall.SIGKILL)
 }

@@ -52,7 +52,12 @@ import (
 // Each runs under the variants, which are its conditions: [mysql], [mariadb], [binlog], [triggers].
 func TestScenarios(t *testing.T) {
 	t.Parallel()
-	shares, err := scenariosByVariant("testdata/mysql/*.txtar")
+	runScenarios(t, "testdata/mysql/*.txtar", scenarioCommands, func(*testscript.Env, *world) error { return nil })
+}
+
+// runScenarios runs some files under the variants. Prepare ends the set-up of each.
+func runScenarios(t *testing.T, pattern string, commands map[string]func(*scenario, []string) error, prepare func(*testscript.Env, *world) error) {
+	shares, err := scenariosByVariant(pattern)
 	must(t, err)
 	for v, files := range shares {
 		wrapper := t.TempDir()
@@ -60,7 +65,7 @@ func TestScenarios(t *testing.T) {
 		t.Run(v.String(), func(t *testing.T) {
 			t.Parallel()
 			testscript.Run(t, testscript.Params{
-				Files: files, Cmds: scriptCommands(scenarioCommands), RequireExplicitExec: true,
+				Files: files, Cmds: scriptCommands(commands), RequireExplicitExec: true,
 				Condition: func(word string) (bool, error) { return v.is(word), nil },
 				Setup: func(env *testscript.Env) error {
 					w, err := newWorld(t.Context(), v)
@@ -72,7 +77,7 @@ func TestScenarios(t *testing.T) {
 					env.Setenv("PATH", wrapper+string(os.PathListSeparator)+env.Getenv("PATH"))
 					env.Defer(func() { s.close() })
 					s.export(env.Setenv)
-					return nil
+					return prepare(env, w)
 				},
 			})
 		})

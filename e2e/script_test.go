@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -106,4 +107,9 @@ func (s *script) get(args []string) error {
 	_, err = io.Copy(s.ts.Stdout(), response.Body)
 	closeErr := response.Body.Close()
 	return errors.Join(err, closeErr)
+}
+
+// awaitEvent waits for the events of an exec in the background, which go to standard error.
+func (s *script) awaitEvent(args []string) error {
+	return s.background.awaitIn(&s.background.stderr, regexp.MustCompile(args[0]))
 }

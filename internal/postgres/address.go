@@ -4,7 +4,6 @@ package postgres
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -104,5 +103,5 @@ func (a Address) String() string {
 // Name tells the database from others, for people.
 func (a Address) Name() string {
 	c := a.config.ConnConfig
-	return fmt.Sprintf("%s:%d/%s", c.Host, c.Port, cmp.Or(c.Database, c.User))
+	return fmt.Sprintf("%s:%d/%s", c.Host, c.Port, a.Database())
 }

@@ -45,7 +45,6 @@ func (a Address) Hosts() (hosts []string) {
 // The server stops its work soon after the connection has gone.
 func (a Address) AsClient(ctx context.Context, settings map[string]string, trace func(string)) (*pgx.Conn, error) {
 	config := a.config.ConnConfig.Copy()
-	config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
 	config.RuntimeParams = map[string]string{"client_connection_check_interval": "500", "client_encoding": "UTF8"}
 	maps.Copy(config.RuntimeParams, a.given)
 	maps.Copy(config.RuntimeParams, settings)
@@ -53,12 +52,5 @@ func (a Address) AsClient(ctx context.Context, settings map[string]string, trace
 		config.RuntimeParams["options"] = given + " " + settings["options"]
 	}
 	config.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) {} // or pgx would keep them all
-	if trace != nil {
-		config.Tracer = tracer(trace)
-	}
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return nil, a.cannotConnect(err)
-	}
-	return conn, nil
+	return a.connect(ctx, config, trace)
 }

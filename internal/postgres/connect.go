@@ -66,11 +66,16 @@ func (a Address) AsUser(ctx context.Context, trace func(string)) (*pgx.Conn, err
 	config := a.config.ConnConfig.Copy()
 	ours := config.RuntimeParams
 	config.RuntimeParams = maps.Clone(a.given)
-	config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
 	for _, name := range keptAsUser {
 		config.RuntimeParams[name] = ours[name]
 	}
 	config.RuntimeParams["client_connection_check_interval"] = "500"
+	return a.connect(ctx, config, trace)
+}
+
+// connect opens a session that keeps no prepared statements, since DDL would make them stale.
+func (a Address) connect(ctx context.Context, config *pgx.ConnConfig, trace func(string)) (*pgx.Conn, error) {
+	config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
 	if trace != nil {
 		config.Tracer = tracer(trace)
 	}

@@ -69,7 +69,7 @@ func (s *session) apply(ctx context.Context, st statement, opts migrate.Options)
 	s.turn.Lock()
 	err = withoutOrigin(withCode(err))
 	if err != nil && ctx.Err() != nil {
-		s.proxy.tell(err.Error()) // which says how to go on
+		s.proxy.setup.Tell(err.Error()) // which says how to go on
 	}
 	return observer.changed.Load(), err
 }

@@ -202,7 +202,7 @@ func (s *session) attempt(ctx context.Context, c change) error {
 // warn tells of an error that does not change the answer to the child.
 func (s *session) warn(err error) {
 	if err != nil {
-		s.proxy.tell(err.Error())
+		s.proxy.setup.Tell(err.Error())
 	}
 }
 

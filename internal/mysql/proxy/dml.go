@@ -35,9 +35,9 @@ func (s *session) runDML(ctx context.Context, st statement) error {
 	s.lockedRows += outcome.AffectedRows
 	switch {
 	case outcome.AffectedRows > manyRows:
-		s.proxy.tell("a large write has locked " + words.Count(outcome.AffectedRows, "row") + " in one transaction: " + st.shown() + advice)
+		s.proxy.setup.Tell("a large write has locked " + words.Count(outcome.AffectedRows, "row") + " in one transaction: " + st.shown() + advice)
 	case before <= manyRows && s.lockedRows > manyRows:
-		s.proxy.tell("a large transaction has locked " + words.Count(s.lockedRows, "row") + " so far, and holds them until it ends")
+		s.proxy.setup.Tell("a large transaction has locked " + words.Count(s.lockedRows, "row") + " so far, and holds them until it ends")
 	}
 	if !s.server.InTransaction() {
 		s.lockedRows = 0
@@ -48,7 +48,7 @@ func (s *session) runDML(ctx context.Context, st statement) error {
 // tellIfSlow names a statement that runs as written, unless done is called soon.
 func (s *session) tellIfSlow(st statement, locks string) (done func() bool) {
 	return time.AfterFunc(slowAfter, func() {
-		s.proxy.tell("this runs as written, and holds " + locks + " until it ends: " + st.shown())
+		s.proxy.setup.Tell("this runs as written, and holds " + locks + " until it ends: " + st.shown())
 	}).Stop
 }
 

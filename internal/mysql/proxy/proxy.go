@@ -17,9 +17,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 
-	"instep/internal/migrate"
 	"instep/internal/migrate/framework"
 	"instep/internal/migrate/framework/resend"
 	"instep/internal/mysql"
@@ -64,7 +62,7 @@ func Open(ctx context.Context, address mysql.Address, setup framework.Setup, tra
 		gate:  &wire.Gate{Address: address, Password: setup.Password, TLS: certificate, Admitted: setup.Admitted},
 		store: steps.New(db),
 	}
-	p.record, err = resend.Open(ctx, p.store, p.tell)
+	p.record, err = resend.Open(ctx, p.store, setup.Tell)
 	if err != nil {
 		db.Close()
 		return nil, err
@@ -106,9 +104,6 @@ func (p *Proxy) Upstream() []string {
 
 // Serve implements framework.Proxy.
 func (p *Proxy) Serve(ctx context.Context, conn net.Conn) error {
-	defer conn.Close()
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	defer stop()
 	child, server, err := p.gate.Admit(ctx, conn)
 	if err == nil {
 		s := newSession(p, child, server)
@@ -117,7 +112,7 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn) error {
 		p.sessions.remove(s)
 		s.close()
 	}
-	if ctx.Err() != nil || errors.Is(err, wire.ErrChildGone) || errors.Is(err, wire.ErrNotAdmitted) {
+	if errors.Is(err, wire.ErrChildGone) || errors.Is(err, wire.ErrNotAdmitted) {
 		return nil
 	}
 	return err
@@ -131,9 +126,4 @@ func (p *Proxy) Close(ctx context.Context, succeeded bool) error {
 		return err
 	}
 	return p.record.Close(ctx, succeeded)
-}
-
-// tell passes a message to the user.
-func (p *Proxy) tell(message string) {
-	p.setup.Observer.Observe(migrate.Event{Time: time.Now(), Progress: migrate.Progress{Phase: migrate.Executing}, Message: message})
 }

@@ -37,7 +37,7 @@ func (s *session) run(ctx context.Context, st statement) error {
 	case head.HasPrefix("KILL"):
 		s.interruptKilled(head)
 	case syntax.IsCall(head):
-		s.proxy.tell("instep cannot see what this does, so an ALTER inside it is not made online: " + st.shown())
+		s.proxy.setup.Tell("instep cannot see what this does, so an ALTER inside it is not made online: " + st.shown())
 	}
 	err := s.pass(st)
 	s.state.follow(st)

@@ -99,7 +99,7 @@ func (s *session) answer(err error) error {
 		return fmt.Errorf("connection %d of the command: %w", s.server.ID, err)
 	}
 	if len(err.Error()) > wire.MaxMessage-len("instep: ") {
-		s.proxy.tell(err.Error())
+		s.proxy.setup.Tell(err.Error())
 	}
 	return s.child.Refuse(err)
 }

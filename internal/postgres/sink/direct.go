@@ -71,7 +71,7 @@ func (tx transaction) insertDirect(r *relation, d *difference, rows *change.Batc
 	err := tx.try(func() error {
 		return copyIn(tx.ctx, tx.conn, r.String()+" ("+d.to.each(byName)+")", &copyText{batch: rows, wants: change.Op.HasRow})
 	})
-	if postgres.Code(err) != uniqueViolation {
+	if postgres.Code(err) != postgres.UniqueViolation {
 		return err
 	}
 	const table = "pg_temp.instep_fresh"

@@ -13,12 +13,9 @@ import (
 
 // The SQLSTATEs that only this package tells apart.
 const (
-	notNullViolation   = "23502"
-	uniqueViolation    = "23505"
 	exclusionViolation = "23P01"
 	readOnly           = "25006"
 	duplicateColumn    = "42701"
-	hasDependents      = "2BP01"
 	tooManyColumns     = "54011"
 )
 
@@ -48,7 +45,7 @@ func classify(err error) error {
 	case e.Code == tooManyColumns:
 		return contract.Faultf("its copy cannot be written: %s, and those that were dropped or moved count too; "+
 			"rename the table in the copy, and it is made afresh", e.Message)
-	case postgres.Class(err) == postgres.ClassIntegrity || e.Code == hasDependents || e.Code == duplicateColumn:
+	case postgres.Class(err) == postgres.ClassIntegrity || e.Code == postgres.DependentObjects || e.Code == duplicateColumn:
 		return contract.Faultf("what was added to its copy is in the way: %s; drop or change that in the copy", withDetail(e))
 	}
 	return contract.Faultf("its copy cannot be written: %s", withDetail(e))
@@ -56,7 +53,7 @@ func classify(err error) error {
 
 // withDetail leaves out the detail that would quote a whole row.
 func withDetail(e *pgconn.PgError) string {
-	if e.Detail == "" || e.Code != hasDependents && e.Code != uniqueViolation && e.Code != "0A000" {
+	if e.Detail == "" || e.Code != postgres.DependentObjects && e.Code != postgres.UniqueViolation && e.Code != postgres.NotSupported {
 		return e.Message
 	}
 	return e.Message + " (" + strings.ReplaceAll(e.Detail, "\n", "; ") + ")"

@@ -85,7 +85,7 @@ func (c *commit) update(r *relation, t *task) (removed []userObject, err error) 
 	if t.current {
 		err = c.applyPending(r, d, g)
 	}
-	if postgres.Code(err) == notNullViolation { // as when a value that the log left out could no longer be read
+	if postgres.Code(err) == postgres.NotNullViolation { // as when a value that the log left out could no longer be read
 		return nil, contract.Reloadf("%s", postgres.Message(err))
 	}
 	return removed, err

@@ -74,7 +74,7 @@ func (tx transaction) merge(r *relation, d *difference, changes, condition strin
 		WHEN MATCHED AND %s THEN UPDATE SET (%s) = ROW(%s)
 		WHEN NOT MATCHED AND NOT s.deleted THEN INSERT (%[5]s) VALUES (%[6]s)`, r, changes, same, condition, names, values)
 	collision := tx.try(func() error { return tx.run(merge) })
-	if code := postgres.Code(collision); code != uniqueViolation && code != exclusionViolation {
+	if code := postgres.Code(collision); code != postgres.UniqueViolation && code != exclusionViolation {
 		return collision
 	}
 	// A users' unique index is checked row by row, and rows may have passed a value on. So all that

@@ -55,7 +55,7 @@ func load(ctx context.Context, conn *pgx.Conn, g *generation, b *change.Batch) e
 	table := quoted(g.stored.At)
 	if !g.overlaps.Load() {
 		err := copyIn(ctx, conn, table, &copyText{batch: b, wants: isLoaded})
-		if code := postgres.Code(err); code != uniqueViolation && code != postgres.Deadlock {
+		if code := postgres.Code(err); code != postgres.UniqueViolation && code != postgres.Deadlock {
 			return err
 		}
 		g.overlaps.Store(true)

@@ -21,9 +21,6 @@ var (
 	childrenSQL string
 )
 
-// manyRows is the most that DML may write, or read of a large table, in a moment.
-const manyRows = 10_000
-
 // dml is what a statement does to rows.
 type dml struct {
 	// bulk says that it takes as long as a table is large, and locksManyRows that writers wait for it even so.
@@ -89,7 +86,7 @@ func (j *dmlJudge) judge(ctx context.Context, f *finding) error {
 	}
 	if insert := n.GetInsertStmt(); insert != nil && insert.WithClause == nil {
 		if source := insert.SelectStmt.GetSelectStmt(); source == nil || source.ValuesLists != nil && !syntax.Mentions(st.Shown, "select") {
-			f.dml.bulk = len(source.GetValuesLists()) > manyRows
+			f.dml.bulk = len(source.GetValuesLists()) > rehearsal.ManyRows
 			return nil
 		}
 	}
@@ -165,7 +162,7 @@ func (j *dmlJudge) noteWrites(ctx context.Context, f *finding) error {
 		writes[n.GetMergeStmt().Relation] = anything
 	case n.GetCopyStmt().GetIsFrom():
 		writes[n.GetCopyStmt().Relation] = write{inserts: true}
-		f.dml.bulk = n.GetCopyStmt().Filename != "" || f.statement.CopiedRows() > manyRows
+		f.dml.bulk = n.GetCopyStmt().Filename != "" || f.statement.CopiedRows() > rehearsal.ManyRows
 	}
 	with := cmp.Or(n.GetInsertStmt().GetWithClause(), n.GetUpdateStmt().GetWithClause(), n.GetDeleteStmt().GetWithClause(), n.GetSelectStmt().GetWithClause())
 	for _, expression := range with.GetCtes() {
@@ -220,14 +217,14 @@ func (j *dmlJudge) estimate(ctx context.Context, f *finding) error {
 		f.dml.locksManyRows = f.large
 		return nil
 	}
-	f.dml.locksManyRows = f.large && e.Rows > manyRows
-	f.dml.bulk = f.dml.locksManyRows || makesRows && e.Rows > manyRows
+	f.dml.locksManyRows = f.large && e.Rows > rehearsal.ManyRows
+	f.dml.bulk = f.dml.locksManyRows || makesRows && e.Rows > rehearsal.ManyRows
 	for table, rows := range e.Read {
 		large, err := j.tables.isLarge(ctx, table)
 		if err != nil {
 			return err
 		}
-		f.dml.bulk = f.dml.bulk || large && (rows < 0 || rows > manyRows)
+		f.dml.bulk = f.dml.bulk || large && (rows < 0 || rows > rehearsal.ManyRows)
 	}
 	if f.role == modifies {
 		f.step.Rows = e.Rows

@@ -67,8 +67,8 @@ func newClones(conn *pgx.Conn, id string) *Clones {
 	}}
 }
 
-// inSavepoint takes back what do has done on the server if it fails, so that the transaction can go on.
-func inSavepoint(ctx context.Context, q postgres.Querier, do func() error) error {
+// InSavepoint takes back what do has done on the server if it fails, so that the transaction can go on.
+func InSavepoint(ctx context.Context, q postgres.Querier, do func() error) error {
 	if err := postgres.ExecAll(ctx, q, "SAVEPOINT rehearsal"); err != nil {
 		return err
 	}
@@ -80,10 +80,10 @@ func inSavepoint(ctx context.Context, q postgres.Querier, do func() error) error
 	return cmp.Or(rollback, failure)
 }
 
-// savepoint is inSavepoint for work that may make clones.
+// savepoint is InSavepoint for work that may make clones.
 func (c *Clones) savepoint(ctx context.Context, do func() error) error {
 	made := c.made.clone()
-	err := inSavepoint(ctx, c.conn, do)
+	err := InSavepoint(ctx, c.conn, do)
 	if err != nil {
 		c.made = made
 	}
@@ -92,7 +92,7 @@ func (c *Clones) savepoint(ctx context.Context, do func() error) error {
 
 // try runs statements that may fail without ending the rehearsal.
 func (c *Clones) try(ctx context.Context, statements ...string) error {
-	return inSavepoint(ctx, c.conn, func() error { return postgres.ExecAll(ctx, c.conn, statements...) })
+	return InSavepoint(ctx, c.conn, func() error { return postgres.ExecAll(ctx, c.conn, statements...) })
 }
 
 // clone clones a table and its partitions, without foreign keys, unless that has been done. It returns the live tree.

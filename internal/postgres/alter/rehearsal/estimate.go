@@ -14,6 +14,9 @@ import (
 	"instep/internal/postgres/syntax"
 )
 
+// ManyRows is the most that DML may write, or read of a large table, in a moment.
+const ManyRows = 10_000
+
 // Estimate is what the server expects of DML.
 type Estimate struct {
 	// Rows are those that it writes, or that a query returns.
@@ -58,7 +61,7 @@ func (r *Rehearsal) Estimate(ctx context.Context, st syntax.Statement) (*Estimat
 		return nil, err
 	}
 	var explained []byte
-	err = inSavepoint(ctx, r.Conn, func() error {
+	err = InSavepoint(ctx, r.Conn, func() error {
 		const settings = "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off"
 		results, err := r.Conn.PgConn().Exec(ctx, settings+"; EXPLAIN (VERBOSE, FORMAT JSON) "+sql).ReadAll()
 		if err != nil {

@@ -153,7 +153,7 @@ func (p *published) alterPublication(ctx context.Context, st syntax.Statement) e
 	statements := []string{"SET LOCAL lock_timeout = '2s'", st.SQL, "SET LOCAL lock_timeout = 0"}
 	name := cmp.Or(st.Node.GetAlterPublicationStmt().GetPubname(), st.Node.GetCreatePublicationStmt().GetPubname())
 	var refusals map[liveTable]error
-	err := inSavepoint(ctx, p.conn, func() (err error) {
+	err := InSavepoint(ctx, p.conn, func() (err error) {
 		if err := postgres.ExecAll(ctx, p.conn, statements...); err != nil {
 			return err
 		}

@@ -35,7 +35,7 @@ func (r *Rehearsal) RowObstacle(ctx context.Context, st syntax.Statement, live u
 	if r.Clones.Whole(live).Root().OID != live {
 		return "it changes one partition", nil
 	}
-	err = inSavepoint(ctx, r.Conn, func() error {
+	err = InSavepoint(ctx, r.Conn, func() error {
 		obstacle, err = r.rowObstacle(ctx, st, change, live, onSubscriber)
 		if err != nil {
 			return err

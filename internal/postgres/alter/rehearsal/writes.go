@@ -27,7 +27,7 @@ func refusalOfWrites(ctx context.Context, tx postgres.Querier, oid uint32) (refu
 	if err != nil {
 		return nil, err
 	}
-	err = inSavepoint(ctx, tx, func() error { return postgres.ExecAll(ctx, tx, statements...) })
+	err = InSavepoint(ctx, tx, func() error { return postgres.ExecAll(ctx, tx, statements...) })
 	switch postgres.Code(err) {
 	case postgres.NotInState, postgres.InvalidColumnReference:
 		return err, nil

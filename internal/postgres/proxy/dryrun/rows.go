@@ -1,15 +1,12 @@
 package dryrun
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
 	pg "github.com/pganalyze/pg_query_go/v6"
 
-	"instep/internal/postgres"
 	"instep/internal/postgres/alter/rehearsal"
 	"instep/internal/postgres/proxy/query"
 	"instep/internal/postgres/syntax"
@@ -124,7 +121,7 @@ func (d *DryRun) Repeat(ctx context.Context, q query.Query, routed Routed) error
 	}
 	err = d.Check(ctx, routed)
 	if err == nil {
-		err = d.doubt(tentatively(ctx, d.rehearsal.Conn, func() error {
+		err = d.doubt(rehearsal.InSavepoint(ctx, d.rehearsal.Conn, func() error {
 			_, err := routed.Query.Run(ctx, d.rehearsal.Conn.PgConn(), query.Discard)
 			return err
 		}))
@@ -143,15 +140,4 @@ func (d *DryRun) Repeat(ctx context.Context, q query.Query, routed Routed) error
 func (d *DryRun) noteLacking(ctx context.Context, name *pg.RangeVar) error {
 	d.lacking = append(d.lacking, name.Relname)
 	return d.noteChanged(ctx, name)
-}
-
-// tentatively takes back what do has done if it fails, so that the transaction can go on.
-func tentatively(ctx context.Context, conn *pgx.Conn, do func() error) error {
-	if err := postgres.ExecAll(ctx, conn, "SAVEPOINT instep_tentative"); err != nil {
-		return err
-	}
-	if failure := do(); failure != nil {
-		return cmp.Or(postgres.ExecAll(ctx, conn, "ROLLBACK TO instep_tentative; RELEASE instep_tentative"), failure)
-	}
-	return postgres.ExecAll(ctx, conn, "RELEASE instep_tentative")
 }

@@ -123,6 +123,5 @@ func (q Query) Digest() string {
 
 // HasUsersTypes reports whether a parameter has a type that is not the server's own.
 func (q Query) HasUsersTypes() bool {
-	const firstUsersOID = 16384
-	return slices.ContainsFunc(q.Params, func(p Value) bool { return p.Type >= firstUsersOID })
+	return slices.ContainsFunc(q.Params, func(p Value) bool { return p.Type >= postgres.FirstUserOID })
 }

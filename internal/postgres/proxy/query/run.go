@@ -9,10 +9,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
-)
 
-// ManyRows is the most that DML may change in a moment.
-const ManyRows = 10_000
+	"instep/internal/postgres/alter/rehearsal"
+)
 
 // Output takes what a statement returns, as it arrives. It must not keep a message or a row.
 type Output interface {
@@ -136,7 +135,7 @@ type planNode struct {
 }
 
 func (n planNode) isBulk() bool {
-	return strings.HasSuffix(n.Type, "Seq Scan") || n.Rows > ManyRows || slices.ContainsFunc(n.Plans, planNode.isBulk)
+	return strings.HasSuffix(n.Type, "Seq Scan") || n.Rows > rehearsal.ManyRows || slices.ContainsFunc(n.Plans, planNode.isBulk)
 }
 
 // IsBulk reports whether the server expects DML to go through a whole table, or through many rows.

@@ -165,13 +165,11 @@ func (t *transaction) run(ctx context.Context, r request) (tag pgconn.CommandTag
 		}
 		return tag, t.keepAdvisoryLocks(ctx, r.Query)
 	}
-	e, tag, err := t.open.run(ctx, r.Query, r.out)
-	if why, unanswerable := errors.AsType[dryrun.Unanswerable](err); unanswerable && r.out.Retract() {
-		if err := t.fallBack(ctx, r.Query, why); err != nil {
-			return tag, err
-		}
+	var e entry
+	err = t.orLive(ctx, r.Query, r.out, func() error {
 		e, tag, err = t.open.run(ctx, r.Query, r.out)
-	}
+		return err
+	})
 	if err != nil {
 		return tag, err
 	}
@@ -192,6 +190,19 @@ func (t *transaction) run(ctx context.Context, r request) (tag pgconn.CommandTag
 	return tag, err
 }
 
+// orLive calls do where the transaction is open, and again on the live tables if a dry run cannot answer it.
+func (t *transaction) orLive(ctx context.Context, q query.Query, out query.Output, do func() error) error {
+	err := do()
+	why, unanswerable := errors.AsType[dryrun.Unanswerable](err)
+	if !unanswerable || !out.Retract() {
+		return err
+	}
+	if err := t.fallBack(ctx, q, why); err != nil {
+		return err
+	}
+	return do()
+}
+
 func (t *transaction) describe(ctx context.Context, q query.Query) (description *pgconn.StatementDescription, err error) {
 	switch {
 	case q.Class == query.Transaction:
@@ -202,16 +213,10 @@ func (t *transaction) describe(ctx context.Context, q query.Query) (description 
 		return q.Describe(ctx, t.session.conn.PgConn())
 	}
 	err = t.attempt(ctx, ctx, query.Discard, func() error {
-		description, err = t.open.describe(ctx, q)
-		why, unanswerable := errors.AsType[dryrun.Unanswerable](err)
-		if !unanswerable {
+		return t.orLive(ctx, q, query.Discard, func() error {
+			description, err = t.open.describe(ctx, q)
 			return err
-		}
-		if err := t.fallBack(ctx, q, why); err != nil {
-			return err
-		}
-		description, err = t.open.describe(ctx, q)
-		return err
+		})
 	})
 	if t.isDry() && err != nil {
 		t.rollBack(ctx)
